@@ -1,0 +1,1 @@
+"""Probabilistic recommendation on JAX."""
