@@ -1,0 +1,169 @@
+"""Checking the rows of a table and merging repeated cells, on the way into `Interactions`."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+
+def check_choice(name: str, choice: Any, choices: tuple[str, ...]) -> None:
+    if choice not in choices:
+        raise ValueError(f"{name}={choice!r} is not one of {', '.join(map(repr, choices))}.")
+
+
+def clean_columns(columns: dict[str, pd.Series], missing: str) -> dict[str, pd.Series]:
+    """Columns by role, with numbers and times parsed and no row incomplete."""
+    check_choice("missing", missing, ("error", "drop"))
+    parsers = {"value": as_numbers, "weight": as_numbers, "time": as_times}
+    columns = {
+        role: parsers[role](column, role) if role in parsers else column
+        for role, column in columns.items()
+    }
+    faults = {role: bad for role, column in columns.items() if (bad := _absent(column)).any()}
+    if faults and missing == "error":
+        role, bad = next(iter(faults.items()))
+        what = f"infinite {role}" if role in parsers else f"empty {role} id"
+        ignore = f", or {role}=False to ignore the column" if role in ("time", "weight") else ""
+        raise ValueError(
+            f"{bad.sum():,} row(s) have a missing or {what} in column {columns[role].name!r}; "
+            f'the first is {_place(columns[role], bad)}. Pass missing="drop" to leave such rows '
+            f"out{ignore}."
+        )
+    if faults:
+        complete = ~np.logical_or.reduce(list(faults.values()))
+        columns = {role: column[complete] for role, column in columns.items()}
+    if "weight" in columns and (negative := columns["weight"].to_numpy() < 0).any():
+        raise ValueError(
+            f"{negative.sum():,} weight(s) are negative; the first is "
+            f"{_place(columns['weight'], negative)}. Weights must be zero or more."
+        )
+    return columns
+
+
+def as_numbers(column: pd.Series, role: str) -> pd.Series:
+    """The column with a NumPy numeric type, NaN where it is blank."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return column
+    if column.dtype.kind in "mMc":
+        raise ValueError(f"The {role} column {column.name!r} holds {column.dtype}, not numbers.")
+    if column.dtype.kind in "iu" and not column.hasnans:
+        return column.astype(np.int64)
+    if column.dtype.kind in "biuf":
+        return column.astype(np.float64)
+    numbers = pd.to_numeric(column.astype(object), errors="coerce")
+    if (bad := numbers.isna().to_numpy() & ~_absent(column)).any():
+        raise ValueError(
+            f"{bad.sum():,} {role}(s) in column {column.name!r} are not numbers; the first is "
+            f"{column.iloc[bad.argmax()]!r} in {_place(column, bad)}. Correct them, or name "
+            f"another column with {role}=."
+        )
+    return numbers
+
+
+def as_times(column: pd.Series, role: str = "time") -> pd.Series:
+    """The column as numbers, or as datetime64 in UTC."""
+    if column.dtype.kind in "biuf":
+        return as_numbers(column, role)
+    if column.dtype.kind == "M":
+        return pd.to_datetime(column, utc=True).dt.tz_localize(None)
+    present = ~_absent(column)
+    text = column.astype(str).str.strip().where(present)
+    if not present.any() or pd.notna(pd.to_numeric(text[present].iloc[0], errors="coerce")):
+        return as_numbers(column, role)
+    attempts = [
+        pd.to_datetime(text, format=form, utc=True, errors="coerce").dt.tz_localize(None)
+        for form in _date_formats(text[present].iloc[0])
+    ]
+    failures = [attempt.isna().to_numpy() & present for attempt in attempts]
+    readings = [a for a, failed in zip(attempts, failures, strict=True) if not failed.any()]
+    if readings and readings[0].equals(readings[-1]):
+        return readings[0]
+    if readings:
+        bad, cause = (readings[0] != readings[-1]).to_numpy() & present, "day-first or month-first"
+    else:
+        bad, cause = min(failures, key=np.sum), "a number or a date like the others"
+    raise ValueError(
+        f"Cannot tell whether the time {text.iloc[bad.argmax()]!r} in {_place(column, bad)} of "
+        f"column {column.name!r} is {cause}. Write times as epoch seconds or like "
+        "2024-01-31 18:30:00, or pass time=False to ignore them."
+    )
+
+
+def compact(numbers: np.ndarray) -> np.ndarray:
+    """A float32 copy when that loses nothing, else a float64 one."""
+    with np.errstate(over="ignore"):
+        single = numbers.astype(np.float32)
+    return single if np.array_equal(single, numbers) else numbers.astype(np.float64)
+
+
+def check_scale(scale: Any, value: np.ndarray) -> tuple[float, float] | None:
+    """The scale as two floats that enclose every value."""
+    if scale is None:
+        return None
+    if np.shape(scale) != (2,) or not -np.inf < scale[0] < scale[1] < np.inf:
+        raise ValueError(f"scale={scale!r} must be (lowest, highest), such as (1, 5).")
+    low, high = map(float, scale)
+    if (outside := (value < low) | (value > high)).any():
+        raise ValueError(
+            f"{outside.sum():,} value(s), such as {value[outside.argmax()]:g}, lie outside "
+            f"scale=({low:g}, {high:g}). Widen the scale or correct them."
+        )
+    return low, high
+
+
+def cell_keys(user_index: np.ndarray, item_index: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """One integer for each cell, in row-major order."""
+    keys = user_index.astype(np.int32 if shape[0] * shape[1] < 2**31 else np.int64)
+    keys *= shape[1]
+    keys += item_index
+    return keys
+
+
+def has_repeats(keys: np.ndarray) -> bool:
+    if (keys[1:] > keys[:-1]).all():
+        return False
+    keys = np.sort(keys)
+    return bool((keys[1:] == keys[:-1]).any())
+
+
+def merge_repeats(
+    keys: np.ndarray, entries: dict[str, np.ndarray], how: str
+) -> dict[str, np.ndarray]:
+    """One entry for each cell, standing where the cell's last row stood.
+
+    The last row is the latest when there are times. "mean" and "sum" average the weights.
+    """
+    order = np.lexsort((entries["time"], keys)) if "time" in entries else keys.argsort(stable=True)
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    sizes = np.diff(starts, append=len(keys))
+    last = order[starts + sizes - 1]
+    merged = {name: array[last] for name, array in entries.items()}
+    if how != "last":
+        for name in entries.keys() & {"value", "weight"}:
+            total = np.add.reduceat(entries[name][order], starts, dtype=np.float64)
+            merged[name] = compact(total if (name, how) == ("value", "sum") else total / sizes)
+    input_order = last.argsort()
+    return {name: array[input_order] for name, array in merged.items()}
+
+
+def _date_formats(example: str) -> list[str]:
+    """The formats that a date like this one may have: two when day and month could swap."""
+    if example[:4].isdigit() and example[4:5] == "-":
+        return ["ISO8601"]
+    with warnings.catch_warnings(action="ignore"):  # pandas warns when it overrules `dayfirst`.
+        guesses = [guess_datetime_format(example, dayfirst=first) for first in (False, True)]
+    forms = [form for form in dict.fromkeys(guesses) if form and not form.startswith("%Y/%d")]
+    return forms or ["ISO8601"]
+
+
+def _absent(column: pd.Series) -> np.ndarray:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return ~np.isfinite(column.to_numpy())
+    absent = column.isna().to_numpy()
+    return absent | column.isin([""]).to_numpy() if column.dtype.kind in "OU" else absent
+
+
+def _place(column: pd.Series, bad: np.ndarray) -> str:
+    return f"{column.index.name or 'row'} {column.index[bad.argmax()]}"

@@ -1,0 +1,160 @@
+"""Raw ids and their positions in a catalogue.
+
+An id is any hashable value. Whole floats are integers (1.0 is 1), text is never a number
+("1" is not 1), and a missing id is an error.
+"""
+
+from datetime import date
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def as_ids(ids: Any, kind: str) -> pd.Index:
+    """The ids as a flat index of a canonical type, in the order given and with their repeats."""
+    if not pd.api.types.is_list_like(ids):
+        ids = [ids]
+    if isinstance(ids, pd.MultiIndex) or not isinstance(ids, pd.Index | pd.Series | np.ndarray):
+        # Through objects: inferring a type at once would round long integers that sit by a float.
+        ids = np.fromiter(ids, dtype=object)
+    if ids.ndim != 1:
+        raise ValueError(f"{kind} ids must be a flat list, not an array of shape {ids.shape}.")
+    index = pd.Index(ids, copy=False, tupleize_cols=False).rename(None)
+    if (absent := index.isna()).any():
+        raise ValueError(
+            f"{absent.sum():,} {kind} id(s) are missing, the first at position {absent.argmax()}. "
+            "Drop those rows or give them ids."
+        )
+    if isinstance(index, pd.CategoricalIndex):
+        return as_ids(index.categories, kind).take(index.codes)
+    if index.dtype == object:
+        index = _narrowed(index)
+    if index.dtype.kind == "f":
+        numbers = index.to_numpy()
+        if not (np.isfinite(numbers) & (numbers == np.rint(numbers))).all():
+            return pd.Index(numbers, dtype=np.float64)
+        if (np.abs(numbers) > 2.0 ** (np.finfo(numbers.dtype).nmant + 1)).any():
+            raise ValueError(
+                f"The {kind} ids are floats too large to be exact, such as "
+                f"{np.abs(numbers).max():.0f}, so distinct ids may have merged. "
+                "Load them as integers or as text."
+            )
+        return pd.Index(numbers.astype(np.int64), copy=False)
+    if index.dtype.kind in "iu":
+        unsigned = index.dtype.kind == "u" and len(index) and index.max() > np.iinfo(np.int64).max
+        return pd.Index(index.to_numpy(np.uint64 if unsigned else np.int64), copy=False)
+    return index
+
+
+def as_catalogue(ids: Any, kind: str) -> pd.Index:
+    """Ids that must each appear once, in the order given."""
+    catalogue = as_ids(ids, kind)
+    if catalogue.has_duplicates:
+        repeated = catalogue[catalogue.duplicated()].tolist()[0]
+        raise ValueError(f"The {kind} id {repeated!r} is listed more than once. List each once.")
+    return catalogue
+
+
+def enumerate_ids(ids: Any, kind: str) -> tuple[pd.Index, np.ndarray]:
+    """The sorted catalogue of the distinct ids, and the position of each id in it."""
+    if isinstance(getattr(ids, "dtype", None), pd.CategoricalDtype):
+        codes, distinct = pd.factorize(ids)
+    else:
+        ids = as_ids(ids, kind)
+        if ids.dtype == np.int64 and len(ids):
+            numbers = ids.to_numpy()
+            if numbers.min() >= 0 and (highest := numbers.max()) < 4 * len(ids):
+                present = np.zeros(highest + 1, dtype=bool)
+                present[numbers] = True
+                positions = np.cumsum(present, dtype=np.int32) - 1
+                return pd.Index(np.flatnonzero(present)), positions[numbers]
+        codes, distinct = ids.factorize()
+    distinct = as_ids(distinct, kind)
+    order = _sorting(distinct)
+    return distinct.take(order), np.argsort(order).astype(np.int32)[codes]
+
+
+def locate(catalogue: pd.Index, ids: Any, kind: str) -> np.ndarray:
+    """The position of each id in the catalogue (int32), and -1 for an id that is not in it.
+
+    `kind` is "user" or "item", for messages. Ids of another type than the catalogue's are an
+    error, since treating them as unknown would hide the mistake.
+    """
+    ids = as_ids(ids, kind)
+    positions = _positions(catalogue, ids, kind)
+    if len(catalogue) and (positions < 0).any():
+        known = _examples_by_type(catalogue)
+        for name, stranger in _examples_by_type(ids[positions < 0]).items():
+            if name not in known:
+                raise _mismatch(stranger, next(iter(known.values())), kind)
+    return positions
+
+
+def append_ids(catalogue: pd.Index, ids: pd.Index, kind: str) -> pd.Index:
+    """The catalogue followed by those of the distinct `ids` that it lacks.
+
+    A new id may be of another type ("me" among integers) unless it spells a known one.
+    """
+    new = ids[_positions(catalogue, ids, kind) < 0]
+    if not len(new):
+        return catalogue
+    if new.dtype == catalogue.dtype:
+        return catalogue.append(new)
+    return as_ids([*catalogue, *new], kind)
+
+
+def _positions(catalogue: pd.Index, ids: pd.Index, kind: str) -> np.ndarray:
+    if catalogue.dtype != ids.dtype:
+        # Compared as objects, so that pandas neither parses text as dates nor rounds integers.
+        catalogue, ids = catalogue.astype(object), ids.astype(object)
+    positions = catalogue.get_indexer(ids).astype(np.int32)
+    if catalogue.dtype == object and (positions < 0).any():
+        spelled = {str(known): known for known in catalogue}
+        for stranger in ids[positions < 0].unique():
+            if str(stranger) in spelled:
+                raise _mismatch(stranger, spelled[str(stranger)], kind)
+    return positions
+
+
+def _narrowed(index: pd.Index) -> pd.Index:
+    """An index of objects as integers, text or timestamps, if that is all it holds."""
+    content = pd.api.types.infer_dtype(index)
+    if content in ("mixed-integer-float", "mixed-integer", "mixed"):
+        whole = (int(i) if isinstance(i, float) and i.is_integer() else i for i in index)
+        index = pd.Index(np.fromiter(whole, dtype=object), dtype=object, tupleize_cols=False)
+        content = pd.api.types.infer_dtype(index)
+    if content in ("integer", "floating", "string", "datetime", "datetime64"):
+        return index.infer_objects()
+    return index
+
+
+def _sorting(distinct: pd.Index) -> np.ndarray:
+    try:
+        return distinct.argsort()
+    except TypeError:  # Ids of mixed types have no order of their own.
+        keys = [
+            (_type_name(i), i if isinstance(i, int | np.integer) else 0, str(i)) for i in distinct
+        ]
+        return np.array(sorted(range(len(keys)), key=keys.__getitem__))
+
+
+def _type_name(raw: Any) -> str:
+    for types, name in ((str, "text"), (Number, "number"), (date, "date")):
+        if isinstance(raw, types):
+            return name if type(raw) is not date else "day"
+    return type(raw).__name__
+
+
+def _examples_by_type(ids: pd.Index) -> dict[str, Any]:
+    return {_type_name(raw): raw for raw in (ids if ids.dtype == object else ids[:1])[::-1]}
+
+
+def _mismatch(given: Any, known: Any, kind: str) -> ValueError:
+    return ValueError(
+        f"The {kind} id {given!r} ({_type_name(given)}) is not of the type of the known {kind} "
+        f"ids, such as {known!r} ({_type_name(known)}). Use one type throughout: convert the "
+        f"column with .astype(str) or .astype(int), or read every file, the training file too, "
+        f'with read(path, text_ids="{kind}").'
+    )

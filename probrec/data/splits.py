@@ -1,0 +1,125 @@
+"""Dividing entries into training, validation and test parts.
+
+The parts partition the entries and keep the whole catalogue and its features. Each knows which
+cells went to the others, but not their values.
+"""
+
+from dataclasses import replace
+from numbers import Integral, Real
+
+import numpy as np
+import pandas as pd
+
+from probrec.data.cleaning import check_choice
+from probrec.data.interactions import Interactions
+
+
+def split(
+    data: Interactions,
+    test: float = 0.2,
+    validation: float | None = None,
+    *,
+    by: str = "random",
+    seed: int = 0,
+) -> tuple[Interactions, ...]:
+    """(train, test), or (train, validation, test) when `validation` is given.
+
+    Args:
+        test, validation: fractions of the whole. With `by="user"` or `"latest"`, an integer is
+            a number of entries for each user.
+        by: what is held out.
+            "random": entries at random.
+            "user": a random share of each user's entries; every user keeps one for training.
+            "latest": the same, but each user's latest entries.
+            "time": the latest entries overall.
+            "item": whole items, to test cold start.
+    """
+    check_choice("by", by, ("random", "user", "latest", "time", "item"))
+    _check_data(data)
+    per_user = by in ("user", "latest")
+    sizes = {"test": test} if validation is None else {"test": test, "validation": validation}
+    for name, size in sizes.items():
+        if not (per_user and isinstance(size, Integral) and size > 0):
+            _check_fraction(name, size)
+    if sum(size for size in sizes.values() if size < 1) >= 1:
+        raise ValueError(
+            "test and validation leave nothing to train on. Their sum must be below 1."
+        )
+
+    # Each unit (an entry, or an item) gets a place in a queue; the test part is served first.
+    rng = np.random.default_rng(seed)
+    rated = np.flatnonzero(data.item_counts) if by == "item" else None
+    queue = rng.permutation(len(data) if rated is None else len(rated))
+    if by in ("time", "latest"):
+        if data.time is None or pd.isna(data.time).any():
+            raise ValueError(f'by="{by}" needs a time for every entry. Load the data with time=.')
+        queue = queue[data.time[queue].argsort(stable=True)[::-1]]
+    totals = data.user_counts if per_user else np.array([len(queue)])
+    if per_user:
+        queue = queue[data.user_index[queue].argsort(stable=True)]
+
+    # Rounding at random keeps the overall fraction right when users have few entries.
+    rounding = rng.random(len(totals)) if per_user else 0.5
+    left, shares = totals, []
+    for size in sizes.values():
+        wanted = size if size >= 1 else (size * totals + rounding).astype(int)
+        shares.append(np.clip(wanted, 0 if per_user else 1, np.maximum(left - 1, 0)))
+        left = left - shares[-1]
+    runs = np.column_stack([*shares, left])
+    parts = np.arange(len(sizes), -1, -1, dtype=np.int8)
+    labels = np.empty(len(queue), np.int8)
+    labels[queue] = np.repeat(np.tile(parts, len(totals)), runs.ravel())
+    if rated is not None:
+        labels = labels[rated.searchsorted(np.arange(data.n_items))[data.item_index]]
+    return _parts(data, labels, len(parts))
+
+
+def kfold(
+    data: Interactions, folds: int = 5, validation: float | None = None, seed: int = 0
+) -> list[tuple[Interactions, ...]]:
+    """For each fold, (train, test) or (train, validation, test). Every entry is tested once.
+
+    `validation` is a fraction of the whole, taken at random from the fold's training entries.
+    """
+    _check_data(data)
+    if not isinstance(folds, Integral) or not 2 <= folds <= len(data):
+        raise ValueError(f"folds={folds!r} must be an integer from 2 to the {len(data)} entries.")
+    if validation is not None:
+        _check_fraction("validation", validation)
+    rng = np.random.default_rng(seed)
+    fold_of = rng.permutation(len(data)) % folds
+    count = 2 if validation is None else 3
+    result = []
+    for fold in range(folds):
+        labels = np.where(fold_of == fold, count - 1, 0)
+        if validation is not None:
+            rest = rng.permutation(np.flatnonzero(labels == 0))
+            labels[rest[: max(1, round(validation * len(data)))]] = 1
+        result.append(_parts(data, labels, count))
+    return result
+
+
+def _check_data(data: Interactions) -> None:
+    if not isinstance(data, Interactions):
+        raise ValueError(
+            f"Expected Interactions, not {type(data).__name__}. Use Interactions.from_frame first."
+        )
+
+
+def _check_fraction(name: str, size: float) -> None:
+    if not (isinstance(size, Real) and 0 < size < 1):
+        raise ValueError(f"{name}={size!r} must be a fraction between 0 and 1, such as 0.2.")
+
+
+def _parts(data: Interactions, labels: np.ndarray, count: int) -> tuple[Interactions, ...]:
+    parts = []
+    for label in range(count):
+        inside = labels == label
+        if not inside.any():
+            raise ValueError(
+                f"{data} is too small for this split: a part would be empty. "
+                "Use more data, other fractions or another kind of split."
+            )
+        others = np.column_stack([data.user_index[~inside], data.item_index[~inside]])
+        parts.append(replace(data.take(inside), held_out=np.concatenate([data.held_out, others])))
+    return tuple(parts)
