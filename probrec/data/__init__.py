@@ -1,16 +1,25 @@
 """Interactions and their ids, files, splits, public data sets and simulators."""
 
+from probrec.data import datasets
+from probrec.data.archive import from_arrays, to_arrays
+from probrec.data.features import encode_features
 from probrec.data.ids import locate
 from probrec.data.interactions import Interactions, cells_of
+from probrec.data.reading import read
 from probrec.data.simulate import simulate_counts, simulate_ratings
 from probrec.data.splits import kfold, split
 
 __all__ = [
     "Interactions",
     "cells_of",
+    "datasets",
+    "encode_features",
+    "from_arrays",
     "kfold",
     "locate",
+    "read",
     "simulate_counts",
     "simulate_ratings",
     "split",
+    "to_arrays",
 ]

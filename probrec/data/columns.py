@@ -28,7 +28,6 @@ _NAMES = {
     ),
     "weight": ("(sample)?weights?",),
 }
-ROLES = tuple(_NAMES)
 
 
 def as_frame(table: Any) -> pd.DataFrame:
@@ -108,7 +107,9 @@ def _named(columns: list[Hashable], role: str, name: Hashable) -> Hashable:
 def _refuse_unclaimed_numbers(others: pd.DataFrame, columns: list[Hashable]) -> None:
     """Ratings under an unfamiliar name must not pass for a list of bare events."""
     for name, column in others.items():
-        is_label = re.search(r"(^|[\W_])(id|Id|ID)$|[a-z](Id|ID)$|^Unnamed: 0$|^$", str(name))
+        is_label = re.search(
+            r"(^|[\W_])(id|Id|ID)$|[a-z](Id|ID)$|^Unnamed: 0$|^index$|^$", str(name)
+        )
         numeric = column.astype(str).str.fullmatch(r"\s*([-+]?[\d.,]+(e[-+]?\d+)?|True|False)\s*")
         if numeric.any() and not is_label:
             raise ValueError(

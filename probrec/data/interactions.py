@@ -324,7 +324,7 @@ class Interactions:
         )
 
     def filter(self, min_user: int = 1, min_item: int = 1) -> Interactions:
-        """Keep users and items with at least so many entries, repeating until all that remain do."""
+        """Drop users and items with too few entries, again and again until none is left."""
         data = self
         while True:
             users, items = data.user_counts >= min_user, data.item_counts >= min_item

@@ -99,6 +99,12 @@ def kfold(
     return result
 
 
+def holding_out(part: Interactions, others: Interactions) -> Interactions:
+    """`part`, knowing that the cells of `others` (on the same catalogues) were held out from it."""
+    cells = np.column_stack([others.user_index, others.item_index])
+    return replace(part, held_out=np.concatenate([part.held_out, cells]))
+
+
 def _check_data(data: Interactions) -> None:
     if not isinstance(data, Interactions):
         raise ValueError(
@@ -120,6 +126,5 @@ def _parts(data: Interactions, labels: np.ndarray, count: int) -> tuple[Interact
                 f"{data} is too small for this split: a part would be empty. "
                 "Use more data, other fractions or another kind of split."
             )
-        others = np.column_stack([data.user_index[~inside], data.item_index[~inside]])
-        parts.append(replace(data.take(inside), held_out=np.concatenate([data.held_out, others])))
+        parts.append(holding_out(data.take(inside), data.take(~inside)))
     return tuple(parts)

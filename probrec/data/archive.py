@@ -1,0 +1,148 @@
+"""`Interactions` as a JSON header and plain arrays, for storage without pickle.
+
+The header is
+
+    {"has_values": bool, "scale": [low, high] or null,
+     "users": COLUMN, "items": COLUMN, "user_features": FRAME or null, "item_features": likewise}
+
+The arrays `user_index`, `item_index`, `value` and `held_out` are the fields of those names, as
+are `time` and `weight` when present.
+
+A FRAME is {"labels": COLUMN, "columns": [COLUMN, ...]}; its index is the catalogue. A COLUMN
+names its array and says how to read it:
+
+    {"array": name}                  The array as it is: numbers, booleans or naive dates.
+    {"array": name, "categories": COLUMN, "ordered": bool}
+                                     Positions in the categories, -1 for missing.
+    {"array": name, "dtype": str}    The UTF-8 bytes of a JSON list, to be given that pandas type.
+
+In such a list, text, numbers, booleans and null stand for themselves (Python's spelling of NaN
+and Infinity included). Any other value is a pair [tag, content]: "tuple" and "list" hold a list of
+values; "na" and "nat" hold null; "uuid", "decimal", "bytes" (hexadecimal), "date", "datetime" and
+"timestamp" (ISO 8601) hold text.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+
+from probrec.data.interactions import Interactions
+
+_ARRAYS = ("user_index", "item_index", "value", "held_out", "time", "weight")
+
+# Tag: (type, to text, from text). A subclass stands before its base.
+_AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "uuid": (UUID, str, UUID),
+    "decimal": (Decimal, str, Decimal),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "timestamp": (pd.Timestamp, pd.Timestamp.isoformat, pd.Timestamp),
+    "datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
+    "date": (date, date.isoformat, date.fromisoformat),
+}
+_SEQUENCES = {"tuple": tuple, "list": list}
+_MISSING = {"na": pd.NA, "nat": pd.NaT}
+
+
+def to_arrays(data: Interactions) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The header and the arrays from which `from_arrays` rebuilds `data` exactly."""
+    arrays = {name: getattr(data, name) for name in _ARRAYS if getattr(data, name) is not None}
+    header: dict[str, Any] = {
+        "has_values": bool(data.has_values),
+        "scale": data.scale and list(data.scale),
+    }
+    for kind in ("user", "item"):
+        header[f"{kind}s"] = _store(getattr(data, f"{kind}s"), f"{kind}s", arrays)
+        name = f"{kind}_features"
+        header[name] = None
+        if (frame := getattr(data, name)) is not None:
+            header[name] = {
+                "labels": _store(frame.columns.to_flat_index(), f"{name}.labels", arrays),
+                "columns": [
+                    _store(column, f"{name}.{at}", arrays)
+                    for at, (_, column) in enumerate(frame.items())
+                ],
+            }
+    return header, arrays
+
+
+def from_arrays(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Interactions:
+    """The inverse of `to_arrays`."""
+    fields: dict[str, Any] = {name: arrays[name] for name in _ARRAYS if name in arrays}
+    for kind in ("user", "item"):
+        fields[f"{kind}s"] = catalogue = _restore(header[f"{kind}s"], arrays)
+        if (stored := header[f"{kind}_features"]) is not None:
+            columns = [_restore(column, arrays) for column in stored["columns"]]
+            frame = pd.DataFrame(
+                {at: pd.Series(column, dtype=column.dtype) for at, column in enumerate(columns)},
+                index=range(len(catalogue)),
+            )
+            frame.index, frame.columns = catalogue, _restore(stored["labels"], arrays)
+            fields[f"{kind}_features"] = frame
+    scale = header["scale"] and tuple(header["scale"])
+    return Interactions(**fields, has_values=header["has_values"], scale=scale)
+
+
+def _store(
+    column: pd.Index | pd.Series, name: str, arrays: dict[str, np.ndarray]
+) -> dict[str, Any]:
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        arrays[name] = column.array.codes
+        categories = _store(dtype.categories, f"{name}.categories", arrays)
+        return {"array": name, "categories": categories, "ordered": bool(dtype.ordered)}
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        arrays[name] = column.to_numpy()
+        return {"array": name}
+    try:
+        pd.api.types.pandas_dtype(str(dtype))
+        text = json.dumps([_tagged(value) for value in column.tolist()])
+    except (TypeError, NotImplementedError) as error:
+        label = name if column.name is None else f"feature {column.name!r}"
+        raise ValueError(
+            f"Cannot store the {label}: {error}. Convert to text or numbers first."
+        ) from error
+    arrays[name] = np.frombuffer(text.encode(), np.uint8)
+    return {"array": name, "dtype": str(dtype)}
+
+
+def _restore(column: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> pd.Index:
+    array = arrays[column["array"]]
+    if "categories" in column:
+        categories = _restore(column["categories"], arrays)
+        return pd.Index(pd.Categorical.from_codes(array, categories, ordered=column["ordered"]))
+    if "dtype" not in column:
+        return pd.Index(array)
+    values = np.fromiter(map(_untagged, json.loads(array.tobytes())), dtype=object)
+    return pd.Index(values, dtype=column["dtype"], tupleize_cols=False)
+
+
+def _tagged(value: Any) -> Any:
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    for tag, missing in _MISSING.items():
+        if value is missing:
+            return [tag, None]
+    for tag, sequence in _SEQUENCES.items():
+        if isinstance(value, sequence):
+            return [tag, [_tagged(part) for part in value]]
+    for tag, (kind, to_text, _) in _AS_TEXT.items():
+        if isinstance(value, kind):
+            return [tag, to_text(value)]
+    raise TypeError(f"{value!r} is of type {type(value).__name__}")
+
+
+def _untagged(value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    tag, content = value
+    if tag in _SEQUENCES:
+        return _SEQUENCES[tag](map(_untagged, content))
+    return _MISSING[tag] if tag in _MISSING else _AS_TEXT[tag][2](content)
