@@ -42,6 +42,10 @@ def clean_columns(columns: dict[str, pd.Series], missing: str) -> dict[str, pd.S
     return columns
 
 
+def is_unfilled(column: pd.Series) -> bool:
+    return bool(len(column) and column.iloc[:1].isna().all() and column.isna().all())
+
+
 def as_numbers(column: pd.Series, role: str) -> pd.Series:
     """The column with a NumPy numeric type, NaN where it is blank."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
@@ -115,7 +119,7 @@ def check_scale(scale: Any, value: np.ndarray) -> tuple[float, float] | None:
 
 def cell_keys(user_index: np.ndarray, item_index: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """One integer for each cell, in row-major order."""
-    keys = user_index.astype(np.int32 if shape[0] * shape[1] < 2**31 else np.int64)
+    keys: np.ndarray = user_index.astype(np.int32 if shape[0] * shape[1] < 2**31 else np.int64)
     keys *= shape[1]
     keys += item_index
     return keys

@@ -42,7 +42,7 @@ def as_frame(table: Any) -> pd.DataFrame:
     )
 
 
-def plain(name: Hashable) -> str:
+def _plain(name: Hashable) -> str:
     """A column's name without case, punctuation or a remark in brackets."""
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", str(name)).casefold()
 
@@ -50,9 +50,21 @@ def plain(name: Hashable) -> str:
 def candidates(columns: Sequence[Hashable], role: str) -> list[Hashable]:
     """The columns whose names suggest the role most strongly."""
     for pattern in _NAMES[role]:
-        if matches := [name for name in columns if re.fullmatch(pattern, plain(name))]:
+        if matches := [name for name in columns if re.fullmatch(pattern, _plain(name))]:
             return matches
     return []
+
+
+def id_columns(frame: pd.DataFrame, kind: str) -> list[Hashable]:
+    """Columns that seem to hold ids which belong in the index, when that is just row numbers."""
+    if not isinstance(frame.index, pd.RangeIndex) or frame.index.name or frame.index.start:
+        return []
+    named = candidates(list(frame.columns), kind)
+    return [
+        name
+        for name in frame.columns
+        if _plain(name) in ("id", kind) or (name in named and _plain(name).endswith("id"))
+    ]
 
 
 def find_columns(frame: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Hashable]:

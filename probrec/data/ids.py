@@ -4,7 +4,7 @@ An id is any hashable value. Whole floats are integers (1.0 is 1), text is never
 ("1" is not 1), and a missing id is an error.
 """
 
-from datetime import date
+from datetime import datetime
 from numbers import Number
 from typing import Any
 
@@ -16,9 +16,11 @@ def as_ids(ids: Any, kind: str) -> pd.Index:
     """The ids as a flat index of a canonical type, in the order given and with their repeats."""
     if not pd.api.types.is_list_like(ids):
         ids = [ids]
-    if isinstance(ids, pd.MultiIndex) or not isinstance(ids, pd.Index | pd.Series | np.ndarray):
+    if isinstance(ids, pd.MultiIndex) or not hasattr(ids, "__array__"):
         # Through objects: inferring a type at once would round long integers that sit by a float.
         ids = np.fromiter(ids, dtype=object)
+    elif not isinstance(ids, pd.Index | pd.Series):
+        ids = np.asarray(ids)
     if ids.ndim != 1:
         raise ValueError(f"{kind} ids must be a flat list, not an array of shape {ids.shape}.")
     index = pd.Index(ids, copy=False, tupleize_cols=False).rename(None)
@@ -45,7 +47,8 @@ def as_ids(ids: Any, kind: str) -> pd.Index:
     if index.dtype.kind in "iu":
         unsigned = index.dtype.kind == "u" and len(index) and index.max() > np.iinfo(np.int64).max
         return pd.Index(index.to_numpy(np.uint64 if unsigned else np.int64), copy=False)
-    return index
+    is_text = index.dtype != object and pd.api.types.is_string_dtype(index.dtype)
+    return index.astype(str) if is_text else index
 
 
 def as_catalogue(ids: Any, kind: str) -> pd.Index:
@@ -83,7 +86,7 @@ def locate(catalogue: pd.Index, ids: Any, kind: str) -> np.ndarray:
     error, since treating them as unknown would hide the mistake.
     """
     ids = as_ids(ids, kind)
-    positions = _positions(catalogue, ids, kind)
+    positions = match(catalogue, ids, kind)
     if len(catalogue) and (positions < 0).any():
         known = _examples_by_type(catalogue)
         for name, stranger in _examples_by_type(ids[positions < 0]).items():
@@ -97,7 +100,7 @@ def append_ids(catalogue: pd.Index, ids: pd.Index, kind: str) -> pd.Index:
 
     A new id may be of another type ("me" among integers) unless it spells a known one.
     """
-    new = ids[_positions(catalogue, ids, kind) < 0]
+    new = ids[match(catalogue, ids, kind) < 0]
     if not len(new):
         return catalogue
     if new.dtype == catalogue.dtype:
@@ -105,7 +108,8 @@ def append_ids(catalogue: pd.Index, ids: pd.Index, kind: str) -> pd.Index:
     return as_ids([*catalogue, *new], kind)
 
 
-def _positions(catalogue: pd.Index, ids: pd.Index, kind: str) -> np.ndarray:
+def match(catalogue: pd.Index, ids: pd.Index, kind: str) -> np.ndarray:
+    """Like `locate`, but an id of another type is merely unknown unless it spells a known one."""
     if catalogue.dtype != ids.dtype:
         # Compared as objects, so that pandas neither parses text as dates nor rounds integers.
         catalogue, ids = catalogue.astype(object), ids.astype(object)
@@ -141,9 +145,9 @@ def _sorting(distinct: pd.Index) -> np.ndarray:
 
 
 def _type_name(raw: Any) -> str:
-    for types, name in ((str, "text"), (Number, "number"), (date, "date")):
+    for types, name in ((str, "text"), (Number, "number"), (datetime, "timestamp")):
         if isinstance(raw, types):
-            return name if type(raw) is not date else "day"
+            return name
     return type(raw).__name__
 
 

@@ -12,8 +12,8 @@ import pandas as pd
 from scipy import sparse
 
 from probrec.data import cleaning
-from probrec.data.columns import as_frame, find_columns
-from probrec.data.ids import append_ids, as_catalogue, as_ids, enumerate_ids, locate
+from probrec.data.columns import as_frame, find_columns, id_columns
+from probrec.data.ids import append_ids, as_catalogue, as_ids, enumerate_ids, locate, match
 
 _ENTRY_FIELDS = ("user_index", "item_index", "value", "time", "weight")
 _MOST_STEPS = 200  # The finest rating scale: -10 to 10 in tenths.
@@ -81,7 +81,10 @@ class Interactions:
         frame = as_frame(df)
         given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
         names = find_columns(frame, given)
-        columns = cleaning.clean_columns({role: frame[n] for role, n in names.items()}, missing)
+        columns = {role: frame[name] for role, name in names.items()}
+        if "time" in columns and cleaning.is_unfilled(columns["time"]):
+            del columns["time"]
+        columns = cleaning.clean_columns(columns, missing)
         users, user_index = _index_column(columns["user"], users, "user")
         items, item_index = _index_column(columns["item"], items, "item")
 
@@ -130,6 +133,11 @@ class Interactions:
         if isinstance(m, pd.DataFrame) or hasattr(m, "to_pandas"):
             m = as_frame(m)
             labels = (m.index, m.columns)
+            if strays := id_columns(m, "user"):
+                raise ValueError(
+                    f"The column {strays[0]!r} would be taken for an item. Use "
+                    f"set_index({strays[0]!r}), or from_frame if each row is one rating."
+                )
         if np.ndim(m) != 2:
             raise ValueError(f"Expected a users-by-items matrix, not shape {np.shape(m)}.")
         shape = np.shape(m)
@@ -257,7 +265,8 @@ class Interactions:
     ) -> Interactions:
         """Attach side features, given as frames indexed by raw id.
 
-        Ids that are new join the catalogue, so an item with no rating can be predicted.
+        They replace any that side had. Ids that are new join the catalogue, so an item with no
+        rating can be predicted.
         """
         changes: dict[str, Any] = {}
         for kind, frame, catalogue in (("user", users, self.users), ("item", items, self.items)):
@@ -266,11 +275,14 @@ class Interactions:
             if not isinstance(frame, pd.DataFrame):
                 raise ValueError(f"{kind}s= must be a pandas DataFrame indexed by {kind} id.")
             ids = as_catalogue(frame.index, kind)
-            if len(catalogue) and (locate(catalogue, ids, kind) < 0).all():
+            if strays := id_columns(frame, kind):
                 raise ValueError(
-                    f"No {kind} of the data is in the index of the features. "
-                    f"Index the frame by {kind} id, with set_index."
+                    f"The {kind} features have a column {strays[0]!r} but are indexed by row "
+                    f"number. Use set_index({strays[0]!r}), or rename_axis({kind!r}) if the row "
+                    "numbers are the ids."
                 )
+            if (match(catalogue, ids, kind) < 0).all():
+                locate(catalogue, ids, kind)  # With none in common, the types must at least agree.
             catalogue = append_ids(catalogue, ids, kind)
             changes[f"{kind}s"] = catalogue
             changes[f"{kind}_features"] = _aligned(frame.set_axis(ids), catalogue)
@@ -282,7 +294,7 @@ class Interactions:
         held_out = []
         for axis, (kind, ids) in enumerate((("user", users), ("item", items))):
             old, new = getattr(self, f"{kind}s"), as_catalogue(ids, kind)
-            moves = locate(new, old, kind)
+            moves = match(new, old, kind)
             index = getattr(self, f"{kind}_index")
             changes[f"{kind}s"] = new
             changes[f"{kind}_index"] = _moved(index, moves, old, kind)

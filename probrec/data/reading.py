@@ -1,5 +1,6 @@
 """`read`: a ratings file in any ordinary form, as `Interactions`."""
 
+import bz2
 import gzip
 import lzma
 import os
@@ -17,11 +18,14 @@ import pyarrow.compute as pc
 
 from probrec.data.cleaning import check_choice
 from probrec.data.columns import candidates, find_columns
-from probrec.data.delimited import Layout, find_layout, open_text, read_cells
+from probrec.data.delimited import cast, exact_integers, read_columns
 from probrec.data.interactions import Interactions
+from probrec.data.layout import Layout, find_layout, is_number
 
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _OTHER_FORMATS = {"xls", "xlsx", "ods", "json", "jsonl", "zip", "npz", "npy", "mtx"}
-_BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"]
+_BLANKS = ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"]
+_GAPS = "\u00a0\u202f"  # The no-break spaces that some locales put between thousands.
 _NUMBERS = {
     ".": r"[-+]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?",
     ",": r"[-+]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][-+]?\d+)?",
@@ -115,28 +119,33 @@ def _read_text(
     header: bool | None,
     decimal: str | None,
 ) -> tuple[pd.DataFrame, dict[str, Hashable]]:
-    with open_text(path, encoding) as file:
+    with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
         layout = find_layout(file, sep, header, partial(_names_ids, given))
         labels = _labels(layout)
-        sample = pd.DataFrame(layout.sample).reindex(columns=range(layout.width)).fillna("")
-        sample = sample.set_axis(labels, axis=1)
+        padded = [(cells + [""] * layout.width)[: layout.width] for cells in layout.sample]
+        sample = pd.DataFrame(padded, columns=labels)
         if layout.header is None:
             given = _by_convention(given, sample)
         names = find_columns(sample, _by_name(given, labels))
-        file.seek(0)
-        cells = read_cells(file, layout, [labels.index(name) for name in names.values()])
-    frame = pd.DataFrame(index=cells.index)
+        places = {role: labels.index(name) for role, name in names.items()}
+        # Semicolons come from places where 1.234 may be a thousand and more.
+        dot_is_decimal = decimal == "." or (decimal is None and layout.separator != ";")
+        floats = [places[role] for role in places.keys() & {"value", "weight"} if dot_is_decimal]
+        cells = read_columns(file, layout, list(places.values()), floats)
+    columns = {}
     for role, name in names.items():
-        text = cells.pop(labels.index(name)).rename(name)
+        column = cells.pop(places[role]).rename(name)
         if role in ("user", "item"):
-            frame[name] = _ids(text, as_text=role in as_text)
+            columns[name] = _ids(column, as_text=role in as_text)
         else:
-            frame[name] = _numbers(text, role, decimal, dots_may_group=layout.separator == ";")
-    return frame, names
+            columns[name] = _numbers(column, role, decimal, dot_is_decimal)
+    return pd.DataFrame(columns, index=cells.index, copy=False), names
 
 
 def _names_ids(given: dict[str, Any], cells: list[str]) -> bool:
-    """Whether a row names the user or item column, and at least one more."""
+    """Whether a row has no number and names the user or item column and at least one more."""
+    if any(map(is_number, cells)):
+        return False
     folded = [cell.casefold() for cell in cells]
     named = [
         role
@@ -191,66 +200,64 @@ def _by_convention(given: dict[str, Any], sample: pd.DataFrame) -> dict[str, Any
     return found
 
 
-def _ids(text: pd.Series, as_text: bool) -> pd.Categorical:
+def _ids(column: pd.Series, as_text: bool) -> np.ndarray | pd.Categorical:
     """Integers if that changes no id, else text. A column of 1.0, 2.0, ... is one of integers."""
-    codes, distinct = text.factorize()
-    ids = pd.Categorical.from_codes(codes, distinct.astype(str), validate=False)
-    if "" in ids.categories:
-        ids = ids.remove_categories("")
-    labels = ids.categories
-    if not as_text and len(labels):
-        labels = labels.str.removesuffix(".0") if labels.str.endswith(".0").all() else labels
-        if labels.str.fullmatch(r"0|-?[1-9][0-9]{0,19}").all():
-            for dtype in (pa.int64(), pa.uint64()):
-                if (integers := _cast(labels, dtype)) is not None:
-                    return ids.rename_categories(integers)
-    return ids
+    if column.dtype.kind == "i" and not as_text and not column.hasnans:
+        return np.asarray(pa.array(column))
+    codes, distinct = column.factorize()
+    labels = pa.array(distinct).cast(pa.string())
+    if not as_text:
+        whole = pc.all(pc.ends_with(labels, ".0")).as_py()
+        digits = pc.utf8_slice_codeunits(labels, 0, -2) if whole else labels
+        readings = (exact_integers(digits, dtype) for dtype in (pa.int64(), pa.uint64()))
+        labels = next((integers for integers in readings if integers is not None), labels)
+    return pd.Categorical.from_codes(codes, labels.to_pandas(), validate=False)
 
 
 def _numbers(
-    text: pd.Series, role: str, decimal: str | None, dots_may_group: bool
+    text: pd.Series, role: str, decimal: str | None, dot_is_decimal: bool
 ) -> np.ndarray | pd.Series:
     """The column as numbers with NaN for blanks; times that are not numbers stay text."""
-    if role == "time" and (integers := _cast(text, pa.int64())) is not None:
-        return integers
-    numbers = None if decimal == "," else _cast(text, pa.float64())
-    if numbers is not None and not (dots_may_group and text.str.contains(r"\.\d{3}$").any()):
-        return numbers
-    text = text.mask(text.isin(_BLANKS))
+    cells = pa.array(text)
+    if text.dtype.kind != "U":
+        return np.asarray(cells)
+    if role == "time" and (integers := cast(cells, pa.int64())) is not None:
+        return np.asarray(integers)
+    if role == "time" and not text[:100].str.fullmatch(f"[-+]?[0-9.,{_GAPS}]+([eE].*)?").any():
+        return text.astype("string")
+    if dot_is_decimal and (numbers := cast(cells, pa.float64())) is not None:
+        return np.asarray(numbers)
+    codes, distinct = text.mask(text.isin(_BLANKS)).factorize()
+    distinct = distinct.str.replace(f"[{_GAPS}]", "", regex=True)
     misfits = {
-        mark: ~text.str.fullmatch(f"(?:{_NUMBERS[mark]})").fillna(True) for mark in decimal or ".,"
+        mark: ~np.asarray(distinct.str.fullmatch(f"(?:{_NUMBERS[mark]})"), dtype=bool)
+        for mark in decimal or ".,"
     }
     readings = [
-        _cast(text.str.replace(".,".strip(mark), "").str.replace(",", "."), pa.float64())
+        distinct.str.replace(".,".strip(mark), "").str.replace(",", ".").astype(np.float64)
         for mark, bad in misfits.items()
         if not bad.any()
     ]
+
+    def first_of(bad: np.ndarray) -> str:
+        return f"{distinct[bad.argmax()]!r} in row {text.index[(codes == bad.argmax()).argmax()]}"
+
+    if not readings and role == "time":
+        return text.astype("string")
     if not readings:
-        if role == "time":
-            return text.astype("string")
         bad = min(misfits.values(), key=np.sum)
         raise ValueError(
-            f"{bad.sum():,} {role}(s) in column {text.name!r} are not numbers; the first is "
-            f"{text[bad].iloc[0]!r} in row {text[bad].index[0]}. Correct them, or name another "
-            f"column with {role}=."
+            f"{np.isin(codes, np.flatnonzero(bad)).sum():,} {role}(s) in column {text.name!r} are "
+            f"not numbers; the first is {first_of(bad)}. Correct them, or name another column "
+            f"with {role}=."
         )
-    first, last = np.asarray(readings[0]), np.asarray(readings[-1])
-    differing = text[(first != last) & ~np.isnan(first)]
-    if len(differing) and (dots_may_group or "," in differing.iloc[0]):
+    differing = readings[0] != readings[-1]
+    if differing.any() and (not dot_is_decimal or "," in distinct[differing.argmax()]):
         raise ValueError(
-            f"The {role} {differing.iloc[0]!r} in row {differing.index[0]} may have a decimal mark "
-            'or a thousands mark. Say which the decimal mark is with decimal="." or decimal=",".'
+            f"The {role} {first_of(differing)} may have a decimal mark or a thousands mark. "
+            'Say which the decimal mark is with decimal="." or decimal=",".'
         )
-    return first
-
-
-def _cast(text: pd.Series | pd.Index, dtype: pa.DataType) -> np.ndarray | None:
-    """The text as numbers of one type, or None if some of it is not."""
-    try:
-        pc.cast(pa.array(text[:100]), dtype)  # Fail early: Arrow tries every cell before raising.
-        return np.asarray(pc.cast(pa.array(text), dtype).to_numpy(zero_copy_only=False))
-    except pa.ArrowInvalid:
-        return None
+    return np.append(readings[0], np.nan)[codes]
 
 
 def _epoch_seconds(time: np.ndarray) -> np.ndarray:

@@ -1,0 +1,80 @@
+"""Time and peak memory of `read` (parsing and indexing) beside `pandas.read_csv` (parsing alone).
+
+    python benchmarks/reading.py [ROWS ...]
+
+Each measurement runs in a fresh process, on a MovieLens-style CSV with its rows shuffled.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from probrec.data import read, simulate_ratings
+
+
+def write_ratings(path: Path, rows: int) -> None:
+    n_users, n_items = max(rows // 143, 1), 10_700
+    half_stars = np.arange(1, 11) / 2
+    data = simulate_ratings(n_users, n_items, density=rows / n_users / n_items, levels=half_stars)
+    rng = np.random.default_rng(0)
+    data = data.take(rng.permutation(len(data)))
+    columns = {
+        "userId": data.user_index + 1,
+        "movieId": data.item_index + 1,
+        "rating": data.value,
+        "timestamp": rng.integers(800_000_000, 1_700_000_000, len(data)),
+    }
+    pyarrow.csv.write_csv(pa.table(columns), path)
+
+
+def peak_megabytes() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def measure(reader, path: Path) -> tuple[float, float]:
+    """Seconds, and megabytes above what the imports took."""
+    before, start = peak_megabytes(), time.perf_counter()
+    reader(path)
+    return time.perf_counter() - start, peak_megabytes() - before
+
+
+def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("rows", nargs="*", type=int, default=[1_000_000, 10_000_000])
+    results = {}
+    for rows in parser.parse_args().rows:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "ratings.csv"
+            in_fresh_process(write_ratings, path, rows)
+            seconds, megabytes = in_fresh_process(measure, read, path)
+            peer_seconds, peer_megabytes = in_fresh_process(measure, pd.read_csv, path)
+        results[f"{rows:,} rows"] = {
+            "read, s": seconds,
+            "read_csv, s": peer_seconds,
+            "time over read_csv": seconds / peer_seconds,
+            "read, s per million rows": seconds / rows * 1e6,
+            "read, peak MB": megabytes,
+            "read_csv, peak MB": peer_megabytes,
+            "read, MB per million rows": megabytes / rows * 1e6,
+        }
+    print(pd.DataFrame(results).round(2))
+
+
+if __name__ == "__main__":
+    main()
