@@ -2,7 +2,8 @@
 
     python benchmarks/reading.py [ROWS ...]
 
-Each measurement runs in a fresh process, on a MovieLens-style CSV with its rows shuffled.
+The two take turns on a MovieLens-style CSV with its rows shuffled, each time in a fresh process,
+and the best run of each is reported.
 """
 
 import argparse
@@ -20,6 +21,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from probrec.data import read, simulate_ratings
+
+REPEATS = 3
 
 
 def write_ratings(path: Path, rows: int) -> None:
@@ -62,8 +65,11 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "ratings.csv"
             in_fresh_process(write_ratings, path, rows)
-            seconds, megabytes = in_fresh_process(measure, read, path)
-            peer_seconds, peer_megabytes = in_fresh_process(measure, pd.read_csv, path)
+            runs = [
+                [in_fresh_process(measure, reader, path) for reader in (read, pd.read_csv)]
+                for _ in range(REPEATS)
+            ]
+        (seconds, megabytes), (peer_seconds, peer_megabytes) = np.min(runs, axis=0)
         results[f"{rows:,} rows"] = {
             "read, s": seconds,
             "read_csv, s": peer_seconds,

@@ -18,6 +18,7 @@ from probrec.data.layout import Layout, filled_width, split_rows, usual
 
 _BLOCK = 2**21  # Characters.
 _THREADS = 4
+_WIDER = {pa.int32(): pa.int64(), pa.float32(): pa.float64()}
 _STAND_IN = "\x1f"  # For a separator of several characters, which Arrow does not take.
 
 
@@ -43,7 +44,7 @@ def read_columns(
 
 
 def cast(text: pa.Array | pa.ChunkedArray, dtype: pa.DataType) -> pa.Array | pa.ChunkedArray | None:
-    """The text as numbers of one type, or None if some of it is not."""
+    """The text as values of one type, or None if some of it is not."""
     try:
         text[:100].cast(dtype)  # Fail early: Arrow tries every cell before it raises.
         return text.cast(dtype)
@@ -79,8 +80,10 @@ def _split_in_blocks(
     columns = {}
     for at in wanted:
         parts = [block.pop(at) for block in blocks]
-        if len({part.type for part in parts}) > 1:
-            parts = [part.cast(pa.string()) for part in parts]
+        types = {part.type for part in parts}
+        if len(types) > 1:
+            parts = [part.cast(_WIDER.get(part.type, part.type)) for part in parts]
+            parts = [part.cast(pa.string()) for part in parts] if pa.string() in types else parts
         columns[at] = pd.arrays.ArrowExtensionArray(pa.chunked_array(parts))
     frame = pd.DataFrame(columns, copy=False)
     frame.index += layout.skip + 1
@@ -128,8 +131,9 @@ def _split_block(
 def _narrowed(column: pa.ChunkedArray, is_float: bool) -> pa.Array:
     text = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     numbers = cast(text, pa.float64()) if is_float else exact_integers(text, pa.int64())
-    if numbers is not None:
-        return numbers
+    if numbers is not None:  # In half the memory if they fit.
+        small = numbers.cast(pa.float32() if is_float else pa.int32(), safe=False)
+        return small if small.cast(numbers.type).equals(numbers) else numbers
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.equal(text, ""), None, text)
 

@@ -60,15 +60,15 @@ def as_catalogue(ids: Any, kind: str) -> pd.Index:
     return catalogue
 
 
-def enumerate_ids(ids: Any, kind: str) -> tuple[pd.Index, np.ndarray]:
-    """The sorted catalogue of the distinct ids, and the position of each id in it."""
-    if isinstance(getattr(ids, "dtype", None), pd.CategoricalDtype):
-        codes, distinct = pd.factorize(ids)
+def enumerate_ids(ids: pd.Series, kind: str) -> tuple[pd.Index, np.ndarray]:
+    """The sorted catalogue of the distinct ids, and the position of each id (none missing)."""
+    if isinstance(ids.dtype, pd.CategoricalDtype):
+        codes, distinct = ids.factorize()
     else:
-        ids = as_ids(ids, kind)
-        if ids.dtype == np.int64 and len(ids):
+        ids = ids if ids.dtype.kind == "i" else as_ids(ids, kind)
+        if ids.dtype.kind == "i" and len(ids):  # Small integers need no hashing or sorting.
             numbers = ids.to_numpy()
-            if numbers.min() >= 0 and (highest := numbers.max()) < 4 * len(ids):
+            if numbers.min() >= 0 and (highest := int(numbers.max())) < 4 * len(ids):
                 present = np.zeros(highest + 1, dtype=bool)
                 present[numbers] = True
                 positions = np.cumsum(present, dtype=np.int32) - 1

@@ -30,6 +30,7 @@ _NUMBERS = {
     ".": r"[-+]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?",
     ",": r"[-+]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][-+]?\d+)?",
 }
+_PLAIN_TIMES = (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 _TIME = r"\d{9,}([.,]\d*)?|\d[.,]\d+[eE]\+?(0?[89]|1\d)|\d+[-/.]\w+[-/.]\d+([ T].*)?"
 
 
@@ -82,6 +83,7 @@ def read(
             frame, names = _read_parquet(path, given, as_text)
         else:
             frame, names = _read_text(path, given, as_text, encoding, sep, header, decimal)
+        pa.default_memory_pool().release_unused()  # Arrow keeps what the parser has freed.
         data = Interactions.from_frame(
             frame, *(names.get(role, False) for role in given), **options
         )
@@ -217,12 +219,13 @@ def _ids(column: pd.Series, as_text: bool) -> np.ndarray | pd.Categorical:
 def _numbers(
     text: pd.Series, role: str, decimal: str | None, dot_is_decimal: bool
 ) -> np.ndarray | pd.Series:
-    """The column as numbers with NaN for blanks; times that are not numbers stay text."""
+    """The column as numbers with NaN for blanks; times in other forms than ISO 8601 stay text."""
     cells = pa.array(text)
     if text.dtype.kind != "U":
         return np.asarray(cells)
-    if role == "time" and (integers := cast(cells, pa.int64())) is not None:
-        return np.asarray(integers)
+    for dtype in _PLAIN_TIMES if role == "time" else ():
+        if (times := cast(cells, dtype)) is not None:
+            return np.asarray(times)
     if role == "time" and not text[:100].str.fullmatch(f"[-+]?[0-9.,{_GAPS}]+([eE].*)?").any():
         return text.astype("string")
     if dot_is_decimal and (numbers := cast(cells, pa.float64())) is not None:
@@ -263,5 +266,5 @@ def _numbers(
 def _epoch_seconds(time: np.ndarray) -> np.ndarray:
     if time.dtype.kind == "M":
         time = (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    whole = time.dtype.kind == "f" and (time == np.rint(time)).all() and np.abs(time).max() < 2**53
-    return time.astype(np.int64) if whole else time
+    whole = time.dtype.kind == "i" or ((time % 1 == 0).all() and np.abs(time).max() < 2**53)
+    return time.astype(np.int64, copy=False) if whole else time

@@ -202,3 +202,11 @@ def test_many_blocks_keep_their_rows_and_row_numbers(load, monkeypatch):
         load(text + "500,3,x\n")
     with pytest.raises(ValueError, match="Row 502 has 4 cells"):
         load(text + "500,3,1,1\n")
+
+
+def test_blocks_of_small_and_large_numbers_join_exactly(load, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK", 1)
+    rows = [(1, 2, 0.5, 7), (2**40, 2, 0.1, 2**33), (3, 2, 1e300, 9)]
+    text = "user,item,rating,time\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
+    assert entries(load(text)) == rows
+    assert entries(load(text + "4,2,NA,1\n", missing="drop")) == rows
