@@ -1,0 +1,235 @@
+"""Sparse rows of any length, laid out in dense blocks that fit the cache.
+
+Each row is cut into chunks of `width` entries, and chunks are packed into blocks. A group is a
+run of blocks that holds whole rows. Short rows make many groups of one block. Rows longer than a
+block make one group of many blocks for each shard, so they never set the block size.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+from probrec.ops.executors import Executor, Kernel, join, on_cpu
+
+_WIDTHS = (4, 8, 16, 32, 64)
+_CHUNK_OVERHEAD = 6
+"""What a chunk costs beyond its entries, in entries."""
+
+
+class Groups(NamedTuple):
+    """Groups of one shape. Padding has the column one past the last and the row one past the last."""
+
+    column: Any  # (groups, blocks, chunks, width)
+    value: Any  # like column
+    weight: Any  # like column, or None
+    owner: Any  # (groups, blocks, chunks): the slot of the chunk's row, ascending
+    row: Any  # (groups, slots)
+
+
+class Layout(NamedTuple):
+    """A sparse matrix, ready for `Executor.map`."""
+
+    shards: Any  # placed; each shard is a list of Groups
+    slot: jax.Array  # (rows,): where a row's result stands in the joined results
+
+    def run(self, executor: Executor, kernel: Kernel, shared: Any) -> list[Any]:
+        """Run a kernel made of `map_groups` on every shard."""
+        return executor.map(kernel, shared, self.shards)
+
+
+def in_row_order(pieces: list[Any], slot: jax.Array) -> Any:
+    """The results of `Layout.run`, one for each row."""
+    return jax.tree.map(lambda a: take(a, slot), join(pieces))
+
+
+def take(table: jax.Array, index: jax.Array) -> jax.Array:
+    """`table[index]` without the bounds checks that slow a gather down."""
+    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def with_padding_row(table: jax.Array) -> jax.Array:
+    """`table` and one more row of zeros, for padding to point at."""
+    return jnp.concatenate([table, jnp.zeros_like(table[:1])])
+
+
+Total = Callable[..., Any]
+"""`total(term, *per_row)` sums `term(block, *per_chunk)`, a pytree of (chunks, ...), by row."""
+
+
+def map_groups(
+    shard: list[Groups],
+    load: Callable[[jax.Array, jax.Array, jax.Array], Any],
+    solve: Callable[[jax.Array, Total], Any],
+) -> Any:
+    """Apply `solve(row, total)` to each group of a shard; the results have a row for each slot.
+
+    `load(column, value, weight)`, each (chunks, width), gathers what `total`'s terms need of one
+    block. It runs once for a group of one block, and once a pass for long rows.
+    """
+
+    def one(group: Groups) -> Any:
+        slots, rest = len(group.row), group._replace(row=None)
+
+        def loaded(block: Groups) -> Any:
+            weight = jnp.ones((), float) if block.weight is None else block.weight
+            return load(block.column.astype(int), block.value.astype(float), weight)
+
+        def add(sums: Any, owner: jax.Array, terms: Any) -> Any:
+            options: dict[str, Any] = {"indices_are_sorted": True, "mode": "promise_in_bounds"}
+            return jax.tree.map(lambda s, t: s.at[owner].add(t, **options), sums, terms)
+
+        first = jax.tree.map(lambda a: a[0], rest)
+        only = loaded(first)
+
+        def total(term: Callable[..., Any], *per_row: jax.Array) -> Any:
+            def terms(block: Any, owner: jax.Array) -> Any:
+                return term(block, *(take(a, owner) for a in per_row))
+
+            shapes = terms(only, first.owner)
+            zero = jax.tree.map(lambda t: jnp.zeros((slots, *t.shape[1:]), t.dtype), shapes)
+            if len(group.owner) == 1:
+                return add(zero, first.owner, shapes)
+            return jax.lax.scan(
+                lambda sums, b: (add(sums, b.owner, terms(loaded(b), b.owner)), None), zero, rest
+            )[0]
+
+        return solve(group.row, total)
+
+    def flat(groups: Groups) -> Any:
+        results = jax.lax.map(one, groups)
+        return jax.tree.map(lambda a: a.reshape(groups.row.size, *a.shape[2:]), results)
+
+    return join([flat(groups) for groups in shard])
+
+
+def block_entries(dimension: int) -> int:
+    """Entries in a block whose gathered rows have `dimension` floats each.
+
+    On a CPU the gathered rows stay in the level-2 cache; an accelerator wants few, large launches.
+    """
+    size = 768 * 2**10 if on_cpu() else 256 * 2**20
+    return max(size // (4 * max(dimension, 16)), 4 * max(_WIDTHS))
+
+
+class Plan(NamedTuple):
+    """Where each row goes. It depends on the rows' lengths alone."""
+
+    width: int
+    parts: list[Groups]  # with a leading axis of shards; `column` holds its shape only
+    shard: np.ndarray  # (rows,)
+    part: np.ndarray  # (rows,): short or long
+    start: np.ndarray  # (rows,): the first entry's flat position in its shard and part
+    slot: np.ndarray  # (rows,)
+
+
+def plan(lengths: np.ndarray, entries: int, shards: int) -> Plan:
+    """Pack rows of the given lengths into blocks of about `entries` entries."""
+    width = min(
+        _WIDTHS, key=lambda w: np.maximum(-(-lengths // w), 1).sum() * (w + _CHUNK_OVERHEAD)
+    )
+    sizes = np.maximum(-(-lengths // width), 1).astype(np.int64)
+    limit = entries // width
+    # The long path costs a compilation, so blocks may grow somewhat to do without it.
+    limit = max(limit, sizes.max()) if sizes.max() <= 1.5 * limit else limit
+    is_long = sizes > limit
+
+    shard, part, start, slot = np.zeros((4, len(sizes)), np.int64)
+    parts: list[Groups] = []
+    for long in np.unique(is_long):
+        rows = np.flatnonzero(is_long == long)
+        groups = 1 if long else -(-sizes[rows].sum() // (limit * shards))
+        group, place, first = _deal(sizes[rows], groups * shards)
+        load, slots = (first + sizes[rows]).max(), place.max() + 1
+        blocks = -(-load // limit) if long else 1
+        chunks = -(-load // blocks)
+
+        row = np.full((shards * groups, slots), len(sizes), np.int32)
+        row[group, place] = rows
+        owner = np.zeros((shards * groups, blocks * chunks), np.int32)
+        owner[group, first] = place
+        owner = np.maximum.accumulate(owner, axis=1).reshape(shards, groups, blocks, chunks)
+
+        shard[rows], within = np.divmod(group, groups)
+        part[rows] = len(parts)
+        start[rows] = (within * blocks * chunks + first) * width
+        slot[rows] = sum(p.row[0].size for p in parts) + within * slots + place
+        parts.append(Groups(None, None, None, owner, row.reshape(shards, groups, slots)))
+    slot += shard * sum(p.row[0].size for p in parts)
+    return Plan(width, parts, shard, part, start, slot)
+
+
+def _deal(sizes: np.ndarray, bins: int) -> np.ndarray:
+    """Spread items evenly over bins: each item's bin, its place there, and the load before it.
+
+    In rounds, the largest items left go to the emptiest bins, as far as they fit.
+    """
+    order = np.argsort(-sizes, kind="stable")
+    dealt = np.zeros((3, len(sizes)), np.int64)
+    load, count = np.zeros((2, bins), np.int64)
+    capacity, done = -(-sizes.sum() // bins), 0
+    while done < len(sizes):
+        items = order[done : done + bins]
+        chosen = np.argsort(load, kind="stable")[: len(items)]
+        after = load[chosen] + sizes[items]
+        capacity = max(capacity, after[0])
+        fitting = np.logical_and.accumulate(after <= capacity)
+        items, chosen = items[fitting], chosen[fitting]
+        dealt[:, items] = chosen, count[chosen], load[chosen]
+        load[chosen] += sizes[items]
+        count[chosen] += 1
+        done += len(items)
+    return dealt
+
+
+def lay_out(
+    where: Plan,
+    row: np.ndarray,
+    column: np.ndarray,
+    value: np.ndarray,
+    weight: np.ndarray | None,
+    n_columns: int,
+    executor: Executor,
+) -> Layout:
+    """Put entries where the plan says. Rows may be shorter than planned; the shapes stay.
+
+    Every entry must belong to a row of one of the executor's local shards.
+    """
+    shapes = [(len(executor.local), *p.owner.shape[1:], where.width) for p in where.parts]
+    sizes = np.array([np.prod(shape) for shape in shapes])
+    ends = np.cumsum(sizes)
+    held = np.searchsorted(executor.local, where.shard)
+    cursor = (ends - sizes)[where.part] + held * (sizes // len(executor.local))[where.part]
+    cursor += where.start
+
+    real = jax.dtypes.canonicalize_dtype(float)
+    sources = [column, value] + ([] if weight is None else [weight])
+    flat = [np.full(ends[-1], n_columns, np.uint16 if n_columns < 2**16 else np.int32)]
+    flat += [np.zeros(ends[-1], real) for _ in sources[1:]]
+    batch = max(2**18, len(cursor))
+    for begin in range(0, len(row), batch):
+        some = slice(begin, begin + batch)
+        order, offsets = _sort_by_row(row[some], len(cursor))
+        counts = np.diff(offsets)
+        position = np.repeat(cursor - offsets[:-1], counts) + np.arange(len(order))
+        for target, source in zip(flat, sources, strict=True):
+            target[position] = source[some][order]
+        cursor += counts
+
+    local = slice(executor.local[0], executor.local[-1] + 1)
+    shard = []
+    for planned, shape, end, size in zip(where.parts, shapes, ends, sizes, strict=True):
+        arrays = [a[end - size : end].reshape(shape) for a in flat] + [None]
+        shard.append(Groups(*arrays[:3], planned.owner[local], planned.row[local]))  # type: ignore[call-arg]
+    return Layout(executor.place(shard), jax.device_put(where.slot.astype(np.int32)))
+
+
+def _sort_by_row(row: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """A stable order by row and each row's offset in it, by SciPy's linear counting sort."""
+    entry = np.arange(len(row) + 1, dtype=np.int32)
+    marks = scipy.sparse.csc_array((np.ones(len(row), bool), row, entry), (n_rows, len(row)))
+    by_row = marks.tocsr()
+    return by_row.indices, by_row.indptr

@@ -1,0 +1,153 @@
+"""Run one pure kernel on every shard: by threads on a CPU, by `shard_map` on a device mesh."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+Kernel = Callable[[Any, Any], Any]
+"""`kernel(shared, shard)`, a pure function of two pytrees."""
+
+T = TypeVar("T")
+
+
+class Executor(Protocol):
+    """Where shards live and how a kernel reaches them."""
+
+    @property
+    def shards(self) -> int:
+        """How many shards there are in all."""
+
+    @property
+    def local(self) -> Sequence[int]:
+        """The shards that this process holds."""
+
+    def place(self, stacked: Any) -> Any:
+        """Move host arrays of shape (local shards, ...) to where the kernel will run."""
+
+    def map(self, kernel: Kernel, shared: Any, placed: Any) -> list[Any]:
+        """The kernel's results for all shards, in pieces that `join` puts together."""
+
+
+def join(pieces: list[T]) -> T:
+    """Concatenate a list of like pytrees along their first axis."""
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *pieces)
+
+
+def cores() -> int:
+    """The CPU cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def on_cpu() -> bool:
+    """Whether JAX computes on the CPU."""
+    return jax.default_backend() == "cpu"
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), thread_name_prefix="probrec")
+
+
+def in_threads(function: Callable[[Any], T], arguments: Sequence[Any]) -> list[T]:
+    """`[function(a) for a in arguments]`, at the same time, with the results computed."""
+    if len(arguments) == 1:
+        return [function(arguments[0])]
+    x64 = jax.enable_x64.value  # a `with` block sets it for the calling thread alone
+
+    def call(argument: Any) -> T:
+        with jax.enable_x64(x64):
+            return jax.block_until_ready(function(argument))
+
+    return list(_pool().map(call, arguments))
+
+
+_jitted = functools.cache(jax.jit)
+
+
+class Threads:
+    """Python threads that call one executable, each on its shard.
+
+    XLA spreads a loop over small blocks poorly across cores, and unlike host devices, threads
+    need no setting before JAX starts.
+    """
+
+    def __init__(self, shards: int) -> None:
+        self.shards = shards
+        self.local = range(shards)
+
+    def place(self, stacked: Any) -> list[Any]:
+        return [jax.device_put(jax.tree.map(lambda a, s=s: a[s], stacked)) for s in self.local]
+
+    def map(self, kernel: Kernel, shared: Any, placed: list[Any]) -> list[Any]:
+        return in_threads(functools.partial(_jitted(kernel), shared), placed)
+
+
+class Mesh:
+    """One shard on each device, which may belong to several processes.
+
+    Shared arguments are replicated, and the results come back to every process's first device.
+    """
+
+    def __init__(self, devices: Sequence[Any]) -> None:
+        self.mesh = jax.sharding.Mesh(np.array(devices), ("shard",))
+        self.shards = len(devices)
+        self.local = [s for s, d in enumerate(devices) if d.process_index == jax.process_index()]
+
+    def _assemble(self, pieces: Sequence[Any], shape: tuple[int, ...], *axes: str) -> jax.Array:
+        devices = self.mesh.devices[self.local]
+        return jax.make_array_from_single_device_arrays(
+            shape,
+            NamedSharding(self.mesh, PartitionSpec(*axes)),
+            [jax.device_put(piece, device) for piece, device in zip(pieces, devices, strict=True)],
+        )
+
+    def place(self, stacked: Any) -> Any:
+        return jax.tree.map(
+            lambda a: self._assemble(a[:, None], (self.shards, *a.shape[1:]), "shard"), stacked
+        )
+
+    def map(self, kernel: Kernel, shared: Any, placed: Any) -> list[Any]:
+        shared = jax.tree.map(lambda a: self._assemble([a] * len(self.local), np.shape(a)), shared)
+        gathered = _sharded(kernel, self.mesh)(shared, placed)
+        return [jax.tree.map(lambda a: jax.device_put(a.addressable_data(0), _home()), gathered)]
+
+
+def _home() -> Any:
+    return jax.local_devices()[0]
+
+
+@functools.cache
+def _sharded(kernel: Kernel, mesh: jax.sharding.Mesh) -> Kernel:
+    def on_device(shared: Any, shard: Any) -> Any:
+        result = kernel(shared, jax.tree.map(lambda a: a[0], shard))
+        return jax.lax.all_gather(result, "shard", tiled=True)
+
+    everywhere, split = PartitionSpec(), PartitionSpec("shard")
+    return jax.jit(
+        jax.shard_map(
+            on_device,
+            mesh=mesh,
+            in_specs=(everywhere, split),
+            out_specs=everywhere,
+            check_vma=False,
+        )
+    )
+
+
+def spans_processes(devices: Sequence[Any] | None) -> bool:
+    """Whether some of the devices belong to another process."""
+    return any(device.process_index != jax.process_index() for device in devices or ())
+
+
+def choose(devices: Sequence[Any] | None, tasks: float) -> Executor:
+    """A mesh over `devices` if given, or else threads for as many of `tasks` as there are cores."""
+    if devices is not None:
+        return Mesh(devices)
+    return Threads(max(1, min(cores(), int(tasks))) if on_cpu() else 1)

@@ -1,0 +1,79 @@
+"""Modes of and draws from a batch of small Gaussians."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+
+def cholesky_solve(
+    precision: jax.Array, shift: jax.Array, noise: jax.Array | None = None
+) -> jax.Array:
+    """The mode `precision^-1 shift` or, given standard normal `noise`, a draw around it.
+
+    Shapes: precision (n, D, D); shift, noise and the result (n, D).
+
+    Written out because batched LAPACK calls can deadlock XLA's CPU thread pool when two run at
+    once, and are no faster at the usual ranks. The diagonal gains a few roundoff errors, so a
+    matrix that is singular in floating point gives a damped step instead of NaN.
+    """
+    size = shift.shape[1]
+    damping = 1 + 8 * jnp.finfo(shift.dtype).eps * jnp.eye(size)
+    augmented = jnp.concatenate([precision * damping, shift[..., None]], axis=2)
+    floor = jnp.finfo(shift.dtype).eps * jnp.diagonal(precision, axis1=1, axis2=2)
+
+    def eliminate(j: int, upper: jax.Array) -> jax.Array:
+        row = augmented[:, j] - jnp.einsum("nk,nkl->nl", upper[:, :, j], upper)
+        pivot = jnp.maximum(row[:, j], floor[:, j])[:, None]
+        column = jnp.arange(size + 1)
+        row = jnp.where(column > j, row, jnp.where(column == j, pivot, 0))
+        return upper.at[:, j].set(row * jax.lax.rsqrt(pivot))
+
+    upper = jax.lax.fori_loop(0, size, eliminate, jnp.zeros_like(augmented))
+    whitened = upper[:, :, size] + (0 if noise is None else noise)
+
+    def substitute(done: int, solution: jax.Array) -> jax.Array:
+        j = size - 1 - done
+        known = (upper[:, j, :size] * solution).sum(1)
+        return solution.at[:, j].set((whitened[:, j] - known) / upper[:, j, j])
+
+    return jax.lax.fori_loop(0, size, substitute, jnp.zeros_like(shift))
+
+
+def conjugate_gradient(
+    multiply: Callable[[jax.Array], jax.Array],
+    curvature: Callable[[jax.Array], jax.Array],
+    shift: jax.Array,
+    diagonal: jax.Array,
+    steps: int,
+) -> jax.Array:
+    """`steps` of preconditioned CG toward `A^-1 shift` from zero, for each of n systems.
+
+    `multiply(x)` is `A x`, (n, D). `curvature(x)` is `x' A x`, (n,): the last step needs no more,
+    which saves one of its two passes over the data. `diagonal` approximates that of `A`.
+    """
+
+    def inner(a: jax.Array, b: jax.Array) -> jax.Array:
+        return (a * b).sum(1, keepdims=True)
+
+    def ratio(a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.where(b > jnp.finfo(b.dtype).tiny, a / b, 0)
+
+    solution, residual = jnp.zeros_like(shift), shift
+    direction = residual / diagonal
+    norm = inner(residual, direction)
+    for _ in range(steps - 1):
+        product = multiply(direction)
+        length = ratio(norm, inner(direction, product))
+        solution, residual = solution + length * direction, residual - length * product
+        previous, norm = norm, inner(residual, residual / diagonal)
+        direction = residual / diagonal + ratio(norm, previous) * direction
+    return solution + ratio(norm, curvature(direction)[:, None]) * direction
+
+
+def diagonalize(positive: jax.Array, other: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """A basis `T` with `T' positive T = I` and `T' other T = diag(d)`: `(T, T^-1, d)`."""
+    lower = jnp.linalg.cholesky(positive)
+    inverse = jax.scipy.linalg.solve_triangular(lower, jnp.eye(len(lower)), lower=True)
+    spectrum, rotation = jnp.linalg.eigh(inverse @ other @ inverse.T)
+    return inverse.T @ rotation, (lower @ rotation).T, jnp.maximum(spectrum, 0)

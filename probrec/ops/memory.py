@@ -1,0 +1,31 @@
+"""Refuse at once what cannot fit in memory."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+
+import jax
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def capacity() -> float:
+    """Bytes of the smallest of this machine's, this container's and the accelerator's memory."""
+    limits = [(jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)]
+    if hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # no container, or no limit on it
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def require(size: float, what: str, remedy: str) -> None:
+    """Raise a `ValueError` with the estimate and the remedy if `size` bytes will not fit."""
+    limit = capacity()
+    if size > 0.8 * limit:
+        raise ValueError(
+            f"{what} needs about {size / 1e9:,.1f} GB of memory, and this machine has "
+            f"{limit / 1e9:,.1f} GB. {remedy}"
+        )

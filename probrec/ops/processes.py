@@ -1,0 +1,37 @@
+"""Host arrays across the processes of a `jax.distributed` job. Every process must make the call."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+_BATCH = 2**22
+
+
+def gather(array: np.ndarray) -> np.ndarray:
+    """Every process's array, stacked. It travels as bytes, so 64-bit values stay exact."""
+    raw = np.frombuffer(np.ascontiguousarray(array).tobytes(), np.uint8)
+    stacked = np.array(multihost_utils.process_allgather(raw))
+    return stacked.view(array.dtype).reshape(-1, *array.shape)
+
+
+def exchange(destination: np.ndarray, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Send each entry to the process that `destination` names; return those that arrive.
+
+    Entries go round in batches, so a process holds its share and one batch of the rest.
+    """
+    batch = max(_BATCH // jax.process_count(), 1)
+    longest = int(gather(np.array(len(destination))).max())
+    received: list[list[np.ndarray]] = [[] for _ in arrays]
+    for begin in range(0, longest, batch):
+
+        def shared(array: np.ndarray, filler: int, begin: int = begin) -> np.ndarray:
+            piece = array[begin : begin + batch]
+            room = min(batch, longest - begin) - len(piece)
+            return gather(np.pad(piece, (0, room), constant_values=filler))
+
+        mine = shared(destination, -1) == jax.process_index()
+        for pieces, array in zip(received, arrays, strict=True):
+            pieces.append(shared(array, 0)[mine])
+    return [np.concatenate(pieces) for pieces in received]
