@@ -1,0 +1,65 @@
+"""What a model may offer beyond its story. Solvers and results ask for these, not for classes."""
+
+from typing import Any, Protocol, runtime_checkable
+
+import jax
+import numpy as np
+
+from probrec.data import Interactions
+from probrec.models.base.context import Context, Params, Side
+from probrec.models.base.model import Factors
+from probrec.ops.regression import Residuals, RowConditional
+
+
+@runtime_checkable
+class Factored(Protocol):
+    """Has biases and factors to read."""
+
+    def factors(self, params: Params) -> Factors: ...
+
+
+@runtime_checkable
+class Conjugate(Protocol):
+    """Each row is Gaussian given the rest. ALS takes the mode, Gibbs draws, fold-in does either."""
+
+    def conditional(self, params: Params, data: Context, side: Side) -> RowConditional:
+        """The conditional of one side's rows."""
+
+    def unstack(self, rows: jax.Array, side: Side) -> Params:
+        """The sites that the conditional's rows, (n, D), stand for."""
+
+    def update_rest(
+        self, params: Params, data: Context, side: Side, residuals: Residuals, key: Any
+    ) -> Params:
+        """New values for other sites once `side` is solved: draws, or modes if `key` is None.
+
+        For a mode, `residuals` may be zero in place of the true ones after the users' half-step.
+        """
+
+
+@runtime_checkable
+class AllCells(Protocol):
+    """Cells that are not listed carry information too.
+
+    The log likelihood is the sum over listed cells of `log_prob - absent`, plus `absent_total`,
+    so nothing of size users x items is built.
+    """
+
+    def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
+        """The log probability that each cell is not listed."""
+
+    def absent_total(self, params: Params, data: Context, key: jax.Array | None) -> jax.Array:
+        """The sum of `absent` over all cells. Given a key, an unbiased estimate will do."""
+
+
+@runtime_checkable
+class Neighbourhood(Protocol):
+    """A baseline that scores on the host, from the training entries. Position -1 is unknown."""
+
+    def score_cells(
+        self, params: Params, data: Interactions, user: np.ndarray, item: np.ndarray
+    ) -> np.ndarray:
+        """(cells,) the scores of some cells."""
+
+    def score_users(self, params: Params, data: Interactions, user: np.ndarray) -> np.ndarray:
+        """(users, items) some users' scores for every item."""

@@ -1,0 +1,132 @@
+"""The training data as a model sees it: arrays of positions, and a summary."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probrec.data import Interactions
+from probrec.ops.frozen import Frozen
+
+Side = Literal["user", "item"]
+SIDES: tuple[Side, Side] = ("user", "item")
+
+Params = dict[str, Any]
+"""Arrays by site name. One named `user_...` has a row for each user, `item_...` for each item."""
+
+
+def opposite(side: Side) -> Side:
+    """The other side."""
+    return "item" if side == "user" else "user"
+
+
+def side_of(name: str) -> Side | None:
+    """The side that a site has a row for each member of, or None for a shared site."""
+    return next((side for side in SIDES if name.startswith(f"{side}_")), None)
+
+
+def select_rows(arrays: Params, side: Side, rows: Any, axis: int = 0) -> Params:
+    """The arrays, with only some rows of those that belong to `side`."""
+    index = (slice(None),) * axis + (rows,)
+    return {name: a[index] if side_of(name) == side else a for name, a in arrays.items()}
+
+
+class Cells(NamedTuple):
+    """Listed entries; each field has shape (entries,)."""
+
+    user: Any
+    item: Any
+    value: Any
+    weight: Any
+
+    @classmethod
+    def of(cls, data: Interactions) -> Self:
+        weight = np.ones(len(data)) if data.weight is None else data.weight
+        positions = jnp.asarray(data.user_index), jnp.asarray(data.item_index)
+        return cls(*positions, jnp.asarray(data.value, float), jnp.asarray(weight, float))
+
+
+class Context(Frozen):
+    """What a prior may know of the training data.
+
+    Attributes:
+        center, spread: the weighted mean and standard deviation of the values. Write priors in
+            these units and they suit any rating scale.
+        low, high: the rating scale's ends; infinite for continuous values.
+        user_counts, item_counts: each row's number of entries.
+        user_weights, item_weights: each row's total weight.
+        item_totals: each item's weighted sum of values.
+        extras: what the model's own `extras` method computed.
+    """
+
+    center: Any
+    spread: Any
+    low: Any
+    high: Any
+    user_counts: Any
+    item_counts: Any
+    user_weights: Any
+    item_weights: Any
+    item_totals: Any
+    extras: Params
+
+    @classmethod
+    def of(
+        cls,
+        data: Interactions,
+        extras: Params | None = None,
+        gather: Callable[[np.ndarray], np.ndarray] = lambda array: array[None],
+    ) -> Self:
+        """Summarise `data`. `gather` stacks an array from every process that holds a share."""
+        users, items = np.zeros(data.n_users), np.zeros((3, data.n_items))
+        origin = gather(np.array(data.value[0], np.float64))[0]  # keeps the variance exact
+        batch = max(2**19, *data.shape)
+        for some in (slice(begin, begin + batch) for begin in range(0, len(data), batch)):
+            value, item = data.value[some] - origin, data.item_index[some].astype(np.intp)
+            weight = np.ones(len(value)) if data.weight is None else data.weight[some]
+            users += np.bincount(data.user_index[some], weight, data.n_users)
+            for sums, terms in zip(items, (weight, weight * value, weight * value**2), strict=True):
+                sums += np.bincount(item, terms, data.n_items)
+        users, items = gather(users).sum(0), gather(items).sum(0)
+        total, first, second = items.sum(1)
+        if not total > 0:
+            raise ValueError("Every weight is 0, so there is nothing to fit. Check the weights.")
+        center = origin + first / total
+        spread = np.sqrt(max(second / total - (first / total) ** 2, 0)) or abs(center) or 1
+        ends = gather(np.array(data.rating_range or (-np.inf, np.inf), np.float64))
+        counts = [gather(c).sum(0) for c in (data.user_counts, data.item_counts)]
+        fields = [center, spread, ends.min(), ends.max(), *counts, users, items[0]]
+        fields.append(items[1] + origin * items[0])
+        real = jax.dtypes.canonicalize_dtype(float)
+        return cls(*jax.tree.map(lambda a: np.asarray(a, real), [*fields, extras or {}]))
+
+    @property
+    def n_users(self) -> int:
+        return len(self.user_counts)
+
+    @property
+    def n_items(self) -> int:
+        return len(self.item_counts)
+
+    def counts(self, side: Side) -> Any:
+        """(rows,) the number of entries of each user or item."""
+        return getattr(self, f"{side}_counts")
+
+    def weights(self, side: Side) -> Any:
+        """(rows,) the total weight of each user or item."""
+        return getattr(self, f"{side}_weights")
+
+    def select(self, side: Side, rows: Any) -> Self:
+        """The context of some users, or of some items."""
+        fields = select_rows(self.fields(), side, rows)
+        return type(self)(**fields | {"extras": select_rows(self.extras, side, rows)})
+
+    def blank(self) -> Self:
+        """The context of one user and one item of whom nothing is known."""
+
+        def blanked(arrays: Params) -> Params:
+            return {name: 0 * a[:1] if side_of(name) else a for name, a in arrays.items()}
+
+        return type(self)(**blanked(self.fields()) | {"extras": blanked(self.extras)})

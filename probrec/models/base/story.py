@@ -1,0 +1,177 @@
+"""Reading a model's story: its densities, its starting values and draws from its prior."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.transforms import biject_to
+
+from probrec.models.base.capabilities import AllCells
+from probrec.models.base.context import Cells, Context, Params, side_of
+from probrec.models.base.model import Model
+
+Choose = Callable[[str, Distribution], Any]
+"""Gives a sample site's value from its name and its distribution."""
+
+
+class Run(NamedTuple):
+    """One pass through a prior."""
+
+    params: Params  # sample and deterministic sites
+    priors: dict[str, Distribution]  # sample sites, `numpyro.factor` terms included
+    values: Params  # what the priors are evaluated at
+
+    def log_prior(self) -> jax.Array:
+        terms = [jnp.sum(fn.log_prob(self.values[name])) for name, fn in self.priors.items()]
+        return sum(terms, jnp.zeros(()))
+
+
+def run_prior(model: Model, data: Context, choose: Choose) -> Run:
+    """Run the prior with `choose` in place of sampling."""
+
+    def substitute(site: dict[str, Any]) -> Any:
+        latent = site["type"] == "sample" and not site["is_observed"]
+        return choose(site["name"], site["fn"]) if latent else None
+
+    trace = handlers.trace(handlers.substitute(model.prior, substitute_fn=substitute))
+    sites = trace.get_trace(data)
+    params = {
+        name: jnp.asarray(site["value"], float)
+        for name, site in sites.items()
+        if site["type"] in ("sample", "deterministic") and not site.get("is_observed")
+    }
+    priors = {name: site["fn"] for name, site in sites.items() if site["type"] == "sample"}
+    return Run(params, priors, {name: sites[name]["value"] for name in priors})
+
+
+def log_prior(model: Model, data: Context, params: Params) -> jax.Array:
+    """The prior's log density at `params`."""
+    return run_prior(model, data, lambda name, _: params[name]).log_prior()
+
+
+def listed_terms(model: Model, params: Params, cells: Cells) -> jax.Array:
+    """The listed cells' part of the log likelihood. A weight is a power of the cell's density."""
+    terms = cells.weight * model.log_prob(params, cells)
+    if isinstance(model, AllCells):
+        terms -= model.absent(params, cells.user, cells.item)
+    return terms
+
+
+def unlisted_term(model: Model, data: Context, params: Params, key: Any = None) -> Any:
+    """The rest of the log likelihood: zero unless absence is informative."""
+    return model.absent_total(params, data, key) if isinstance(model, AllCells) else 0.0
+
+
+@jax.jit
+def log_joint(model: Model, data: Context, params: Params, cells: Cells) -> jax.Array:
+    """The log density of the parameters and the data."""
+    likelihood = listed_terms(model, params, cells).sum() + unlisted_term(model, data, params)
+    return log_prior(model, data, params) + likelihood
+
+
+def _is_real(fn: Distribution) -> bool:
+    """Whether a distribution's values are unconstrained."""
+    return getattr(fn.support, "base_constraint", fn.support) is constraints.real
+
+
+def _is_scale(fn: Distribution) -> bool:
+    """Whether a distribution's values are positive numbers or positive definite matrices."""
+    support = getattr(fn.support, "base_constraint", fn.support)
+    return hasattr(support, "lower_bound") or support is constraints.positive_definite
+
+
+def _moment(fn: Distribution, name: str, otherwise: Any) -> jax.Array:
+    """A prior's mean or variance where it has a finite one."""
+    with contextlib.suppress(NotImplementedError):
+        moment = getattr(fn, name)
+        otherwise = jnp.where(jnp.isfinite(moment), moment, otherwise)
+    return jnp.broadcast_to(otherwise, fn.shape())
+
+
+def center(fn: Distribution) -> jax.Array:
+    """A prior's mean or, failing that, a plain value in its support."""
+    if fn.support.is_discrete:
+        raise ValueError("A prior has a discrete site. Sum it out: solvers need continuous ones.")
+    transform = biject_to(fn.support)
+    return _moment(fn, "mean", transform(jnp.zeros(transform.inverse_shape(fn.shape()))))
+
+
+def unit(model: Model, data: Context, name: str, fn: Distribution) -> Any:
+    """The typical size of a site's unconstrained value."""
+    if name in (units := model.units(data)):
+        return units[name]
+    return jnp.sqrt(_moment(fn, "variance", 1.0)) if side_of(name) and _is_real(fn) else 1.0
+
+
+def _site_keys(key: jax.Array) -> Callable[[], jax.Array]:
+    numbers = iter(range(2**31))
+    return lambda: jax.random.fold_in(key, next(numbers))
+
+
+def _scatter(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Noise of mean 0 and variance 1. Uniform, which compiles much faster than normal."""
+    return (jax.random.uniform(key, shape) - 0.5) * 12**0.5
+
+
+@jax.jit
+def initial(model: Model, data: Context, key: jax.Array) -> Params:
+    """Starting values. Factors get a little noise, to break their symmetry."""
+    starts, fresh = model.starts(data), _site_keys(key)
+
+    def choose(name: str, fn: Distribution) -> jax.Array:
+        value = jnp.broadcast_to(starts[name], fn.shape()) if name in starts else center(fn)
+        if not side_of(name) or value.ndim < 2:
+            return value
+        transform = biject_to(fn.support)
+        free = transform.inv(value)
+        return transform(free + 0.1 * unit(model, data, name, fn) * _scatter(fresh(), free.shape))
+
+    return run_prior(model, data, choose).params
+
+
+def shapes(model: Model, data: Context) -> dict[str, jax.ShapeDtypeStruct]:
+    """The parameters' shapes, found without computing anything."""
+    return initial.eval_shape(model, data, jax.random.wrap_key_data(np.zeros(2, np.uint32)))
+
+
+def sampled(model: Model, data: Context) -> dict[str, bool]:
+    """The names of the sample sites, each with whether it is a scale or a precision."""
+    sites = {}
+
+    def choose(name: str, fn: Distribution) -> jax.Array:
+        sites[name] = _is_scale(fn)
+        return center(fn)
+
+    jax.eval_shape(lambda model, data: run_prior(model, data, choose).params, model, data)
+    return sites
+
+
+def complete(model: Model, data: Context, given: Params, key: jax.Array | None) -> Params:
+    """`given`, with the other sites drawn from their priors or, with no key, at their means."""
+    fresh = _site_keys(key) if key is not None else None
+
+    def choose(name: str, fn: Distribution) -> jax.Array:
+        if name in given:
+            return given[name]
+        return center(fn) if fresh is None else fn.sample(fresh())
+
+    return run_prior(model, data, choose).params
+
+
+@functools.partial(jax.jit, static_argnames="random")
+def prior_rows(model: Model, data: Context, draws: Params, key: jax.Array, random: bool) -> Params:
+    """For each draw of the shared sites, rows from the prior for all users and items of `data`."""
+    shared = {name: a for name, a in draws.items() if not side_of(name)}
+    count = len(next(iter(draws.values())))
+
+    def one(arguments: tuple[Params, jax.Array]) -> Params:
+        rows = complete(model, data, arguments[0], arguments[1] if random else None)
+        return {name: a for name, a in rows.items() if side_of(name)}
+
+    return jax.lax.map(one, (shared, jax.random.split(key, count)))

@@ -1,0 +1,51 @@
+"""The baselines that every method must beat."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from probrec.data import Interactions
+from probrec.models import priors
+from probrec.models.base import Baseline, Params
+from probrec.models.gaussian import GaussianMF
+from probrec.ops.frozen import Whole
+
+
+def _everywhere(score: Any, user: Any, item: Any) -> Any:
+    return jnp.broadcast_to(score, jnp.broadcast_shapes(user.shape, item.shape))
+
+
+class GlobalMean(Baseline):
+    """Predicts the weighted mean of the training ratings in every cell."""
+
+    def adapt(self, data: Interactions) -> Self:
+        priors.require_values(self, data)
+        return self
+
+    def estimate(self, data: Interactions) -> Params:
+        return {"global_mean": np.average(data.value.astype(float), weights=data.weight)}
+
+    def score(self, params: Params, user: Any, item: Any) -> Any:
+        return _everywhere(params["global_mean"], user, item)
+
+
+class Biases(GaussianMF):
+    """`mu + b_u + b_i` with shrunken biases: `GaussianMF` at rank 0.
+
+    Every user gets the same order of items.
+    """
+
+    rank: Whole = 0
+
+
+class Popularity(Baseline):
+    """Ranks items by their number of distinct users. It predicts no rating."""
+
+    predicts_ratings = False
+
+    def estimate(self, data: Interactions) -> Params:
+        return {"item_popularity": data.item_counts}
+
+    def score(self, params: Params, user: Any, item: Any) -> Any:
+        return _everywhere(params["item_popularity"][item], user, item)

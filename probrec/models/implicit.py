@@ -1,0 +1,139 @@
+"""Confidence-weighted matrix factorization for counts and events."""
+
+from typing import Any, Literal, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.tree_util import Partial
+
+from probrec.data import Interactions
+from probrec.models import priors
+from probrec.models.base import SIDES, Cells, Context, FactorModel, Params, Side, Validate, opposite
+from probrec.ops.frozen import Count, NonNegative, Positive
+from probrec.ops.regression import Residuals, RowConditional
+from probrec.ops.search import line_search
+
+
+class ImplicitMF(FactorModel):
+    """Every cell is evidence of a preference, and more so the larger its count n.
+
+        p_u, q_i ~ Normal(0, prior_scale^2 I)
+        1[n_ui > 0] ~ Normal(p_u . q_i, 1 / c_ui), in all cells, with c = 1 + alpha n
+
+    Its MAP is the implicit ALS of Hu, Koren and Volinsky (2008) with lambda = 1 / prior_scale^2.
+    The confidences c depend on the data, so this is a pseudo-likelihood, kept without its
+    constant. It gives a posterior over scores but cannot simulate counts and has no LOO.
+
+    Args:
+        rank: the length of the factors.
+        alpha, prior_scale: a number is fixed. One left out is chosen by nDCG on a validation
+            part of the training data.
+        confidence: "linear" as above, or "log" for c = 1 + alpha log(1 + n / count_scale). Left
+            out, it is "log" if `alpha` is left out too and the counts differ, else "linear".
+        count_scale: for "log"; by default the median positive count.
+        frequency_exponent: multiplies a row's penalty by (its entries + its cells / (1 + alpha))
+            to this power, after Rendle and others (2022).
+    """
+
+    rank: Count = 64
+    alpha: NonNegative | None = None
+    prior_scale: Positive | None = None
+    confidence: Literal["linear", "log"] | None = None
+    count_scale: Positive | None = None
+    frequency_exponent: NonNegative | None = None
+
+    default_solver = "ALS"
+    predicts_ratings = False
+    generative = False
+    learns_scales = False
+
+    def prior(self, data: Context) -> None:
+        for side in SIDES:
+            sd = self.prior_scale * jax.lax.rsqrt(self._prior_weight(data, side))[:, None]
+            priors.normal_rows(f"{side}_factors", sd, len(sd), self.rank)
+
+    def cell(self, params: Params, user: Any, item: Any) -> dist.Normal:
+        return dist.Normal(self.affinity(params, user, item), 1.0)
+
+    def log_prob(self, params: Params, cells: Cells) -> jax.Array:
+        confidence, preference = self.terms(cells.value)
+        return -confidence * (preference - self.affinity(params, cells.user, cells.item)) ** 2 / 2
+
+    def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
+        return -(self.affinity(params, user, item) ** 2) / 2
+
+    def absent_total(self, params: Params, data: Context, key: jax.Array | None) -> jax.Array:
+        users, items = (params[f"{side}_factors"] for side in SIDES)
+        with jax.default_matmul_precision("highest"):
+            return -jnp.sum((users.T @ users) * (items.T @ items)) / 2
+
+    def terms(self, count: Any) -> tuple[Any, Any]:
+        """A count's confidence and preference."""
+        strength = jnp.log1p(count / self.count_scale) if self.confidence == "log" else count
+        return 1 + self.alpha * strength, jnp.sign(count)
+
+    def _prior_weight(self, data: Context, side: Side) -> jax.Array:
+        counts, cells = data.counts(side), len(data.counts(opposite(side)))
+        if self.frequency_exponent is None or self.alpha is None:
+            return jnp.ones_like(counts)
+        return (counts + cells / (1 + self.alpha)) ** self.frequency_exponent
+
+    def units(self, data: Context) -> dict[str, Any]:
+        return dict.fromkeys(("user_factors", "item_factors"), 0.3)
+
+    def adapt(self, data: Interactions) -> Self:
+        priors.require_non_negative(self, data)
+        confidence = self.confidence
+        if confidence is None:
+            chosen_freely = self.alpha is None and data.value.min() < data.value.max()
+            confidence = "log" if chosen_freely or self.count_scale else "linear"
+        if confidence == "linear" or self.count_scale:
+            return self.replace(confidence=confidence)
+        counts = data.value[data.value > 0]
+        return self.replace(confidence="log", count_scale=np.median(counts) if len(counts) else 1)
+
+    # The closed forms. `check_model` holds them to the story above.
+
+    def conditional(self, params: Params, data: Context, side: Side) -> RowConditional:
+        return RowConditional(
+            params[f"{side}_factors"],
+            params[f"{opposite(side)}_factors"],
+            Partial(type(self).terms, self),
+            prior_precision=jnp.eye(self.rank) / jnp.square(self.prior_scale),  # type: ignore[arg-type]
+            prior_weight=self._prior_weight(data, side),
+            background=True,
+        )
+
+    def unstack(self, rows: jax.Array, side: Side) -> Params:
+        return {f"{side}_factors": rows}
+
+    def update_rest(
+        self, params: Params, data: Context, side: Side, residuals: Residuals, key: Any
+    ) -> Params:
+        return {}
+
+    def settle(self, data: Interactions, validate: Validate) -> Self:
+        """Search for alpha, then for the penalty, which is measured against the confidences."""
+        if self.alpha is not None and self.prior_scale is not None:
+            return self
+        context = Context.of(data)
+        strength = float(self.replace(alpha=1).terms(data.value)[0].mean() - 1) or 1.0
+        density = (
+            len(data) / np.count_nonzero(data.user_counts) / np.count_nonzero(data.item_counts)
+        )
+
+        def candidate(alpha: float, share: float) -> Self:
+            model = self.replace(alpha=alpha)
+            weight = np.mean([model._prior_weight(context, side).mean() for side in SIDES])
+            penalty = share * (1 + alpha * strength) * priors.noise_norm(data) / weight
+            return model.replace(prior_scale=self.prior_scale or penalty**-0.5)
+
+        share, alpha = 0.45, self.alpha
+        if alpha is None:
+            start = density**-0.5 / strength
+            alpha = line_search(lambda a: validate(candidate(a, share)), start, 2.5, calls=5)
+        if self.prior_scale is None:
+            share = line_search(lambda s: validate(candidate(alpha, s)), share, 1.5, calls=6)
+        return candidate(alpha, share)
