@@ -1,0 +1,112 @@
+"""What a solver is given and what it returns."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from probrec.data import Interactions
+from probrec.models.base import Cells, Context, Model, Params, Recommender, story
+from probrec.ops import memory
+from probrec.ops.frozen import Settings
+from probrec.solvers.loop import Loop
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Problem:
+    """A model and its training data.
+
+    Attributes:
+        start: values to start from, NaN where there is none.
+        devices: a mesh's devices, or None for this process's default device.
+        whole: for a validation fit, the context of all the training data. Layouts planned for it
+            have the final fit's shapes, so both use one compilation.
+        cache: what solvers derive from the data alone; copies of a problem share it.
+    """
+
+    model: Any
+    data: Interactions
+    context: Context
+    seed: int = 0
+    start: Params = dataclasses.field(default_factory=dict)
+    devices: Sequence[Any] | None = None
+    whole: Context | None = None
+    cache: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def cells(self) -> Cells:
+        """The entries, on the device."""
+        return Cells.of(self.data)
+
+    def key(self, *stream: int) -> jax.Array:
+        """The random key of a numbered stream, such as (purpose, chain, step)."""
+        words = np.random.SeedSequence(self.seed, spawn_key=stream).generate_state(2)
+        return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+    def initial(self, chain: int = 0) -> Params:
+        """Starting values: `start` where it has them, else the model's own."""
+        params = story.initial(self.model, self.context, self.key(0, chain))
+        for name, given in self.start.items():
+            params[name] = jnp.where(np.isnan(given), params[name], given)
+        return params
+
+    def parameter_bytes(self) -> int:
+        """The size of one set of parameters."""
+        shapes = story.shapes(self.model, self.context).values()
+        return sum(shape.size * shape.dtype.itemsize for shape in shapes)
+
+    def require_memory(self, copies: float, remedy: str, extra: float = 0) -> None:
+        """Refuse if this many sets of parameters, and `extra` bytes, will not fit."""
+        memory.require(copies * self.parameter_bytes() + extra, f"Fitting {self.model!r}", remedy)
+
+
+class Solution(NamedTuple):
+    """Parameters, with leading axes (chain, draw) if they are a posterior's."""
+
+    params: Params
+    history: pd.DataFrame
+    stats: dict[str, np.ndarray] | None = None  # a sampler's, each (chain, draw)
+
+
+class Solver(Settings, abc.ABC):
+    """An algorithm that fits any model with the capability it needs."""
+
+    needs: ClassVar[Any] = Model
+    """The class or protocol that a model must be an instance of."""
+
+    lacking: ClassVar[str] = "it has no generative story"
+    """What to say of a model that is not."""
+
+    posterior: ClassVar[bool] = False
+    """Whether the result is draws from a posterior, and not a point estimate."""
+
+    markov: ClassVar[bool] = False
+    """Whether the draws are Markov chains, whose convergence must be checked."""
+
+    sharded: ClassVar[bool] = False
+    """Whether it can run on a device mesh."""
+
+    @classmethod
+    def refusal(cls, model: Recommender) -> str | None:
+        """Why this solver cannot fit the model, or None if it can."""
+        if not isinstance(model, cls.needs):
+            return cls.lacking
+        return model.refusal(cls.__name__, cls.posterior) if isinstance(model, Model) else None
+
+    @abc.abstractmethod
+    def solve(self, problem: Problem, loop: Loop) -> Solution:
+        """Fit, taking every step through `loop`."""
+
+
+def known_solvers(root: type[Solver] = Solver) -> dict[str, type[Solver]]:
+    """Every concrete solver class that has been defined, by name."""
+    found = {} if getattr(root, "__abstractmethods__", None) else {root.__name__: root}
+    for child in root.__subclasses__():
+        found = known_solvers(child) | found
+    return dict(sorted(found.items()))

@@ -1,0 +1,128 @@
+"""Whether Markov chains have converged, judged on predictions.
+
+Factors are identified only up to rotation, so their R-hat is large in a perfectly good run.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probrec.models.base import Context, Model, Params
+from probrec.ops import mixing
+
+MOST_R_HAT = 1.05
+MOST_ERROR = 0.05
+SHARE = 0.95
+_MONITORED = 400
+
+
+class ConvergenceWarning(UserWarning):
+    """An MCMC fit failed its own convergence check."""
+
+
+class Diagnostics(NamedTuple):
+    """The convergence check of an MCMC fit.
+
+    Attributes:
+        r_hat: the R-hat that 95% of the monitored predictions stay within.
+        error: likewise for their Monte Carlo error, as a share of the predictive spread.
+        ess: the effective sample size that 95% of them reach.
+    """
+
+    chains: int
+    draws: int
+    divergences: int
+    r_hat: float
+    error: float
+    ess: float
+
+    @property
+    def problems(self) -> list[str]:
+        """Each part of the rule that failed, with what to do about it."""
+        found = []
+        if self.chains < 2:
+            found.append("One chain cannot show convergence. Use chains=2 or more.")
+        if self.divergences:
+            found.append(
+                f"{self.divergences} draw(s) diverged, so part of the posterior may have been "
+                "missed. Raise target_accept toward 0.99, or fix the model's scales."
+            )
+        if np.isnan(self.r_hat):
+            found.append("There are too few distinct draws to check. Use more warmup and draws.")
+        if self.r_hat > MOST_R_HAT:
+            found.append(
+                f"The chains disagree about predictions: R-hat reaches {self.r_hat:.3f}, over "
+                f"{MOST_R_HAT}. Run longer (more warmup, draws or thin), or use a lower rank."
+            )
+        if self.error >= MOST_ERROR:
+            found.append(
+                f"Monte Carlo error reaches {self.error:.1%} of the predictive spread, over "
+                f"{MOST_ERROR:.0%}. Use more draws."
+            )
+        return found
+
+    @property
+    def converged(self) -> bool:
+        return not self.problems
+
+    def __str__(self) -> str:
+        if self.problems:
+            return " ".join(["The chains have not converged.", *self.problems])
+        return (
+            f"Converged: 95% of the monitored predictions have R-hat within {self.r_hat:.3f} and "
+            f"Monte Carlo error within {self.error:.1%} of their spread."
+        )
+
+
+def monitored_cells(context: Context) -> tuple[np.ndarray, np.ndarray]:
+    """Positions of distinct cells of users and items with entries, the same on every call.
+
+    Half are drawn in proportion to activity, as test cells are, and half evenly.
+    """
+    random = np.random.default_rng(0)
+
+    def rows(counts: np.ndarray) -> np.ndarray:
+        weights = [np.asarray(w, float) for w in (counts, counts > 0)]
+        return np.concatenate(
+            [random.choice(len(w), _MONITORED // 2, p=w / w.sum()) for w in weights]
+        )
+
+    user, item = np.unique([rows(context.user_counts), rows(context.item_counts)], axis=1)
+    return user, item
+
+
+@jax.jit
+def _moments(model: Model, params: Params, user: Any, item: Any) -> tuple[jax.Array, jax.Array]:
+    def one(draw: Params) -> tuple[jax.Array, jax.Array]:
+        variance = model.cell(draw, user, item).variance
+        return model.score(draw, user, item), jnp.broadcast_to(variance, user.shape)
+
+    return jax.lax.map(one, params)
+
+
+def monitor(model: Model, context: Context, params: Params) -> tuple[np.ndarray, np.ndarray]:
+    """The monitored cells' predictions and noise variances, each (chains, draws, cells)."""
+    cells = monitored_cells(context)
+    chains = len(next(iter(params.values())))
+    moments = [
+        _moments(model, {name: a[chain] for name, a in params.items()}, *cells)
+        for chain in range(chains)
+    ]
+    means, variances = np.stack(moments, axis=1)
+    return means, variances
+
+
+def diagnose(model: Model, context: Context, params: Params, divergences: int = 0) -> Diagnostics:
+    """Apply the rule to draws of shape (chains, draws, ...)."""
+    means, variances = monitor(model, context, params)
+    chains, draws, _ = means.shape
+    if draws < 4:
+        return Diagnostics(chains, draws, divergences, np.nan, np.nan, np.nan)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        r_hat, ess = mixing.r_hat(means), mixing.effective_size(means)
+        variance = means.var((0, 1), dtype=float)
+        error = np.sqrt(variance / ess / (variance + variances.mean((0, 1))))
+    worst = [np.quantile(x, SHARE, method="higher") for x in (r_hat, error, -ess)]
+    return Diagnostics(chains, draws, divergences, *np.abs(worst).tolist())

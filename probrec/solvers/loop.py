@@ -1,0 +1,149 @@
+"""The one loop that every solver runs: progress, history, stopping and checkpoints."""
+
+import dataclasses
+import math
+import os
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from probrec.ops import npz
+
+State = TypeVar("State")
+
+_PATIENCE = 5
+"""Checks in a row without a new best validation loss before stopping."""
+
+
+class Position(NamedTuple):
+    """How far a run has come. One value, so that an interrupt never sees half a step."""
+
+    state: Any
+    best: Any  # the state with the lowest validation loss, or None
+    history: list[list[float]]  # rows of step, objective and perhaps validation loss
+    finished: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """A file that holds a run's position. `fingerprint` identifies model, solver, seed and data."""
+
+    path: str | os.PathLike[str]
+    fingerprint: str
+    seconds: float = 60.0
+
+    def save(self, position: Position) -> None:
+        leaves = jax.tree.leaves((position.state, position.best))
+        header = {"checkpoint": self.fingerprint, "history": position.history}
+        arrays = {str(number): np.asarray(leaf) for number, leaf in enumerate(leaves)}
+        npz.write(self.path, header | {"finished": position.finished}, arrays)
+
+    def resume(self, start: Position) -> Position:
+        """The saved position, or `start` if there is no file yet."""
+        if not os.path.exists(self.path):
+            self.save(start)  # A path that cannot be written should fail now, not hours in.
+            return start
+        header, arrays = npz.read(self.path, "a probrec checkpoint")
+        if header.get("checkpoint") != self.fingerprint:
+            raise ValueError(
+                f"{self.path} is not a checkpoint of this model, solver, seed and data. "
+                "Give another path, or delete the file to start again."
+            )
+        template = jax.tree.structure((start.state, start.best))
+        state, best = template.unflatten(arrays[str(number)] for number in range(len(arrays)))
+        return Position(state, best, header["history"], header["finished"])
+
+
+@dataclasses.dataclass(frozen=True)
+class Loop:
+    """Runs compiled stretches from Python, so Ctrl-C is heard between any two.
+
+    Attributes:
+        validate: the loss of some parameters on validation data, to stop early by.
+    """
+
+    progress: bool = False
+    validate: Callable[[Any], float] | None = None
+    checkpoint: Checkpoint | None = None
+
+    def aside(self) -> "Loop":
+        """A loop for a short preliminary run."""
+        return Loop(self.progress)
+
+    def run(
+        self,
+        label: str,
+        advance: Callable[[State, int, int], tuple[State, Any]],
+        state: State,
+        steps: int,
+        *,
+        stride: int = 1,
+        tolerance: float = 0.0,
+        params: Callable[[State], Any] | None = None,
+        until: Callable[[State, int], bool] | None = None,
+        remedy: str = "Use a stronger prior, or rescale the values.",
+    ) -> tuple[State, pd.DataFrame]:
+        """Take up to `steps` steps and return the last state and the history.
+
+        Args:
+            advance: `(state, done, count)` takes `count` steps, at most `stride`, and returns the
+                state and the objective. Its randomness must depend on its arguments alone, and
+                the state must be a pytree of arrays, for a checkpoint to resume exactly.
+            tolerance: stop once the objective moves by less than this in a step, twice running.
+            params: a state's parameters, for `validate`. Then the best state is returned.
+            until: `(state, done)` says whether to stop.
+            remedy: what to advise if the objective stops being finite.
+        """
+        validating = self.validate is not None and params is not None
+        position = Position(state, state if validating else None, [], False)
+        del state  # It can be large.
+        if self.checkpoint:
+            position = self.checkpoint.resume(position)
+        done = int(position.history[-1][0]) if position.history else 0
+        saved = time.monotonic()
+        try:
+            with tqdm(desc=label, total=steps, initial=done, disable=not self.progress) as bar:
+                while done < steps and not position.finished:
+                    count = min(stride, steps - done)
+                    state, objective = advance(position.state, done, count)
+                    done += count
+                    row = [done, float(objective)]
+                    if not math.isfinite(row[1]):
+                        raise ValueError(f"{label} diverged by step {done}. {remedy}")
+                    if self.validate and params:
+                        row.append(self.validate(params(state)))
+                    history = [*position.history, row]
+                    waited = (
+                        len(history) - 1 - np.argmin([r[2] for r in history]) if validating else 0
+                    )
+                    finished = (
+                        waited >= _PATIENCE
+                        or _settled(history, tolerance)
+                        or (until is not None and until(state, done))
+                    )
+                    best = state if validating and not waited else position.best
+                    position = Position(state, best, history, bool(finished))
+                    bar.set_postfix(objective=f"{row[1]:.6g}", refresh=False)
+                    bar.update(count)
+                    if self.checkpoint and time.monotonic() - saved > self.checkpoint.seconds:
+                        self.checkpoint.save(position)
+                        saved = time.monotonic()
+                bar.total = done
+        finally:
+            if self.checkpoint:
+                self.checkpoint.save(position)
+        columns = ["step", "objective", "validation"][: 2 + validating]
+        frame = pd.DataFrame(position.history, columns=columns).set_index("step")
+        return position.best if validating else position.state, frame
+
+
+def _settled(history: list[list[float]], tolerance: float) -> bool:
+    if len(history) < 3:
+        return False
+    steps, changes = np.diff(history[-3:], axis=0).T[:2]
+    return bool((np.abs(changes) < tolerance * steps).all())
