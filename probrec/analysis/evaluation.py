@@ -1,0 +1,166 @@
+"""`evaluate` and `compare`: fits against test data."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probrec.analysis import metrics
+from probrec.analysis.metrics import Estimate
+from probrec.data import Interactions
+from probrec.ops.frozen import Count, checked
+from probrec.results.fit import Fit
+from probrec.results.ranking import in_tail
+
+Estimates = dict[str, Estimate | float]
+
+
+def evaluate(
+    fit: Fit,
+    test: Interactions,
+    k: int | Sequence[int] | None = 10,
+    *,
+    threshold: float | None = None,
+    interval: float | None = 0.9,
+    **listing: Any,
+) -> pd.Series:
+    """A fit's metrics on test data, with a standard error, `name_se`, over users.
+
+    Args:
+        k: the length of the lists, several lengths, or None to skip the lists.
+        threshold: the lowest relevant value. By default three quarters of the way up the rating
+            scale; for events and counts, every test item is relevant.
+        interval: the probability of a posterior's intervals, or None to skip them.
+        **listing: passed to `Fit.recommend`, such as `exclude=validation`.
+
+    Returns:
+        `rmse` and `mae` if the model predicts ratings. For a posterior, `log_density` (the mean
+        log predictive density), `interval_coverage` and `interval_width`. At each k, over the
+        users with a relevant item: `ndcg`, `recall`, `precision`, `hit`, `mrr`, `coverage` of the
+        catalogue, `gini`, `tail_share` and `novelty` (bits). Then the `threshold`, and counts:
+        test `entries`, those `unknown` to the fit and those `also_in_train`; `users_ranked`
+        and `users_skipped`.
+    """
+    threshold = _threshold([fit], test, threshold)
+    return metrics.with_errors(_estimates(fit, test, k, threshold, interval, **listing))
+
+
+def compare(
+    fits: Mapping[Any, Fit],
+    test: Interactions,
+    k: int | Sequence[int] | None = 10,
+    *,
+    threshold: float | None = None,
+    interval: float | None = 0.9,
+    **options: Any,
+) -> pd.DataFrame:
+    """A row of `evaluate`'s metrics for each named fit.
+
+    `name_diff` is the difference from the first fit that has the metric, and `name_diff_se` its
+    standard error, paired by user. It is usually far smaller than `name_se`.
+    """
+    if not isinstance(fits, Mapping) or not fits:
+        raise ValueError('fits must be a dictionary of named fits, such as {"a": fit_a}.')
+    threshold = _threshold(list(fits.values()), test, threshold)
+    references: dict[str, Estimate] = {}
+    rows = []
+    for fit in fits.values():
+        estimates = _estimates(fit, test, k, threshold, interval, **options)
+        differences: Estimates = {
+            f"{name}_diff": estimate.minus(references.setdefault(name, estimate))
+            for name, estimate in estimates.items()
+            if isinstance(estimate, Estimate)
+        }
+        rows.append(pd.concat([metrics.with_errors(estimates), metrics.with_errors(differences)]))
+    columns = dict.fromkeys(
+        name for row in sorted(rows, key=len, reverse=True) for name in row.index
+    )
+    return pd.DataFrame(rows, pd.Index(list(fits), name="fit", tupleize_cols=False), list(columns))
+
+
+def _threshold(fits: list[Fit], test: Interactions, given: float | None) -> float:
+    """The lowest relevant value, the same for all the fits."""
+    if not isinstance(test, Interactions) or not len(test):
+        raise ValueError(
+            "test must be Interactions with at least one entry. Build it like the training data."
+        )
+    if not all(isinstance(fit, Fit) for fit in fits):
+        raise ValueError("Only a Fit can be evaluated. Call fit(model, data) first.")
+    if given is not None:
+        return checked("threshold", given, float)
+    raters = [fit.data for fit in fits if fit.model.predicts_ratings]
+    ranges = [d.rating_range or (d.value.min(), d.value.max()) for d in (test, *raters)]
+    low, high = test.scale or (float(np.min(ranges)), float(np.max(ranges)))
+    # Counts are never negative and crowd at the bottom of their range, as ratings do not.
+    crowded = low >= 0 and (low == high or test.value.mean() < low + (high - low) / 4)
+    if not test.has_values or (crowded and not raters and test.scale is None):
+        return float(test.value[test.value > 0].min(initial=np.inf))
+    return low + 0.75 * (high - low)
+
+
+def _estimates(
+    fit: Fit, test: Interactions, k: Any, threshold: float, interval: float | None, **listing: Any
+) -> Estimates:
+    _, user, item = fit.cell_positions(test)
+    estimates = _rating_estimates(fit, test, interval) if test.has_values else {}
+    relevant = test.value >= np.array(threshold, test.value.dtype)
+    counts = np.bincount(test.user_index[relevant], minlength=test.n_users)
+    if k is not None:
+        lengths = checked("k", k, Count | tuple[Count, ...])
+        for length in np.atleast_1d(lengths).tolist():
+            found = _list_estimates(fit, test, relevant, counts, length, listing)
+            estimates |= {f"{name}@{length}": value for name, value in found.items()}
+
+    listed = (user >= 0) & (item >= 0)
+    trained = _cell_keys(fit.data.user_index, fit.data.item_index)
+    return estimates | {
+        "threshold": threshold,
+        "entries": len(test),
+        "unknown": np.sum(~(fit.known(user, "user") & fit.known(item, "item"))),
+        "also_in_train": trained.isin(_cell_keys(user[listed], item[listed])).sum(),
+        "users_ranked": np.count_nonzero(counts),
+        "users_skipped": np.count_nonzero(test.user_counts) - np.count_nonzero(counts),
+    }
+
+
+def _cell_keys(user: np.ndarray, item: np.ndarray) -> pd.Index:
+    return pd.Index((user.astype(np.int64) << 32) + item)
+
+
+def _rating_estimates(fit: Fit, test: Interactions, interval: float | None) -> Estimates:
+    if not fit.model.predicts_ratings:
+        return {}
+    mean = metrics.averager(test.user_index, test.n_users)
+    uncertain = fit.is_posterior and interval is not None
+    predicted = fit.predict(test, interval if uncertain else None)
+    errors = predicted["mean"].to_numpy() - test.value
+    estimates: Estimates = {"rmse": mean(errors**2).root(), "mae": mean(np.abs(errors))}
+    if fit.is_posterior:
+        estimates["log_density"] = mean(fit.log_density(test))
+    if uncertain:
+        # In single precision, like the fit, so that a value at the scale's end counts as inside.
+        lower, upper = predicted[["lower", "upper"]].to_numpy(np.float32).T
+        value = test.value.astype(np.float32)
+        estimates["interval_coverage"] = mean((lower <= value) & (value <= upper))
+        estimates["interval_width"] = mean(upper - lower)
+    return estimates
+
+
+def _list_estimates(
+    fit: Fit, test: Interactions, relevant: np.ndarray, counts: np.ndarray, k: int, listing: Any
+) -> Estimates:
+    lists = fit.recommend(test.users[counts > 0], k, **listing)
+    user, item = test.users.get_indexer(lists["user"]), fit.positions(lists["item"], "item")
+    wanted_item = fit.positions(test.items, "item")[test.item_index]
+    wanted = _cell_keys(test.user_index, wanted_item)[relevant & (wanted_item >= 0)]
+    hits = np.zeros((test.n_users, min(k, fit.data.n_items)), bool)
+    hits[user, lists["rank"] - 1] = _cell_keys(user, item).isin(wanted)
+
+    mean, popularity = metrics.averager(user, test.n_users), fit.context.item_counts
+    return {
+        **metrics.list_metrics(hits, counts, k),
+        **metrics.catalogue_metrics(item, fit.data.n_items),
+        "tail_share": mean(in_tail(popularity)[item]),
+        "novelty": mean(np.log2(fit.data.n_users / np.maximum(popularity[item], 1))),
+    }

@@ -1,0 +1,78 @@
+"""`tune`: a search over a model's settings on validation data."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from probrec.analysis.evaluation import evaluate
+from probrec.data import Interactions, split
+from probrec.fitting import fit
+from probrec.models.base import Recommender
+from probrec.solvers.base import Solver
+
+_LOWER_IS_BETTER = ("rmse", "mae", "gini", "interval_width")
+
+
+class Tuned(NamedTuple):
+    """The chosen model, not yet fitted to all the data, and a row for each trial."""
+
+    model: Any
+    trials: pd.DataFrame
+
+
+def tune(
+    model: Recommender,
+    data: Interactions,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    *,
+    solver: Solver | None = None,
+    validation: Interactions | float = 0.2,
+    metric: str | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    **settings: Iterable[Any],
+) -> Tuned:
+    """Try every combination of some settings, and choose the best on validation data.
+
+    Args:
+        grid, **settings: the values to try, as `{"rank": [4, 8]}` or as `rank=[4, 8]`. By default
+            half, once and twice the model's rank. Scales left open are settled in each trial.
+        validation: held-out entries, or the share of `data` to hold out.
+        metric: one of `evaluate`'s; by default "rmse" for ratings and else "ndcg@10".
+    """
+    grid = {**(grid or {}), **settings}
+    if not grid and (rank := getattr(model, "rank", None)):
+        grid = {"rank": sorted({max(rank // 2, 1), rank, 2 * rank})}
+    if unknown := grid.keys() - model.fields().keys():
+        raise ValueError(
+            f"{type(model).__name__} has no setting {unknown.pop()!r}. "
+            f"It has: {', '.join(model.fields())}."
+        )
+    if not all(pd.api.types.is_list_like(values) and len([*values]) for values in grid.values()):
+        raise ValueError("Give each setting a list of the values to try, such as rank=[4, 8].")
+    candidates = [
+        dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())
+    ]
+    models = [model.replace(**changes) for changes in candidates]
+    if not isinstance(validation, Interactions):
+        data, validation = split(data, test=validation, seed=seed)
+    metric = metric or ("rmse" if model.predicts_ratings else "ndcg@10")
+    name, _, length = metric.partition("@")
+
+    rows = []
+    for number in tqdm(range(len(models)), desc="Tuning", disable=not progress):
+        result = fit(models[number], data, solver, seed=seed, progress=False)
+        scores = evaluate(result, validation, int(length) if length else None)
+        if metric not in scores or pd.isna(scores[metric]):
+            raise ValueError(
+                f"There is no {metric!r} for this model and data. "
+                f"Choose from {', '.join(scores.dropna().index)}, or a list metric such as ndcg@10."
+            )
+        models[number] = result.model
+        rows.append(candidates[number] | scores.filter([metric, f"{metric}_se"]).to_dict())
+    trials = pd.DataFrame(rows)
+    best = trials[metric].argmin() if name in _LOWER_IS_BETTER else trials[metric].argmax()
+    return Tuned(models[best], trials)

@@ -1,0 +1,205 @@
+"""`fit`: check the pairing, settle open scales, run the solver, wrap the result."""
+
+import dataclasses
+import hashlib
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from probrec.data import Interactions
+from probrec.models.base import Context, Model, Params, Recommender, side_of, story
+from probrec.ops import executors, processes
+from probrec.ops.frozen import Whole, checked
+from probrec.results.fit import Fit
+from probrec.results.validation import validation_loss
+from probrec.settling import settle
+from probrec.solvers.base import Problem, Solver, known_solvers
+from probrec.solvers.convergence import ConvergenceWarning
+from probrec.solvers.loop import Checkpoint, Loop
+
+
+def solvers_for(model: Recommender) -> list[str]:
+    """The names of the solvers that can fit a model, its default first."""
+    names = [name for name, solver in known_solvers().items() if solver.refusal(model) is None]
+    return sorted(names, key=lambda name: name != model.default_solver)
+
+
+def fit(
+    model: Recommender,
+    data: Interactions,
+    solver: Solver | None = None,
+    *,
+    seed: int = 0,
+    progress: bool = True,
+    validation: Interactions | None = None,
+    start: Fit | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    devices: Sequence[Any] | None = None,
+) -> Fit:
+    """Fit a model or a baseline to training data.
+
+    Args:
+        solver: by default the model's own choice; `solvers_for(model)` lists those that work.
+        progress: whether to show progress bars.
+        validation: held-out entries. A point solver stops once their loss has not improved in
+            five checks, and returns its best parameters.
+        start: an earlier fit of the same kind of model to start from. Rows are matched by raw id.
+        checkpoint: a file for the run's state, written every minute, on Ctrl-C and at the end.
+            The same call resumes from it, and gives the result of an uninterrupted run.
+        devices: JAX devices to shard ALS or Gibbs over. If they span several processes, each
+            process makes this call with its own users' entries on the same catalogues.
+    """
+    solver = _paired(model, solver, devices)
+    _check_data("data", data)
+    seed = checked("seed", seed, Whole)
+    model = model.adapt(data)
+    shared = executors.spans_processes(devices)
+    extras = model.extras(data)
+    context = Context.of(data, extras, processes.gather) if shared else Context.of(data, extras)
+    problem, trials = Problem(model, data, context, seed, devices=devices), None
+    if shared:
+        _check_shares(problem, solver, alone=validation is None and checkpoint is None)
+    if isinstance(model, Model):
+        if not (solver.posterior and model.learns_scales):
+            model, trials = settle(problem, progress)
+        _check_sites(model, context)
+        begin = {} if start is None else _carried_over(start, model, data, context)
+        problem = dataclasses.replace(problem, model=model, start=begin)
+
+    def wrap(params: Params, history: Any = None, stats: Any = None) -> Fit:
+        params = {name: np.asarray(a) for name, a in params.items()}
+        return Fit(model, solver, data, context, params, history, seed, stats, trials)
+
+    loop = Loop(progress)
+    if validation is not None:
+        _check_data("validation", validation)
+        if solver.posterior:
+            raise ValueError("A posterior is not stopped early. Leave validation= out.")
+        loop = Loop(progress, lambda params: validation_loss(wrap(params), validation))
+    if checkpoint is not None:
+        identity = _fingerprint(
+            model, solver, seed, problem.start, _entries(data), _entries(validation), extras
+        )
+        loop = dataclasses.replace(loop, checkpoint=Checkpoint(checkpoint, identity))
+
+    result = wrap(*solver.solve(problem, loop))
+    if result.diagnostics is not None and not result.diagnostics.converged:
+        warnings.warn(str(result.diagnostics), ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def _paired(model: Recommender, solver: Solver | None, devices: Any) -> Solver:
+    if not isinstance(model, Recommender):
+        raise ValueError(
+            f"The first argument must be a model, such as GaussianMF(), not {model!r}."
+        )
+    solver = known_solvers()[model.default_solver]() if solver is None else solver
+    if not isinstance(solver, Solver):
+        raise ValueError(f"The third argument must be a solver, such as ALS(), not {solver!r}.")
+    name = type(solver).__name__
+    if (reason := solver.refusal(model)) is not None:
+        raise ValueError(
+            f"{name} cannot fit {type(model).__name__}: {reason}. "
+            f"Use {' or '.join(solvers_for(model))}."
+        )
+    if devices is not None and not solver.sharded:
+        raise ValueError(f"{name} runs on one device. Leave devices= out, or use ALS or Gibbs.")
+    return solver
+
+
+def _check_data(name: str, data: Any) -> None:
+    if not isinstance(data, Interactions):
+        raise ValueError(
+            f"{name} must be Interactions, not {type(data).__name__}. "
+            "Build it with read, Interactions.from_frame or Interactions.from_matrix."
+        )
+    if not len(data):
+        raise ValueError(f"{name} has no entries. Check the filter or split that made it.")
+
+
+def _check_sites(model: Model, context: Context) -> None:
+    """Hold a prior to the naming rule that unknown ids, fold-in and export rely on."""
+    whole, blank = story.shapes(model, context), None
+    for name, site in whole.items():
+        if side := side_of(name):
+            if site.shape[:1] != context.counts(side).shape:
+                raise ValueError(
+                    f"The site {name!r} has shape {site.shape}, but its name promises a row for "
+                    f"each {side}. Rename it, or give it data.n_{side}s rows."
+                )
+        elif {context.n_users, context.n_items} & set(site.shape):
+            blank = blank or story.shapes(model, context.blank())
+            if blank[name].shape != site.shape:
+                raise ValueError(
+                    f"The site {name!r} grows with the data. Name it user_... if its first axis "
+                    "is users, or item_... if it is items."
+                )
+
+
+def _check_shares(problem: Problem, solver: Solver, alone: bool) -> None:
+    """Refuse, on every process alike, a job whose processes would compute different things."""
+    model, data, context = problem.model, problem.data, problem.context
+
+    def refuse(candidate: Any) -> float:
+        raise ValueError(
+            "Scales are not chosen across processes. Give them, from a fit to a sample."
+        )
+
+    if not (solver.posterior and model.learns_scales):
+        model.settle(data, refuse)
+    if not alone:
+        raise ValueError("validation= and checkpoint= work within one process. Leave them out.")
+    ids = data.users.tolist(), data.items.tolist()
+    identity = _fingerprint(
+        model, solver, problem.seed, context.extras, repr(ids), data.weight is None
+    )
+    whole_users = ((data.user_counts == context.user_counts) | (data.user_counts == 0)).all()
+    if len(np.unique(processes.gather(np.array(identity, "S")))) > 1:
+        raise ValueError(
+            "The processes differ in their model, solver, seed or catalogues. Give each the same "
+            "users= and items=, and every setting that the model would take from the data."
+        )
+    if not processes.gather(np.array(whole_users)).all():
+        raise ValueError("A user's entries are on several processes. Share the data out by user.")
+
+
+def _carried_over(start: Fit, model: Model, data: Interactions, context: Context) -> Params:
+    """The earlier fit's last draw on the new catalogues, NaN for ids that it did not know."""
+    if not isinstance(start, Fit):
+        raise ValueError(f"start must be an earlier Fit, not {type(start).__name__}.")
+    carried = {}
+    for name, site in story.shapes(model, context).items():
+        side = side_of(name)
+        value = start.draws[name][-1] if name in start.params else None
+        if side and value is not None:
+            rows = start.positions(getattr(data, f"{side}s"), side)
+            value = value[rows]
+            value[~start.known(rows, side)] = np.nan
+        if value is not None and value.shape == site.shape:
+            carried[name] = value
+        elif side:
+            raise ValueError(
+                f"start is a fit of {start.model!r}. It must have the sites and the rank of {model!r}."
+            )
+    return {name: carried[name] for name in story.sampled(model, context) if name in carried}
+
+
+def _entries(data: Interactions | None) -> Any:
+    return data and (data.shape, data.user_index, data.item_index, data.value, data.weight)
+
+
+def _fingerprint(*parts: Any) -> str:
+    """A digest of pytrees. Settings are static parts of their trees, and so count too."""
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(parts, is_leaf=lambda x: isinstance(x, Recommender | Solver)):
+        if isinstance(leaf, Recommender | Solver):
+            fields = {name: v for name, v in leaf.fields().items() if name != "optimizer"}
+            digest.update(f"{type(leaf).__name__} {_fingerprint(fields)} {list(fields)}".encode())
+            digest.update(repr([name for name, v in fields.items() if v is None]).encode())
+        else:
+            digest.update(np.ascontiguousarray(leaf).tobytes())
+    return digest.hexdigest()

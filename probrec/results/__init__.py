@@ -1,0 +1,1 @@
+"""`Fit`, and what it delegates to."""

@@ -1,0 +1,126 @@
+"""`Fit`: the one result of every model and solver."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from probrec.data import Interactions
+from probrec.models.base import Cells, Model, story
+from probrec.ops import memory
+from probrec.results import predicting, ranking
+from probrec.results.fitted import Fitted
+from probrec.solvers import convergence
+
+
+class Fit(Fitted):
+    """A fitted model: a point estimate or draws from a posterior. `Fitted` lists its attributes."""
+
+    def predict(
+        self, cells: Any, interval: float | None = None, of: Literal["rating", "mean"] = "rating"
+    ) -> pd.DataFrame:
+        """Predict cells given as `Interactions` or as a frame with user and item columns.
+
+        Args:
+            interval: a probability, such as 0.9, to add `sd`, `lower` and `upper`. It needs a
+                posterior. The interval is central, and clipped like the mean.
+            of: "rating" describes the value itself, noise included; "mean" its expectation.
+
+        Returns:
+            A row for each cell, in input order: `user`, `item`, `mean` (clipped to the rating
+            scale) and `known` (False where an id has no training entry, so the prior stands in).
+        """
+        return predicting.predict(self, cells, interval, of)
+
+    def probabilities(self, cells: Any) -> pd.DataFrame:
+        """Each level's probability under an ordinal model: a row a cell, a column a level."""
+        return predicting.probabilities(self, cells)
+
+    def log_density(self, data: Interactions) -> np.ndarray:
+        """The log predictive density of each entry's value."""
+        return predicting.log_density(self, data)
+
+    def simulate(self, cells: Any = None, seed: int = 0) -> np.ndarray:
+        """(draws, cells) values from the posterior predictive; by default of the training cells."""
+        _, user, item = self.cell_positions(self.data if cells is None else cells)
+        memory.require(8 * self.n_draws * len(user), "This simulation", "Simulate fewer cells.")
+        return predicting.simulate(self, user, item, seed)
+
+    def recommend(
+        self,
+        users: Any = None,
+        k: int = 10,
+        *,
+        candidates: Any = None,
+        exclude: Any = None,
+        seen: bool = False,
+        by: Literal["mean", "upper", "lower", "thompson"] = "mean",
+        interval: float = 0.9,
+        popularity_penalty: float = 0.0,
+        tail_quota: int = 0,
+        seed: int = 0,
+        devices: Sequence[Any] | None = None,
+    ) -> pd.DataFrame:
+        """Each user's best `k` items of the catalogue; fewer if fewer are left.
+
+        A user of whom nothing is known gets the popular items or, for ratings, those that are
+        most surely well rated.
+
+        Args:
+            users: raw ids; by default all.
+            candidates, exclude: the only items to list, and items never to list. Either is item
+                ids, for every user, or user and item pairs as `Interactions` or a frame.
+            seen: whether a user's training items may be listed.
+            by: the posterior mean; the "upper" or "lower" end of a normal `interval` for the
+                mean; or "thompson", one random draw for each user, chosen by `seed`.
+            popularity_penalty: subtract this times log(1 + the item's entries) from each score.
+            tail_quota: places kept for items outside the most popular 20%.
+            devices: JAX devices to spread the users over.
+
+        Returns:
+            `user`, `item`, `rank` (from 1) and `score`, which is not clipped.
+        """
+        listing = ranking.Listing(k, by, interval, popularity_penalty, tail_quota, seen, seed)
+        return ranking.recommend(self, users, listing, candidates, exclude, devices)
+
+    def log_joint(self) -> Any:
+        """The story's log density of the parameters and the data; (chain, draw) for a posterior."""
+        if not isinstance(self.model, Model):
+            raise ValueError(
+                f"{type(self.model).__name__} has no generative story, so no log joint."
+            )
+        cells, draws = Cells.of(self.data), self.draws
+        values = [
+            float(story.log_joint(self.model, self.context, {n: draws[n][d] for n in draws}, cells))
+            for d in range(self.n_draws)
+        ]
+        chains = len(next(iter(self.params.values()))) if self.is_posterior else None
+        return np.reshape(values, (chains, -1)) if chains else values[0]
+
+    @functools.cached_property
+    def diagnostics(self) -> convergence.Diagnostics | None:
+        """The convergence check of an MCMC fit; None for other fits."""
+        if not self.solver.markov:
+            return None
+        divergences = int(np.sum((self.stats or {}).get("diverging", 0)))
+        return convergence.diagnose(self.model, self.context, self.params, divergences)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of this fit should know."""
+        notes = list(self.details.get("notes", []))
+        if isinstance(self.model, Model):
+            notes += self.model.remarks(self.draws, self.context)
+        if self.trials is not None:
+            notes.append(
+                f"Open scales were chosen on validation entries in {len(self.trials)} trials."
+            )
+        return notes + ([] if self.diagnostics is None else [str(self.diagnostics)])
+
+    def __repr__(self) -> str:
+        steps = f", {self.history.index[-1]:,} steps" if len(self.history) else ""
+        draws = f", {self.n_draws:,} draws" if self.is_posterior else ""
+        head = f"Fit({self.model!r} by {type(self.solver).__name__}{steps}{draws})"
+        return "\n  ".join([head, repr(self.data), *self.notes])

@@ -1,0 +1,213 @@
+"""Predictions for listed cells. Draws are averaged in batches of cells, never all at once."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+from scipy.special import logsumexp
+
+from probrec.data import Interactions
+from probrec.models.base import Neighbourhood, Params
+from probrec.ops import executors
+from probrec.ops.frozen import Share, checked
+from probrec.results.fitted import Fitted
+
+_BATCH_VALUES = 2**21
+_SIMULATIONS = 2000
+
+PerDraw = Callable[..., Any]
+"""`per_draw(model, params, key, user, item, *columns)`, a pytree of arrays (cells, ...)."""
+
+
+@functools.partial(jax.jit, static_argnames="per_draw")
+def _each_draw(per_draw: PerDraw, model: Any, draws: Params, key: Any, *columns: Any) -> Any:
+    def one(arguments: tuple[Params, Any]) -> Any:
+        subkey = None if key is None else jax.random.fold_in(key, arguments[1])
+        return per_draw(model, arguments[0], subkey, *columns)
+
+    return jax.lax.map(one, (draws, jnp.arange(len(next(iter(draws.values()))))))
+
+
+def over_draws(
+    fit: Fitted,
+    per_draw: PerDraw,
+    reduce: Callable[[Any], Any],
+    *columns: np.ndarray,
+    seed: int | None = None,
+    repeats: int = 1,
+) -> np.ndarray:
+    """`reduce` of the (draws, cells, ...) values of `per_draw`, batch by batch, joined by cell.
+
+    With `repeats`, each draw is used that many times, which only makes sense with a `seed`.
+    """
+    cells = len(columns[0])
+    most = min(max(_BATCH_VALUES // (fit.n_draws * repeats), 64), 2**16)
+    size = 2 ** int(min(np.log2(most), np.ceil(np.log2(max(cells, 256)))))  # few shapes to compile
+    draws = fit.padded_draws
+
+    def batch(begin: int) -> np.ndarray:
+        some = [np.tile(np.resize(c[begin : begin + size], size), repeats) for c in columns]
+        key = None if seed is None else jax.random.fold_in(jax.random.key(seed), begin)
+        values = jax.tree.map(
+            lambda a: np.asarray(a).reshape(-1, size, *a.shape[2:]),
+            _each_draw(per_draw, fit.model, draws, key, *some),
+        )
+        return np.array(reduce(values)[: cells - begin])
+
+    first = batch(0)  # compiles, on this thread
+    return np.concatenate([first, *executors.in_threads(batch, range(size, cells, size))])
+
+
+def _score(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
+    return model.score(params, user, item)
+
+
+def _moments(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
+    cell = model.cell(params, user, item)
+    return model.score(params, user, item), jnp.broadcast_to(cell.variance, user.shape)
+
+
+def _simulation(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
+    return model.cell(params, user, item).expand(user.shape).sample(key)
+
+
+def _probabilities(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
+    return model.cell(params, user, item).probs
+
+
+def log_density_of(model: Any, params: Params, key: Any, user: Any, item: Any, value: Any) -> Any:
+    """The `PerDraw` of the log density of given values."""
+    return model.cell(params, user, item).log_prob(value)
+
+
+def _average(values: np.ndarray) -> np.ndarray:
+    return values.mean(0, dtype=float)
+
+
+def scores(fit: Fitted, user: np.ndarray, item: np.ndarray) -> np.ndarray:
+    """(cells,) the unclipped predictions at some positions."""
+    if isinstance(fit.model, Neighbourhood):
+        return fit.model.score_cells(fit.params, fit.data, user, item)
+    return over_draws(fit, _score, _average, user, item)
+
+
+def clipped(fit: Fitted, values: np.ndarray) -> np.ndarray:
+    """Predictions within the rating scale, if the model predicts ratings."""
+    return values.clip(fit.context.low, fit.context.high) if fit.model.predicts_ratings else values
+
+
+def predict(fit: Fitted, cells: Any, interval: float | None, of: str) -> pd.DataFrame:
+    """See `Fit.predict`."""
+    interval = checked("interval", interval, Share | None)
+    checked("of", of, Literal["rating", "mean"])
+    frame, user, item = fit.cell_positions(cells)
+    frame["mean"] = clipped(fit, scores(fit, user, item))
+    frame["known"] = fit.known(user, "user") & fit.known(item, "item")
+    if interval is not None:
+        fit.require_posterior("An interval")
+        tails = np.array([1 - interval, 1 + interval]) / 2
+        spread = (_mean_spread if of == "mean" else _rating_spread)(fit, user, item, tails)
+        frame["sd"] = spread[:, 0]
+        frame[["lower", "upper"]] = clipped(fit, spread[:, 1:])
+    return frame
+
+
+def _mean_spread(fit: Fitted, user: Any, item: Any, tails: np.ndarray) -> np.ndarray:
+    """(cells, 3): the standard deviation and two quantiles."""
+
+    def summary(means: np.ndarray) -> np.ndarray:
+        return np.column_stack([means.std(0, dtype=float), *np.quantile(means, tails, axis=0)])
+
+    return over_draws(fit, _score, summary, user, item)
+
+
+def _rating_spread(fit: Fitted, user: Any, item: Any, tails: np.ndarray) -> np.ndarray:
+    """Like `_mean_spread`, noise included: exact for normal and ordinal cells, else simulated."""
+    fit.require_generative('An interval for the rating (of="mean" gives one for the score)')
+
+    def total_sd(moments: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        return np.sqrt(moments[0].var(0, dtype=float) + _average(moments[1]))
+
+    def normal_summary(moments: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        return np.column_stack([total_sd(moments), *_mixture_quantiles(*moments, tails)])
+
+    cell = _example_cell(fit)
+    if isinstance(cell, dist.Normal):
+        return over_draws(fit, _moments, normal_summary, user, item)
+    if hasattr(cell, "levels"):
+        below = over_draws(fit, _probabilities, _average, user, item).cumsum(1)
+        bounds = _levels(fit)[(below[:, :-1, None] < tails).sum(1)]
+    else:
+        bounds = over_draws(
+            fit,
+            _simulation,
+            lambda values: np.quantile(values, tails, axis=0, method="inverted_cdf").T,
+            user,
+            item,
+            seed=fit.seed,
+            repeats=-(-_SIMULATIONS // fit.n_draws),
+        )
+    return np.column_stack([over_draws(fit, _moments, total_sd, user, item), bounds])
+
+
+@jax.jit
+def _mixture_quantiles(means: Any, variances: Any, tails: Any) -> jax.Array:
+    """(tails, cells) quantiles of equal mixtures of normals, by safeguarded Newton steps."""
+    sds, norm = jnp.sqrt(variances), jax.scipy.stats.norm
+
+    def quantile(tail: jax.Array) -> jax.Array:
+        def improve(_: int, state: Any) -> Any:
+            point, low, high = state
+            z = (point - means) / sds
+            excess = jax.lax.erf(z / 2**0.5).mean(0) / 2 + 0.5 - tail
+            low, high = jnp.where(excess < 0, point, low), jnp.where(excess > 0, point, high)
+            point -= excess / (norm.pdf(z) / sds).mean(0)
+            return jnp.where((low <= point) & (point <= high), point, (low + high) / 2), low, high
+
+        own = means + sds * norm.ppf(tail)
+        guess = means.mean(0) + jnp.sqrt(means.var(0) + variances.mean(0)) * norm.ppf(tail)
+        start = (jnp.clip(guess, own.min(0), own.max(0)), own.min(0), own.max(0))
+        return jax.lax.fori_loop(0, 8, improve, start)[0]
+
+    return jax.lax.map(quantile, tails)
+
+
+def _example_cell(fit: Fitted) -> Any:
+    first = np.zeros(1, int)
+    return fit.model.cell({name: jnp.asarray(a[0]) for name, a in fit.draws.items()}, first, first)
+
+
+def _levels(fit: Fitted) -> np.ndarray:
+    """The levels, as the shortest decimals that round to the stored floats."""
+    return np.asarray(_example_cell(fit).levels).astype(str).astype(float)
+
+
+def probabilities(fit: Fitted, cells: Any) -> pd.DataFrame:
+    """See `Fit.probabilities`."""
+    fit.require_generative("A level's probability")
+    if not hasattr(_example_cell(fit), "levels"):
+        raise ValueError(f"{type(fit.model).__name__} has no levels. Use OrdinalMF.")
+    frame, user, item = fit.cell_positions(cells)
+    table = over_draws(fit, _probabilities, _average, user, item)
+    return pd.DataFrame(
+        table, pd.MultiIndex.from_frame(frame), pd.Index(_levels(fit), name="level")
+    )
+
+
+def log_density(fit: Fitted, data: Interactions) -> np.ndarray:
+    """See `Fit.log_density`."""
+    fit.require_generative("The predictive density")
+    _, user, item = fit.cell_positions(data)
+    total = over_draws(fit, log_density_of, lambda a: logsumexp(a, axis=0), user, item, data.value)
+    return total.astype(float) - np.log(fit.n_draws)
+
+
+def simulate(fit: Fitted, user: np.ndarray, item: np.ndarray, seed: int) -> np.ndarray:
+    """(draws, cells) a simulated value of each cell under each draw."""
+    fit.require_generative("Simulation")
+    return over_draws(fit, _simulation, np.transpose, user, item, seed=seed).T

@@ -1,0 +1,25 @@
+"""The loss of a fit on entries held out of it, to choose scales and to stop early by."""
+
+import numpy as np
+
+from probrec.data import Interactions
+from probrec.results import predicting, ranking
+from probrec.results.fitted import Fitted
+
+_MOST_USERS = 3000
+_DEPTH = 20
+
+
+def validation_loss(fit: Fitted, held_out: Interactions) -> float:
+    """Weighted RMSE if the model predicts ratings; else minus the nDCG@20 of the held-out items."""
+    frame, user, item = fit.cell_positions(held_out)
+    if fit.model.predicts_ratings:
+        errors = predicting.clipped(fit, predicting.scores(fit, user, item)) - held_out.value
+        return float(np.sqrt(np.average(errors**2, weights=held_out.weight)))
+    frame = frame[held_out.value > 0]
+    relevant = frame["user"].value_counts(sort=False)
+    relevant = relevant.iloc[:: 1 + len(relevant) // _MOST_USERS]
+    hits = ranking.recommend(fit, relevant.index, ranking.Listing(_DEPTH), None, None).merge(frame)
+    discount = 1 / np.log2(np.arange(2, _DEPTH + 2))
+    ideal = discount.cumsum()[hits["user"].map(relevant).to_numpy(int).clip(max=_DEPTH) - 1]
+    return -float((discount[hits["rank"] - 1] / ideal).sum() / max(len(relevant), 1))

@@ -1,0 +1,78 @@
+"""Choosing a model's open scales on a validation part of the training data."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from probrec.data import Interactions
+from probrec.models.base import Context, Model
+from probrec.results.fitted import Fitted
+from probrec.results.validation import validation_loss
+from probrec.solvers.als import ALS
+from probrec.solvers.base import Problem, known_solvers
+from probrec.solvers.loop import Loop
+from probrec.solvers.map import MAP
+
+_FEWEST_HELD_OUT = 30
+_TRIAL_SOLVERS = {"ALS": ALS(sweeps=12, tolerance=1e-3), "SVI": MAP(steps=200)}
+"""Quick stand-ins, by the name of a model's default solver."""
+
+
+def _is_held_out(data: Interactions, seed: int) -> np.ndarray:
+    """A tenth of the entries, or up to a fifth of few. It depends on cells, not on their order."""
+    cells = data.user_index.astype(np.uint64) * np.uint64(data.n_items)
+    cells += data.item_index.astype(np.uint64) + np.random.SeedSequence(seed).generate_state(1)
+    share = np.clip(2000 / len(data), 0.1, 0.2)
+    return pd.util.hash_array(cells, categorize=False) < np.uint64(share * 2**64)
+
+
+def settle(problem: Problem, progress: bool) -> tuple[Model, pd.DataFrame | None]:
+    """The model with its scales fixed, and the trials that chose them, if any were needed."""
+    model, data = problem.model, problem.data
+    trials: list[dict[str, Any]] = []
+
+    @functools.cache
+    def parts() -> tuple[Problem, Interactions] | None:
+        held = _is_held_out(data, problem.seed)
+        if (held if data.weight is None else held & (data.weight > 0)).sum() < _FEWEST_HELD_OUT:
+            return None
+        cells = np.column_stack([data.user_index[held], data.item_index[held]])
+        kept = dataclasses.replace(data.take(~held), held_out=np.vstack([data.held_out, cells]))
+        context = Context.of(kept, model.extras(kept))
+        trial = Problem(model, kept, context, problem.seed, {}, problem.devices, problem.context)
+        return trial, data.take(held)
+
+    def validate(candidate: Model) -> float:
+        if (split := parts()) is None:
+            return float(problem.context.spread)
+        trial = dataclasses.replace(split[0], model=candidate)
+        name = candidate.default_solver
+        solver = _TRIAL_SOLVERS.get(name) or known_solvers()[name]()
+        params, history, _ = solver.solve(trial, Loop())
+        params = {name: np.asarray(a) for name, a in params.items()}
+        fit = Fitted(candidate, solver, trial.data, trial.context, params, history)
+        loss = validation_loss(fit, split[1])
+        trials.append(_open_settings(model, candidate) | {"loss": loss, "steps": history.index[-1]})
+        bar.update()
+        return loss
+
+    with tqdm(desc="Choosing scales", unit=" trials", delay=0.5, disable=not progress) as bar:
+        settled = model.settle(data, validate)
+    return settled, pd.DataFrame(trials) if trials else None
+
+
+def _open_settings(model: Model, candidate: Model) -> dict[str, Any]:
+    """What the candidate fills in, at any depth of nested models."""
+    filled = {}
+    for (name, before), after in zip(
+        model.fields().items(), candidate.fields().values(), strict=True
+    ):
+        if isinstance(before, Model):
+            filled |= _open_settings(before, after)
+        elif before is None and after is not None:
+            filled[name] = after
+    return filled
