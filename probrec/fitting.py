@@ -66,7 +66,7 @@ def fit(
     if isinstance(model, Model):
         if not (solver.posterior and model.learns_scales):
             model, trials = settle(problem, progress)
-        _check_sites(model, context)
+        check_sites(model, context)
         begin = {} if start is None else _carried_over(start, model, data, context)
         problem = dataclasses.replace(problem, model=model, start=begin)
 
@@ -121,7 +121,7 @@ def _check_data(name: str, data: Any) -> None:
         raise ValueError(f"{name} has no entries. Check the filter or split that made it.")
 
 
-def _check_sites(model: Model, context: Context) -> None:
+def check_sites(model: Model, context: Context) -> None:
     """Hold a prior to the naming rule that unknown ids, fold-in and export rely on."""
     whole, blank = story.shapes(model, context), None
     for name, site in whole.items():
@@ -183,7 +183,7 @@ def _carried_over(start: Fit, model: Model, data: Interactions, context: Context
             carried[name] = value
         elif side:
             raise ValueError(
-                f"start is a fit of {start.model!r}. It must have the sites and the rank of {model!r}."
+                f"start is a fit of {start.model!r}. It needs the sites and rank of {model!r}."
             )
     return {name: carried[name] for name in story.sampled(model, context) if name in carried}
 

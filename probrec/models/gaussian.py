@@ -1,6 +1,7 @@
 """Gaussian probabilistic matrix factorization."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, Self
 
 import jax
@@ -100,6 +101,9 @@ class GaussianMF(FactorModel):
     def adapt(self, data: Interactions) -> Self:
         priors.require_values(self, data)
         return self
+
+    def identified(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not name.endswith("_factors")]
 
     # The closed forms. `check_model` holds them to the story above.
 

@@ -1,6 +1,7 @@
 """Hierarchical matrix factorization, the most accurate rating model."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, Self
 
 import jax
@@ -32,8 +33,8 @@ class HierarchicalMF(FactorModel):
         L ~ Wishart;  m, rows of B ~ Normal(0, (l L)^-1);  l ~ Gamma(1/2, 1/2)
         r_ui ~ Normal(mu + b_u + b_i + p_u . q_i, 1 / (tau w_u w_i));  tau, w ~ Gamma
 
-    x_u says which items u rated (not how), and holds u's side features if the data has any. It
-    extends Bayesian PMF (Salakhutdinov and Mnih, 2008) and has no MAP: the joint mode is degenerate.
+    x_u says which items u rated (not how), and holds u's side features if the data has any.
+    It extends Bayesian PMF (Salakhutdinov and Mnih, 2008). It has no MAP: the mode is degenerate.
 
     Args:
         rank: the length of the factors.
@@ -117,6 +118,9 @@ class HierarchicalMF(FactorModel):
             starts |= {f"coefficients_of_{side}s": 0.0, f"{side}_rows": 0.0}
         return starts
 
+    def identified(self, names: Iterable[str]) -> list[str]:
+        return []  # Rows and populations drift together, by shifts and linear maps.
+
     def refusal(self, solver: str, posterior: bool) -> str | None:
         return None if posterior else "its joint mode over populations and rows is degenerate"
 
@@ -144,6 +148,8 @@ class HierarchicalMF(FactorModel):
     def update_rest(
         self, params: Params, data: Context, side: Side, residuals: Residuals, key: Any
     ) -> Params:
+        if key is None:
+            return {}
         keys = jax.random.split(key, 3)
         steadiness, counts = _STEADINESS[side], data.weights(side)
         squares = residuals.squares / params[f"{side}_noise_weight"]

@@ -21,7 +21,7 @@ _CHUNK_OVERHEAD = 6
 
 
 class Groups(NamedTuple):
-    """Groups of one shape. Padding has the column one past the last and the row one past the last."""
+    """Groups of one shape. Padding has the column, or the row, one past the last."""
 
     column: Any  # (groups, blocks, chunks, width)
     value: Any  # like column

@@ -1,4 +1,4 @@
-"""How well chains have mixed, as defined by Vehtari and others (2021). Draws are (chains, draws, n)."""
+"""How well chains have mixed, after Vehtari and others (2021). Draws are (chains, draws, n)."""
 
 import numpy as np
 from numpyro import diagnostics

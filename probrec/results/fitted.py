@@ -62,11 +62,8 @@ class Fitted:
         draws = self.draws
         unknown = {name: np.zeros_like(a[:, :1]) for name, a in draws.items() if side_of(name)}
         if isinstance(self.model, Model):
-            shared = {name: a[:, :0] if side_of(name) else a for name, a in draws.items()}
-            key = jax.random.wrap_key_data(np.zeros(2, np.uint32))
-            unknown = story.prior_rows(
-                self.model, self.context.blank(), shared, key, self.is_posterior
-            )
+            key = jax.random.key(self.seed) if self.is_posterior else None
+            unknown = story.prior_rows(self.model, self.context.blank(), draws, key)
         return {
             name: _on_device([a, unknown[name]] if side_of(name) else [a])
             for name, a in draws.items()

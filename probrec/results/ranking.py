@@ -19,7 +19,7 @@ from probrec.ops.frozen import Count, Frozen, NonNegative, Settings, Share, Whol
 from probrec.results.fitted import Fitted
 
 HEAD_SHARE = 0.2
-"""The head is this share of the catalogue, the items with the most entries. The rest is the tail."""
+"""The head is this share of the catalogue, with the most entries. The rest is the tail."""
 
 
 class Listing(Settings):

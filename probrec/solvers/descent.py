@@ -15,7 +15,7 @@ from probrec.solvers.loop import Loop
 from probrec.solvers.target import Target
 
 Loss = Callable[[Any, Target, Cells, Any, Any], jax.Array]
-"""`loss(variables, target, cells, share, key)`: a module-level function, so that it stays compiled."""
+"""`loss(variables, target, cells, share, key)`: defined at module level, to stay compiled."""
 
 REMEDY = "Lower the optimizer's learning rate, or leave the optimizer out to use the default."
 

@@ -1,18 +1,16 @@
 """Alternating half-steps over users and items, shared by ALS and Gibbs."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.models.base import SIDES, Context, Params, Side, opposite, story
-from probrec.ops import chunks, executors, processes, regression
+from probrec.models.base import Context, Params, Side, opposite, story
+from probrec.ops import chunks, regression
 from probrec.ops.regression import Regression, Residuals
 from probrec.solvers.base import Problem
-
-_ENTRIES_PER_THREAD = 15_000
+from probrec.solvers.layouts import layouts
 
 
 class Sweeper:
@@ -20,35 +18,9 @@ class Sweeper:
 
     def __init__(self, problem: Problem) -> None:
         self.model, self.context = problem.model, jax.device_put(problem.context)
-        planned = problem.whole or problem.context
         self.entries = float(problem.context.user_counts.sum(dtype=float))
-        tasks = planned.user_counts.sum() / _ENTRIES_PER_THREAD
-        self.executor = executors.choose(problem.devices, tasks)
-        self.dimension = _dimension(
-            self.model, self.context, story.shapes(self.model, self.context)
-        )
-        key = ("layouts", chunks.block_entries(self.dimension))
-        if key not in problem.cache:
-            layout = functools.partial(self._layout, problem, planned)
-            # Processes must exchange entries in step, so one side at a time there.
-            together = not executors.spans_processes(problem.devices)
-            layouts = executors.in_threads(layout, SIDES) if together else map(layout, SIDES)
-            problem.cache[key] = dict(zip(SIDES, layouts, strict=True))
-        self.layouts = problem.cache[key]
-
-    def _layout(self, problem: Problem, planned: Context, side: Side) -> chunks.Layout:
-        data, other = problem.data, opposite(side)
-        lengths = planned.counts(side).astype(np.int64)
-        plan = chunks.plan(lengths, chunks.block_entries(self.dimension), self.executor.shards)
-        arrays = [getattr(data, f"{side}_index"), getattr(data, f"{other}_index"), data.value]
-        arrays += [] if data.weight is None else [data.weight]
-        if problem.devices and executors.spans_processes(problem.devices):
-            home = np.array([device.process_index for device in problem.devices], np.int32)
-            arrays[2:] = [array.astype(np.float64) for array in arrays[2:]]
-            arrays = processes.exchange(home[plan.shard][arrays[0]], arrays)
-        row, column, value, weight = [*arrays, None][:4]
-        columns = len(planned.counts(other))
-        return chunks.lay_out(plan, row, column, value, weight, columns, self.executor)
+        dimension = row_dimension(self.model, self.context)
+        self.executor, self.layouts = layouts(problem, dimension)
 
     def half_step(
         self,
@@ -77,7 +49,9 @@ class Sweeper:
         return params | rows, rest, objective
 
 
-def _dimension(model: Any, context: Context, params: Any) -> int:
+def row_dimension(model: Any, context: Context) -> int:
+    """The length of the rows that a conjugate model's conditional describes."""
+    params = story.shapes(model, context)
     return jax.eval_shape(lambda p: model.conditional(p, context, "user").rows, params).shape[1]
 
 

@@ -1,7 +1,7 @@
 """What every model and baseline is."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from probrec.data import Interactions
-from probrec.models.base.context import Cells, Context, Params, Side
+from probrec.models.base.context import Cells, Context, Params, Side, side_of
 from probrec.ops.frozen import Settings
 
 
@@ -140,6 +140,13 @@ class Model(Recommender):
     def refusal(self, solver: str, posterior: bool) -> str | None:
         """Why a solver that could run on this model should not, if there is a reason."""
         return None
+
+    def identified(self, names: Iterable[str]) -> list[str]:
+        """Those of the sites whose values the data pins down, so that chains should agree on them.
+
+        By default the shared ones: factors, at least, can rotate without changing a prediction.
+        """
+        return [name for name in names if not side_of(name)]
 
     def remarks(self, params: Params, data: Context) -> list[str]:
         """What the user of a fit must be told. `params` has a leading axis of draws."""

@@ -1,7 +1,6 @@
 """Reading a model's story: its densities, its starting values and draws from its prior."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -164,14 +163,17 @@ def complete(model: Model, data: Context, given: Params, key: jax.Array | None) 
     return run_prior(model, data, choose).params
 
 
-@functools.partial(jax.jit, static_argnames="random")
-def prior_rows(model: Model, data: Context, draws: Params, key: jax.Array, random: bool) -> Params:
-    """For each draw of the shared sites, rows from the prior for all users and items of `data`."""
+def prior_rows(model: Model, data: Context, draws: Params, key: jax.Array | None) -> Params:
+    """For each draw of the shared sites, the rows of `data`'s users and items, as `complete`."""
     shared = {name: a for name, a in draws.items() if not side_of(name)}
-    count = len(next(iter(draws.values())))
+    return _prior_rows(model, data, shared, np.arange(len(next(iter(draws.values())))), key)
 
+
+@jax.jit
+def _prior_rows(model: Model, data: Context, shared: Params, numbers: Any, key: Any) -> Params:
     def one(arguments: tuple[Params, jax.Array]) -> Params:
-        rows = complete(model, data, arguments[0], arguments[1] if random else None)
+        subkey = None if key is None else jax.random.fold_in(key, arguments[1])
+        rows = complete(model, data, arguments[0], subkey)
         return {name: a for name, a in rows.items() if side_of(name)}
 
-    return jax.lax.map(one, (shared, jax.random.split(key, count)))
+    return jax.lax.map(one, (shared, numbers))

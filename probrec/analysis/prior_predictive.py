@@ -1,0 +1,44 @@
+"""What a model expects before it has seen the values."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from probrec.data import Interactions
+from probrec.models.base import Context, Model, story
+from probrec.ops import memory
+from probrec.ops.frozen import Count, checked
+
+
+@jax.jit
+def _simulate(model: Model, context: Context, user: Any, item: Any, key: jax.Array) -> jax.Array:
+    for_prior, for_cells = jax.random.split(key)
+    held = {n: a for n, a in story.complete(model, context, {}, None).items() if n == "global_mean"}
+    params = story.complete(model, context, held, for_prior)
+    return model.cell(params, user, item).expand(user.shape).sample(for_cells)
+
+
+def simulate_prior(model: Model, data: Interactions, draws: int = 100, seed: int = 0) -> np.ndarray:
+    """(draws, entries) values of the cells of `data`, with parameters drawn from the prior.
+
+    Values are not clipped: a prior that puts ratings far off the scale should be seen to.
+    A site named `global_mean` stays at its prior's center, since a vague one would swamp the rest.
+    """
+    if not (isinstance(model, Model) and model.generative):
+        raise ValueError(
+            f"{type(model).__name__} has no distribution over the values, so it cannot simulate "
+            "them. Use a model such as GaussianMF or PoissonNMF."
+        )
+    size = 8 * checked("draws", draws, Count) * len(data)
+    memory.require(size, "This simulation", "Use fewer draws or fewer cells.")
+    model = model.adapt(data)
+    context, key = jax.device_put(Context.of(data, model.extras(data))), jax.random.key(seed)
+    cells = jax.device_put((data.user_index, data.item_index))
+    try:
+        values = [
+            _simulate(model, context, *cells, jax.random.fold_in(key, n)) for n in range(draws)
+        ]
+    except NotImplementedError as error:
+        raise ValueError(f"{model!r} has a flat prior, which cannot be drawn from.") from error
+    return np.stack(values)

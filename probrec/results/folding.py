@@ -1,0 +1,186 @@
+"""Fold-in: rows for new users or items, with everything else held fixed."""
+
+import functools
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.tree_util import Partial
+
+from probrec.data import Interactions
+from probrec.models.base import (
+    SIDES,
+    Baseline,
+    Cells,
+    Conjugate,
+    Context,
+    Params,
+    Side,
+    opposite,
+    select_rows,
+    side_of,
+    story,
+)
+from probrec.ops import chunks, executors, regression
+from probrec.ops.frozen import checked
+from probrec.results.fitted import Fitted
+from probrec.solvers import sweeps
+from probrec.solvers.descent import Descent
+from probrec.solvers.map import negative_log_joint
+from probrec.solvers.svi import MeanField, negative_elbo
+from probrec.solvers.target import Target
+
+_ROUNDS = 5
+"""Alternations between rows that depend on each other: new users and new items, say."""
+
+
+def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]:
+    """The fields of `fit` that change; see `Fit.fold_in`."""
+    checked("side", side, Literal["user", "item"] | None)
+    if not isinstance(new, Interactions):
+        raise ValueError(f"fold_in takes Interactions, not {type(new).__name__}. Use from_frame.")
+    if (fit.data.user_counts != fit.context.user_counts).any():
+        raise ValueError("This fit holds one process's share of the data, so it cannot fold in.")
+    if len(new):
+        fit.model.adapt(new)  # for its refusals
+    data, old = fit.data.extend(new), fit.context
+    context = Context.of(data, fit.model.extend_extras(old.extras, fit.data, data)).replace(
+        center=old.center,
+        spread=old.spread,
+        low=new.value.min(initial=old.low).astype(old.low.dtype),
+        high=new.value.max(initial=old.high).astype(old.high.dtype),
+    )
+    key = jax.random.key(fit.seed)
+    draws = _grown(fit, context, key)
+    wanted = _rows_to_solve(fit, data, new, side)
+    for turn, (which, rows) in enumerate([*wanted.items()] * (_ROUNDS if len(wanted) > 1 else 1)):
+        if isinstance(fit.model, Baseline):
+            params = fit.model.fold_in({n: a[0] for n, a in draws.items()}, data, which, rows)
+            draws = {name: np.asarray(a)[None] for name, a in params.items()}
+            continue
+        solved = _solve(fit, data, context, draws, which, rows, jax.random.fold_in(key, turn))
+        for name, value in solved.items():
+            draws[name][:, rows] = value
+    leading = next(iter(fit.params.values())).shape[:2] if fit.is_posterior else ()
+    params = {name: a.reshape(leading + a.shape[1:]) for name, a in draws.items()}
+    return {"data": data, "context": context, "params": params}
+
+
+def _rows_to_solve(
+    fit: Fitted, data: Interactions, new: Interactions, side: Side | None
+) -> dict[Side, np.ndarray]:
+    new = new.reindex(data.users, data.items)
+    cells = {"user": new.user_index, "item": new.item_index}
+    if side is None:
+        user, item = (
+            np.isin(cells[s], np.flatnonzero(fit.context.counts(s)), kind="table") for s in SIDES
+        )
+        cells = {"user": cells["user"][~user | item], "item": cells["item"][~item]}
+    return {s: np.unique(cells[s]) for s in SIDES if side in (None, s) and len(cells[s])}
+
+
+def _grown(fit: Fitted, context: Context, key: jax.Array) -> Params:
+    """A copy of the draws, with a row from the prior for each id new to the catalogues."""
+    draws, sizes = fit.draws, {side: len(fit.context.counts(side)) for side in SIDES}
+    extra = {side: len(context.counts(side)) - sizes[side] for side in SIDES}
+    rows = {
+        name: np.zeros((len(a), extra[side], *a.shape[2:]), a.dtype)
+        for name, a in draws.items()
+        if (side := side_of(name))
+    }
+    if any(extra.values()) and not isinstance(fit.model, Baseline):
+        for side in SIDES:  # one row at least, since not every prior can take none
+            context = context.select(side, slice(-max(extra[side], 1), None))
+        drawn = story.prior_rows(fit.model, context, draws, key if fit.is_posterior else None)
+        rows = {name: drawn[name][:, : a.shape[1]] for name, a in rows.items()}
+    return draws | {name: np.concatenate([draws[name], a], axis=1) for name, a in rows.items()}
+
+
+def _solve(
+    fit: Fitted,
+    data: Interactions,
+    context: Context,
+    draws: Params,
+    side: Side,
+    rows: np.ndarray,
+    key: jax.Array,
+) -> Params:
+    """The sites of some rows of one side, (draws, rows, ...), given their entries."""
+    index = getattr(data, f"{side}_index")
+    mine = data.take(np.isin(index, rows))
+    row = np.searchsorted(rows, getattr(mine, f"{side}_index"))
+    context, draws = context.select(side, rows), select_rows(draws, side, rows, axis=1)
+    if isinstance(fit.model, Conjugate):
+        entries = chunks.block_entries(sweeps.row_dimension(fit.model, context))
+        plan = chunks.plan(np.bincount(row), entries, shards=1)
+        column, columns = (
+            getattr(mine, f"{opposite(side)}_index"),
+            len(context.counts(opposite(side))),
+        )
+        shards, slot = chunks.lay_out(
+            plan, row, column, mine.value, mine.weight, columns, executors.Threads(1)
+        )
+        random = key if fit.is_posterior else None
+        return _by_conditional(fit.model, context, draws, shards[0], slot, random, side)
+
+    cells = Cells.of(mine)._replace(**{side: jnp.asarray(row)})
+    free = tuple(name for name in story.sampled(fit.model, context) if side_of(name) == side)
+    return _by_descent(fit.model, context, draws, cells, key, free, fit.is_posterior)
+
+
+def _each(function: Any, draws: Params, key: jax.Array | None) -> Params:
+    count = len(next(iter(draws.values())))
+    keys = None if key is None else jax.random.split(key, count)
+    return jax.lax.map(lambda arguments: function(*arguments), (draws, keys))
+
+
+@functools.partial(jax.jit, static_argnames="side")
+def _by_conditional(
+    model: Any, context: Context, draws: Params, shard: Any, slot: Any, key: Any, side: Side
+) -> Params:
+    """The conditional's mode or a draw from it, in turn with the rows' other sites, if any."""
+
+    def solve(params: Params, key: Any) -> Params:
+        own = {name: a for name, a in params.items() if side_of(name) == side}
+
+        def step(turn: int, own: Params) -> Params:
+            now, subkey = params | own, None if key is None else jax.random.fold_in(key, turn)
+            problem = sweeps.prepare(model, context, now, subkey, side, None, True)
+            pieces = [regression.solve_shard(problem, shard)]
+            rows, rest, _ = sweeps.finish(model, context, now, subkey, pieces, slot, side)
+            return {name: (own | rest | rows)[name] for name in own}
+
+        stacked = model.unstack(model.conditional(params, context, side).rows, side)
+        return jax.lax.fori_loop(0, _ROUNDS if own.keys() - stacked.keys() else 1, step, own)
+
+    return _each(solve, draws, key)
+
+
+@functools.partial(jax.jit, static_argnames=("names", "posterior"))
+def _by_descent(
+    model: Any,
+    context: Context,
+    draws: Params,
+    cells: Cells,
+    key: Any,
+    names: tuple[str, ...],
+    posterior: bool,
+) -> Params:
+    """The rows' mode or, for each draw of the rest, one draw from a mean-field fit to them."""
+    start = story.initial(model, context, key)
+
+    def solve(params: Params, key: Any) -> Params:
+        target = Target(model, context, {n: a for n, a in params.items() if n not in names})
+        free: Any = target.unconstrain(params | {name: start[name] for name in names})
+        descent = Descent(Partial(negative_log_joint), optax.lbfgs(), 0.0, 150)
+        if posterior:
+            descent, free = Descent(Partial(negative_elbo), None, 0.15, 200), MeanField.around(free)
+        for_steps, for_draw = jax.random.split(key)
+        state = descent.begin(free, cells)
+        (free, _), _ = descent.advance(state, target, cells, for_steps, descent.steps, None)
+        solved = target.constrain(free.draw(for_draw) if posterior else free)
+        return {name: a for name, a in solved.items() if side_of(name) == side_of(names[0])}
+
+    return _each(solve, draws, key)

@@ -1,0 +1,39 @@
+"""A problem's entries laid out by user and by item, on the executor that will read them."""
+
+import numpy as np
+
+from probrec.models.base import SIDES, Side, opposite
+from probrec.ops import chunks, executors, processes
+from probrec.solvers.base import Problem
+
+_ENTRIES_PER_THREAD = 15_000
+
+
+def layouts(
+    problem: Problem, dimension: int
+) -> tuple[executors.Executor, dict[Side, chunks.Layout]]:
+    """Both layouts, in blocks that suit rows of `dimension` floats. They are built once."""
+    data, planned, devices = problem.data, problem.whole or problem.context, problem.devices
+    executor = executors.choose(devices, planned.user_counts.sum() / _ENTRIES_PER_THREAD)
+    entries, shared = chunks.block_entries(dimension), executors.spans_processes(devices)
+
+    def layout(side: Side) -> chunks.Layout:
+        other = opposite(side)
+        plan = chunks.plan(planned.counts(side).astype(np.int64), entries, executor.shards)
+        arrays = [getattr(data, f"{side}_index"), getattr(data, f"{other}_index"), data.value]
+        arrays += [] if data.weight is None else [data.weight]
+        if devices and shared:
+            home = np.array([device.process_index for device in devices], np.int32)
+            arrays[2:] = [array.astype(np.float64) for array in arrays[2:]]
+            arrays = processes.exchange(home[plan.shard][arrays[0]], arrays)
+        row, column, value = arrays[:3]
+        weight = None if data.weight is None else arrays[3]
+        return chunks.lay_out(
+            plan, row, column, value, weight, len(planned.counts(other)), executor
+        )
+
+    if ("layouts", entries) not in problem.cache:
+        # Processes exchange entries in step with each other, so there one side goes at a time.
+        built = map(layout, SIDES) if shared else executors.in_threads(layout, SIDES)
+        problem.cache["layouts", entries] = dict(zip(SIDES, built, strict=True))
+    return executor, problem.cache["layouts", entries]
