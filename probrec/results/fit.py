@@ -1,16 +1,18 @@
 """`Fit`: the one result of every model and solver."""
 
+import dataclasses
 import functools
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from probrec.data import Interactions
-from probrec.models.base import Cells, Model, story
+from probrec.models.base import Cells, Model, Side, story
 from probrec.ops import memory
-from probrec.results import predicting, ranking
+from probrec.results import explaining, export, folding, predicting, ranking, storage
 from probrec.results.fitted import Fitted
 from probrec.solvers import convergence
 
@@ -85,6 +87,53 @@ class Fit(Fitted):
         listing = ranking.Listing(k, by, interval, popularity_penalty, tail_quota, seen, seed)
         return ranking.recommend(self, users, listing, candidates, exclude, devices)
 
+    def fold_in(self, data: Interactions, side: Side | None = None) -> "Fit":
+        """A new fit that also knows `data`, with all other rows and shared parameters unchanged.
+
+        Args:
+            side: solve for the users of `data`, or for its items. By default: new users, new
+                items, and known users who have new entries for known items.
+        """
+        return dataclasses.replace(self, **folding.fold_in(self, data, side))
+
+    def similar_items(self, item: Any, k: int = 10) -> pd.DataFrame:
+        """The `k` items nearest to one item, or to each of a list, by the cosine of the factors."""
+        return explaining.similar(self, "item", item, k)
+
+    def similar_users(self, user: Any, k: int = 10) -> pd.DataFrame:
+        """Like `similar_items`, for users."""
+        return explaining.similar(self, "user", user, k)
+
+    def explain(self, user: Any, item: Any) -> pd.DataFrame:
+        """One score as a sum of parts: mean, biases, latent part and the user's own items."""
+        return explaining.explain(self, user, item)
+
+    def factors(self, side: Side = "item") -> pd.DataFrame:
+        """The users' or items' biases and factors, indexed by raw id."""
+        return explaining.factors(self, side)
+
+    def to_arviz(
+        self,
+        cells: Any = None,
+        *,
+        log_likelihood: bool = False,
+        posterior_predictive: bool = False,
+        factors: bool = False,
+    ) -> Any:
+        """The posterior for ArviZ: identified quantities, sampler statistics and observed data.
+
+        Args:
+            cells: where to record `prediction`; by default the cells that `diagnostics` monitors.
+            log_likelihood: add each training entry's, which `az.loo` and `az.compare` need.
+            posterior_predictive: add simulated training values.
+            factors: add the factors, rotated so that the draws agree.
+        """
+        return export.to_arviz(self, cells, log_likelihood, posterior_predictive, factors)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole fit, training entries included, to one file that `load` reads."""
+        storage.write(self, path)
+
     def log_joint(self) -> Any:
         """The story's log density of the parameters and the data; (chain, draw) for a posterior."""
         if not isinstance(self.model, Model):
@@ -124,3 +173,8 @@ class Fit(Fitted):
         draws = f", {self.n_draws:,} draws" if self.is_posterior else ""
         head = f"Fit({self.model!r} by {type(self.solver).__name__}{steps}{draws})"
         return "\n  ".join([head, repr(self.data), *self.notes])
+
+
+def load(path: str | os.PathLike[str], classes: type | Iterable[type] = ()) -> Fit:
+    """Read a saved fit. `classes` supplies your own model's or solver's class, if it used one."""
+    return Fit(**storage.read(path, classes))
