@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import tokenize
 import uuid
 import zipfile
 import zlib
@@ -12,16 +14,28 @@ import numpy as np
 
 _HEADER = "header.json"
 
+# What zipfile and NumPy raise, depending on which byte is wrong.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(KeyError, TypeError, ValueError, SyntaxError, tokenize.TokenError),
+)
 
-def write(path: str | os.PathLike[str], header: Any, arrays: dict[str, np.ndarray]) -> None:
+
+def write(
+    path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str, np.ndarray]
+) -> None:
     """Replace `path` in one step, so that a crash leaves the previous file as it was."""
     path = Path(path).resolve()
     if not path.parent.is_dir():
         raise ValueError(f"Cannot write {path.name}: the folder {path.parent} does not exist.")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"Cannot write {path}: it is not a regular file. Give a file's name.")
     contents: dict[str, Any] = {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8)}
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
+    draft = path.with_name(f".probrec-{uuid.uuid4().hex}.part")
     try:
         with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)  # A private file stays private.
             np.savez(file, allow_pickle=False, **contents, **arrays)
             file.flush()
             os.fsync(file.fileno())
@@ -30,13 +44,14 @@ def write(path: str | os.PathLike[str], header: Any, arrays: dict[str, np.ndarra
         draft.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str], what: str) -> tuple[Any, dict[str, np.ndarray]]:
+def read(path: str | os.PathLike[str], what: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header and the arrays. `what` names the expected kind of file in the error."""
     with open(path, "rb") as file:
         try:
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-            return json.loads(arrays.pop(_HEADER).tobytes()), arrays
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                header = dict(json.loads(bytes(archive[_HEADER])))
+                return header, {name: archive[name] for name in archive if name != _HEADER}
+        except _DAMAGE as error:
             raise ValueError(
                 f"{path} is not {what}, or it is truncated or damaged ({error})."
             ) from error

@@ -1,0 +1,195 @@
+"""A posterior as the groups that ArviZ reads, on ArviZ 0.23 and 1.x alike."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from probrec.data import Interactions
+from probrec.data.columns import as_frame
+from probrec.models.base import SIDES, Cells, Factored, Params, Side, side_of, story
+from probrec.ops import alignment, memory
+from probrec.results import predicting
+from probrec.results.fitted import Fitted
+from probrec.solvers import convergence
+
+_MOST_ROWS = 500
+"""A side with more rows is cut down to those of the cells, to keep `az.summary` quick."""
+
+_SAMPLE = ("chain", "draw")
+_LABEL_BYTES = 200
+
+Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
+"""Each variable's dimensions and values, as `xarray.Dataset` takes them."""
+
+
+def to_arviz(
+    fit: Fitted, cells: Any, log_likelihood: bool, posterior_predictive: bool, factors: bool
+) -> Any:
+    """See `Fit.to_arviz`."""
+    fit.require_posterior("An ArviZ export")
+    if log_likelihood:
+        fit.require_generative("The pointwise log likelihood, and so LOO,")
+    if posterior_predictive:
+        fit.require_generative("A posterior predictive simulation")
+    if cells is None:
+        user, item = convergence.monitored_cells(fit.context)
+        cells = pd.DataFrame({"user": fit.data.users[user], "item": fit.data.items[item]})
+    elif not isinstance(cells, Interactions):
+        cells = as_frame(cells)
+    _require_memory(fit, len(cells), log_likelihood + posterior_predictive, factors)
+
+    import arviz as az
+    import xarray as xr
+
+    data = fit.data
+    entries = {
+        "entry": np.arange(len(data)),
+        "entry_user": ("entry", _coordinate(data.users)[data.user_index]),
+        "entry_item": ("entry", _coordinate(data.items)[data.item_index]),
+    }
+
+    def sampled(variables: Variables, coordinates: dict[str, Any]) -> xr.Dataset:
+        """From arrays that have one leading axis of draws."""
+        shape = next(iter(fit.params.values())).shape[:2]
+        chained = {
+            name: (_SAMPLE + dims, a.reshape(*shape, *a.shape[1:]))
+            for name, (dims, a) in variables.items()
+        }
+        return xr.Dataset(chained, dict(zip(_SAMPLE, map(range, shape), strict=True)) | coordinates)
+
+    groups = {"posterior": sampled(*_posterior(fit, cells, factors))}
+    if fit.stats:
+        groups["sample_stats"] = sampled({n: ((), a.flatten()) for n, a in fit.stats.items()}, {})
+    groups["observed_data"] = xr.Dataset({"value": ("entry", data.value.copy())}, entries)
+    if data.weight is not None:
+        groups["constant_data"] = xr.Dataset({"weight": ("entry", data.weight.copy())}, entries)
+    if log_likelihood:
+        groups["log_likelihood"] = sampled({"value": (("entry",), _pointwise(fit))}, entries)
+    if posterior_predictive:
+        values = predicting.simulate(fit, data.user_index, data.item_index, fit.seed)
+        groups["posterior_predictive"] = sampled({"value": (("entry",), values)}, entries)
+
+    groups["posterior"].attrs = {
+        "inference_library": "probrec",
+        "model": repr(fit.model),
+        "solver": repr(fit.solver),
+    }
+    tree = xr.DataTree.from_dict(groups)
+    return az.from_datatree(tree) if az.__version__.startswith("0.") else tree
+
+
+def _require_memory(fit: Fitted, cells: int, by_entry: int, factors: bool) -> None:
+    """Arrays that are built in batches count twice: the batches, and the whole."""
+    parts = {
+        "Give fewer cells.": cells * (8 * fit.n_draws + _LABEL_BYTES),
+        "Leave out log_likelihood and posterior_predictive, or keep fewer draws; `evaluate` "
+        "compares fits on test data without them.": by_entry * len(fit.data) * 8 * fit.n_draws,
+        "Leave out factors, or keep fewer draws.": (
+            factors * 4 * sum(a.nbytes for a in fit.params.values())
+        ),
+    }
+    memory.require(sum(parts.values()), "This ArviZ export", max(parts, key=parts.__getitem__))
+
+
+def _posterior(fit: Fitted, cells: Any, factors: bool) -> tuple[Variables, dict[str, Any]]:
+    """The identified quantities, shared ones first, and their coordinates."""
+    frame, user, item = fit.cell_positions(cells)
+    first = ~frame.duplicated().to_numpy()
+    frame, positions = frame[first], {"user": user[first], "item": item[first]}
+    if frame.empty:
+        raise ValueError("cells is empty. Give at least one, or leave it out for a sample.")
+    ids = [pd.Index(frame[side], tupleize_cols=False) for side in SIDES]
+    coordinates: dict[str, Any] = {
+        "cell": _labels(*ids),
+        "cell_user": ("cell", _coordinate(ids[0])),
+        "cell_item": ("cell", _coordinate(ids[1])),
+    }
+
+    sites = _identified(fit)
+    variables = {n: (_dimensions(n, a), a.copy()) for n, a in sites.items() if not side_of(n)}
+    predictions = predicting.over_draws(fit, _score, np.transpose, *positions.values())
+    variables |= _noise(fit) | {"prediction": (("cell",), predictions.T)}
+
+    sites |= _aligned_factors(fit) if factors else {}
+    for name, values in sites.items():
+        if side := side_of(name):
+            catalogue = getattr(fit.data, f"{side}s")
+            rows = np.arange(len(catalogue))
+            if len(rows) > _MOST_ROWS and not factors:
+                rows = np.intersect1d(rows, positions[side])
+            if len(rows):
+                variables[name] = _dimensions(name, values), values[:, rows]
+                coordinates[side] = _coordinate(catalogue[rows])
+    return variables, coordinates
+
+
+def _identified(fit: Fitted) -> Params:
+    """The sites that the model calls identified, less constants, whose R-hat is undefined."""
+    draws, sampled = fit.draws, story.sampled(fit.model, fit.context)
+    sites = {name: draws[name] for name in fit.model.identified(list(draws))}
+    return {n: a for n, a in sites.items() if a.size and (n in sampled or (a != a[0]).any())}
+
+
+def _noise(fit: Fitted) -> Variables:
+    """The monitored cells' mean standard deviation, if no one site stands for the noise."""
+    if fit.model.generative and "noise_scale" not in fit.params:
+        with contextlib.suppress(NotImplementedError):  # a distribution with no variance
+            _, variances = convergence.monitor(fit.model, fit.context, fit.params)
+            noise = np.sqrt(variances).mean(-1).ravel()
+            if np.isfinite(noise).all() and (noise != noise[0]).any():
+                return {"noise_sd": ((), noise)}
+    return {}
+
+
+def _aligned_factors(fit: Fitted) -> Params:
+    if isinstance(fit.model, Factored):
+        parts = jax.vmap(fit.model.factors)(fit.draws)
+        if parts.user_factors.size:
+            users, items = alignment.align(parts.user_factors, parts.item_factors)
+            return {"user_factors": users, "item_factors": items}
+    raise ValueError(f"{fit.model!r} has no factors to export. Leave factors= out.")
+
+
+def _score(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
+    return model.score(params, user, item)
+
+
+def _log_likelihood(model: Any, params: Params, key: Any, *columns: Any) -> Any:
+    cells = Cells(*columns)
+    return cells.weight * model.log_prob(params, cells)
+
+
+def _pointwise(fit: Fitted) -> np.ndarray:
+    """(draws, entries) each training entry's term of the log likelihood."""
+    columns = map(np.asarray, Cells.of(fit.data))
+    return predicting.over_draws(fit, _log_likelihood, np.transpose, *columns).T
+
+
+def _dimensions(name: str, values: np.ndarray) -> tuple[str, ...]:
+    """Names for the axes that follow the draws'."""
+    side: Side | None = side_of(name)
+    if side and name == f"{side}_factors" and values.ndim == 3:
+        return side, "factor"
+    named = (side,) if side else ()
+    return *named, *(f"{name}_dim_{axis}" for axis in range(values.ndim - 1 - len(named)))
+
+
+def _coordinate(ids: pd.Index) -> np.ndarray:
+    """Numbers and text as they are. ArviZ and netCDF cannot index by other ids, so as text."""
+    if ids.dtype.kind in "iuf" or pd.api.types.is_string_dtype(ids):
+        return ids.to_numpy(copy=True)
+    codes, distinct = ids.factorize()
+    return _labels(distinct)[codes]
+
+
+def _labels(*columns: Iterable[Any]) -> np.ndarray:
+    """A distinct text for each distinct row, such as "42, 50"; quoted where that is needed."""
+    rows = list(zip(*columns, strict=True))
+    labels = [", ".join(map(str, row)) for row in rows]
+    if len(set(labels)) < len(labels):
+        labels = [", ".join(map(repr, row)) for row in rows]
+    return np.array(labels, object)
