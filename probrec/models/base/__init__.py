@@ -1,7 +1,13 @@
 """All that solvers know of models."""
 
 from probrec.models.base import story
-from probrec.models.base.capabilities import AllCells, Conjugate, Factored, Neighbourhood
+from probrec.models.base.capabilities import (
+    AllCells,
+    Conjugate,
+    Factored,
+    Neighbourhood,
+    PartsBased,
+)
 from probrec.models.base.context import (
     SIDES,
     Cells,
@@ -35,6 +41,7 @@ __all__ = [
     "Model",
     "Neighbourhood",
     "Params",
+    "PartsBased",
     "Recommender",
     "Side",
     "Validate",

@@ -1,6 +1,6 @@
 """What a model may offer beyond its story. Solvers and results ask for these, not for classes."""
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import jax
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from probrec.data import Interactions
 from probrec.models.base.context import Context, Params, Side
 from probrec.models.base.model import Factors
+from probrec.ops.nonnegative import RowLoss
 from probrec.ops.regression import Residuals, RowConditional
 
 
@@ -38,6 +39,22 @@ class Conjugate(Protocol):
 
 
 @runtime_checkable
+class PartsBased(Protocol):
+    """Its only sampled rows are `user_factors` and `item_factors`, and they are non-negative."""
+
+    rank: int
+
+    quadratic: ClassVar[bool]
+    """Whether the loss is squared error, and not the generalised KL divergence."""
+
+    def row_loss(self, params: Params, data: Context, side: Side) -> RowLoss:
+        """Minus the log joint as a function of one side's factors, up to a constant."""
+
+    def exact_log_likelihood(self, data: Interactions) -> float:
+        """The log likelihood if every cell were fitted exactly, where the divergence is zero."""
+
+
+@runtime_checkable
 class AllCells(Protocol):
     """Cells that are not listed carry information too.
 
@@ -56,6 +73,9 @@ class AllCells(Protocol):
 class Neighbourhood(Protocol):
     """A baseline that scores on the host, from the training entries. Position -1 is unknown."""
 
+    side: ClassVar[Side]
+    """Whether the neighbours are users or items."""
+
     def score_cells(
         self, params: Params, data: Interactions, user: np.ndarray, item: np.ndarray
     ) -> np.ndarray:
@@ -63,3 +83,13 @@ class Neighbourhood(Protocol):
 
     def score_users(self, params: Params, data: Interactions, user: np.ndarray) -> np.ndarray:
         """(users, items) some users' scores for every item."""
+
+    def similar(
+        self, params: Params, data: Interactions, side: Side, rows: np.ndarray
+    ) -> np.ndarray:
+        """(rows, all rows of `side`) similarities; -inf for a pair that are not neighbours."""
+
+    def contributions(
+        self, params: Params, data: Interactions, user: int, item: int
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """One score as a base, the positions of its neighbours, and the amount that each adds."""

@@ -1,0 +1,32 @@
+"""Telling counts from ratings, for the methods that take either."""
+
+import numpy as np
+
+from probrec.data import Interactions
+
+_MOST_LEVELS = 21
+
+
+def are_counts(data: Interactions) -> bool:
+    """Whether the entries are events or counts, so that a cell with no entry is a zero.
+
+    They are if there are no values or all are 1, or if they have no stated scale, take more than
+    21 values, none negative, and crowd into the lowest quarter of their range.
+    """
+    low, high = data.value.min(), data.value.max()
+    if not data.has_values or low == high == 1:
+        return True
+    if data.scale is not None or low < 0 or data.value.mean() > low + (high - low) / 4:
+        return False
+    return len(np.unique(data.value)) > _MOST_LEVELS
+
+
+def typical_count(data: Interactions) -> float:
+    """The median positive count."""
+    positive = data.value[data.value > 0]
+    return float(np.median(positive)) if len(positive) else 1.0
+
+
+def strength(counts: np.ndarray, typical: float) -> np.ndarray:
+    """Counts on a log scale, so that a few huge ones do not rule: 0 for none, 1 for `typical`."""
+    return np.log2(1 + counts.astype(float) / typical)

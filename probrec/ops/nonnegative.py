@@ -1,0 +1,135 @@
+"""Many small regressions with non-negative coefficients, each over the entries of a sparse row."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from probrec.ops.chunks import Groups, Total, map_groups, take, with_padding_row
+from probrec.ops.frozen import Frozen
+
+_FLOOR = 1e-10
+"""Multiplied values stay above this share of the columns' mean, since a zero could never grow."""
+
+
+class RowLoss(Frozen):
+    """The loss of n non-negative rows `z` given m non-negative columns `x`, both of dimension K.
+
+        precision sum_c weight d(value, z . x_c) + sum_k (ridge z^2 / 2 + slope z - count log z)
+
+    `d` is half the squared error if `quadratic`, else the generalised KL divergence. The first
+    sum is over the listed entries and, with `background`, over all other cells at value 0.
+    """
+
+    rows: jax.Array  # (n, K): the present values
+    columns: jax.Array  # (m, K)
+    quadratic: bool
+    background: bool
+    precision: Any = 1.0
+    ridge: Any = 0.0  # () or (n,)
+    slope: Any = 0.0  # () or (n,)
+    count: Any = 0.0  # only if not quadratic
+
+
+class Update(Frozen):
+    """A loss as the kernel reads it: padded, and with a precision of 1."""
+
+    loss: RowLoss
+    unlisted: jax.Array  # the background: the columns' Gram matrix if quadratic, else their sum
+    floor: jax.Array
+    sweeps: int | None  # of coordinate descent; None multiplies
+    measure: bool  # whether to return each row's divergence before the update
+
+
+def prepare(loss: RowLoss, sweeps: int | None, measure: bool) -> Update:
+    """Set up a multiplicative update or, for a quadratic loss, `sweeps` of coordinate descent."""
+
+    def per_row(penalty: Any) -> jax.Array:
+        return jnp.append(jnp.broadcast_to(penalty / loss.precision, len(loss.rows)), 0)[:, None]
+
+    columns = loss.columns
+    gram = jnp.matmul(columns.T, columns, precision="highest")
+    padded = loss.replace(
+        rows=with_padding_row(loss.rows),
+        columns=with_padding_row(columns),
+        precision=1.0,
+        ridge=per_row(loss.ridge),
+        slope=per_row(loss.slope),
+        count=loss.count / loss.precision,
+    )
+    unlisted = loss.background * (gram if loss.quadratic else columns.sum(0))
+    return Update(padded, unlisted, _FLOOR * columns.mean(), sweeps, measure)
+
+
+class _Block(NamedTuple):
+    design: jax.Array  # (chunks, width, K), zero for padding
+    value: jax.Array  # (chunks, width)
+    weight: jax.Array  # like value, or the scalar 1
+
+    def combine(self, amounts: jax.Array) -> jax.Array:
+        return jnp.einsum("cwk,cw->ck", self.design, jnp.broadcast_to(amounts, self.value.shape))
+
+    def gram(self, amounts: jax.Array) -> jax.Array:
+        # XLA's fast batched product wants this layout, and would undo a bare transpose.
+        weighted = jnp.swapaxes(self.design * amounts[..., None], 1, 2)
+        return jnp.einsum("ckw,cwl->ckl", jax.lax.optimization_barrier(weighted), self.design)
+
+
+def _sums(update: Update, block: _Block, rows: jax.Array) -> tuple[jax.Array, Any, Any]:
+    """For each chunk: the gradient's negative part, what the entries add to its positive part
+    (or to the Hessian) beyond the background, and the divergence beyond the background's."""
+    loss, (design, value, weight) = update.loss, block
+    fitted = jnp.einsum("cwk,ck->cw", design, rows)
+    excess = weight - loss.background
+    if loss.quadratic:
+        pull = value
+        divergence = (weight * (value - fitted) ** 2 - loss.background * fitted**2) / 2
+    else:
+        pull = value / jnp.maximum(fitted, 1e-30 * jnp.maximum(value, 1))
+        divergence = weight * value * (jnp.log(jnp.where(pull > 0, pull, 1)) - 1) + excess * fitted
+    if loss.background and not weight.ndim:
+        push = None
+    elif update.sweeps:
+        push = block.gram(excess)
+    else:
+        push = block.combine(excess * fitted if loss.quadratic else excess)
+    return block.combine(weight * pull), push, divergence.sum(1) if update.measure else None
+
+
+def _coordinate_descent(rows: jax.Array, hessian: jax.Array, shift: jax.Array, sweeps: int) -> Any:
+    """Lower `z' hessian z / 2 - shift . z` over z >= 0, one coordinate at a time."""
+    rank = rows.shape[1]
+    hessian, shift = hessian.transpose(1, 2, 0), shift.T  # rows last, to vectorise over them
+
+    def solve(step: int, rows: jax.Array) -> jax.Array:
+        k = step % rank
+        curvature = hessian[k, k]
+        change = (shift[k] - (hessian[k] * rows).sum(0)) / curvature
+        return rows.at[k].set(jnp.where(curvature > 0, jnp.maximum(rows[k] + change, 0), rows[k]))
+
+    return jax.lax.fori_loop(0, sweeps * rank, solve, rows.T).T
+
+
+def update_shard(update: Update, shard: list[Groups]) -> tuple[jax.Array, jax.Array | None]:
+    """The kernel: new values, (slots, K), for one shard's rows, and their old divergences."""
+    loss = update.loss
+
+    def load(column: jax.Array, value: jax.Array, weight: jax.Array) -> _Block:
+        return _Block(take(loss.columns, column), value, weight)
+
+    def solve(row: jax.Array, total: Total) -> tuple[jax.Array, jax.Array | None]:
+        rows, ridge, slope = (take(table, row) for table in (loss.rows, loss.ridge, loss.slope))
+        pull, push, divergence = total(lambda block, z: _sums(update, block, z), rows)
+        push = 0 if push is None else push
+        unlisted = rows @ update.unlisted if loss.quadratic else update.unlisted
+        if update.measure:
+            divergence += (rows * unlisted).sum(1) / (1 + loss.quadratic)
+        if update.sweeps:
+            hessian = push + update.unlisted + ridge[..., None] * jnp.eye(rows.shape[1])
+            return _coordinate_descent(rows, hessian, pull - slope, update.sweeps), divergence
+        above = rows * (pull + jnp.maximum(-slope, 0)) + loss.count
+        below = push + unlisted + ridge * rows + jnp.maximum(slope, 0)
+        return jnp.maximum(jnp.where(below > 0, above / below, rows), update.floor), divergence
+
+    with jax.default_matmul_precision("highest"):
+        return map_groups(shard, load, solve)

@@ -1,0 +1,98 @@
+"""Multiplicative updates, and the alternation that they share with HALS."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from probrec.models.base import Context, Params, PartsBased, Side, story
+from probrec.ops import chunks, nonnegative
+from probrec.ops.frozen import Count, NonNegative
+from probrec.solvers.base import Problem, Solution, Solver
+from probrec.solvers.layouts import layouts
+from probrec.solvers.loop import Loop
+
+
+class Multiplicative(Solver):
+    """Finds the MAP of non-negative factors by the updates of Lee and Seung (2001).
+
+    Each factor is multiplied by the ratio of its gradient's negative and positive parts. The
+    objective, minus the log joint, never rises.
+
+    Args:
+        steps: the most steps; each updates the users, then the items.
+        tolerance: stop once a step gains less than this share of all gains since the first.
+            0 runs every step.
+    """
+
+    steps: Count = 500
+    tolerance: NonNegative = 2e-5
+
+    needs = PartsBased
+    lacking = "its factors are not non-negative"
+
+    def solve(self, problem: Problem, loop: Loop) -> Solution:
+        return alternate("Multiplicative", problem, loop, self.steps, self.tolerance, sweeps=None)
+
+
+def alternate(
+    label: str, problem: Problem, loop: Loop, steps: int, tolerance: float, sweeps: int | None
+) -> Solution:
+    """Update users and items in turn, by multiplying or by `sweeps` of coordinate descent."""
+    model, context = problem.model, jax.device_put(problem.context)
+    problem.require_memory(8, "Use a lower rank.", extra=64.0 * model.rank**2)
+    executor, by_side = layouts(problem, model.rank)
+    constant = -model.exact_log_likelihood(problem.data)
+
+    def half_step(params: Params, side: Side) -> tuple[Params, Any]:
+        update = _prepare(model, context, params, side, sweeps)
+        pieces = by_side[side].run(executor, nonnegative.update_shard, update)
+        return _finish(model, context, params, pieces, by_side[side].slot, side)
+
+    def look_ahead(params: Params) -> tuple[Params, float]:
+        """The users' next values. The same pass over the entries gives the present objective."""
+        users, terms = half_step(params, "user")
+        return users, constant + sum(np.sum(np.asarray(term), dtype=float) for term in terms)
+
+    def step(state: Any, done: int, count: int) -> tuple[Any, float]:
+        params, users, objectives = state
+        params = params | users
+        params |= half_step(params, "item")[0]
+        users, objective = look_ahead(params)
+        objectives = [objectives[0] if done else objective, *objectives[2:], objective]
+        return (params, users, np.array(objectives)), objective
+
+    def settled(state: Any, done: int) -> bool:
+        first, *last = state[2]
+        return bool(done > 2 and (np.abs(np.diff(last)) < tolerance * (first - last[-1])).all())
+
+    start = problem.initial()
+    (params, _, _), history = loop.run(
+        label,
+        step,
+        (start, look_ahead(start)[0], np.zeros(4)),  # the first and the last three objectives
+        steps,
+        params=lambda state: state[0],
+        until=settled,
+    )
+    return Solution(params, history)
+
+
+@functools.partial(jax.jit, static_argnames=("side", "sweeps"))
+def _prepare(
+    model: Any, context: Context, params: Params, side: Side, sweeps: int | None
+) -> nonnegative.Update:
+    return nonnegative.prepare(model.row_loss(params, context, side), sweeps, side == "user")
+
+
+@functools.partial(jax.jit, static_argnames="side")
+def _finish(
+    model: Any, context: Context, params: Params, pieces: Any, slot: Any, side: Side
+) -> tuple[Params, Any]:
+    rows, divergences = chunks.in_row_order(pieces, slot)
+    terms = None
+    if divergences is not None:
+        precision = model.row_loss(params, context, side).precision
+        terms = precision * divergences, -story.log_prior(model, context, params)
+    return {f"{side}_factors": rows}, terms
