@@ -1,0 +1,65 @@
+"""The means and shrunken biases that direct methods take off the values first."""
+
+import numpy as np
+
+from probrec.data import Interactions
+from probrec.models.base import SIDES, Params, Side, opposite
+
+_BIAS_PENALTY = 5.0
+"""In entries of average weight. A ratio of two variances, so it suits any rating scale."""
+
+_SWEEPS = 20
+
+
+def relative_weights(data: Interactions) -> np.ndarray:
+    """(entries,) the weights over their mean."""
+    if data.weight is None:
+        return np.ones(len(data))
+    return data.weight / data.weight.mean(dtype=float)
+
+
+def row_means(data: Interactions, side: Side, values: np.ndarray, penalty: float = 0) -> np.ndarray:
+    """(rows,) each row's weighted mean of `values`, as if it had `penalty` more zeros."""
+    index, rows = getattr(data, f"{side}_index"), len(getattr(data, f"{side}s"))
+    weights = relative_weights(data)
+    total = np.bincount(index, weights, rows) + penalty
+    return np.bincount(index, weights * values, rows) / np.where(total > 0, total, 1)
+
+
+def no_biases(data: Interactions, mean: float) -> Params:
+    """`global_mean`, and biases of zero."""
+    biases = {"user_bias": np.zeros(data.n_users), "item_bias": np.zeros(data.n_items)}
+    return {"global_mean": np.array(mean, float), **biases}
+
+
+def mean_value(data: Interactions) -> float:
+    """The weighted mean of the values."""
+    return float(np.average(data.value.astype(float), weights=data.weight))
+
+
+def solve_biases(params: Params, data: Interactions, side: Side) -> np.ndarray:
+    """(rows,) one side's biases, given the global mean and the other side's."""
+    other = opposite(side)
+    rest = params["global_mean"] + params[f"{other}_bias"][getattr(data, f"{other}_index")]
+    return row_means(data, side, data.value - rest, _BIAS_PENALTY)
+
+
+def ridge_biases(data: Interactions) -> Params:
+    """`global_mean`, and the `user_bias` and `item_bias` of a ridge regression around it."""
+    params = no_biases(data, mean_value(data))
+    for side in SIDES[::-1] * _SWEEPS:
+        params[f"{side}_bias"] = solve_biases(params, data, side)
+    return params
+
+
+def residuals(params: Params, data: Interactions) -> np.ndarray:
+    """(entries,) the values less the mean and the biases."""
+    biases = params["user_bias"][data.user_index] + params["item_bias"][data.item_index]
+    return data.value - (params["global_mean"] + biases)
+
+
+def with_rows(old: np.ndarray, new: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A copy of `old` that has some rows from `new`."""
+    mixed = old.copy()
+    mixed[rows] = new[rows]
+    return mixed

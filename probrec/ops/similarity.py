@@ -1,0 +1,103 @@
+"""Similarities between the rows of a sparse matrix, and the choice of each cell's nearest."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+Measure = Literal["cosine", "pearson", "msd", "vector"]
+
+_SELECTION_VALUES = 2**18
+
+
+class Comparison:
+    """Compares any rows with a fixed set of others. Every stored element is an entry.
+
+    "vector" is the cosine of the whole rows. The other measures are over the columns in which
+    both rows have an entry: their "cosine", their "pearson" correlation, or for "msd",
+    1 / (1 + the mean squared difference).
+    """
+
+    def __init__(self, others: sparse.csr_array, measure: Measure) -> None:
+        self.measure = measure
+        self.norms = _norms(others)
+        self.others = _powers(others.T.tocsr())
+
+    def __call__(self, rows: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The pairs that share a column: flat positions in (rows, others), similarity, overlap."""
+        mine = _powers(rows)
+        shared = mine[0] @ self.others[0]
+        row = np.repeat(np.arange(rows.shape[0]), np.diff(shared.indptr))
+        pairs, overlap = row * shared.shape[1] + shared.indices, shared.data
+
+        def total(own: int, other: int) -> np.ndarray:
+            """Each pair's sum over its shared columns of the product of these powers."""
+            return (mine[own] @ self.others[other]).toarray().take(pairs)
+
+        product = total(1, 1)
+        if self.measure == "vector":
+            return pairs, _ratio(product, _norms(rows)[row] * self.norms[shared.indices]), overlap
+        squares = [total(2, 0), total(0, 2)]
+        if self.measure == "msd":
+            return pairs, overlap / (overlap + np.maximum(sum(squares) - 2 * product, 0)), overlap
+        if self.measure == "pearson":
+            sums = total(1, 0), total(0, 1)
+            product -= sums[0] * sums[1] / overlap
+            for square, linear in zip(squares, sums, strict=True):
+                variation = square - linear**2 / overlap
+                square[:] = np.where(variation > 1e-12 * square, variation, 0)  # else roundoff
+        return pairs, _ratio(product, np.sqrt(squares[0] * squares[1])), overlap
+
+
+def _powers(matrix: sparse.csr_array) -> list[sparse.csr_array]:
+    """The entries to the powers 0, 1 and 2."""
+    structure = matrix.indices, matrix.indptr
+    return [sparse.csr_array((matrix.data**p, *structure), matrix.shape) for p in range(3)]
+
+
+def _norms(matrix: sparse.csr_array) -> np.ndarray:
+    return np.sqrt(matrix.power(2).sum(axis=1))
+
+
+def _ratio(product: np.ndarray, norms: np.ndarray) -> np.ndarray:
+    """A cosine; 0 where a vector has no length, or the angle is right up to roundoff."""
+    cosine = product / np.where(norms > 0, norms, np.inf)
+    return np.where(np.abs(cosine) > 1e-12, cosine, 0)
+
+
+def nearest(
+    similarity: np.ndarray,
+    row: np.ndarray,
+    candidates: sparse.csc_array,
+    column: np.ndarray,
+    k: int,
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each cell (row, column), the `k` most similar others that have an entry in its column.
+
+    Args:
+        similarity: (rows, others + 1); the last column is -inf, for padding to point at.
+        candidates: (others, columns) the entries.
+
+    Yields:
+        Some cells' numbers and, each (those cells, at most k), their neighbours' similarities,
+        with -inf for none, and the positions of those neighbours' entries in `candidates.data`.
+    """
+    begins, lengths = candidates.indptr[:-1], np.diff(candidates.indptr)
+    # Cells with about as many candidates go together, so that a rectangle holds little padding.
+    sizes = np.ceil(2 * np.log2(np.maximum(lengths, 1))).astype(np.int8)
+    size = sizes[column]
+    for one in np.flatnonzero(np.bincount(size)):
+        width = int(np.ceil(2 ** (one / 2)))
+        alike = np.flatnonzero(size == one)
+        height = max(_SELECTION_VALUES // width, 1)
+        for cells in np.split(alike, range(height, len(alike), height)):
+            distinct, which = np.unique(column[cells], return_inverse=True)
+            other = candidates.indices.take(begins[distinct, None] + np.arange(width), mode="clip")
+            other[np.arange(width) >= lengths[distinct, None]] = candidates.shape[0]
+            found = similarity.take(other[which] + row[cells, None] * similarity.shape[1])
+            chosen = np.arange(width)
+            if width > k:
+                chosen = np.argpartition(found, -k, axis=1)[:, -k:]
+                found = np.take_along_axis(found, chosen, axis=1)
+            yield cells, found, np.minimum(begins[column[cells], None] + chosen, candidates.nnz - 1)
