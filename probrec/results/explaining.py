@@ -1,0 +1,227 @@
+"""Reading a fit: its factors, each row's neighbours, and one score as a sum of parts.
+
+A posterior's cosines and products are averaged over its draws. Its raw factors never are, since
+each draw has an orientation of its own.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from probrec.data.ids import as_ids
+from probrec.models.base import (
+    Conjugate,
+    Context,
+    Factored,
+    Factors,
+    Neighbourhood,
+    Params,
+    Side,
+    select_rows,
+)
+from probrec.ops.alignment import align
+from probrec.ops.frozen import Count, checked
+from probrec.ops.regression import RowConditional
+from probrec.results import predicting
+from probrec.results.fitted import Fitted
+
+_BLOCK_VALUES = 2**22
+
+
+def _each_draw(fit: Fitted) -> Iterator[Params]:
+    draws = fit.draws
+    return ({name: a[number] for name, a in draws.items()} for number in range(fit.n_draws))
+
+
+def _factor_draws(fit: Fitted) -> list[Factors]:
+    """Each draw's factors. A user's own model has them if its sites go by the usual names."""
+    model = fit.model
+    if not (isinstance(model, Factored) or {"user_factors", "item_factors"} <= fit.params.keys()):
+        raise ValueError(
+            f"{type(model).__name__} has no factors. Use a model such as GaussianMF or, in your "
+            "own model, name the sites user_factors and item_factors."
+        )
+    read = model.factors if isinstance(model, Factored) else Factors.of
+    return [Factors(*map(np.asarray, read(draw))) for draw in _each_draw(fit)]
+
+
+def _stacked(draws: list[Factors], field: str, axis: int = 0) -> np.ndarray:
+    return np.stack([getattr(draw, field) for draw in draws], axis)
+
+
+def factors(fit: Fitted, side: Side) -> pd.DataFrame:
+    """See `Fit.factors`."""
+    checked("side", side, Side)
+    draws = _factor_draws(fit)
+    users, items = _stacked(draws, "user_factors"), _stacked(draws, "item_factors")
+    if fit.is_posterior and users.size:
+        users, items = align(users, items)
+    table = (users if side == "user" else items).mean(0, dtype=float)
+    names = [f"factor_{number + 1}" for number in range(table.shape[1])]
+    frame = pd.DataFrame(table, getattr(fit.data, f"{side}s").rename(side), names)
+    frame.insert(0, "bias", _stacked(draws, f"{side}_bias").mean(0, dtype=float))
+    return frame
+
+
+def informed(fit: Fitted, side: Side) -> np.ndarray:
+    """(rows,) whether the fit knows more of a user or item than the prior does."""
+    return (fit.context.counts(side) > 0) | fit.model.describes(fit.data, side)
+
+
+def directions(fit: Fitted, side: Side) -> np.ndarray:
+    """(rows, draws * rank) vectors whose inner products are cosines, averaged over the draws."""
+    vectors = _stacked(_factor_draws(fit), f"{side}_factors", axis=1)
+    if not vectors.size:
+        raise ValueError(f"{type(fit.model).__name__} has rank 0. Fit a model of rank 1 or more.")
+    # A strong prior leaves factors whose squares would underflow.
+    vectors /= np.maximum(np.abs(vectors).max(2, keepdims=True), np.finfo(vectors.dtype).tiny)
+    vectors /= np.linalg.norm(vectors, axis=2, keepdims=True).clip(min=1) * fit.n_draws**0.5
+    return vectors.reshape(len(vectors), -1)
+
+
+def _rows(fit: Fitted, side: Side, ids: pd.Index) -> np.ndarray:
+    rows = fit.positions(ids, side)
+    if (rows < 0).any():
+        raise ValueError(
+            f"The {side} {ids[rows < 0].tolist()[0]!r} is not in this fit's catalogue. Check the "
+            f"id against fit.data.{side}s, or add the {side} with fit.fold_in."
+        )
+    return rows
+
+
+def similar(fit: Fitted, side: Side, ids: Any, k: int) -> pd.DataFrame:
+    """See `Fit.similar_items`."""
+    k = checked("k", k, Count)
+    ids = as_ids(ids, side).unique()
+    rows, eligible = _rows(fit, side, ids), informed(fit, side)
+    if not eligible[rows].all():
+        raise ValueError(
+            f"The {side} {ids[~eligible[rows]].tolist()[0]!r} has no training entry, so nothing "
+            "is known to be like it. Give it entries with fit.fold_in."
+        )
+    vectors = None if isinstance(fit.model, Neighbourhood) else directions(fit, side)
+
+    k, height = min(k, len(eligible)), max(_BLOCK_VALUES // len(eligible), 1)
+    best, nearest = np.empty((len(rows), k)), np.empty((len(rows), k), np.intp)
+    for block in (slice(begin, begin + height) for begin in range(0, len(rows), height)):
+        if vectors is None:
+            similarity = fit.model.similar(fit.params, fit.data, side, rows[block])
+        else:
+            similarity = (vectors[rows[block]] @ vectors.T).clip(-1, 1)
+        similarity = np.where(eligible, similarity, -np.inf).astype(np.float32)
+        np.put_along_axis(similarity, rows[block, None], -np.inf, axis=1)
+        best[block], nearest[block] = jax.lax.top_k(similarity, k)
+
+    query, rank = np.nonzero(best > -np.inf)
+    found = nearest[query, rank]
+    return pd.DataFrame(
+        {
+            "query": ids.take(query),
+            side: getattr(fit.data, f"{side}s").take(found),
+            "rank": rank + 1,
+            "similarity": best[query, rank],
+            "entries": fit.context.counts(side)[found].astype(int),
+        }
+    )
+
+
+def explain(fit: Fitted, user: Any, item: Any) -> pd.DataFrame:
+    """See `Fit.explain`."""
+    row = _rows(fit, "user", as_ids([user], "user"))
+    column = _rows(fit, "item", as_ids([item], "item"))
+    if isinstance(fit.model, Neighbourhood):
+        parts = _neighbour_parts(fit, row.item(), column.item())
+    elif isinstance(fit.model, Factored):
+        parts = _factor_parts(fit, row.item(), column.item())
+    else:
+        parts = [_part("score", predicting.scores(fit, row, column).item())]
+    return pd.concat(parts, ignore_index=True)
+
+
+def _part(name: str, amounts: Any, because: Any = (None,), values: Any = np.nan) -> pd.DataFrame:
+    """Rows of an explanation, the largest in size first."""
+    because = pd.Series(list(because), dtype=object)
+    frame = pd.DataFrame(
+        {"part": name, "because": because, "value": values, "contribution": amounts}
+    )
+    frame = frame.astype({"value": float, "contribution": float})
+    return frame.sort_values("contribution", key=np.abs, ascending=False, kind="stable")
+
+
+def _neighbour_parts(fit: Fitted, user: int, item: int) -> list[pd.DataFrame]:
+    data, side = fit.data, fit.model.side
+    base, neighbours, amounts = fit.model.contributions(fit.params, data, user, item)
+    entries = data.user_index == user if side == "item" else data.item_index == item
+    values = pd.Series(data.value[entries], getattr(data, f"{side}_index")[entries])
+    ids = getattr(data, f"{side}s").take(neighbours)
+    return [
+        _part("base", base),
+        _part("neighbours", amounts, ids, values.reindex(neighbours).array),
+    ]
+
+
+def _factor_parts(fit: Fitted, user: int, item: int) -> list[pd.DataFrame]:
+    def terms(draw: Factors) -> list[float]:
+        latent = draw.user_factors[user].astype(float) @ draw.item_factors[item]
+        return [draw.mean, draw.user_bias[user], draw.item_bias[item], latent]
+
+    *plain, latent = np.mean([terms(draw) for draw in _factor_draws(fit)], axis=0)
+    parts = [*map(_part, ("mean", "user bias", "item bias"), plain)]
+    entries = np.flatnonzero(fit.data.user_index == user)
+    if isinstance(fit.model, Conjugate) and len(entries) and latent:
+        amounts = np.mean([*_entry_amounts(fit, user, item, entries)], axis=0)
+        ids = fit.data.items.take(fit.data.item_index[entries])
+        parts.append(_part("latent", amounts, ids, fit.data.value[entries]))
+        latent -= amounts.sum()
+    return [*parts, _part("latent", latent)]
+
+
+@jax.jit
+def _one_user(model: Any, params: Params, context: Context, item: int) -> tuple[Any, jax.Array]:
+    """The conditional of a single user's row z, and the `d` whose z . d is an item's latent part."""
+    conditional = model.conditional(params, context, "user")
+
+    def latent(rows: jax.Array) -> jax.Array:
+        parts = model.factors(params | model.unstack(rows, "user"))
+        return (parts.user_factors[0] * parts.item_factors[item]).sum()
+
+    return conditional, jax.grad(latent)(conditional.rows)[0]
+
+
+def _entry_amounts(fit: Fitted, user: int, item: int, entries: np.ndarray) -> Iterator[np.ndarray]:
+    """For each draw, (entries,) what each of a user's entries adds to an item's latent part.
+
+    The mean of a row's conditional is linear in its targets (Hu, Koren and Volinsky, 2008).
+    """
+    data, alone = fit.data, slice(user, user + 1)
+    context = jax.device_put(fit.context.select("user", alone))
+    weight = 1.0 if data.weight is None else data.weight[entries]
+    for draw in _each_draw(fit):
+        conditional, direction = _one_user(
+            fit.model, select_rows(draw, "user", alone), context, item
+        )
+        shares = _row_shares(conditional, data.item_index[entries], data.value[entries], weight)
+        yield shares @ np.asarray(direction)
+
+
+def _row_shares(given: RowConditional, listed: np.ndarray, value: np.ndarray, weight: Any) -> Any:
+    """(entries, D) terms that sum to one row's conditional mean, less its prior mean's term."""
+
+    def pick(table: Any, index: Any, default: float) -> Any:
+        return default if table is None else np.asarray(table)[index].astype(float)
+
+    terms = given.terms(jnp.asarray(value))
+    precision, target = (np.broadcast_to(a, value.shape).astype(float) for a in terms)
+    precision *= weight * pick(given.row_precision, 0, 1) * pick(given.column_precision, listed, 1)
+    design = pick(given.columns, listed, 0)
+    system = design.T * precision @ design
+    system += pick(given.prior_weight, 0, 1) * np.asarray(given.prior_precision)
+    if given.background:
+        unlisted = np.delete(np.asarray(given.columns, float), listed, axis=0)
+        system += unlisted.T @ unlisted
+    pulls = design.T * precision * (target - pick(given.offset, listed, 0))
+    return np.linalg.solve(system, pulls).T
