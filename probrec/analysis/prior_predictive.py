@@ -8,7 +8,7 @@ import numpy as np
 from probrec.data import Interactions
 from probrec.models.base import Context, Model, story
 from probrec.ops import memory
-from probrec.ops.frozen import Count, checked
+from probrec.ops.frozen import Count, Whole, checked
 
 
 @jax.jit
@@ -30,10 +30,13 @@ def simulate_prior(model: Model, data: Interactions, draws: int = 100, seed: int
             f"{type(model).__name__} has no distribution over the values, so it cannot simulate "
             "them. Use a model such as GaussianMF or PoissonNMF."
         )
+    if not (isinstance(data, Interactions) and len(data)):
+        raise ValueError("data must be Interactions with at least one entry, as for fit.")
+    key = jax.random.key(checked("seed", seed, Whole))
     size = 8 * checked("draws", draws, Count) * len(data)
     memory.require(size, "This simulation", "Use fewer draws or fewer cells.")
     model = model.adapt(data)
-    context, key = jax.device_put(Context.of(data, model.extras(data))), jax.random.key(seed)
+    context = jax.device_put(Context.of(data, model.extras(data)))
     cells = jax.device_put((data.user_index, data.item_index))
     try:
         values = [

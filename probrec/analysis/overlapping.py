@@ -1,0 +1,59 @@
+"""The overlap report: whether the data is dense enough for neighbourhood methods."""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from probrec.data import Interactions
+from probrec.models.base import Side
+from probrec.ops.frozen import checked
+
+_SAMPLED_ROWS = 1000
+_BLOCK_VALUES = 2**22
+_OVERLAPS = (1, 2, 3, 5, 10, 20, 50)
+
+
+def overlap(data: Interactions, side: Side = "user") -> pd.DataFrame:
+    """How many items two users share, or how many users two items.
+
+    Up to 1,000 random rows are compared with all the others, so that time is linear in the
+    entries. Rows with no entry are left out.
+
+    Returns:
+        For each least number `shared`: the share of `pairs` that reach it, the share that would
+        `if_uniform`, were each row's entries placed at random, a row's `median_neighbours`, and
+        the share of rows that are `isolated`, with no such neighbour.
+    """
+    checked("side", side, Side)
+    if not isinstance(data, Interactions):
+        raise ValueError(f"data must be Interactions, not {type(data).__name__}. Use from_frame.")
+    listed = sparse.coo_array(
+        (np.ones(len(data), np.int32), (data.user_index, data.item_index)), data.shape
+    )
+    listed = (listed if side == "user" else listed.T).tocsr()
+    listed = listed[np.diff(listed.indptr) > 0]
+    (rows, columns), counts, transposed = listed.shape, np.diff(listed.indptr), listed.T.tocsr()
+    if rows < 2:
+        raise ValueError(f"Overlap needs two {side}s with entries. Use more data.")
+    random = np.random.default_rng(0)
+    sample = random.choice(rows, min(rows, _SAMPLED_ROWS), replace=False)
+
+    neighbours = []
+    for block in np.array_split(sample, min(len(sample), 1 + len(sample) * rows // _BLOCK_VALUES)):
+        shared = listed[block] @ transposed
+        reached = [
+            np.diff((shared >= least).indptr) - (counts[block] >= least) for least in _OVERLAPS
+        ]
+        neighbours.append(np.column_stack(reached))
+    found = np.vstack(neighbours)
+
+    own = np.resize(sample, 10 * _SAMPLED_ROWS)
+    other = (own + random.integers(1, rows, len(own))) % rows
+    by_chance = random.hypergeometric(counts[own], columns - counts[own], counts[other])
+    table = {
+        "pairs": found.mean(0) / (rows - 1),
+        "if_uniform": (by_chance[:, None] >= _OVERLAPS).mean(0),
+        "median_neighbours": np.median(found, axis=0),
+        "isolated": (found == 0).mean(0),
+    }
+    return pd.DataFrame(table, pd.Index(_OVERLAPS, name="shared"))

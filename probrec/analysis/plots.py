@@ -1,0 +1,257 @@
+"""Figures of fits and of the tables that analyses return.
+
+Each function draws on `ax`, or on a new figure, and returns the axes. Colours and fonts are those
+of the current matplotlib style, which is left as it is. Names and ids are never read as TeX.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from probrec.results.fit import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}
+_GUIDE: dict[str, Any] = {"color": "0.55", "linestyle": "--", "linewidth": 1, "zorder": 1}
+_BAND: dict[str, Any] = {"alpha": 0.18, "linewidth": 0}
+_ACRONYMS = {"rmse": "RMSE", "mae": "MAE", "ndcg": "nDCG", "mrr": "MRR"}
+_MARKERS = "os^Dv<>P"
+
+
+def history(fit: Fit, column: str = "objective", *, ax: Axes | None = None) -> Axes:
+    """The objective by step or, with "validation", the loss that early stopping watched."""
+    if not len(fit.history):
+        raise ValueError(f"{type(fit.model).__name__} is fitted in one step, so it has no history.")
+    _require(fit.history, [column], "a fit made with validation=")
+    label = "Validation loss" if column == "validation" else _words(column)
+    ax = _axes(ax, f"{type(fit.solver).__name__} step", label)
+    ax.plot(fit.history[column], marker="." if len(fit.history) <= 50 else None)
+    ax.locator_params(axis="x", integer=True)
+    return ax
+
+
+def validation_curve(
+    table: pd.DataFrame,
+    x: str | None = None,
+    y: str | Sequence[str] | None = None,
+    *,
+    by: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A metric against a setting, from `tune`'s trials or `checks.rank_curve`.
+
+    A band of one standard error is drawn where the table has `{y}_se`. The axis is logarithmic if
+    the setting spans a factor of 16 or more.
+
+    Args:
+        x: the setting; by default the table's named index, or else its first column.
+        y: the metric, or several; by default the last column that is not a standard error.
+        by: a second setting, to draw a line for each of its values.
+    """
+    _require(table, [], "tune(...).trials")
+    table = table.reset_index(drop=table.index.names == [None])
+    x = x or table.columns[0]
+    y = y or [name for name in table if not name.endswith("_se")][-1]
+    metrics = [y] if isinstance(y, str) else list(y)
+    _require(table, [x, *metrics, *([by] if by else [])], "tune(...).trials")
+    if table.duplicated([x, by] if by else x).any():
+        raise ValueError(f"Several rows have the same {x}. Name the other setting with by=.")
+    if table[x].dtype.kind not in "iuf":
+        table[x] = table[x].map(str)
+    ax = _axes(ax, _words(x), _words(metrics[0]) if len(metrics) == 1 else "")
+    lines: list[Any] = []
+    names = []
+    for group, rows in table.groupby(by, dropna=False) if by else [(None, table)]:
+        for metric in metrics:
+            marker = _MARKERS[len(lines) % len(_MARKERS)]
+            lines.append(_curve(ax, rows.set_index(x).sort_index(), metric, marker))
+            parts = [_words(metric)] * (len(metrics) > 1) + [str(group)] * bool(by)
+            names.append(", ".join(parts))
+    if len(lines) > 1:
+        _legend(ax, lines, names, _words(by or ""))
+    settings = np.unique(table[x])
+    if settings.dtype.kind not in "iuf":
+        ax.set_xticks(settings, settings, **_VERBATIM)
+        return ax
+    if 0 < 16 * settings[0] <= settings[-1]:
+        ax.set_xscale("log")
+    if len(settings) <= 8:
+        ax.set_xticks(settings, [f"{setting:.4g}" for setting in settings])
+        ax.set_xticks([], minor=True)
+    return ax
+
+
+def calibration(
+    table: pd.DataFrame | Mapping[Any, pd.DataFrame], *, ax: Axes | None = None
+) -> Axes:
+    """Intervals' coverage against their promise, from `checks.calibration` or a dict of several."""
+    tables = table if isinstance(table, Mapping) else {"": table}
+    for each in tables.values():
+        _require(each, ["coverage"], "checks.calibration")
+    ax = _axes(ax, "Probability of the interval", "Share of test values covered")
+    lines = [
+        _curve(ax, each, "coverage", _MARKERS[number % len(_MARKERS)])
+        for number, each in enumerate(tables.values())
+    ]
+    ax.axline((0, 0), slope=1, **_GUIDE)
+    ax.set(xlim=(0, 1.02), ylim=(0, 1.02))
+    if isinstance(table, Mapping):
+        _legend(ax, lines, tables)
+    return ax
+
+
+def residuals(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """The residuals' mean and standard deviation by level, from `checks.residuals`."""
+    _require(table, ["residual", "residual_se", "sd"], "checks.residuals")
+    ax = _axes(ax, _words(table.index.name), "Rating less prediction")
+    level, mean = table.index, table["residual"]
+    points = ax.errorbar(level, mean, table["residual_se"], marker="o", markersize=4, capsize=2)
+    color = points.lines[0].get_color()
+    band = ax.fill_between(level, mean - table["sd"], mean + table["sd"], color=color, **_BAND)
+    ax.axhline(0, **_GUIDE)
+    ax.margins(y=0.25)
+    _legend(ax, [points, band], ["Mean and standard error", "One standard deviation"])
+    return ax
+
+
+def item_map(
+    table: pd.DataFrame,
+    names: pd.Series | Mapping[Any, Any] | None = None,
+    groups: pd.Series | Mapping[Any, Any] | None = None,
+    *,
+    labelled: int = 15,
+    ax: Axes | None = None,
+) -> Axes:
+    """The items of `latent.item_map`, larger where they have more entries.
+
+    Args:
+        names: what to call each item id; by default the id itself.
+        groups: a group for each item id, such as a genre, to colour by.
+        labelled: how many items to name, from the top of the table, skipping those with no room.
+    """
+    _require(table, ["x", "y", "entries"], "latent.item_map")
+    ax = _axes(ax, "First component", "Second component", size=(6, 5))
+    size = 6 + 70 * table["entries"] / table["entries"].max()
+    group = table.index.map(pd.Series(groups, dtype=object))
+    dots: list[Any] = []
+    titles = []
+    for title, rows in table.assign(size=size).groupby(group, dropna=False):
+        style: dict[str, Any] = {"marker": _MARKERS[len(dots) % len(_MARKERS)], "linewidths": 0}
+        if groups is not None and pd.isna(title):
+            title, style["color"] = "Other", "0.7"
+        dots.append(ax.scatter(rows["x"], rows["y"], rows["size"], alpha=0.65, **style))
+        titles.append(title)
+    ax.margins(0.12)
+    ax.set_aspect("equal", adjustable="datalim")
+    if groups is not None:
+        legend = _legend(ax, dots, titles, loc="upper left", bbox_to_anchor=(1, 1))
+        for handle in legend.legend_handles:
+            handle.set_sizes([30])
+    _name_points(ax, table, {} if names is None else dict(names), labelled)
+    return ax
+
+
+def sensitivity(table: pd.DataFrame, y: str = "population_mean", *, ax: Axes | None = None) -> Axes:
+    """What each assumed slope of selection implies, from the table of `sensitivity`."""
+    _require(table, [y], "sensitivity")
+    label = "Mean rating over all cells" if y == "population_mean" else _words(y)
+    ax = _axes(ax, "Assumed slope of selection (probits per unit of rating)", label)
+    _curve(ax, (table.set_index("slope") if "slope" in table else table).sort_index(), y)
+    return ax
+
+
+def comparison(table: pd.DataFrame, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """One metric of `compare`'s table, a row for each fit, with 95% intervals.
+
+    Args:
+        metric: by default the first column. One such as "rmse_diff" shows the paired differences,
+            whose intervals are the ones that say whether two fits differ.
+    """
+    _require(table, [metric] if metric else [], "compare")
+    metric = metric or table.columns[0]
+    name, paired = metric.removesuffix("_diff"), metric.endswith("_diff")
+    label = _words(name) + (f" less that of {table[metric].first_valid_index()}" if paired else "")
+    ax = _axes(ax, label, "", size=(5, 1 + 0.3 * len(table)))
+    places = np.arange(len(table))
+    error = 1.96 * table[f"{metric}_se"] if f"{metric}_se" in table else None
+    ax.errorbar(table[metric], places, xerr=error, fmt="o", markersize=5, capsize=2)
+    ax.set_yticks(places, [str(name) for name in table.index], **_VERBATIM)
+    ax.set_ylim(len(table) - 0.5, -0.5)
+    ax.grid(axis="y", color="0.92")
+    ax.set_axisbelow(True)
+    if paired:
+        ax.axvline(0, **_GUIDE)
+    return ax
+
+
+def _require(table: pd.DataFrame, columns: Iterable[str], source: str) -> None:
+    if not isinstance(table, pd.DataFrame):
+        raise ValueError(f"Pass the frame of {source}, not a {type(table).__name__}.")
+    if absent := [name for name in columns if name not in table]:
+        raise ValueError(
+            f"There is no column {absent[0]!r}, only {', '.join(map(str, table))}. "
+            f"Name one of those, or use {source}."
+        )
+
+
+def _words(name: Any) -> str:
+    """A column's name as a label: "test_rmse" is "Test RMSE"."""
+    stem, at, length = str(name).partition("@")
+    first, *rest = stem.split("_")
+    first = _ACRONYMS.get(first, first[:1].upper() + first[1:])
+    return " ".join([first, *(_ACRONYMS.get(word, word) for word in rest)]) + at + length
+
+
+def _axes(ax: Axes | None, x: str, y: str, size: tuple[float, float] = (5, 3.5)) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        _, ax = plt.subplots(figsize=size, layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    # Escaped and not verbatim, so that a label the user sets afterwards may be TeX.
+    ax.set(xlabel=x.replace("$", r"\$"), ylabel=y.replace("$", r"\$"))
+    return ax
+
+
+def _curve(ax: Axes, table: pd.DataFrame, column: str, marker: str = "o") -> Any:
+    """A column against the index, in a band of one standard error if the table has it."""
+    x, y = table.index.to_numpy(), table[column]
+    (line,) = ax.plot(x, y, marker=marker, markersize=4)
+    if (error := table.get(f"{column}_se")) is not None:
+        ax.fill_between(x, y - error, y + error, color=line.get_color(), **_BAND)
+    return line
+
+
+def _legend(
+    ax: Axes, handles: list[Any], names: Iterable[Any], title: str = "", **place: Any
+) -> Any:
+    # Names are set afterwards: matplotlib would hide one that starts with an underscore.
+    legend = ax.legend(
+        handles, [" "] * len(handles), title=title, frameon=False, fontsize="small", **place
+    )
+    for text, name in zip([legend.get_title(), *legend.get_texts()], [title, *names], strict=True):
+        text.set(text=str(name), **_VERBATIM)
+    return legend
+
+
+def _name_points(ax: Axes, table: pd.DataFrame, names: Mapping[Any, Any], count: int) -> None:
+    """Label points on their right or left, wherever that covers no label and stays in the axes."""
+    ax.figure.draw_without_rendering()  # type: ignore[union-attr]
+    style = {"fontsize": "x-small", "va": "center", "textcoords": "offset points", **_VERBATIM}
+    style["bbox"] = {"facecolor": ax.get_facecolor(), "alpha": 0.7, "linewidth": 0, "pad": 0.5}
+    taken: list[Any] = []
+    for item, x, y in table[["x", "y"]].head(10 * count).itertuples():
+        for shift, anchor in ((5, "left"), (-5, "right")) if len(taken) < count else ():
+            label = ax.annotate(str(names.get(item, item)), (x, y), (shift, 0), ha=anchor, **style)
+            box = label.get_window_extent().padded(3)
+            if ax.bbox.count_contains(box.corners()) == 4 and not box.count_overlaps(taken):
+                taken.append(box)
+                ax.plot(x, y, ".", color=label.get_color(), markersize=3)
+                break
+            label.remove()
