@@ -1,0 +1,82 @@
+"""What the studies share: their options, their data and their output."""
+
+import argparse
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+import probrec as pr
+
+DATA_SETS = {
+    "ml-100k": pr.datasets.movielens_100k,
+    "ml-1m": pr.datasets.movielens_1m,
+    "ml-latest-small": pr.datasets.movielens_small,
+}
+GENRES = ["Action", "Comedy", "Drama", "Horror", "Romance", "Western"]
+GUIDE = {"color": "0.45", "linestyle": "--", "linewidth": 1, "zorder": 1}
+
+
+def options(description, argv):
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--data", help=f"a ratings file, or one of {', '.join(DATA_SETS)}")
+    parser.add_argument("--quick", action="store_true", help="tiny data and short runs")
+    parser.add_argument("--seed", type=int, default=0)
+    return parser.parse_args(argv)
+
+
+def load(name):
+    """The ratings of a public data set or of a file."""
+    return DATA_SETS[name]() if name in DATA_SETS else pr.read(name)
+
+
+def simulate_films(n_users, n_films, seed):
+    """Ratings of 1 to 5, and a frame with each film's title and a boolean column for each genre.
+
+    People watch what is popular in the genres they like. A rating depends on the film's quality,
+    on the liking for its genre, and on a second taste that plays no part in the choice.
+    """
+    random = np.random.default_rng(seed)
+    genre = np.arange(n_films) % len(GENRES)
+    liking = random.normal(size=(n_users, len(GENRES)))[:, genre]
+    style = random.normal(size=(n_users, 2)) @ random.normal(size=(2, n_films))
+    fame, activity = random.normal(size=n_films), random.normal(size=(n_users, 1))
+    watched = random.logistic(size=liking.shape) < -3 + 1.2 * (liking + fame) + 0.7 * activity
+    quality = 0.1 * fame + random.normal(0, 0.4, n_films)
+    rating = 3.1 + quality + random.normal(0, 0.35, (n_users, 1)) + 0.5 * liking + 0.25 * style
+    rating = np.rint(random.normal(rating, 0.6)).clip(1, 5)
+
+    films = pd.get_dummies(np.take(GENRES, genre))
+    films["title"] = [f"{GENRES[g]} {1 + film // len(GENRES)}" for film, g in enumerate(genre)]
+    return pr.Interactions.from_matrix(np.where(watched, rating, np.nan)), films
+
+
+def fit(model, data, solver=None, **options):
+    """`probrec.fit` without progress bars, which many small fits would only flicker."""
+    return pr.fit(model, data, solver, progress=False, **options)
+
+
+def panels(*titles, size=(4.2, 3.4), **options):
+    """A row of axes, one for each title."""
+    _, axes = plt.subplots(
+        1, len(titles), figsize=(size[0] * len(titles), size[1]), layout="constrained", **options
+    )
+    for ax, title in zip(np.ravel(axes), titles, strict=True):
+        ax.set_title(title, loc="left", fontsize="medium")
+        ax.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def save(figure, name):
+    figure.savefig(f"{name}.png", dpi=200)
+    plt.close(figure)
+    print(f"Saved {name}.png")
+
+
+def show(tables):
+    """Print the named tables, and return them."""
+    for name, table in tables.items():
+        print(f"\n{name}\n{table.to_string(float_format='{:.4g}'.format, na_rep='-')}")
+    return tables
