@@ -17,6 +17,7 @@ from probrec.models import covariates, priors
 from probrec.models.base import SIDES, Context, FactorModel, Factors, Params, Side, opposite
 from probrec.models.gaussian import noisy_value
 from probrec.ops import sampling
+from probrec.ops.backend import full_precision
 from probrec.ops.frozen import Whole
 from probrec.ops.regression import Residuals, RowConditional
 
@@ -156,7 +157,7 @@ class HierarchicalMF(FactorModel):
         weight = sampling.gamma(keys[0], steadiness + counts / 2, steadiness + squares / 2)
         squares = weight @ squares / params["noise_precision"]
         noise = sampling.gamma(keys[1], 1 + counts.sum() / 2, data.spread**2 + squares / 2)
-        with jax.default_matmul_precision("highest"):
+        with full_precision():
             population = self._draw_population(params, data, side, keys[2])
         return population | {f"{side}_noise_weight": weight, "noise_precision": noise}
 

@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from probrec.data import Interactions
 from probrec.models import priors
 from probrec.models.base import SIDES, Cells, Context, FactorModel, Params, Side, Validate, opposite
+from probrec.ops.backend import full_precision
 from probrec.ops.frozen import Count, NonNegative, Positive
 from probrec.ops.regression import Residuals, RowConditional
 from probrec.ops.search import line_search
@@ -66,7 +67,7 @@ class ImplicitMF(FactorModel):
 
     def absent_total(self, params: Params, data: Context, key: jax.Array | None) -> jax.Array:
         users, items = (params[f"{side}_factors"] for side in SIDES)
-        with jax.default_matmul_precision("highest"):
+        with full_precision():
             return -jnp.sum((users.T @ users) * (items.T @ items)) / 2
 
     def terms(self, count: Any) -> tuple[Any, Any]:

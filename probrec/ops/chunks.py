@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from probrec.ops.executors import Executor, Kernel, join, on_cpu
+from probrec.ops.backend import on_cpu
+from probrec.ops.executors import Executor, Kernel, join
 
 _WIDTHS = (4, 8, 16, 32, 64)
 _CHUNK_OVERHEAD = 6

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from probrec.ops.backend import compiled, on_cpu
+
 Kernel = Callable[[Any, Any], Any]
 """`kernel(shared, shard)`, a pure function of two pytrees."""
 
@@ -45,11 +47,6 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def on_cpu() -> bool:
-    """Whether JAX computes on the CPU."""
-    return jax.default_backend() == "cpu"
-
-
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cores(), thread_name_prefix="probrec")
@@ -68,9 +65,6 @@ def in_threads(function: Callable[[Any], T], arguments: Sequence[Any]) -> list[T
     return list(_pool().map(call, arguments))
 
 
-_jitted = functools.cache(jax.jit)
-
-
 class Threads:
     """Python threads that call one executable, each on its shard.
 
@@ -86,7 +80,7 @@ class Threads:
         return [jax.device_put(jax.tree.map(lambda a, s=s: a[s], stacked)) for s in self.local]
 
     def map(self, kernel: Kernel, shared: Any, placed: list[Any]) -> list[Any]:
-        return in_threads(functools.partial(_jitted(kernel), shared), placed)
+        return in_threads(functools.partial(compiled(kernel), shared), placed)
 
 
 class Mesh:
@@ -130,7 +124,7 @@ def _sharded(kernel: Kernel, mesh: jax.sharding.Mesh) -> Kernel:
         return jax.lax.all_gather(result, "shard", tiled=True)
 
     everywhere, split = PartitionSpec(), PartitionSpec("shard")
-    return jax.jit(
+    return compiled(
         jax.shard_map(
             on_device,
             mesh=mesh,

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from probrec.ops import linalg
+from probrec.ops.backend import full_precision
 from probrec.ops.chunks import Groups, Total, map_groups, take, with_padding_row
 from probrec.ops.frozen import Frozen
 
@@ -69,7 +70,7 @@ def prepare(
     """
     given, columns = conditional, conditional.columns
     typical = basis = noise = None
-    with jax.default_matmul_precision("highest"):
+    with full_precision():
         share = (column_counts / jnp.maximum(column_counts.sum(), 1))[:, None]
         gram = columns.T @ (columns if given.background else share * columns)
         if steps is not None:
@@ -176,5 +177,5 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
             residuals = Residuals(scale[:, 0] * errors, scale[:, 0] * squares + unlisted)
         return (rows if problem.basis is None else rows @ problem.basis.T), residuals
 
-    with jax.default_matmul_precision("highest"):
+    with full_precision():
         return map_groups(shard, load, solve)

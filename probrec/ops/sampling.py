@@ -4,8 +4,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 _TRIES = 8
+
+
+def random_key(seed: int, *stream: int) -> jax.Array:
+    """The key of a numbered stream of a seed of any size."""
+    words = np.random.SeedSequence(seed, spawn_key=stream).generate_state(2)
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def gamma(key: jax.Array, shape: Any, rate: Any) -> jax.Array:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from probrec.data import Interactions, cells_of, locate
 from probrec.models.base import Context, Model, Params, Side, side_of, story
+from probrec.ops.sampling import random_key
 from probrec.solvers.base import Solver
 
 
@@ -62,7 +63,7 @@ class Fitted:
         draws = self.draws
         unknown = {name: np.zeros_like(a[:, :1]) for name, a in draws.items() if side_of(name)}
         if isinstance(self.model, Model):
-            key = jax.random.key(self.seed) if self.is_posterior else None
+            key = random_key(self.seed) if self.is_posterior else None
             unknown = story.prior_rows(self.model, self.context.blank(), draws, key)
         return {
             name: _on_device([a, unknown[name]] if side_of(name) else [a])

@@ -15,6 +15,7 @@ from probrec.data import Interactions
 from probrec.models.base import Neighbourhood, Params
 from probrec.ops import executors
 from probrec.ops.frozen import Share, checked
+from probrec.ops.sampling import random_key
 from probrec.results.fitted import Fitted
 
 _BATCH_VALUES = 2**21
@@ -52,7 +53,7 @@ def over_draws(
 
     def batch(begin: int) -> np.ndarray:
         some = [np.tile(np.resize(c[begin : begin + size], size), repeats) for c in columns]
-        key = None if seed is None else jax.random.fold_in(jax.random.key(seed), begin)
+        key = None if seed is None else random_key(seed, begin)
         values = jax.tree.map(
             lambda a: np.asarray(a).reshape(-1, size, *a.shape[2:]),
             _each_draw(per_draw, fit.model, draws, key, *some),

@@ -15,6 +15,7 @@ from probrec.data import Interactions
 from probrec.models.base import Cells, Context, Model, Params, Recommender, story
 from probrec.ops import memory
 from probrec.ops.frozen import Settings
+from probrec.ops.sampling import random_key
 from probrec.solvers.loop import Loop
 
 
@@ -46,8 +47,7 @@ class Problem:
 
     def key(self, *stream: int) -> jax.Array:
         """The random key of a numbered stream, such as (purpose, chain, step)."""
-        words = np.random.SeedSequence(self.seed, spawn_key=stream).generate_state(2)
-        return jax.random.wrap_key_data(words, impl="threefry2x32")
+        return random_key(self.seed, *stream)
 
     def initial(self, chain: int = 0) -> Params:
         """Starting values: `start` where it has them, else the model's own."""

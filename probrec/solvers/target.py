@@ -8,6 +8,7 @@ from numpyro.distributions import Distribution
 from numpyro.distributions.transforms import biject_to
 
 from probrec.models.base import Cells, Context, Model, Params, side_of, story
+from probrec.ops import tiles
 from probrec.ops.frozen import Frozen
 
 
@@ -62,7 +63,7 @@ class Target(Frozen):
         mode is the story's own.
         """
         run, log_jacobian = self._run(free)
-        listed = story.listed_terms(self.model, run.params, cells).sum() / share
+        listed = tiles.entry_sum(story.listed_terms, self.model, run.params, cells) / share
         unlisted = story.unlisted_term(self.model, self.context, run.params, key)
         return run.log_prior() + listed + unlisted + (log_jacobian if jacobian else 0)
 

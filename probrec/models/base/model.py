@@ -11,12 +11,13 @@ from numpyro.distributions import Distribution
 
 from probrec.data import Interactions
 from probrec.models.base.context import Cells, Context, Params, Side, side_of
+from probrec.ops.backend import precision
 from probrec.ops.frozen import Settings
 
 
 def dot(users: Any, items: Any) -> jax.Array:
     """Inner products along the last axis. On (n, 1, K) and (1, m, K) it is one matrix product."""
-    return jnp.einsum("...k,...k->...", users, items, precision="highest")
+    return jnp.einsum("...k,...k->...", users, items, precision=precision())
 
 
 class Factors(NamedTuple):

@@ -101,6 +101,12 @@ def center(fn: Distribution) -> jax.Array:
     return _moment(fn, "mean", transform(jnp.zeros(transform.inverse_shape(fn.shape()))))
 
 
+def _typical(model: Model, data: Context, name: str, fn: Distribution) -> jax.Array:
+    """Where the model starts a site, or else its prior's center."""
+    starts = model.starts(data)
+    return jnp.broadcast_to(starts[name], fn.shape()) if name in starts else center(fn)
+
+
 def unit(model: Model, data: Context, name: str, fn: Distribution) -> Any:
     """The typical size of a site's unconstrained value."""
     if name in (units := model.units(data)):
@@ -121,10 +127,10 @@ def _scatter(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 @jax.jit
 def initial(model: Model, data: Context, key: jax.Array) -> Params:
     """Starting values. Factors get a little noise, to break their symmetry."""
-    starts, fresh = model.starts(data), _site_keys(key)
+    fresh = _site_keys(key)
 
     def choose(name: str, fn: Distribution) -> jax.Array:
-        value = jnp.broadcast_to(starts[name], fn.shape()) if name in starts else center(fn)
+        value = _typical(model, data, name, fn)
         if not side_of(name) or value.ndim < 2:
             return value
         transform = biject_to(fn.support)
@@ -152,13 +158,13 @@ def sampled(model: Model, data: Context) -> dict[str, bool]:
 
 
 def complete(model: Model, data: Context, given: Params, key: jax.Array | None) -> Params:
-    """`given`, with the other sites drawn from their priors or, with no key, at their means."""
+    """`given`, with the other sites drawn from their priors or, with no key, at typical values."""
     fresh = _site_keys(key) if key is not None else None
 
     def choose(name: str, fn: Distribution) -> jax.Array:
         if name in given:
             return given[name]
-        return center(fn) if fresh is None else fn.sample(fresh())
+        return _typical(model, data, name, fn) if fresh is None else fn.sample(fresh())
 
     return run_prior(model, data, choose).params
 

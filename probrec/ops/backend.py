@@ -1,0 +1,38 @@
+"""What differs between a CPU and an accelerator: compiler settings and precision."""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+
+_CPU_OPTIONS = {
+    # Higher levels unroll the copy of a gathered row into scalar code, three times slower.
+    "xla_backend_optimization_level": 1,
+    # Each core has a shard already. Splitting a block further only moves it between caches.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,
+}
+
+
+def on_cpu() -> bool:
+    """Whether JAX computes on the CPU."""
+    return jax.default_backend() == "cpu"
+
+
+def precision() -> str:
+    """The setting for true single-precision products. A CPU's default is that, and is faster."""
+    return "default" if on_cpu() else "highest"
+
+
+def full_precision() -> AbstractContextManager[Any]:
+    """A block in which every matrix product has `precision()`."""
+    return jax.default_matmul_precision(precision())
+
+
+@functools.cache
+def compiled(function: Callable[..., Any], *static: str) -> Any:
+    """`jax.jit`, set up for one core's work on small blocks. It cannot be called under `jit`."""
+    options = _CPU_OPTIONS if on_cpu() else None
+    return jax.jit(function, static_argnames=static, compiler_options=options)
