@@ -1,5 +1,7 @@
 """Telling counts from ratings, for the methods that take either."""
 
+from typing import Any
+
 import numpy as np
 
 from probrec.data import Interactions
@@ -27,6 +29,6 @@ def typical_count(data: Interactions) -> float:
     return float(np.median(positive)) if len(positive) else 1.0
 
 
-def strength(counts: np.ndarray, typical: float) -> np.ndarray:
+def strength(counts: Any, typical: Any) -> Any:
     """Counts on a log scale, so that a few huge ones do not rule: 0 for none, 1 for `typical`."""
-    return np.log2(1 + counts.astype(float) / typical)
+    return counts.__array_namespace__().log2(1 + counts.astype(float) / typical)

@@ -44,7 +44,7 @@ class KNN(Baseline):
             co-rated entries make any two rows look like twins, and 1 for counts.
         negative: whether a row of negative similarity may be a neighbour, and vote against.
         base_weight: the similarity with which the base itself votes, so that a few weak
-            neighbours move a prediction little. By default 0.2 around "biases", and else 0.
+            neighbours move a prediction little. By default 0.3 around "biases", and else 0.
         implicit: whether the values are counts. By default True for events and counts.
         count_scale: for counts; by default their median.
     """
@@ -82,7 +82,7 @@ class KNN(Baseline):
             priors.require_values(self, data)
             defaults = {"similarity": "residual", "center": "biases", "shrinkage": 100}
             defaults["min_overlap"] = 3
-            defaults["base_weight"] = 0.2 if self.center in (None, "biases") else 0
+            defaults["base_weight"] = 0.3 if self.center in (None, "biases") else 0
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
         return self.replace(implicit=implicit, **unset)
 

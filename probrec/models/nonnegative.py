@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.tree_util import Partial
 
 from probrec.data import Interactions
 from probrec.models import priors
-from probrec.models.base import SIDES, Context, Params, Side, Validate, opposite
+from probrec.models.base import SIDES, Cells, Context, Params, Side, Validate, opposite
 from probrec.models.counts import are_counts
-from probrec.models.parts import FLAT_REFUSAL, PartsModel, active_cells, flat_prior
-from probrec.ops.frozen import Positive
+from probrec.models.parts import FLAT_REFUSAL, PartsModel, density, flat_prior, sample_factors
+from probrec.ops.backend import full_precision
+from probrec.ops.frozen import Count, Positive
 from probrec.ops.nonnegative import RowLoss
 from probrec.ops.search import line_search
 
@@ -41,8 +43,12 @@ class GaussianNMF(PartsModel):
             factors predict the mean, so that a row with few ratings is average and not zero.
             One below 0 adds an L1 penalty of -lambda prior_center to the L2 penalty.
         weighted: multiply each row's penalty by its number of entries.
+        count_scale: fit log2(1 + v / count_scale) in place of v, whose scores only rank. False
+            never does. By default it is the median count if the prior is left open and a count
+            is over 200 times that, since a few such counts would take all the parts.
     """
 
+    rank: Count = 16
     masked: bool | None = None
     penalty: Literal["l2", "l1", "none"] = "l2"
     noise_scale: Positive | None = None
@@ -59,6 +65,8 @@ class GaussianNMF(PartsModel):
         for name in unused[self.penalty]:
             if getattr(self, name) is not None:
                 raise ValueError(f"penalty={self.penalty!r} has no {name}. Leave it out.")
+        if self.masked and self.count_scale:
+            raise ValueError("A cell with no count is a zero. With count_scale, use masked=False.")
 
     @property
     def predicts_ratings(self) -> bool:  # type: ignore[override]
@@ -78,20 +86,23 @@ class GaussianNMF(PartsModel):
                 prior = dist.Exponential(weight / scale, validate_args=False)
             else:
                 prior = flat_prior()
-            self.sample_factors(data, side, prior)
+            sample_factors(data, side, self.rank, prior)
 
     def cell(self, params: Params, user: Any, item: Any) -> dist.Normal:
         return dist.Normal(self.affinity(params, user, item), params["noise_scale"])
 
+    def log_prob(self, params: Params, cells: Cells) -> jax.Array:
+        return super().log_prob(params, cells._replace(value=self.target(cells.value)))
+
     def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
-        density = self.cell(params, user, item).log_prob(0.0)
-        return jnp.zeros_like(density) if self.masked else density
+        of_zero = self.cell(params, user, item).log_prob(0.0)
+        return jnp.zeros_like(of_zero) if self.masked else of_zero
 
     def absent_total(self, params: Params, data: Context, key: jax.Array | None) -> jax.Array:
         if self.masked:
             return jnp.zeros(())
         users, items, noise = params["user_factors"], params["item_factors"], params["noise_scale"]
-        with jax.default_matmul_precision("highest"):
+        with full_precision():
             squares = jnp.sum((users.T @ users / noise) * (items.T @ items / noise))
         return -squares / 2 - float(data.n_users * data.n_items) * jnp.log(noise * _ROOT_TWO_PI)
 
@@ -103,12 +114,13 @@ class GaussianNMF(PartsModel):
         """The error of predicting a constant."""
         return data.spread if self.masked else data.extras["root_mean_square"]
 
-    def mean_value(self, data: Interactions) -> float:
-        share = 1.0 if self.masked else len(data) / active_cells(data)
-        return share * float(np.average(data.value, weights=data.weight))
+    def typical_factor(self, data: Interactions) -> float:
+        return math.sqrt(
+            self._mean_target(data) * (1 if self.masked else density(data)) / self.rank
+        )
 
     def extras(self, data: Interactions) -> Params:
-        squares = np.sum(data.value.astype(float) ** 2) / active_cells(data)
+        squares = np.mean(self.target(data.value.astype(float)) ** 2) * density(data)
         return super().extras(data) | {"root_mean_square": np.sqrt(squares) or 1.0}
 
     def starts(self, data: Context) -> Params:
@@ -121,9 +133,11 @@ class GaussianNMF(PartsModel):
     def adapt(self, data: Interactions) -> Self:
         model = super().adapt(data)
         if model.masked is None:
-            model = model.replace(masked=not are_counts(data))
+            model = model.replace(masked=not (self.count_scale or are_counts(data)))
         if model.masked:
             priors.require_values(model, data)
+        elif model.penalty != "none" and not (model.prior_scale or model.noise_scale):
+            model = model._tamed(data)
         if model.penalty == "l2" and model.prior_center is None:
             model = model.replace(prior_center=model.typical_factor(data) if model.masked else 0.0)
         return model
@@ -152,12 +166,8 @@ class GaussianNMF(PartsModel):
             return errors[-1]
 
         weight = np.mean([self._prior_weight(context, side).mean() for side in SIDES])
-        size = (
-            float(context.spread)
-            if self.masked
-            else guess * (active_cells(data) / len(data)) ** 0.5
-        )
-        ridge = (0.7 if self.prior_center else 0.1) * size * priors.noise_norm(data) / weight
+        size = float(context.spread) if self.masked else guess / math.sqrt(density(data))
+        ridge = (0.7 if self.prior_center else 0.2) * size * priors.noise_norm(data) / weight
         if is_open:
             ridge = line_search(error, ridge, 2.0, calls=6)
         elif self.masked and self.noise_scale is None:
@@ -169,7 +179,8 @@ class GaussianNMF(PartsModel):
 
     def row_loss(self, params: Params, data: Context, side: Side) -> RowLoss:
         rows, columns = params[f"{side}_factors"], params[f"{opposite(side)}_factors"]
-        loss = RowLoss(rows, columns, True, not self.masked, params["noise_scale"] ** -2)
+        target, precision = Partial(type(self).target, self), params["noise_scale"] ** -2
+        loss = RowLoss(rows, columns, target, True, not self.masked, precision)
         weight = self._prior_weight(data, side)
         if self.penalty == "l2":
             ridge = weight / params["prior_scale"] ** 2

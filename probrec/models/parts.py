@@ -1,18 +1,22 @@
 """What the stories with non-negative factors share."""
 
 import abc
-from typing import Any, Self
+import dataclasses
+from typing import Any, Literal, Self
 
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
 from probrec.data import Interactions
-from probrec.models import priors
+from probrec.models import counts, priors
 from probrec.models.base import SIDES, Context, FactorModel, Params, Side
-from probrec.ops.frozen import Count
+from probrec.ops.frozen import Positive
 
 FLAT_REFUSAL = "a flat prior has no proper posterior"
+
+_HEAVY_TAIL = 200
+"""A count this many times the median would take a part for itself."""
 
 
 def flat_prior() -> dist.Distribution:
@@ -20,28 +24,41 @@ def flat_prior() -> dist.Distribution:
     return dist.ImproperUniform(dist.constraints.positive, (), (), validate_args=False)
 
 
-def active_cells(data: Interactions) -> int:
-    """The cells of the users and items that have an entry."""
-    return int(np.count_nonzero(data.user_counts)) * int(np.count_nonzero(data.item_counts))
+def sample_factors(data: Context, side: Side, rank: int, prior: dist.Distribution) -> None:
+    """The site of one side's factors."""
+    numpyro.sample(f"{side}_factors", prior.expand((len(data.counts(side)), rank)).to_event(2))
+
+
+def density(data: Interactions) -> float:
+    """The listed share of the cells of the users and items that have an entry."""
+    return len(data) / np.count_nonzero(data.user_counts) / np.count_nonzero(data.item_counts)
 
 
 class PartsModel(FactorModel):
     """A cell's mean is the inner product of non-negative factors: a sum of parts."""
 
-    rank: Count = 16
+    count_scale: Positive | Literal[False] | None = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def generative(self) -> bool:  # type: ignore[override]
+        return self.count_scale is None or self.count_scale is False
+
+    def target(self, value: Any) -> Any:
+        """What the factors are fitted to in a cell of this value."""
+        return value if self.generative else counts.strength(value, self.count_scale)
 
     @abc.abstractmethod
-    def mean_value(self, data: Interactions) -> float:
-        """The mean of the cells that the model describes."""
-
     def typical_factor(self, data: Interactions) -> float:
         """The value at which equal factors would predict the mean."""
-        return float(np.sqrt((self.mean_value(data) or 1e-6) / self.rank))
 
-    def sample_factors(self, data: Context, side: Side, prior: dist.Distribution) -> None:
-        """The site of one side's factors."""
-        shape = len(data.counts(side)), self.rank
-        numpyro.sample(f"{side}_factors", prior.expand(shape).to_event(2))
+    def _mean_target(self, data: Interactions) -> float:
+        return float(np.average(self.target(data.value), weights=data.weight)) or 1e-6
+
+    def _tamed(self, data: Interactions) -> Self:
+        """The model with a `count_scale`, if that is open and the counts have a heavy tail."""
+        typical = counts.typical_count(data)
+        heavy = self.count_scale is None and data.value.max() > _HEAVY_TAIL * typical
+        return self.replace(count_scale=typical) if heavy else self
 
     def adapt(self, data: Interactions) -> Self:
         priors.require_non_negative(self, data)
@@ -58,3 +75,11 @@ class PartsModel(FactorModel):
 
     def units(self, data: Context) -> dict[str, Any]:
         return {f"{side}_factors": 2.0 for side in SIDES}  # of their logarithms
+
+    def remarks(self, params: Params, data: Context) -> list[str]:
+        if self.generative:
+            return []
+        return [
+            f"Counts n were fitted as log2(1 + n / {self.count_scale:.4g}), so the scores only "
+            "rank. count_scale=False fits the counts themselves."
+        ]

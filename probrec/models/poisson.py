@@ -1,19 +1,36 @@
 """Poisson factorization of counts."""
 
+import math
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro.distributions as dist
+from jax.tree_util import Partial
 from scipy.special import gammaln, xlogy
 
 from probrec.data import Interactions
-from probrec.models.base import SIDES, Context, Params, Side, Validate, opposite
-from probrec.models.parts import FLAT_REFUSAL, PartsModel, active_cells, flat_prior
-from probrec.ops.frozen import Positive
+from probrec.models.base import (
+    SIDES,
+    Cells,
+    Context,
+    Factors,
+    Params,
+    Side,
+    Validate,
+    dot,
+    opposite,
+)
+from probrec.models.parts import FLAT_REFUSAL, PartsModel, density, flat_prior, sample_factors
+from probrec.ops.frozen import Count, Positive
 from probrec.ops.nonnegative import RowLoss
-from probrec.ops.search import line_search
+
+_RANK, _SHAPE, _ENSEMBLE = 10, 1.01, 4
+
+
+def _poisson(mean: jax.Array) -> dist.Poisson:
+    """Unchecked, since the density is as useful for values that are not whole."""
+    return dist.Poisson(mean, validate_args=False)
 
 
 class PoissonNMF(PartsModel):
@@ -26,75 +43,95 @@ class PoissonNMF(PartsModel):
     sum (v log(v / wh) - v + wh). The Gamma prior adds rate x - (shape - 1) log x for each factor x.
 
     Args:
-        rank: the number of parts.
+        rank: the number of parts; by default 10.
         shape: above 1 it smooths, like shape - 1 more counts for each factor. Below 1 it favours
-            sparse factors, and there is no MAP. Left out, it is chosen by nDCG on a validation
-            part of the training data.
+            sparse factors, and there is no MAP. By default 1.01, which just keeps means above 0.
         rate: by default, that at which the prior expects the data's mean count.
         flat: use a flat prior in place of the Gamma. For point fits only.
+        ensemble: how many modes a point fit finds, each from a start of its own. Their factors
+            stand side by side, their log joints add up, and their predictions are averaged, which
+            gives better lists than any one. By default 4, or 1 if `rank` is given.
+        count_scale: fit log2(1 + v / count_scale) in place of v, whose scores only rank. False
+            never does. By default it is the median count if the prior is left open and a count
+            is over 200 times that, since a few such counts would take all the parts.
     """
 
+    rank: Count | None = None
     shape: Positive | None = None
     rate: Positive | None = None
     flat: bool = False
+    ensemble: Count | None = None
 
     default_solver = "Multiplicative"
     predicts_ratings = False
-    learns_scales = False
     quadratic: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.flat and (self.shape or self.rate):
-            raise ValueError("A flat prior has no shape or rate. Leave them out, or flat=True.")
+            raise ValueError(
+                "A flat prior has no shape or rate. Leave those out, or leave out flat."
+            )
+
+    @property
+    def _members(self) -> int:
+        return self.ensemble or 1
 
     def prior(self, data: Context) -> None:
         for side in SIDES:
             prior = flat_prior() if self.flat else dist.Gamma(self.shape, self.rate)
-            self.sample_factors(data, side, prior)
+            sample_factors(data, side, (self.rank or _RANK) * self._members, prior)
 
     def cell(self, params: Params, user: Any, item: Any) -> dist.Poisson:
-        # Unchecked, since the density is as useful for values that are not whole.
-        return dist.Poisson(self.affinity(params, user, item), validate_args=False)
+        return _poisson(self.affinity(params, user, item))
+
+    def factors(self, params: Params) -> Factors:
+        return Factors.of(params | {"user_factors": params["user_factors"] / self._members})
+
+    def log_prob(self, params: Params, cells: Cells) -> jax.Array:
+        users, items = params["user_factors"][cells.user], params["item_factors"][cells.item]
+        means = dot(*(a.reshape(*a.shape[:-1], self._members, -1) for a in (users, items)))
+        return _poisson(means).log_prob(self.target(cells.value)[..., None]).sum(-1)
 
     def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
-        return -self.affinity(params, user, item)
+        return -Factors.of(params).affinity(user, item)
 
     def absent_total(self, params: Params, data: Context, key: jax.Array | None) -> jax.Array:
         return -jnp.sum(params["user_factors"].sum(0) * params["item_factors"].sum(0))
 
-    def mean_value(self, data: Interactions) -> float:
-        return float(np.average(data.value, weights=data.weight)) * len(data) / active_cells(data)
+    def typical_factor(self, data: Interactions) -> float:
+        return math.sqrt(self._mean_target(data) * density(data) / (self.rank or _RANK))
 
-    def refusal(self, solver: str, posterior: bool) -> str | None:
-        if posterior:
-            return FLAT_REFUSAL if self.flat else None
-        if self.shape is not None and self.shape < 1:
-            return "a Gamma prior of shape below 1 has no mode"
-        return None
+    def adapt(self, data: Interactions) -> Self:
+        model = super().adapt(data)
+        model = model.replace(ensemble=self._members) if self.rank else model.replace(rank=_RANK)
+        if self.flat:
+            return model
+        model = model if self.shape or self.rate else model._tamed(data)
+        shape = self.shape or _SHAPE
+        return model.replace(shape=shape, rate=self.rate or shape / model.typical_factor(data))
 
     def settle(self, data: Interactions, validate: Validate) -> Self:
-        """Search for the counts that the prior adds to each factor."""
-        if self.flat:
-            return self
-        typical = self.typical_factor(data)
+        return self.replace(ensemble=self.ensemble or _ENSEMBLE)
 
-        def candidate(shape: float) -> Self:
-            return self.replace(shape=shape, rate=self.rate or shape / typical)
-
-        if self.shape is not None:
-            return candidate(self.shape)
-        start = 0.1 * self.mean_value(data) * active_cells(data) / len(data)
-        return candidate(1 + line_search(lambda c: validate(candidate(1 + c)), start, 3.0, calls=4))
+    def refusal(self, solver: str, posterior: bool) -> str | None:
+        if not posterior:
+            return "a Gamma prior of shape below 1 has no mode" if (self.shape or 1) < 1 else None
+        if self._members > 1:
+            return "an ensemble is of point fits (a posterior needs ensemble=1)"
+        return FLAT_REFUSAL if self.flat else None
 
     # The closed forms, which tests hold to the story above.
 
     def row_loss(self, params: Params, data: Context, side: Side) -> RowLoss:
         rows, columns = params[f"{side}_factors"], params[f"{opposite(side)}_factors"]
-        loss = RowLoss(rows, columns, quadratic=False, background=True)
+        target = Partial(type(self).target, self)
+        loss = RowLoss(
+            rows, columns, target, quadratic=False, background=True, groups=self._members
+        )
         return loss if self.shape is None else loss.replace(slope=self.rate, count=self.shape - 1)
 
     def exact_log_likelihood(self, data: Interactions) -> float:
-        value = data.value.astype(float)
+        value = self.target(data.value.astype(float))
         terms = xlogy(value, value) - value - gammaln(value + 1)
-        return float(terms.sum() if data.weight is None else terms @ data.weight)
+        return self._members * float(terms.sum() if data.weight is None else terms @ data.weight)

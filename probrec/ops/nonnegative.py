@@ -1,10 +1,12 @@
 """Many small regressions with non-negative coefficients, each over the entries of a sparse row."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from probrec.ops.backend import full_precision, precision
 from probrec.ops.chunks import Groups, Total, map_groups, take, with_padding_row
 from probrec.ops.frozen import Frozen
 
@@ -15,7 +17,7 @@ _FLOOR = 1e-10
 class RowLoss(Frozen):
     """The loss of n non-negative rows `z` given m non-negative columns `x`, both of dimension K.
 
-        precision sum_c weight d(value, z . x_c) + sum_k (ridge z^2 / 2 + slope z - count log z)
+        precision sum_c weight d(target(value), z . x_c) + sum_k (ridge z^2 / 2 + slope z - count log z)
 
     `d` is half the squared error if `quadratic`, else the generalised KL divergence. The first
     sum is over the listed entries and, with `background`, over all other cells at value 0.
@@ -23,12 +25,14 @@ class RowLoss(Frozen):
 
     rows: jax.Array  # (n, K): the present values
     columns: jax.Array  # (m, K)
+    target: Callable[[jax.Array], jax.Array]  # a jax.tree_util.Partial that keeps 0 at 0
     quadratic: bool
     background: bool
     precision: Any = 1.0
     ridge: Any = 0.0  # () or (n,)
     slope: Any = 0.0  # () or (n,)
     count: Any = 0.0  # only if not quadratic
+    groups: int = 1  # likewise: equal runs of the K coordinates, each with a loss of its own
 
 
 class Update(Frozen):
@@ -48,7 +52,7 @@ def prepare(loss: RowLoss, sweeps: int | None, measure: bool) -> Update:
         return jnp.append(jnp.broadcast_to(penalty / loss.precision, len(loss.rows)), 0)[:, None]
 
     columns = loss.columns
-    gram = jnp.matmul(columns.T, columns, precision="highest")
+    gram = jnp.matmul(columns.T, columns, precision=precision())
     padded = loss.replace(
         rows=with_padding_row(loss.rows),
         columns=with_padding_row(columns),
@@ -79,6 +83,11 @@ def _sums(update: Update, block: _Block, rows: jax.Array) -> tuple[jax.Array, An
     """For each chunk: the gradient's negative part, what the entries add to its positive part
     (or to the Hessian) beyond the background, and the divergence beyond the background's."""
     loss, (design, value, weight) = update.loss, block
+    if loss.groups > 1:
+        alone = update.replace(loss=loss.replace(groups=1))
+        groups = zip(*(jnp.split(a, loss.groups, axis=-1) for a in (design, rows)), strict=True)
+        sums = [_sums(alone, block._replace(design=x), z) for x, z in groups]
+        return jax.tree.map(lambda *a: jnp.hstack(a) if a[0].ndim > 1 else sum(a), *sums)
     fitted = jnp.einsum("cwk,ck->cw", design, rows)
     excess = weight - loss.background
     if loss.quadratic:
@@ -115,7 +124,7 @@ def update_shard(update: Update, shard: list[Groups]) -> tuple[jax.Array, jax.Ar
     loss = update.loss
 
     def load(column: jax.Array, value: jax.Array, weight: jax.Array) -> _Block:
-        return _Block(take(loss.columns, column), value, weight)
+        return _Block(take(loss.columns, column), loss.target(value), weight)
 
     def solve(row: jax.Array, total: Total) -> tuple[jax.Array, jax.Array | None]:
         rows, ridge, slope = (take(table, row) for table in (loss.rows, loss.ridge, loss.slope))
@@ -131,5 +140,5 @@ def update_shard(update: Update, shard: list[Groups]) -> tuple[jax.Array, jax.Ar
         below = push + unlisted + ridge * rows + jnp.maximum(slope, 0)
         return jnp.maximum(jnp.where(below > 0, above / below, rows), update.floor), divergence
 
-    with jax.default_matmul_precision("highest"):
+    with full_precision():
         return map_groups(shard, load, solve)

@@ -41,8 +41,9 @@ def alternate(
 ) -> Solution:
     """Update users and items in turn, by multiplying or by `sweeps` of coordinate descent."""
     model, context = problem.model, jax.device_put(problem.context)
-    problem.require_memory(8, "Use a lower rank.", extra=64.0 * model.rank**2)
-    executor, by_side = layouts(problem, model.rank)
+    rank = story.shapes(model, context)["user_factors"].shape[1]
+    problem.require_memory(8, "Use a lower rank.", extra=64.0 * rank**2)
+    executor, by_side = layouts(problem, rank)
     constant = -model.exact_log_likelihood(problem.data)
 
     def half_step(params: Params, side: Side) -> tuple[Params, Any]:

@@ -18,6 +18,7 @@ from probrec.models.base import (
     Side,
     story,
 )
+from probrec.ops.backend import compiled
 from probrec.ops.chunks import take
 from probrec.ops.frozen import Count, Positive
 from probrec.ops.regression import Residuals
@@ -73,7 +74,9 @@ class SGD(Solver):
         def epoch(params: Params, done: int, count: int) -> tuple[Params, float]:
             order = np.random.default_rng([problem.seed, 1, done]).permutation(len(batches.user))
             pace = 1 - done / self.epochs if self.decay else 1.0
-            params, squares, terms = _epoch(model, context, params, batches, order, steps, pace)
+            params, squares, terms = compiled(_epoch)(
+                model, context, params, batches, order, steps, pace
+            )
             objective = sum(np.sum(np.asarray(term), dtype=float) for term in terms)
             return params, objective if squares <= worst else math.inf
 
@@ -130,7 +133,6 @@ def _penalties(model: Any, context: Context, params: Params, side: Side) -> jax.
     return weight[:, None] * ends / given.terms(0.0)[0]
 
 
-@jax.jit
 def _epoch(
     model: Any,
     context: Context,
@@ -164,7 +166,7 @@ def _epoch(
 
     def measure(cells: Cells) -> tuple[jax.Array, jax.Array]:
         error = gather(tables, cells)[1]
-        return cells.weight @ error, cells.weight @ error**2
+        return (cells.weight * error).sum(), (cells.weight * error**2).sum()
 
     given = [model.conditional(params, context, side) for side in SIDES]
     is_factor = jnp.arange(given[0].rows.shape[1]) < rank

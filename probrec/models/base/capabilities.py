@@ -42,8 +42,6 @@ class Conjugate(Protocol):
 class PartsBased(Protocol):
     """Its only sampled rows are `user_factors` and `item_factors`, and they are non-negative."""
 
-    rank: int
-
     quadratic: ClassVar[bool]
     """Whether the loss is squared error, and not the generalised KL divergence."""
 
