@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 from probrec.data import Interactions
 from probrec.models import priors
 from probrec.models.base import SIDES, Context, FactorModel, Params, Side, Validate, opposite
+from probrec.ops import sampling
 from probrec.ops.frozen import Positive, Whole
 from probrec.ops.regression import Residuals, RowConditional
 from probrec.ops.search import line_search
@@ -137,9 +138,9 @@ class GaussianMF(FactorModel):
     ) -> Params:
         jolts, new = jnp.zeros(2), {}
         if key is not None:
-            key, subkey = jax.random.split(key)
-            jolts = jax.random.normal(subkey, (2,))
-            new = self._draw_scales(params, data, residuals, key)
+            gammas = self._scale_posteriors(params, data, residuals)
+            (jolts,), drawn = sampling.variates(key, [(2,)], [a for a, _ in gammas.values()])
+            new = {n: jnp.sqrt(gammas[n][1] / g) for n, g in zip(gammas, drawn, strict=True)}
         now, mean = params | new, params["global_mean"]
         vague = (_MEAN_WIDTH * data.spread) ** -2
 
@@ -159,7 +160,7 @@ class GaussianMF(FactorModel):
             new[f"{side}_bias"] = bias - rated * shift
         return new | {"global_mean": mean}
 
-    def _draw_scales(self, params: Params, data: Context, residuals: Residuals, key: Any) -> Params:
+    def _scale_posteriors(self, params: Params, data: Context, residuals: Residuals) -> Params:
         def evidence(name: str) -> tuple[Any, Any]:
             if name == "noise_scale":
                 return data.user_weights.sum(), residuals.squares.sum() * params[name] ** 2
@@ -167,11 +168,11 @@ class GaussianMF(FactorModel):
             rows = [(params[f"{s}_{site}"], self._prior_weight(data, s)) for s in SIDES]
             return sum(a.size for a, _ in rows), sum((w @ a**2).sum() for a, w in rows)
 
-        typical = self._typical_scales(data)
-        names = [name for name in typical if getattr(self, name) is None]
-        columns = zip(*[(typical[name], *evidence(name)) for name in names], strict=True)
-        drawn = priors.draw_scale(key, *map(jnp.array, columns)) if names else []
-        return dict(zip(names, drawn, strict=True))
+        return {
+            name: priors.scale_posterior(typical, *evidence(name))
+            for name, typical in self._typical_scales(data).items()
+            if getattr(self, name) is None
+        }
 
     def settle(self, data: Interactions, validate: Validate) -> Self:
         """Search for each open penalty in turn. The noise scale is the validation error."""

@@ -151,39 +151,40 @@ class HierarchicalMF(FactorModel):
     ) -> Params:
         if key is None:
             return {}
-        keys = jax.random.split(key, 3)
-        steadiness, counts = _STEADINESS[side], data.weights(side)
-        squares = residuals.squares / params[f"{side}_noise_weight"]
-        weight = sampling.gamma(keys[0], steadiness + counts / 2, steadiness + squares / 2)
-        squares = weight @ squares / params["noise_precision"]
-        noise = sampling.gamma(keys[1], 1 + counts.sum() / 2, data.spread**2 + squares / 2)
-        with full_precision():
-            population = self._draw_population(params, data, side, keys[2])
-        return population | {f"{side}_noise_weight": weight, "noise_precision": noise}
-
-    def _draw_population(self, params: Params, data: Context, side: Side, key: Any) -> Params:
-        """L with B integrated out, then B, then the shrinkages: a multivariate regression."""
-        keys = jax.random.split(key, 3)
         rows, (design, groups) = params[f"{side}_rows"], self._design(data, side)
-        size = self.rank + 1
-        shrinkage = _by_column(params[f"shrinkage_of_{side}s"], groups)
-        lower = jnp.linalg.cholesky(design.T @ design + jnp.diag(shrinkage))
-        mean = cho_solve((lower, True), design.T @ rows)
-        errors = rows - design @ mean
-        scatter = jnp.diag(self._unit(data) ** 2) + errors.T @ errors + mean.T * shrinkage @ mean
-        root = sampling.wishart_root(keys[0], size + len(rows), scatter)
-
-        spread = solve_triangular(lower.T, jax.random.normal(keys[1], mean.shape), lower=False)
-        coefficients = mean + jnp.linalg.solve(root.T, spread.T).T
-
+        steadiness, counts, size = _STEADINESS[side], data.weights(side), self.rank + 1
         member = groups == np.arange(1, groups.max() + 1)[:, None]
-        squares = member @ ((coefficients @ root) ** 2).sum(1)
-        drawn = sampling.gamma(keys[2], (1 + size * member.sum(1)) / 2, (1 + squares) / 2)
-        return {
-            f"precision_of_{side}s": root @ root.T,
-            f"coefficients_of_{side}s": coefficients,
-            f"shrinkage_of_{side}s": drawn,
-        }
+        gamma_shapes = [
+            steadiness + counts / 2,
+            1 + counts.sum() / 2,
+            sampling.wishart_shapes(size + len(rows), size),
+            (1 + size * member.sum(1)) / 2,
+        ]
+        normals, (weight, noise, bartlett, shrinkage) = sampling.variates(
+            key, [(size, size), (len(groups), size)], gamma_shapes
+        )
+
+        squares = residuals.squares / params[f"{side}_noise_weight"]
+        weight /= steadiness + squares / 2
+        noise /= data.spread**2 + (weight * squares).sum() / params["noise_precision"] / 2
+
+        # The population is a multivariate regression: L with B integrated out, then B, then l.
+        with full_precision():
+            ridge = _by_column(params[f"shrinkage_of_{side}s"], groups)
+            lower = jnp.linalg.cholesky(design.T @ design + jnp.diag(ridge))
+            mean = cho_solve((lower, True), design.T @ rows)
+            errors = rows - design @ mean
+            scatter = jnp.diag(self._unit(data) ** 2) + errors.T @ errors + mean.T * ridge @ mean
+            root, inverse = sampling.wishart_root(scatter, normals[0], bartlett)
+            coefficients = mean + solve_triangular(lower.T, normals[1], lower=False) @ inverse
+            shrinkage /= (1 + member @ ((coefficients @ root) ** 2).sum(1)) / 2
+            return {
+                f"{side}_noise_weight": weight,
+                "noise_precision": noise,
+                f"precision_of_{side}s": root @ root.T,
+                f"coefficients_of_{side}s": coefficients,
+                f"shrinkage_of_{side}s": shrinkage,
+            }
 
 
 def _by_column(shrinkage: jax.Array, groups: np.ndarray) -> jax.Array:

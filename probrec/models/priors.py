@@ -8,7 +8,6 @@ import numpyro
 import numpyro.distributions as dist
 
 from probrec.data import Interactions
-from probrec.ops import sampling
 
 
 def scale(name: str, fixed: float | None, typical: Any) -> Any:
@@ -26,9 +25,9 @@ def scale(name: str, fixed: float | None, typical: Any) -> Any:
 _INVERSE_ROOT = dist.transforms.PowerTransform(-0.5)
 
 
-def draw_scale(key: jax.Array, typical: Any, count: Any, squares: Any) -> jax.Array:
-    """A learned scale given `count` centred normal values with this sum of squares."""
-    return jax.lax.rsqrt(sampling.gamma(key, 1 + count / 2, typical**2 + squares / 2))
+def scale_posterior(typical: Any, count: Any, squares: Any) -> tuple[Any, Any]:
+    """The shape and rate of a learned scale's precision, given centred normal values."""
+    return 1 + count / 2, typical**2 + squares / 2
 
 
 def normal_rows(name: str, sd: Any, *shape: int) -> jax.Array:

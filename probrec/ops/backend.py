@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
+import threadpoolctl
 
 _CPU_OPTIONS = {
     # Higher levels unroll the copy of a gathered row into scalar code, three times slower.
@@ -36,3 +37,14 @@ def compiled(function: Callable[..., Any], *static: str) -> Any:
     """`jax.jit`, set up for one core's work on small blocks. It cannot be called under `jit`."""
     options = _CPU_OPTIONS if on_cpu() else None
     return jax.jit(function, static_argnames=static, compiler_options=options)
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """A block in which BLAS stays on the calling thread.
+
+    After even a tiny product its idle threads spin for a while, on cores that the kernels need.
+    """
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+_thread_pools = functools.cache(threadpoolctl.ThreadpoolController)

@@ -69,11 +69,3 @@ def conjugate_gradient(
         previous, norm = norm, inner(residual, residual / diagonal)
         direction = residual / diagonal + ratio(norm, previous) * direction
     return solution + ratio(norm, curvature(direction)[:, None]) * direction
-
-
-def diagonalize(positive: jax.Array, other: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """A basis `T` with `T' positive T = I` and `T' other T = diag(d)`: `(T, T^-1, d)`."""
-    lower = jnp.linalg.cholesky(positive)
-    inverse = jax.scipy.linalg.solve_triangular(lower, jnp.eye(len(lower)), lower=True)
-    spectrum, rotation = jnp.linalg.eigh(inverse @ other @ inverse.T)
-    return inverse.T @ rotation, (lower @ rotation).T, jnp.maximum(spectrum, 0)

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
 
 from probrec.ops import linalg
-from probrec.ops.backend import full_precision
+from probrec.ops.backend import compiled, full_precision, precision
 from probrec.ops.chunks import Groups, Total, map_groups, take, with_padding_row
 from probrec.ops.frozen import Frozen
 
@@ -44,44 +46,34 @@ class Residuals(NamedTuple):
 
 
 class Regression(Frozen):
-    """A conditional as the kernel reads it: padded and, for CG, in a basis that suits CG."""
+    """A conditional as the kernel reads it. Each table has one more row, for padding."""
 
     padded: RowConditional
-    gram: jax.Array  # the background's share of each precision: (D, D), or for CG its diagonal
-    typical: jax.Array | None  # (D,): for CG, the mean square of a listed entry's column
-    basis: jax.Array | None  # (D, D): for CG, takes solutions back to the model's basis
-    noise: jax.Array | None  # (n + 1, D): standard normal, to draw instead of taking the mode
-    steps: int | None  # of CG; None solves exactly
+    gram: Any  # (D, D): the background's share of each precision, if there is a background
+    typical: Any  # (D, D): the mean outer product of a listed entry's column
     measure: bool  # whether to return residuals
+    noise: jax.Array | None = None  # (n + 1, D): normal, to draw instead of taking the mode
+    overshoot: Any = 1.0  # how many times to go the way to the mode
+    steps: int | None = None  # of CG, for which `gram` and `typical` are diagonals
+    basis: Any = None  # for CG, `T` and `T^-1`: a model's row is `T` times the kernel's
 
 
 def prepare(
-    conditional: RowConditional,
+    given: RowConditional,
     column_counts: jax.Array,
-    *,
-    steps: int | None = None,
     key: jax.Array | None = None,
     measure: bool = False,
+    overrelaxation: float = 0.0,
 ) -> Regression:
-    """Set up a mode by `steps` of CG, an exact mode (no steps) or an exact draw (a key).
+    """Set up the exact mode or, given a key, an exact draw.
 
-    CG works in the basis where the prior precision is the identity and the columns are
-    uncorrelated. There each row's system is nearly diagonal, and a few steps solve it.
+    An overrelaxed draw (Adler, 1981) has the correlation `-overrelaxation` with the present
+    value, and leaves the conditional distribution invariant all the same.
     """
-    given, columns = conditional, conditional.columns
-    typical = basis = noise = None
+    share = (column_counts / jnp.maximum(column_counts.sum(), 1))[:, None]
     with full_precision():
-        share = (column_counts / jnp.maximum(column_counts.sum(), 1))[:, None]
-        gram = columns.T @ (columns if given.background else share * columns)
-        if steps is not None:
-            basis, inverse, gram = linalg.diagonalize(given.prior_precision, gram)
-            mean = None if given.prior_mean is None else given.prior_mean @ inverse.T
-            given = given.replace(
-                rows=given.rows @ inverse.T, columns=columns @ basis, prior_mean=mean
-            )
-            typical = (share * given.columns**2).sum(0)
-    if key is not None:
-        noise = with_padding_row(jax.random.normal(key, given.rows.shape))
+        typical = given.columns.T @ (share * given.columns)
+        gram = given.columns.T @ given.columns if given.background else 0 * typical
     tables = ("rows", "columns", "prior_mean", "offset", "row_precision", "column_precision")
     padded = {
         name: with_padding_row(table)
@@ -90,9 +82,35 @@ def prepare(
     }
     if given.prior_weight is not None:
         padded["prior_weight"] = jnp.append(given.prior_weight, 1)
-    return Regression(
-        given.replace(**padded), gram * given.background, typical, basis, noise, steps, measure
+    problem = Regression(given.replace(**padded), gram, typical, measure)
+    if key is None:
+        return problem
+    noise = jnp.sqrt(1 - overrelaxation**2) * jax.random.normal(key, padded["rows"].shape)
+    return problem.replace(noise=noise, overshoot=1 + overrelaxation)
+
+
+def for_conjugate_gradients(problem: Regression, steps: int) -> Regression:
+    """The problem, to be solved by `steps` of CG instead. It cannot be called under `jit`.
+
+    CG works in the basis where the prior precision is the identity and the columns are
+    uncorrelated. There each row's system is nearly diagonal, and a few steps solve it.
+    """
+    given = problem.padded
+    prior, gram, typical = (
+        np.asarray(a, float) for a in (given.prior_precision, problem.gram, problem.typical)
     )
+    # Values that are not finite pass through, for the solver to report.
+    _, basis = scipy.linalg.eigh(np.nan_to_num(gram if given.background else typical), prior)
+    gram, typical = (np.maximum((a @ basis * basis).sum(0), 0) for a in (gram, typical))
+    gram, typical, basis, inverse = (
+        a.astype(given.rows.dtype) for a in (gram, typical, basis, basis.T @ prior)
+    )
+    given = given.replace(columns=compiled(_product)(given.columns, basis))
+    return Regression(given, gram, typical, problem.measure, steps=steps, basis=[basis, inverse])
+
+
+def _product(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.matmul(a, b, precision=precision())
 
 
 class _Block(NamedTuple):
@@ -138,10 +156,15 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
         return _Block(take(given.columns, column), precision, excess, target)
 
     def solve(row: jax.Array, total: Total) -> tuple[jax.Array, Residuals | None]:
-        rows = take(given.rows, row)
+        def row_of(table: jax.Array) -> jax.Array:
+            return (
+                take(table, row) if problem.basis is None else take(table, row) @ problem.basis[1].T
+            )
+
+        rows = row_of(given.rows)
         scale = pick(given.row_precision, row, 1)[:, None]
         weight = pick(given.prior_weight, row, 1)[:, None]
-        away = rows if given.prior_mean is None else rows - take(given.prior_mean, row)
+        away = rows if given.prior_mean is None else rows - row_of(given.prior_mean)
 
         def background(z: jax.Array) -> jax.Array:
             return z @ problem.gram if problem.steps is None else z * problem.gram
@@ -151,7 +174,8 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
             gradient = scale * pull - weight * away @ given.prior_precision - background(rows)
             prior = weight[..., None] * given.prior_precision + problem.gram
             noise = None if problem.noise is None else take(problem.noise, row)
-            rows += linalg.cholesky_solve(scale[..., None] * gram + prior, gradient, noise)
+            system = scale[..., None] * gram + prior
+            rows += linalg.cholesky_solve(system, problem.overshoot * gradient, noise)
         else:
             pull, mass = total(lambda b, z: (b.pull(z), b.excess.sum(1, keepdims=True)), rows)
             prior = weight + problem.gram
@@ -175,7 +199,7 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
             errors, squares = total(_Block.residuals, rows)
             unlisted = (rows * background(rows)).sum(1)
             residuals = Residuals(scale[:, 0] * errors, scale[:, 0] * squares + unlisted)
-        return (rows if problem.basis is None else rows @ problem.basis.T), residuals
+        return (rows if problem.basis is None else rows @ problem.basis[0].T), residuals
 
     with full_precision():
         return map_groups(shard, load, solve)

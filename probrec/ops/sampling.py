@@ -1,5 +1,6 @@
-"""Conjugate draws that compile quickly."""
+"""Random keys, and conjugate draws that compile quickly."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -15,30 +16,53 @@ def random_key(seed: int, *stream: int) -> jax.Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
-def gamma(key: jax.Array, shape: Any, rate: Any) -> jax.Array:
-    """Draws from Gamma(shape, rate), for shapes of 1 or more.
+def variates(
+    key: jax.Array, normal: Sequence[tuple[int, ...]], gamma: Sequence[Any]
+) -> tuple[list[jax.Array], list[jax.Array]]:
+    """Standard normal arrays of the given shapes, and Gamma(a, 1) arrays for each `a` >= 1.
 
-    Marsaglia and Tsang's rejection sampler with a fixed number of tries, each of which succeeds
-    over 95% of the time. `jax.random.gamma` takes seconds to compile at each call site.
+    All come from one call of the generator, since each call takes about half a second to compile.
     """
-    shape, rate = jnp.broadcast_arrays(jnp.asarray(shape, float), jnp.asarray(rate, float))
-    normal, other = jax.random.normal(key, (2, _TRIES, *shape.shape))
+    shapes = jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, map(jnp.asarray, gamma))])
+    normal = [*normal, (2, _TRIES, len(shapes))]
+    *normals, tries = _cut(jax.random.normal(key, (sum(map(_size, normal)),)), normal)
+    return normals, _cut(_gamma(shapes, *tries), [jnp.shape(a) for a in gamma])
+
+
+def _size(shape: tuple[int, ...]) -> int:
+    return int(np.prod(shape))
+
+
+def _cut(flat: jax.Array, shapes: Sequence[tuple[int, ...]]) -> list[jax.Array]:
+    parts = jnp.split(flat, np.cumsum([_size(shape) for shape in shapes], dtype=int))
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=False)]
+
+
+def _gamma(shape: jax.Array, normal: jax.Array, other: jax.Array) -> jax.Array:
+    """Marsaglia and Tsang's rejection sampler, on (tries, n) standard normal values.
+
+    Each try succeeds over 95% of the time. `jax.random.gamma` takes seconds to compile.
+    """
     mode = shape - 1 / 3
     step = normal * jax.lax.rsqrt(9 * mode)
     # 3 log(1 + s) - ((1 + s)^3 - 1), arranged to survive float32 at large shapes.
     gap = 3 * (jnp.log1p(step) - step) - step**2 * (3 + step)
     gap = jnp.where(jnp.abs(step) < 0.02, -(step**2) * (4.5 + step**2 * (0.75 - 0.6 * step)), gap)
-    uniform = jax.scipy.special.ndtr(other)
+    uniform = jax.lax.erf(other / 2**0.5) / 2 + 0.5
     accepted = (step > -1) & (jnp.log(uniform) < normal**2 / 2 + mode * gap)
     chosen = jnp.take_along_axis(jnp.where(accepted, step, 0), accepted.argmax(0)[None], 0)[0]
-    return mode * (1 + chosen) ** 3 / rate
+    return mode * (1 + chosen) ** 3
 
 
-def wishart_root(key: jax.Array, freedom: Any, inverse_scale: jax.Array) -> jax.Array:
-    """`R`, (D, D), such that `R R'` is Wishart(freedom, scale), by Bartlett's decomposition."""
-    size = len(inverse_scale)
-    below, along = jax.random.split(key)
-    diagonal = jnp.sqrt(gamma(along, (freedom - jnp.arange(size)) / 2, 0.5))
-    bartlett = jnp.tril(jax.random.normal(below, (size, size)), -1) + jnp.diag(diagonal)
-    lower = jnp.linalg.cholesky(inverse_scale)
-    return jax.scipy.linalg.solve_triangular(lower.T, bartlett, lower=False)
+def wishart_shapes(freedom: Any, size: int) -> jax.Array:
+    """(D,) the shapes of the gamma draws that `wishart_root` needs."""
+    return (freedom - jnp.arange(size)) / 2
+
+
+def wishart_root(
+    inverse_scale: jax.Array, normal: jax.Array, gamma: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """`R` and its inverse, (D, D), such that `R R'` is Wishart, by Bartlett's decomposition."""
+    bartlett = jnp.tril(normal, -1) + jnp.diag(jnp.sqrt(2 * gamma))
+    upper, solve = jnp.linalg.cholesky(inverse_scale).T, jax.scipy.linalg.solve_triangular
+    return solve(upper, bartlett, lower=False), solve(bartlett, upper, lower=True)

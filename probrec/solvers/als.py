@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from probrec.models.base import Conjugate, Params
+from probrec.ops.backend import one_blas_thread
 from probrec.ops.frozen import Count, NonNegative
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.loop import Loop
@@ -33,20 +34,20 @@ class ALS(Solver):
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         rank = getattr(problem.model, "rank", 0)
         problem.require_memory(6, "Use a lower rank.", extra=64.0 * rank**2)
-        sweeper = Sweeper(problem)
-        steps = self.cg_steps if self.method == "cg" else None
+        sweeper = Sweeper(problem, self.cg_steps if self.method == "cg" else None)
 
         def sweep(state: tuple[Params, Params], done: int, count: int) -> tuple[Any, float]:
-            params, due, _ = sweeper.half_step(state[1], "user", steps=steps, measure=False)
-            params, due, objective = sweeper.half_step(params | due, "item", steps=steps)
+            params, due, _ = sweeper.half_step(state[1], "user", report=False)
+            params, due, objective = sweeper.half_step(params | due, "item")
             return (params, params | due), objective
 
-        (params, _), history = loop.run(
-            "ALS",
-            sweep,
-            (problem.initial(),) * 2,  # as solved, and as the next sweep should start
-            self.sweeps,
-            tolerance=self.tolerance * sweeper.entries,
-            params=lambda state: state[0],
-        )
+        with one_blas_thread():
+            (params, _), history = loop.run(
+                "ALS",
+                sweep,
+                (problem.initial(),) * 2,  # as solved, and as the next sweep should start
+                self.sweeps,
+                tolerance=self.tolerance * sweeper.entries,
+                params=lambda state: state[0],
+            )
         return Solution(params, history)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from probrec.data import Interactions
-from probrec.models.base import Cells, Context, Model, Params, Recommender, story
+from probrec.models.base import Cells, Context, Model, Params, Recommender, side_of, story
 from probrec.ops import memory
 from probrec.ops.frozen import Settings
 from probrec.ops.sampling import random_key
@@ -51,7 +51,13 @@ class Problem:
 
     def initial(self, chain: int = 0) -> Params:
         """Starting values: `start` where it has them, else the model's own."""
-        params = story.initial(self.model, self.context, self.key(0, chain))
+        random = np.random.default_rng([self.seed, chain])  # JAX's would need compiling
+        jolts = {
+            name: random.standard_normal(site.shape, np.float32)
+            for name, site in story.shapes(self.model, self.context).items()
+            if side_of(name) and site.ndim > 1
+        }
+        params = story.initial(self.model, self.context, jolts)
         for name, given in self.start.items():
             params[name] = jnp.where(np.isnan(given), params[name], given)
         return params

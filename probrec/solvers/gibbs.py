@@ -1,18 +1,22 @@
 """Blocked Gibbs sampling."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from probrec.models.base import SIDES, Conjugate, Params
-from probrec.ops.frozen import Count, Whole
+from probrec.ops.backend import one_blas_thread
+from probrec.ops.frozen import Bound, Count, Whole
 from probrec.solvers import convergence
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.loop import Loop
 from probrec.solvers.sweeps import Sweeper
 
-_DRAWS = 200
-_MOST_DOUBLINGS = 4
+_FEWEST_DRAWS = 200
+_MOST_DRAWS = 400
+_DRAW_BYTES = 2**30
+_CHECK_EVERY = 100
+_MOST_SWEEPS = 3200
 _LOG_JOINT = "log joint"
 
 
@@ -28,15 +32,18 @@ class Gibbs(Solver):
     Args:
         chains: independent chains; the convergence check needs two.
         warmup: sweeps to discard.
-        draws: draws to keep from each chain. Left out, 200 are kept, and the run doubles in
-            length, up to 16 times the first, until it passes the convergence check.
+        draws: draws to keep from each chain. Left out, the run goes on until it passes the
+            convergence check, for up to 3,200 sweeps, and is thinned to between 200 and 400.
         thin: sweeps for each kept draw. It lengthens a run without using more memory.
+        overrelaxation: how far a row's draw leans to the opposite side of its conditional mean
+            from the last. The posterior is the same, and chains mix faster. 0 is plain Gibbs.
     """
 
     chains: Count = 2
     warmup: Whole = 100
     draws: Count | None = None
     thin: Count = 1
+    overrelaxation: Annotated[float, Bound(lambda x: 0 <= x < 1, "from 0 to under 1")] = 0.5
 
     needs = Conjugate
     lacking = "its rows have no Gaussian conditional"
@@ -45,13 +52,14 @@ class Gibbs(Solver):
     sharded = True
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
-        draws = self.draws or _DRAWS
+        roomy = _MOST_DRAWS * self.chains * problem.parameter_bytes() <= _DRAW_BYTES
+        draws = self.draws or (_MOST_DRAWS if roomy else _FEWEST_DRAWS)
         remedy = (
             "Keep fewer draws (raise thin to run as long), or use fewer chains or a lower rank."
         )
         rank = getattr(problem.model, "rank", 0)
         problem.require_memory(2 * self.chains * (draws + 4), remedy, extra=64.0 * rank**2)
-        sweeper = Sweeper(problem)
+        sweeper = Sweeper(problem, overrelaxation=self.overrelaxation)
 
         def sweep(state: _State, done: int, count: int) -> tuple[_State, float]:
             kept, thin, chains, objectives = state.kept, int(state.thin), [], []
@@ -60,8 +68,8 @@ class Gibbs(Solver):
                 kept, thin = {name: _halved(a) for name, a in kept.items()}, 2 * thin
             for chain, params in enumerate(state.chains):
                 for half, side in enumerate(SIDES):
-                    key = problem.key(1, chain, done, half)
-                    solved, due, objective = sweeper.half_step(params, side, key=key)
+                    keys = [problem.key(1, chain, done, half, use) for use in range(2)]
+                    solved, due, objective = sweeper.half_step(params, side, keys, report=half == 1)
                     params = solved | due
                 chains.append(params)
                 objectives.append(objective)
@@ -70,10 +78,18 @@ class Gibbs(Solver):
                         kept[name][chain, since // thin - 1] = value
             return _State(chains, kept, thin), float(np.mean(objectives))
 
+        def filled(state: _State, done: int) -> Params:
+            return {n: a[:, : (done - self.warmup) // state.thin] for n, a in state.kept.items()}
+
         def converged(state: _State, done: int) -> bool:
-            if done - self.warmup != draws * state.thin or self.draws is not None:
+            since = done - self.warmup
+            if (
+                self.draws
+                or since < _FEWEST_DRAWS * self.thin
+                or since % (_CHECK_EVERY * state.thin)
+            ):
                 return False
-            diagnostics = convergence.diagnose(problem.model, problem.context, state.kept)
+            diagnostics = convergence.diagnose(problem.model, problem.context, filled(state, done))
             return diagnostics._replace(chains=2).converged  # More sweeps add no chain.
 
         def first_state() -> _State:
@@ -82,12 +98,14 @@ class Gibbs(Solver):
             kept = {n: np.zeros((self.chains, draws, *a.shape), a.dtype) for n, a in sites.items()}
             return _State(chains, kept, self.thin)
 
-        longest = draws * self.thin * (1 if self.draws else 2**_MOST_DOUBLINGS)
-        state, history = loop.run(
-            "Gibbs", sweep, first_state(), self.warmup + longest, until=converged
-        )
-        log_joint = state.kept.pop(_LOG_JOINT)
-        return Solution(state.kept, history, {"lp": log_joint})
+        longest = (self.draws or _MOST_SWEEPS) * self.thin
+        with one_blas_thread():
+            state, history = loop.run(
+                "Gibbs", sweep, first_state(), self.warmup + longest, until=converged
+            )
+        kept = {n: np.ascontiguousarray(a) for n, a in filled(state, history.index[-1]).items()}
+        log_joint = kept.pop(_LOG_JOINT)
+        return Solution(kept, history, {"lp": log_joint})
 
 
 def _halved(kept: np.ndarray) -> np.ndarray:

@@ -8,45 +8,50 @@ import numpy as np
 
 from probrec.models.base import Context, Params, Side, opposite, story
 from probrec.ops import chunks, regression
+from probrec.ops.backend import compiled
 from probrec.ops.regression import Regression, Residuals
 from probrec.solvers.base import Problem
 from probrec.solvers.layouts import layouts
 
 
 class Sweeper:
-    """Holds the entries by user and by item, and solves one side's rows given the other's."""
+    """Holds the entries by user and by item, and solves one side's rows given the other's.
 
-    def __init__(self, problem: Problem) -> None:
+    Args:
+        steps: of conjugate gradients for each mode; None solves exactly.
+        overrelaxation: see `Gibbs`.
+    """
+
+    def __init__(
+        self, problem: Problem, steps: int | None = None, overrelaxation: float = 0.0
+    ) -> None:
         self.model, self.context = problem.model, jax.device_put(problem.context)
+        self.steps, self.overrelaxation = steps, overrelaxation
         self.entries = float(problem.context.user_counts.sum(dtype=float))
         dimension = row_dimension(self.model, self.context)
         self.executor, self.layouts = layouts(problem, dimension)
 
     def half_step(
-        self,
-        params: Params,
-        side: Side,
-        *,
-        steps: int | None = None,
-        key: jax.Array | None = None,
-        measure: bool = True,
-    ) -> tuple[Params, Params, Any]:
-        """Solve `side` by CG `steps`, exactly or, given a key, by drawing.
+        self, params: Params, side: Side, keys: Any = (None, None), *, report: bool = True
+    ) -> tuple[Params, Params, float]:
+        """Take the mode of `side`'s rows or, given two random keys, draw them.
 
         Returns the new parameters, the update of the other sites that is due next and, if
-        `measure`, minus the log joint before that update.
+        `report`, minus the log joint before that update.
         """
-        layout = self.layouts[side]
-        problem = _prepare(self.model, self.context, params, key, side, steps, measure)
+        given, layout = (self.model, self.context, params), self.layouts[side]
+        measure = report or keys[0] is not None
+        problem = compiled(prepare, "side", "measure")(
+            *given, keys[0], side, measure, self.overrelaxation
+        )
+        if self.steps is not None:
+            problem = regression.for_conjugate_gradients(problem, self.steps)
         pieces = layout.run(self.executor, regression.solve_shard, problem)
         del problem
-        rows, rest, terms = _finish(
-            self.model, self.context, params, key, pieces, layout.slot, side
+        rows, rest, terms = compiled(finish, "side", "report")(
+            *given, keys[1], pieces, layout.slot, side, report
         )
-        objective = (
-            None if terms is None else sum(np.sum(np.asarray(t), dtype=float) for t in terms)
-        )
-        return params | rows, rest, objective
+        return params | rows, rest, sum(np.sum(np.asarray(t), dtype=float) for t in terms)
 
 
 def row_dimension(model: Any, context: Context) -> int:
@@ -56,33 +61,37 @@ def row_dimension(model: Any, context: Context) -> int:
 
 
 def prepare(
-    model: Any, context: Context, params: Params, key: Any, side: Side, steps: Any, measure: bool
+    model: Any,
+    context: Context,
+    params: Params,
+    key: Any,
+    side: Side,
+    measure: bool = True,
+    overrelaxation: float = 0.0,
 ) -> Regression:
-    """What the kernel needs to solve one side."""
-    return regression.prepare(
-        model.conditional(params, context, side),
-        context.counts(opposite(side)),
-        steps=steps,
-        key=None if key is None else jax.random.fold_in(key, 0),
-        measure=measure,
-    )
+    """What the kernel needs to solve one side exactly."""
+    conditional = model.conditional(params, context, side)
+    counts = context.counts(opposite(side))
+    return regression.prepare(conditional, counts, key, measure, overrelaxation)
 
 
 def finish(
-    model: Any, context: Context, params: Params, key: Any, pieces: Any, slot: Any, side: Side
-) -> tuple[Params, Params, Any]:
+    model: Any,
+    context: Context,
+    params: Params,
+    key: Any,
+    pieces: Any,
+    slot: Any,
+    side: Side,
+    report: bool = False,
+) -> tuple[Params, Params, tuple[Any, ...]]:
     """From the kernel's results: the side's sites, the others' update, the objective's terms."""
     solved, residuals = chunks.in_row_order(pieces, slot)
+    residuals = residuals or Residuals(*jnp.zeros((2, len(solved))))
     rows = model.unstack(solved, side)
-    params, terms = params | rows, None
-    if residuals is None:
-        residuals = Residuals(*jnp.zeros((2, len(solved))))
-    else:
+    params = params | rows
+    terms: tuple[Any, ...] = ()
+    if report:
         constant = model.conditional(params, context, side).constant
         terms = residuals.squares / 2, -constant, -story.log_prior(model, context, params)
-    key = None if key is None else jax.random.fold_in(key, 1)
     return rows, model.update_rest(params, context, side, residuals, key), terms
-
-
-_prepare = jax.jit(prepare, static_argnames=("side", "steps", "measure"))
-_finish = jax.jit(finish, static_argnames="side")

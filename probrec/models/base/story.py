@@ -1,6 +1,7 @@
 """Reading a model's story: its densities, its starting values and draws from its prior."""
 
 import contextlib
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -114,35 +115,25 @@ def unit(model: Model, data: Context, name: str, fn: Distribution) -> Any:
     return jnp.sqrt(_moment(fn, "variance", 1.0)) if side_of(name) and _is_real(fn) else 1.0
 
 
-def _site_keys(key: jax.Array) -> Callable[[], jax.Array]:
-    numbers = iter(range(2**31))
-    return lambda: jax.random.fold_in(key, next(numbers))
-
-
-def _scatter(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Noise of mean 0 and variance 1. Uniform, which compiles much faster than normal."""
-    return (jax.random.uniform(key, shape) - 0.5) * 12**0.5
-
-
 @jax.jit
-def initial(model: Model, data: Context, key: jax.Array) -> Params:
-    """Starting values. Factors get a little noise, to break their symmetry."""
-    fresh = _site_keys(key)
+def initial(model: Model, data: Context, jolts: Params) -> Params:
+    """Starting values. Sites in `jolts` move by a tenth of that many units, to break symmetry."""
 
     def choose(name: str, fn: Distribution) -> jax.Array:
         value = _typical(model, data, name, fn)
-        if not side_of(name) or value.ndim < 2:
+        if name not in jolts:
             return value
         transform = biject_to(fn.support)
         free = transform.inv(value)
-        return transform(free + 0.1 * unit(model, data, name, fn) * _scatter(fresh(), free.shape))
+        jolt = jolts[name][..., : free.shape[-1]]  # a simplex, say, has fewer free values
+        return transform(free + 0.1 * unit(model, data, name, fn) * jolt)
 
     return run_prior(model, data, choose).params
 
 
 def shapes(model: Model, data: Context) -> dict[str, jax.ShapeDtypeStruct]:
     """The parameters' shapes, found without computing anything."""
-    return initial.eval_shape(model, data, jax.random.wrap_key_data(np.zeros(2, np.uint32)))
+    return initial.eval_shape(model, data, {})
 
 
 def sampled(model: Model, data: Context) -> dict[str, bool]:
@@ -159,12 +150,14 @@ def sampled(model: Model, data: Context) -> dict[str, bool]:
 
 def complete(model: Model, data: Context, given: Params, key: jax.Array | None) -> Params:
     """`given`, with the other sites drawn from their priors or, with no key, at typical values."""
-    fresh = _site_keys(key) if key is not None else None
+    numbers = itertools.count()
 
     def choose(name: str, fn: Distribution) -> jax.Array:
         if name in given:
             return given[name]
-        return _typical(model, data, name, fn) if fresh is None else fn.sample(fresh())
+        if key is None:
+            return _typical(model, data, name, fn)
+        return fn.sample(jax.random.fold_in(key, next(numbers)))
 
     return run_prior(model, data, choose).params
 
