@@ -25,6 +25,9 @@ from probrec.data.layout import Layout, find_layout, is_number
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _OTHER_FORMATS = {"xls", "xlsx", "ods", "json", "jsonl", "zip", "npz", "npy", "mtx"}
 _BLANKS = ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"]
+_WHOLE = r"^-?\d+(\.0)?$"
+_NO_ID = r"(?i)^(n/a|nan|-?inf(inity)?|null|none|\\N|#N/A|#[A-Z/0]+[!?])$"  # Among whole numbers.
+_ROUNDED_ID = r"^\d([.,]\d+)?[eE]\+\d+$"
 _GAPS = "\u00a0\u202f"  # The no-break spaces that some locales put between thousands.
 _NUMBERS = {
     ".": r"[-+]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?",
@@ -138,7 +141,7 @@ def _read_text(
     for role, name in names.items():
         column = cells.pop(places[role]).rename(name)
         if role in ("user", "item"):
-            columns[name] = _ids(column, as_text=role in as_text)
+            columns[name] = _ids(column, role, as_text=role in as_text)
         else:
             columns[name] = _numbers(column, role, decimal, dot_is_decimal)
     return pd.DataFrame(columns, index=cells.index, copy=False), names
@@ -202,13 +205,24 @@ def _by_convention(given: dict[str, Any], sample: pd.DataFrame) -> dict[str, Any
     return found
 
 
-def _ids(column: pd.Series, as_text: bool) -> np.ndarray | pd.Categorical:
+def _ids(column: pd.Series, kind: str, as_text: bool) -> np.ndarray | pd.Categorical:
     """Integers if that changes no id, else text. A column of 1.0, 2.0, ... is one of integers."""
     if column.dtype.kind == "i" and not as_text and not column.hasnans:
         return np.asarray(pa.array(column))
     codes, distinct = column.factorize()
     labels = pa.array(distinct).cast(pa.string())
     if not as_text:
+        if len(rounded := np.flatnonzero(pc.match_substring_regex(labels, _ROUNDED_ID))):
+            raise ValueError(
+                f"The {kind} id {distinct[rounded[0]]!r} in row "
+                f"{column.index[(codes == rounded[0]).argmax()]} is in scientific notation, so "
+                "distinct ids may have merged. Export the ids in full, or pass "
+                f'text_ids="{kind}" to take them as written.'
+            )
+        gaps = np.asarray(pc.match_substring_regex(labels, _NO_ID))
+        if gaps.any() and pc.all(pc.match_substring_regex(labels.filter(~gaps), _WHOLE)).as_py():
+            codes = np.append(np.where(gaps, -1, np.cumsum(~gaps) - 1), -1)[codes]
+            labels = labels.filter(~gaps)
         whole = pc.all(pc.ends_with(labels, ".0")).as_py()
         digits = pc.utf8_slice_codeunits(labels, 0, -2) if whole else labels
         readings = (exact_integers(digits, dtype) for dtype in (pa.int64(), pa.uint64()))

@@ -210,3 +210,22 @@ def test_blocks_of_small_and_large_numbers_join_exactly(load, monkeypatch):
     text = "user,item,rating,time\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
     assert entries(load(text)) == rows
     assert entries(load(text + "4,2,NA,1\n", missing="drop")) == rows
+
+
+@pytest.mark.parametrize("gap", ["NaN", "NULL", "n/a", "\\N", "Infinity", "#N/A", "#DIV/0!"])
+def test_a_placeholder_among_whole_number_ids_is_a_missing_id(tmp_path, gap):
+    path = tmp_path / "ratings.csv"
+    path.write_text(f"user,item,rating\n1,a,4\n{gap},a,3\n2,{gap},5\n,a,1\n")
+    with pytest.raises(ValueError, match=r"2 row.*missing or empty user id.*row 3"):
+        read(path)
+    kept = read(path, missing="drop").to_frame()
+    assert kept.to_numpy().tolist() == [[1, "a", 4], [2, gap, 5]]
+    assert gap in read(path, missing="drop", text_ids="user").users
+
+
+def test_ids_that_a_spreadsheet_rounded_are_refused(tmp_path):
+    path = tmp_path / "ratings.csv"
+    path.write_text("user,item,rating\n1,0439X,4\n1,9.78044E+12,3\n2,9.78044E+12,5\n")
+    with pytest.raises(ValueError, match=r"'9.78044E\+12' in row 3.*text_ids=\"item\""):
+        read(path)
+    assert read(path, text_ids="item").items.tolist() == ["0439X", "9.78044E+12"]
