@@ -18,9 +18,15 @@ MODELS = {
     "HierarchicalMF": lambda: pr.HierarchicalMF(rank=2, directions=2),
     "OrdinalMF": lambda: pr.OrdinalMF(rank=2, prior_scale=0.7),
     "ImplicitMF": lambda: pr.ImplicitMF(rank=2, alpha=1.0, prior_scale=0.5),
+    "PoissonNMF": lambda: pr.PoissonNMF(rank=2, shape=1.3),
+    "GaussianNMF": lambda: pr.GaussianNMF(rank=2, prior_scale=0.5),
+    "MNAR": lambda: pr.MNAR(pr.GaussianMF(2, 0.6, 0.5, 0.7), slope=0.1),
     "GlobalMean": lambda: pr.GlobalMean(),
     "Biases": lambda: pr.Biases(),
     "Popularity": lambda: pr.Popularity(),
+    "ImputedSVD": lambda: pr.ImputedSVD(rank=2),
+    "UserKNN": lambda: pr.UserKNN(),
+    "ItemKNN": lambda: pr.ItemKNN(),
 }
 
 SHORT_RUNS = {
@@ -31,19 +37,19 @@ SHORT_RUNS = {
 }
 
 
-def _frame():
-    """30 users by 20 items, rated 1 to 5. User 0 has rated every item."""
+def _frames():
+    """The listed cells of 30 users by 20 items, rated 1 to 5, and the rest. User 0 lists all."""
     random = np.random.default_rng(0)
     taste = random.normal(size=(30, 1)) * random.normal(size=20)
     values = 3 + 0.5 * taste + random.normal(0, 0.7, (30, 1)) + random.normal(0, 0.7, 20)
     listed = random.random((30, 20)) < 0.6
     listed[0] = True
-    user, item = np.nonzero(listed)
     values = np.rint(values + random.normal(0, 0.3, values.shape)).clip(1, 5)
-    return pd.DataFrame({"user": user, "item": item, "value": values[listed]})
+    whole = pd.DataFrame(values).rename_axis(index="user", columns="item").stack().rename("value")
+    return whole[listed.ravel()].reset_index(), whole[~listed.ravel()].reset_index()
 
 
-FRAME = _frame()
+FRAME, UNLISTED = _frames()
 
 
 def data(**columns):
@@ -82,6 +88,10 @@ class Pair:
     def is_default(self):
         return self.solver_name == self.model.default_solver
 
+    @property
+    def fitted(self):
+        return fitted(self.model_name, self.solver_name)
+
     def fit(self, data, **options):
         return quick_fit(self.model, data, self.solver, **options)
 
@@ -90,6 +100,19 @@ class Pair:
 def fitted(model_name, solver_name):
     """The pair's fit to the shared data."""
     return Pair(model_name, solver_name).fit(data())
+
+
+def changed(model, **settings):
+    """The model with those of the settings that it, or the model that it wraps, has."""
+    own = {name: value for name, value in settings.items() if name in model.fields()}
+    if "ratings" in model.fields():
+        own["ratings"] = changed(model.ratings, **settings)
+    return model.replace(**own)
+
+
+def newcomer(side="user", like=3, name=100):
+    """A new user, or item, with the entries of a known one."""
+    return pr.Interactions.from_frame(FRAME[FRAME[side] == like].assign(**{side: name}))
 
 
 # A solver that another test defines is known to `solvers_for` too, but is not in `pr`.

@@ -11,6 +11,7 @@ import pandas as pd
 
 from probrec.data.cleaning import compact
 from probrec.data.interactions import Interactions
+from probrec.ops import memory
 
 _BLOCK = 250_000  # Entries drawn at a time.
 _HEAVY = 8  # A user with more than one item in this many gets a score for every item.
@@ -41,6 +42,7 @@ def simulate_ratings(
     if grid is not None and len(grid) < 2:
         raise ValueError("levels needs at least two values, or None for continuous ratings.")
     entries = max(1, round(density * n_users * n_items))
+    _require_memory(n_users + n_items, rank, entries)
     rng = np.random.default_rng(seed)
     user_bias, item_bias = (rng.normal(0, 0.4, n) for n in (n_users, n_items))
     spread = (0.8**2 / rank) ** 0.25
@@ -71,6 +73,7 @@ def simulate_counts(
     _check_sizes(n_users=n_users, n_items=n_items, entries=entries, rank=rank)
     if entries > n_users * n_items:
         raise ValueError(f"{entries:,} entries do not fit {n_users:,} x {n_items:,} cells.")
+    _require_memory(n_users + n_items, rank, entries)
     rng = np.random.default_rng(seed)
     tastes, genres = (
         0.98 * rng.dirichlet(np.full(rank, 1 / rank), n) + 0.02 / rank for n in (n_users, n_items)
@@ -90,6 +93,12 @@ def _check_sizes(**sizes: int) -> None:
     for name, size in sizes.items():
         if not isinstance(size, Integral) or size < 1:
             raise ValueError(f"{name}={size!r} must be a positive integer.")
+
+
+def _require_memory(rows: int, rank: int, entries: int) -> None:
+    size = 16.0 * (entries + rows * (rank + 2))
+    what = f"Simulating {entries:,} entries"
+    memory.require(size, what, "Ask for fewer entries, users or items.", on_device=False)
 
 
 def _assemble(

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import jax
 
+_SHARE = 0.8
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def capacity() -> float:
+def capacity(on_device: bool = True) -> float:
     """Bytes of the smallest of this machine's, this container's and the accelerator's memory."""
-    limits = [(jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)]
+    device = jax.local_devices()[0].memory_stats() if on_device else None
+    limits = [(device or {}).get("bytes_limit", math.inf)]
     if hasattr(os, "sysconf"):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for path in _CONTAINER_LIMITS:
@@ -21,11 +23,14 @@ def capacity() -> float:
     return min(limits)
 
 
-def require(size: float, what: str, remedy: str) -> None:
-    """Raise a `ValueError` with the estimate and the remedy if `size` bytes will not fit."""
-    limit = capacity()
-    if size > 0.8 * limit:
+def require(size: float, what: str, remedy: str, *, on_device: bool = True) -> None:
+    """Raise a `ValueError` with the estimate and the remedy if `size` bytes will not fit.
+
+    Arrays that never go to an accelerator, `on_device=False`, are not held to its memory.
+    """
+    limit = capacity(on_device)
+    if size > _SHARE * limit:
         raise ValueError(
             f"{what} needs about {size / 1e9:,.1f} GB of memory, and this machine has "
-            f"{limit / 1e9:,.1f} GB. {remedy}"
+            f"{limit / 1e9:,.1f} GB, of which {_SHARE:.0%} may be used. {remedy}"
         )

@@ -25,7 +25,7 @@ def write(
     path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str, np.ndarray]
 ) -> None:
     """Replace `path` in one step, so that a crash leaves the previous file as it was."""
-    path = Path(path).resolve()
+    path = Path(path).expanduser().resolve()
     if not path.parent.is_dir():
         raise ValueError(f"Cannot write {path.name}: the folder {path.parent} does not exist.")
     if path.exists() and not path.is_file():
@@ -46,7 +46,7 @@ def write(
 
 def read(path: str | os.PathLike[str], what: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header and the arrays. `what` names the expected kind of file in the error."""
-    with open(path, "rb") as file:
+    with Path(path).expanduser().open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 header = dict(json.loads(bytes(archive[_HEADER])))

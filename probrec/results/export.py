@@ -92,7 +92,8 @@ def _require_memory(fit: Fitted, cells: int, by_entry: int, factors: bool) -> No
             factors * 4 * sum(a.nbytes for a in fit.params.values())
         ),
     }
-    memory.require(sum(parts.values()), "This ArviZ export", max(parts, key=parts.__getitem__))
+    remedy = max(parts, key=parts.__getitem__)
+    memory.require(sum(parts.values()), "This ArviZ export", remedy, on_device=False)
 
 
 def _posterior(fit: Fitted, cells: Any, factors: bool) -> tuple[Variables, dict[str, Any]]:

@@ -23,7 +23,7 @@ from probrec.models.base import (
     side_of,
     story,
 )
-from probrec.ops import chunks, executors, regression
+from probrec.ops import chunks, executors, memory, regression, sampling
 from probrec.ops.frozen import checked
 from probrec.results.fitted import Fitted
 from probrec.solvers import sweeps
@@ -52,10 +52,12 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
         low=new.value.min(initial=old.low).astype(old.low.dtype),
         high=new.value.max(initial=old.high).astype(old.high.dtype),
     )
-    key = jax.random.key(fit.seed)
+    key = sampling.random_key(fit.seed, len(data))
     draws = _grown(fit, context, key)
     wanted = _rows_to_solve(fit, data, new, side)
-    for turn, (which, rows) in enumerate([*wanted.items()] * (_ROUNDS if len(wanted) > 1 else 1)):
+    touched = [np.isin(getattr(data, f"{s}_index"), rows) for s, rows in wanted.items()]
+    linked = len(touched) == 2 and (touched[0] & touched[1]).any()
+    for turn, (which, rows) in enumerate([*wanted.items()] * (_ROUNDS if linked else 1)):
         if isinstance(fit.model, Baseline):
             params = fit.model.fold_in({n: a[0] for n, a in draws.items()}, data, which, rows)
             draws = {name: np.asarray(a)[None] for name, a in params.items()}
@@ -85,6 +87,9 @@ def _grown(fit: Fitted, context: Context, key: jax.Array) -> Params:
     """A copy of the draws, with a row from the prior for each id new to the catalogues."""
     draws, sizes = fit.draws, {side: len(fit.context.counts(side)) for side in SIDES}
     extra = {side: len(context.counts(side)) - sizes[side] for side in SIDES}
+    growth = {None: 1.0} | {side: 1 + extra[side] / sizes[side] for side in SIDES}
+    size = sum(a.nbytes * growth[side_of(name)] for name, a in draws.items())
+    memory.require(3 * size, "This fold-in", "Fold in fewer at a time, or keep fewer draws.")
     rows = {
         name: np.zeros((len(a), extra[side], *a.shape[2:]), a.dtype)
         for name, a in draws.items()
@@ -146,10 +151,11 @@ def _by_conditional(
         own = {name: a for name, a in params.items() if side_of(name) == side}
 
         def step(turn: int, own: Params) -> Params:
-            now, subkey = params | own, None if key is None else jax.random.fold_in(key, turn)
-            problem = sweeps.prepare(model, context, now, subkey, side, None, True)
+            now = params | own
+            keys = (None, None) if key is None else jax.random.split(jax.random.fold_in(key, turn))
+            problem = sweeps.prepare(model, context, now, keys[0], side)
             pieces = [regression.solve_shard(problem, shard)]
-            rows, rest, _ = sweeps.finish(model, context, now, subkey, pieces, slot, side)
+            rows, rest, _ = sweeps.finish(model, context, now, keys[1], pieces, slot, side)
             return {name: (own | rest | rows)[name] for name in own}
 
         stacked = model.unstack(model.conditional(params, context, side).rows, side)
@@ -169,7 +175,7 @@ def _by_descent(
     posterior: bool,
 ) -> Params:
     """The rows' mode or, for each draw of the rest, one draw from a mean-field fit to them."""
-    start = story.initial(model, context, key)
+    start = story.initial(model, context, {})
 
     def solve(params: Params, key: Any) -> Params:
         target = Target(model, context, {n: a for n, a in params.items() if n not in names})

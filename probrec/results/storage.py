@@ -5,6 +5,7 @@ import os
 import platform
 from collections.abc import Iterable, Iterator
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -42,7 +43,8 @@ def write(fit: Fitted, path: str | os.PathLike[str]) -> None:
 def read(path: str | os.PathLike[str], classes: type | Iterable[type] = ()) -> dict[str, Any]:
     """The fields of the `Fitted` in a file. Nothing that the file names is imported or run."""
     registry = _registry([classes] if isinstance(classes, type) else list(classes))
-    memory.require(os.path.getsize(path), f"Loading {path}", "Load it on a larger machine.")
+    size = Path(path).expanduser().stat().st_size
+    memory.require(size, f"Loading {path}", "Load it on a larger machine.", on_device=False)
     header, arrays = npz.read(path, _WHAT)
     if header.get("format") != FORMAT:
         hint = " It is a checkpoint: give it to fit(checkpoint=)." if "checkpoint" in header else ""

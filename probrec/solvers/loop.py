@@ -5,7 +5,8 @@ import math
 import os
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -35,7 +36,7 @@ class Checkpoint:
 
     path: str | os.PathLike[str]
     fingerprint: str
-    seconds: float = 60.0
+    seconds: ClassVar[float] = 60.0
 
     def save(self, position: Position) -> None:
         leaves = jax.tree.leaves((position.state, position.best))
@@ -45,17 +46,19 @@ class Checkpoint:
 
     def resume(self, start: Position) -> Position:
         """The saved position, or `start` if there is no file yet."""
-        if not os.path.exists(self.path):
+        if not Path(self.path).expanduser().exists():
             self.save(start)  # A path that cannot be written should fail now, not hours in.
             return start
         header, arrays = npz.read(self.path, "a probrec checkpoint")
-        if header.get("checkpoint") != self.fingerprint:
+        expected, template = jax.tree.flatten((start.state, start.best))
+        shapes = {str(number): np.shape(leaf) for number, leaf in enumerate(expected)}
+        fits = shapes == {name: array.shape for name, array in arrays.items()}
+        if header.get("checkpoint") != self.fingerprint or not fits:
             raise ValueError(
                 f"{self.path} is not a checkpoint of this model, solver, seed and data. "
                 "Give another path, or delete the file to start again."
             )
-        template = jax.tree.structure((start.state, start.best))
-        state, best = template.unflatten(arrays[str(number)] for number in range(len(arrays)))
+        state, best = template.unflatten(arrays[name] for name in shapes)
         return Position(state, best, header["history"], header["finished"])
 
 

@@ -1,0 +1,183 @@
+"""Ctrl-C, and resuming from a checkpoint."""
+
+import contextlib
+import signal
+
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+
+import probrec as pr
+from probrec.models.base import Model
+from probrec.ops import npz
+from probrec.solvers import loop
+from probrec.solvers.sweeps import Sweeper
+from tests import grid
+from tests.grid import pairs
+
+MODEL = pr.GaussianMF(rank=2, noise_scale=0.6, prior_scale=0.5, bias_scale=0.7)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.npz"
+
+
+@pytest.fixture(autouse=True)
+def _default_interrupt():
+    """A test run in the background ignores SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@contextlib.contextmanager
+def counted(owner, method, ctrl_c_at=None):
+    """Count a method's calls, and press Ctrl-C as one of them returns."""
+    original, calls = getattr(owner, method), []
+
+    def counting(self, *arguments, **options):
+        result = original(self, *arguments, **options)
+        calls.append(arguments)
+        if len(calls) == ctrl_c_at:
+            signal.raise_signal(signal.SIGINT)
+        return result
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, method, counting)
+        with pytest.raises(KeyboardInterrupt) if ctrl_c_at else contextlib.nullcontext():
+            yield calls
+
+
+def steps_in(path):
+    history = npz.read(path, "a checkpoint")[0]["history"]
+    return history[-1][0] if history else 0
+
+
+def assert_same(first, second):
+    np.testing.assert_equal((first.params, first.stats), (second.params, second.stats))
+    pd.testing.assert_frame_equal(first.history, second.history, check_exact=True)
+
+
+@pairs(lambda pair: isinstance(pair.model, Model))
+def test_ctrl_c_stops_within_a_stretch_and_the_run_resumes_exactly(pair, path):
+    with counted(loop.tqdm, "update") as stretches:
+        whole = pair.fit(grid.data())
+    assert max(sum(count) for count in stretches) <= 10
+    with counted(loop.tqdm, "update", ctrl_c_at=len(stretches) - 2):
+        pair.fit(grid.data(), checkpoint=path)
+    assert steps_in(path) == whole.history.index[-3]
+    assert_same(pair.fit(grid.data(), checkpoint=path), whole)
+
+
+@pytest.mark.parametrize(
+    ("solver", "calls_a_sweep"),
+    [(pr.ALS(sweeps=15, tolerance=0), 2), (pr.Gibbs(warmup=2, draws=4, thin=2), 4)],
+    ids=["ALS", "Gibbs"],
+)
+def test_a_run_resumes_from_the_middle_of_any_sweep(solver, calls_a_sweep, path):
+    model = pr.GaussianMF(rank=2) if solver.posterior else MODEL
+    whole = grid.quick_fit(model, grid.data(), solver)
+    for call in range(1, 25):
+        path.unlink(missing_ok=True)
+        with counted(Sweeper, "half_step", ctrl_c_at=call):
+            grid.quick_fit(model, grid.data(), solver, checkpoint=path)
+        done = steps_in(path)
+        assert done == (call - 1) // calls_a_sweep
+        with counted(Sweeper, "half_step") as calls:
+            assert_same(grid.quick_fit(model, grid.data(), solver, checkpoint=path), whole)
+        assert len(calls) == calls_a_sweep * (len(whole.history) - done)
+
+
+def test_a_run_that_lengthens_itself_resumes_after_doubling(path, monkeypatch):
+    monkeypatch.setattr("probrec.solvers.gibbs._DRAWS", 20)
+    arguments = pr.GaussianMF(rank=2), grid.data(), pr.Gibbs(warmup=0)
+    whole = grid.quick_fit(*arguments)
+    assert len(whole.history) > 40
+    for call in (4 * 20 + 3, 4 * 20 + 1):  # in the first sweep of each doubling
+        with counted(Sweeper, "half_step", ctrl_c_at=call):
+            grid.quick_fit(*arguments, checkpoint=path)
+    assert steps_in(path) == 40
+    assert_same(grid.quick_fit(*arguments, checkpoint=path), whole)
+
+
+def test_a_killed_run_resumes_from_the_last_periodic_save(path, monkeypatch):
+    monkeypatch.setattr(loop.Checkpoint, "seconds", -1)
+    solver, snapshots, save = pr.ALS(sweeps=6, tolerance=0), [], loop.Checkpoint.save
+
+    def keeping(checkpoint, position):
+        save(checkpoint, position)
+        snapshots.append(path.read_bytes())
+
+    monkeypatch.setattr(loop.Checkpoint, "save", keeping)
+    whole = grid.quick_fit(MODEL, grid.data(), solver, checkpoint=path)
+    path.write_bytes(snapshots[3])
+    assert steps_in(path) == 3
+    assert_same(grid.quick_fit(MODEL, grid.data(), solver, checkpoint=path), whole)
+
+
+def test_early_stopping_resumes_with_its_best_parameters(path):
+    loose = MODEL.replace(prior_scale=5.0), grid.data(), pr.ALS(sweeps=100, tolerance=0)
+    options = {"validation": pr.Interactions.from_frame(grid.UNLISTED)}
+    whole = grid.quick_fit(*loose, **options)
+    assert len(whole.history) < 100
+    with counted(Sweeper, "half_step", ctrl_c_at=2 * len(whole.history) - 2):
+        grid.quick_fit(*loose, checkpoint=path, **options)
+    assert_same(grid.quick_fit(*loose, checkpoint=path, **options), whole)
+
+
+def test_a_finished_run_is_not_run_again(path):
+    first = grid.quick_fit(MODEL, grid.data(), checkpoint=path)
+    with counted(Sweeper, "half_step") as calls:
+        assert_same(grid.quick_fit(MODEL, grid.data(), checkpoint=path), first)
+    assert not calls
+    with pytest.raises(ValueError, match="It is a checkpoint"):
+        pr.load(path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model": MODEL.replace(prior_scale=0.51)},
+        {"model": MODEL.replace(weighted=True)},
+        {"solver": pr.ALS(method="exact")},
+        {"seed": 1},
+        {"data": grid.data(value=grid.FRAME["value"].where(grid.FRAME.index != 7, 2.5))},
+        {"data": grid.data(weight=2.0)},
+        {"validation": pr.Interactions.from_frame(grid.UNLISTED)},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_another_runs_checkpoint_is_refused_and_left_alone(change, path):
+    call = {"model": MODEL, "data": grid.data(), "checkpoint": path}
+    grid.quick_fit(**call)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="not a checkpoint of this model, solver, seed and data"):
+        grid.quick_fit(**call | change)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.slow
+def test_an_optimizer_is_known_by_what_it_computes(path):
+    def run(optimizer):
+        return grid.quick_fit(MODEL, grid.data(), pr.MAP(optimizer, 20), checkpoint=path)
+
+    assert_same(run(optax.adam(0.1)), run(optax.adam(0.1)))
+    with pytest.raises(ValueError, match="not a checkpoint of this"):
+        run(optax.adam(0.01))
+
+
+def test_another_kind_of_file_is_never_overwritten(path):
+    grid.fitted("GaussianMF", "ALS").save(path)
+    for content in (path.read_bytes(), b"user,item,value\n"):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=r"is not a (probrec )?checkpoint"):
+            grid.quick_fit(MODEL, grid.data(), checkpoint=path)
+        assert path.read_bytes() == content
+
+
+def test_a_path_that_cannot_be_written_fails_before_the_first_sweep(path):
+    with counted(Sweeper, "half_step") as calls, pytest.raises(ValueError, match="does not exist"):
+        grid.quick_fit(MODEL, grid.data(), checkpoint=path / "absent")
+    assert not calls
