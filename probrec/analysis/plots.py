@@ -81,7 +81,7 @@ def validation_curve(
         return ax
     if 0 < 16 * settings[0] <= settings[-1]:
         ax.set_xscale("log")
-    if len(settings) <= 8:
+    if len(settings) <= 8 and (settings[-1] <= 100 * settings[0] or settings.dtype.kind != "f"):
         ax.set_xticks(settings, [f"{setting:.4g}" for setting in settings])
         ax.set_xticks([], minor=True)
     return ax
@@ -252,6 +252,8 @@ def _name_points(ax: Axes, table: pd.DataFrame, names: Mapping[Any, Any], count:
             box = label.get_window_extent().padded(3)
             if ax.bbox.count_contains(box.corners()) == 4 and not box.count_overlaps(taken):
                 taken.append(box)
-                ax.plot(x, y, ".", color=label.get_color(), markersize=3)
+                ax.plot(
+                    x, y, ".", color=label.get_color(), markersize=3, scalex=False, scaley=False
+                )
                 break
             label.remove()

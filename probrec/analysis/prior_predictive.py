@@ -7,7 +7,7 @@ import numpy as np
 
 from probrec.data import Interactions
 from probrec.models.base import Context, Model, story
-from probrec.ops import memory
+from probrec.ops import memory, sampling
 from probrec.ops.frozen import Count, Whole, checked
 
 
@@ -32,7 +32,7 @@ def simulate_prior(model: Model, data: Interactions, draws: int = 100, seed: int
         )
     if not (isinstance(data, Interactions) and len(data)):
         raise ValueError("data must be Interactions with at least one entry, as for fit.")
-    key = jax.random.key(checked("seed", seed, Whole))
+    key = sampling.random_key(checked("seed", seed, Whole))
     size = 8 * checked("draws", draws, Count) * len(data)
     memory.require(size, "This simulation", "Use fewer draws or fewer cells.")
     model = model.adapt(data)

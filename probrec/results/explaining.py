@@ -182,7 +182,7 @@ def _factor_parts(fit: Fitted, user: int, item: int) -> list[pd.DataFrame]:
 
 @jax.jit
 def _one_user(model: Any, params: Params, context: Context, item: int) -> tuple[Any, jax.Array]:
-    """The conditional of a single user's row z, and the `d` whose z . d is an item's latent part."""
+    """The conditional of one user's row z, and the `d` whose z . d is an item's latent part."""
     conditional = model.conditional(params, context, "user")
 
     def latent(rows: jax.Array) -> jax.Array:
