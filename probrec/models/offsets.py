@@ -12,10 +12,10 @@ _SWEEPS = 20
 
 
 def relative_weights(data: Interactions) -> np.ndarray:
-    """(entries,) the weights over their mean."""
+    """(entries,) the weights over the mean of the positive ones."""
     if data.weight is None:
         return np.ones(len(data))
-    return data.weight / data.weight.mean(dtype=float)
+    return data.weight / data.weight[data.weight > 0].mean(dtype=float)
 
 
 def row_means(data: Interactions, side: Side, values: np.ndarray, penalty: float = 0) -> np.ndarray:

@@ -17,7 +17,8 @@ _FLOOR = 1e-10
 class RowLoss(Frozen):
     """The loss of n non-negative rows `z` given m non-negative columns `x`, both of dimension K.
 
-        precision sum_c weight d(target(value), z . x_c) + sum_k (ridge z^2 / 2 + slope z - count log z)
+        precision sum_c weight d(target(value), z . x_c)
+        + sum_k (ridge z^2 / 2 + slope z - count log z)
 
     `d` is half the squared error if `quadratic`, else the generalised KL divergence. The first
     sum is over the listed entries and, with `background`, over all other cells at value 0.

@@ -1,0 +1,79 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+import probrec as pr
+from tests import grid
+
+DATA = grid.data()
+MODEL = pr.GaussianMF(2, noise_scale=0.5, prior_scale=0.5, bias_scale=0.7)
+
+
+def test_the_worked_step():
+    """Rate 0.05, lambda 0.02, a rating of 5 and a baseline of 3.5, so an error of 0.6."""
+    data = pr.Interactions.from_frame(grid.cells([0], [0]).assign(value=5), scale=(1, 5))
+    model = pr.GaussianMF(2, 1, 0.02**-0.5, 0.02**-0.5, weighted=True)
+    solver = pr.SGD(epochs=1, learning_rate=0.05)
+    fit = grid.quick_fit(model, data, solver)
+    given = {"user_factors": [[0.8, 0.2]], "item_factors": [[1, 0.5]], "global_mean": 3.5}
+    given |= {"user_bias": [0.0], "item_bias": [0.0]}
+    start = dataclasses.replace(fit, params=fit.params | {n: np.array(a) for n, a in given.items()})
+    assert start.predict(data)["mean"].item() == pytest.approx(4.4)
+    params = grid.quick_fit(model, data, solver, start=start).params
+    np.testing.assert_allclose(params["user_factors"], [[0.8292, 0.2148]], 1e-6)
+    np.testing.assert_allclose(params["item_factors"], [[1.023, 0.5055]], 1e-6)
+    np.testing.assert_allclose(params["item_bias"], [0.03], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        (MODEL, DATA),
+        (MODEL.replace(weighted=True, prior_scale=2, bias_scale=2), DATA),
+        pytest.param(MODEL.replace(biases=False), DATA, marks=pytest.mark.slow),
+        pytest.param(MODEL.replace(rank=0), DATA, marks=pytest.mark.slow),
+        pytest.param(MODEL, grid.data(weight=np.arange(len(DATA)) % 5), marks=pytest.mark.slow),
+    ],
+    ids=["plain", "weighted-lambda", "no biases", "biases alone", "weights"],
+)
+def test_it_minimises_the_models_own_objective(model, data):
+    fit = grid.quick_fit(model, data, pr.SGD(epochs=600))
+    assert fit.history["objective"].iloc[-1] == pytest.approx(-fit.log_joint(), rel=1e-5)
+    polished = grid.quick_fit(model, data, pr.ALS(sweeps=100, tolerance=0), start=fit)
+    assert fit.log_joint() == pytest.approx(polished.log_joint(), abs=0.5)
+
+
+def test_a_huge_penalty_returns_the_biases():
+    fit = grid.quick_fit(MODEL.replace(prior_scale=1e-3), DATA, pr.SGD())
+    assert np.abs(fit.params["user_factors"]).max() < 1e-4
+    assert np.abs(fit.params["user_bias"]).max() > 0.5
+
+
+def test_the_default_rate_bears_a_huge_value():
+    data = grid.data(value=grid.FRAME["value"].where(grid.FRAME.index != 7, 350_000))
+    objective = grid.quick_fit(MODEL.replace(prior_scale=50), data, pr.SGD()).history["objective"]
+    assert objective.iloc[-1] < 0.8 * objective.iloc[0]
+
+
+def test_an_item_that_fills_half_of_each_batch_does_not_diverge():
+    random = np.random.default_rng(0)
+    data = pr.Interactions.from_matrix(random.normal([2, 4], 0.5, (2000, 2)))
+    fit = grid.quick_fit(MODEL, data, pr.SGD(epochs=10, batch_size=1024))
+    np.testing.assert_allclose(fit.predict(grid.cells(-1, [0, 1]))["mean"], [2, 4], atol=0.1)
+
+
+def test_validation_returns_the_best_epoch():
+    held_out = pr.Interactions.from_frame(grid.UNLISTED)
+    fit = grid.quick_fit(MODEL.replace(prior_scale=50), DATA, pr.SGD(600), validation=held_out)
+    assert len(fit.history) < 600
+    error = pr.evaluate(fit, held_out, k=None)["rmse"]
+    assert error == pytest.approx(fit.history["validation"].min(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "model", [pr.ImplicitMF(), pr.HierarchicalMF(), pr.GaussianNMF()], ids=repr
+)
+def test_other_models_are_refused(model):
+    with pytest.raises(ValueError, match="SGD cannot fit"):
+        pr.fit(model, DATA, pr.SGD())
