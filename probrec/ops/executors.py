@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
@@ -17,6 +18,8 @@ Kernel = Callable[[Any, Any], Any]
 """`kernel(shared, shard)`, a pure function of two pytrees."""
 
 T = TypeVar("T")
+
+_THREAD_NAME = "probrec"
 
 
 class Executor(Protocol):
@@ -49,13 +52,16 @@ def cores() -> int:
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores(), thread_name_prefix="probrec")
+    return ThreadPoolExecutor(cores(), thread_name_prefix=_THREAD_NAME)
 
 
-def in_threads(function: Callable[[Any], T], arguments: Sequence[Any]) -> list[T]:
-    """`[function(a) for a in arguments]`, at the same time, with the results computed."""
-    if len(arguments) == 1:
-        return [function(arguments[0])]
+def in_threads(
+    function: Callable[[Any], T], arguments: Sequence[Any], at_once: bool = True
+) -> list[T]:
+    """`[function(a) for a in arguments]`, on all cores, with the results computed."""
+    nested = threading.current_thread().name.startswith(_THREAD_NAME)  # Waiting would deadlock.
+    if len(arguments) < 2 or nested or not at_once:
+        return [function(argument) for argument in arguments]
     x64 = jax.enable_x64.value  # a `with` block sets it for the calling thread alone
 
     def call(argument: Any) -> T:

@@ -25,7 +25,7 @@ class ALS(Solver):
     sweeps: Count = 30
     tolerance: NonNegative = 1e-4
     method: Literal["cg", "exact"] = "cg"
-    cg_steps: Count = 3
+    cg_steps: Count = 2
 
     needs = Conjugate
     lacking = "its rows have no Gaussian conditional"

@@ -1,0 +1,166 @@
+"""Each user's best items, from tiles of users by items whose size does not grow with the data."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+
+from probrec.models.base import Neighbourhood, Params
+from probrec.ops import executors
+from probrec.ops.backend import compiled, on_cpu
+from probrec.ops.frozen import Frozen
+from probrec.results.fitted import Fitted
+
+
+class Scoring(NamedTuple):
+    """How a list's score is made of the draws' scores."""
+
+    adjustment: np.ndarray  # (items,) added to the mean
+    sds: float | None  # posterior standard deviations to add
+    chosen: np.ndarray | None  # (users,) the one draw to use in place of the mean
+
+
+class Filters(NamedTuple):
+    """Sparse (users, items) marks of cells that may not be listed, and of the only ones that may."""
+
+    barred: sparse.csr_array
+    only: sparse.csr_array | None
+
+    def select(self, *index: Any) -> "Filters":
+        return Filters(self.barred[index], None if self.only is None else self.only[index])
+
+    def closed(self, first: int, width: int) -> np.ndarray:
+        """(users, width) which cells may not be listed, from a first item on. Padding may not."""
+        users, items = self.barred.shape
+        part = self if width == items else self.select(slice(None), slice(first, first + width))
+        closed = part.barred.toarray()
+        if part.only is not None:
+            closed |= ~part.only.toarray()
+        padding = np.ones((users, width - closed.shape[1]), bool)
+        return np.hstack([closed, padding]) if padding.size else closed
+
+
+def for_anyone(fit: Fitted) -> np.ndarray:
+    """(items,) scores for a user of whom nothing is known.
+
+    Popularity or, for ratings, a lower bound on the item's mean rating, so that an item with two
+    ecstatic ratings does not lead.
+    """
+    context = fit.context
+    if not fit.model.predicts_ratings:
+        return context.item_counts
+    counts, weights = context.item_counts, np.maximum(context.item_weights, 1e-30)
+    lift = (context.item_totals / weights - context.center) * counts / (counts + 5)
+    return context.center + lift - 2 * context.spread / np.sqrt(counts + 5)
+
+
+class _Scorer(Frozen):
+    """What every shard of a tile shares."""
+
+    model: Any
+    draws: Params
+    items: Any  # (width,)
+    adjustment: Any  # (width,)
+    sds: float | None
+    k: int
+
+
+def _best_of_tile(scorer: _Scorer, tile: list[Any]) -> tuple[jax.Array, jax.Array]:
+    """The kernel: the k best scores of some users, and their places among the tile's items."""
+    users, chosen, closed = tile
+    count = len(next(iter(scorer.draws.values())))
+
+    def score(number: Any) -> jax.Array:
+        draw = {name: a[number] for name, a in scorer.draws.items()}
+        return scorer.model.score(draw, users[:, None], scorer.items[None]).astype(float)
+
+    def add(number: int, sums: tuple[Any, Any]) -> tuple[Any, Any]:
+        change = score(number) - first
+        weight = 1 / count if chosen is None else (chosen == number)[:, None]
+        return sums[0] + weight * change, sums[1] + (0 if plain else weight * change**2)
+
+    first = scores = score(0)
+    plain = scorer.sds is None
+    if count > 1:
+        mean, square = jax.lax.fori_loop(1, count, add, (0 * first, 0.0 if plain else 0 * first))
+        scores = first + mean
+        if scorer.sds is not None:
+            scores += scorer.sds * jnp.sqrt(jnp.maximum(square - mean**2, 0))
+    return _top(scores + scorer.adjustment, closed, scorer.k)
+
+
+def _top(scores: Any, closed: Any, k: int) -> tuple[jax.Array, jax.Array]:
+    return jax.lax.top_k(jnp.where(closed, -jnp.inf, scores).astype(jnp.float32), k)
+
+
+def _tile_limits() -> tuple[int, int]:
+    """The most users and items of a tile."""
+    return (256, 2**12) if on_cpu() else (2**11, 2**16)
+
+
+def best(
+    fit: Fitted,
+    scoring: Scoring,
+    users: np.ndarray,
+    items: np.ndarray,
+    k: int,
+    filters: Filters,
+    devices: Sequence[Any] | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """(users, at most k) scores, -inf where there is no item to give, and item positions."""
+    k = min(k, len(items))
+    scores, found = np.empty((len(users), k), np.float32), np.empty((len(users), k), np.int32)
+    if len(items) < fit.data.n_items:
+        filters = filters.select(slice(None), items)
+    described = (users >= 0) & fit.model.describes(fit.data, "user")[users]
+    personal = fit.known(users, "user") | described
+    executor = executors.choose(devices, tasks=1)
+
+    def on_devices(rows: np.ndarray, columns: np.ndarray, closed: np.ndarray) -> Any:
+        adjustment = scoring.adjustment[columns]
+        scorer = _Scorer(fit.model, fit.padded_draws, columns, adjustment, scoring.sds, k)
+        tile = [users[rows], None if scoring.chosen is None else scoring.chosen[rows], closed]
+        tile = jax.tree.map(lambda a: a.reshape(executor.shards, -1, *a.shape[1:]), tile)
+        return executor.map(_best_of_tile, scorer, executor.place(tile))[0]
+
+    def on_host(score: Any, rows: np.ndarray, columns: np.ndarray, closed: np.ndarray) -> Any:
+        adjusted = score(users[rows])[..., columns] + scoring.adjustment[columns]
+        return compiled(_top, "k")(adjusted, closed, k)
+
+    def fill(rank: Callable[..., Any], rows: np.ndarray, tallest: int, widest: int) -> None:
+        """Rank for `rows`, tile by tile. Tiles are padded to one shape, which compiles once."""
+        tiles = -(-len(items) // max(widest, 8 * k))
+        width = -(-len(items) // tiles)
+        height = 2 ** int(min(np.log2(tallest), np.ceil(np.log2(max(len(rows), 8)))))
+        height *= executor.shards
+
+        def block(begin: int) -> None:
+            some = np.resize(rows[begin : begin + height], height)
+            own, values, places = filters.select(some), [], []
+            for first in range(0, len(items), width):
+                columns = np.resize(items[first : first + width], width)
+                value, place = rank(some, columns, own.closed(first, width))
+                values.append(np.asarray(value))
+                places.append(columns[np.asarray(place)])
+            order = np.argsort(-np.hstack(values), axis=1, kind="stable")[:, :k]
+            scores[some] = np.take_along_axis(np.hstack(values), order, 1)
+            found[some] = np.take_along_axis(np.hstack(places), order, 1)
+
+        if len(rows):
+            block(0)  # compiles, on this thread
+            executors.in_threads(block, range(height, len(rows), height), at_once=devices is None)
+
+    whole_rows = max(2**20 // fit.data.n_items, 1), len(items)
+    anyone = functools.partial(on_host, lambda _: for_anyone(fit))
+    if k:
+        fill(anyone, np.flatnonzero(~personal), *whole_rows)
+        if isinstance(fit.model, Neighbourhood):
+            score = functools.partial(fit.model.score_users, fit.params, fit.data)
+            fill(functools.partial(on_host, score), np.flatnonzero(personal), *whole_rows)
+        else:
+            fill(on_devices, np.flatnonzero(personal), *_tile_limits())
+    return scores, found

@@ -1,0 +1,77 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import probrec as pr
+from probrec.results import searching
+
+
+@pytest.fixture(scope="module")
+def fit(counts):
+    return pr.fit(pr.ImplicitMF(rank=2, alpha=0.5, prior_scale=0.6), counts[0], progress=False)
+
+
+def scores_of(fit):
+    scores = fit.params["user_factors"] @ fit.params["item_factors"].T
+    return np.where(fit.data.to_sparse().toarray() > 0, -np.inf, scores)
+
+
+def assert_best(fit, lists, scores, k):
+    """The lists hold each user's k best finite scores, in order."""
+    best = -np.sort(-scores)[:, :k]
+    user, rank = np.nonzero(best > -np.inf)
+    _, rows, columns = fit.cell_positions(lists)
+    np.testing.assert_array_equal([rows, lists["rank"] - 1], [user, rank])
+    np.testing.assert_allclose(
+        [lists["score"], scores[rows, columns]], [best[user, rank]] * 2, atol=1e-5
+    )
+    assert not lists.duplicated(["user", "item"]).any()
+
+
+@pytest.fixture(params=["one tile", "many tiles"])
+def tiles(request, monkeypatch):
+    if request.param == "many tiles":
+        monkeypatch.setattr(searching, "_tile_limits", lambda: (16, 13))
+
+
+@pytest.mark.usefixtures("tiles")
+@pytest.mark.parametrize("k", [3, 1000])
+def test_lists_equal_a_dense_sort(fit, k):
+    assert_best(fit, fit.recommend(k=k), scores_of(fit), k)
+
+
+@pytest.mark.usefixtures("tiles")
+def test_filters_by_pair_and_by_item(fit):
+    data, marks = fit.data, np.random.default_rng(0).random(fit.data.shape) < 0.3
+    user, item = np.nonzero(marks)
+    pairs = pd.DataFrame({"user": data.users[user], "item": data.items[item]})
+    odd = np.arange(data.n_items) % 2 == 1
+    for options, allowed in (
+        ({"candidates": pairs, "exclude": data.items[odd]}, marks & ~odd),
+        ({"candidates": data.items[odd], "exclude": pairs}, ~marks & odd),
+    ):
+        assert_best(
+            fit, fit.recommend(k=3, **options), np.where(allowed, scores_of(fit), -np.inf), 3
+        )
+
+
+def test_the_popularity_penalty(fit):
+    penalised = scores_of(fit) - 0.2 * np.log1p(fit.data.item_counts)
+    assert_best(fit, fit.recommend(k=3, popularity_penalty=0.2), penalised, 3)
+
+
+def test_the_tail_quota_keeps_the_best_list_that_meets_it(fit, counts):
+    scores, head = scores_of(fit), np.argsort(-fit.data.item_counts, kind="stable")[:8]
+    for row in scores:  # At most one of three places is left for the head.
+        row[head[np.argsort(-row[head])[1:]]] = -np.inf
+    assert_best(fit, fit.recommend(k=3, tail_quota=2), scores, 3)
+    plain, roomy = (pr.evaluate(fit, counts[1], 3, tail_quota=quota) for quota in (0, 3))
+    assert roomy["tail_share@3"] > 0.95 > plain["tail_share@3"]
+    assert roomy["novelty@3"] > plain["novelty@3"]
+
+
+def test_a_stranger_gets_popular_items_among_others_lists(fit):
+    users = [fit.data.users[3], 10**6, fit.data.users[1]]
+    lists = fit.recommend(users, k=3)
+    assert lists["user"].unique().tolist() == users
+    assert lists["score"][3:6].tolist() == sorted(fit.data.item_counts)[:-4:-1]
