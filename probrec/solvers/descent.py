@@ -39,13 +39,15 @@ class Descent(Frozen):
     loss: Loss  # a jax.tree_util.Partial
     optimizer: Any
     rate: float
-    steps: int
+    steps: float  # A float is a leaf, so runs of any length share one compilation.
     batch_size: int | None = None
 
     def _optimizer(self, entries: int) -> optax.GradientTransformationExtraArgs:
         updates = self.steps * -(-entries // (self.batch_size or entries))
-        schedule = optax.cosine_decay_schedule(self.rate, updates)
-        default = optax.adam(schedule, b2=0.99, eps=1e-8 / entries)
+        decay = optax.cosine_decay_schedule(1.0, 1)
+        default = optax.adam(
+            lambda done: self.rate * decay(done / updates), b2=0.99, eps=1e-8 / entries
+        )
         return optax.with_extra_args_support(self.optimizer or default)
 
     @jax.jit
@@ -96,6 +98,7 @@ class Descent(Frozen):
         """Descend from `variables`. The history has each stretch's mean loss; see `Loop.run`."""
         entries, target = len(cells.user), jax.device_put(target)
         size = min(self.batch_size or entries, entries)
+        descent = self.replace(steps=float(self.steps))
 
         def advance(state: Any, done: int, count: int) -> tuple[Any, jax.Array]:
             key, batches = keys(done), None
@@ -106,14 +109,14 @@ class Descent(Frozen):
                 # The last batch is filled up from the first.
                 batches = np.resize(order.astype(np.int32), (-(-entries // size), size))
                 count = len(batches)
-            return self.advance(state, target, cells, key, count, batches)
+            return descent.advance(state, target, cells, key, count, batches)
 
         stride = 1 if size < entries else int(np.clip(2_000_000 // entries, 1, 10))
         (variables, _), history = loop.run(
             label,
             advance,
-            self.begin(variables, cells),
-            self.steps,
+            descent.begin(variables, cells),
+            int(self.steps),
             stride=stride,
             remedy=REMEDY,
             **options,

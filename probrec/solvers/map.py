@@ -80,9 +80,7 @@ def require_gradient_memory(problem: Problem, batch_size: int | None, copies: fl
     problem.require_memory(copies, remedy, extra=gathered)
 
 
-def warm_start(
-    problem: Problem, loop: Loop, chain: int = 0, batch_size: int | None = None
-) -> Params:
+def warm_start(problem: Problem, loop: Loop, chain: int) -> Params:
     """Values near a mode, for samplers to start from.
 
     Learned scales are held at their starting values meanwhile: from small random factors they
@@ -90,8 +88,7 @@ def warm_start(
     """
     params = problem.initial(chain)
     target = Target(problem.model, problem.context, {}).holding_scales(params)
-    batched = (batch_size or len(problem.data)) < len(problem.data)
-    descent = Descent(Partial(negative_log_joint), None, 0.05, 10 if batched else 200, batch_size)
+    descent = Descent(Partial(negative_log_joint), None, 0.05, 200)
     free, _ = descent.run(
         "Start",
         target.unconstrain(params),

@@ -1,38 +1,51 @@
 """Mean-field variational inference."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
 from probrec.models.base import Cells, Params
-from probrec.ops.frozen import Count
+from probrec.ops.frozen import Count, Frozen
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.descent import Descent, check_optimizer
 from probrec.solvers.loop import Loop
-from probrec.solvers.map import require_gradient_memory, warm_start
+from probrec.solvers.map import require_gradient_memory
 from probrec.solvers.target import Target
 
 _DRAW_BYTES = 2**28
+_UPDATES, _RATE = 400, 0.06
+_BATCH_ENTRIES, _FEWEST_PASSES = 2**16, 50
 
 
-class MeanField(NamedTuple):
-    """Independent normal distributions over a target's free values."""
+class MeanField(Frozen):
+    """Independent normal distributions over a target's free values.
 
-    mean: Params
-    log_sd: Params
+    All sites lie end to end in one vector, so an optimizer's step compiles to a few loops.
+    """
+
+    mean: jax.Array
+    log_sd: jax.Array
+    sites: tuple[tuple[str, tuple[int, ...]], ...]  # names and shapes
 
     @classmethod
     def around(cls, free: Params) -> "MeanField":
-        return cls(free, jax.tree.map(lambda a: jnp.full_like(a, math.log(0.1)), free))
+        mean = jnp.concatenate([a.ravel() for a in free.values()])
+        sites = tuple((name, a.shape) for name, a in free.items())
+        return cls(mean, jnp.full_like(mean, math.log(0.1)), sites)
 
     def draw(self, key: jax.Array, sign: Any = 1.0) -> Params:
-        (mean, unravel), (log_sd, _) = ravel_pytree(self.mean), ravel_pytree(self.log_sd)
-        return unravel(mean + sign * jnp.exp(log_sd) * jax.random.normal(key, mean.shape))
+        flat = self.mean + sign * jnp.exp(self.log_sd) * jax.random.normal(key, self.mean.shape)
+        # Without the barrier, XLA draws the noise anew inside every operation that reads it.
+        parts = jax.lax.split(jax.lax.optimization_barrier(flat), self.sizes)
+        return {n: a.reshape(shape) for (n, shape), a in zip(self.sites, parts, strict=True)}
+
+    @property
+    def sizes(self) -> list[int]:
+        return [math.prod(shape) for _, shape in self.sites]
 
 
 def negative_elbo(guide: MeanField, target: Target, cells: Cells, share: Any, key: Any) -> Any:
@@ -40,10 +53,18 @@ def negative_elbo(guide: MeanField, target: Target, cells: Cells, share: Any, ke
     if key is None:
         raise ValueError("SVI's loss is random, so a line search cannot work. Use Adam.")
     for_draw, for_cells = jax.random.split(key)
-    entropy = sum(jnp.sum(a + math.log(2 * math.pi * math.e) / 2) for a in guide.log_sd.values())
-    return -entropy - target.log_density(
-        guide.draw(for_draw), cells, share, for_cells, jacobian=True
-    )
+    entropy = jnp.sum(guide.log_sd + math.log(2 * math.pi * math.e) / 2)
+    free = guide.draw(for_draw)
+    return -entropy - target.log_density(free, cells, share, for_cells, jacobian=True)
+
+
+def _elbo_holding(held: MeanField, guide: MeanField, *arguments: Any) -> Any:
+    """`negative_elbo`, with no gradient for the parts of the guide where `held` is true."""
+    guide = jax.tree.map(lambda hold, a: jnp.where(hold, jax.lax.stop_gradient(a), a), held, guide)
+    return negative_elbo(guide, *arguments)
+
+
+_around = jax.jit(MeanField.around)
 
 
 @jax.jit
@@ -58,8 +79,8 @@ class SVI(Solver):
 
     Args:
         optimizer: an optax optimizer. By default Adam, with a rate that decays to zero.
-        steps: passes over the data; by default 1,000, or 100 with mini-batches.
-        batch_size: entries for each update; by default all.
+        steps: passes over the data; by default enough for 400 updates, and at least 50.
+        batch_size: entries for each update; by default all, or 65,000 and up of large data.
         draws: draws to keep, in antithetic pairs. By default 200, or as many as fit in 256 MB.
     """
 
@@ -76,16 +97,30 @@ class SVI(Solver):
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         draws = self.draws or 2 * int(np.clip(_DRAW_BYTES / problem.parameter_bytes() / 2, 10, 100))
-        require_gradient_memory(problem, self.batch_size, copies=16 + 2 * draws)
-        batched = (self.batch_size or len(problem.data)) < len(problem.data)
-        steps, rate = (100, 0.02) if batched else (1000, 0.03)
+        entries = len(problem.data)
+        # An update costs as much as a few entries for each row, so smaller batches would not pay.
+        batches = max(entries // max(_BATCH_ENTRIES, 4 * sum(problem.data.shape)), 1)
+        size = min(self.batch_size or -(-entries // batches), entries)
+        require_gradient_memory(problem, size, copies=16 + 2 * draws)
+        batches = -(-entries // size)
+        steps = self.steps or max(_UPDATES // batches, _FEWEST_PASSES)
+        rate = _RATE * min(1, (_UPDATES / (batches * _FEWEST_PASSES)) ** 0.5)
         target = jax.device_put(Target(problem.model, problem.context, {}))
-        start = target.unconstrain(warm_start(problem, loop, batch_size=self.batch_size))
-        loss = Partial(negative_elbo)
-        guide, history = Descent(
-            loss, self.optimizer, rate, self.steps or steps, self.batch_size
-        ).run(
-            "SVI", MeanField.around(start), target, problem.cells, lambda n: problem.key(1, n), loop
+        params = problem.initial()
+        guide = _around(target.unconstrain(params))
+
+        # First the means go near a mode, with the widths and the learned scales held: from small
+        # random factors the scales would collapse to zero, and take the factors with them.
+        scales = target.holding_scales(params).fixed
+        is_scale = np.repeat([name in scales for name, _ in guide.sites], guide.sizes)
+        held = guide.replace(mean=is_scale, log_sd=np.ones_like(is_scale))
+        start = Descent(Partial(_elbo_holding, held), None, rate, -(-steps // 4), size)
+        guide, _ = start.run(
+            "Start", guide, target, problem.cells, lambda n: problem.key(2, n), loop.aside()
+        )
+        loss = Partial(_elbo_holding, jax.tree.map(np.zeros_like, held))
+        guide, history = start.replace(loss=loss, optimizer=self.optimizer, steps=steps).run(
+            "SVI", guide, target, problem.cells, lambda n: problem.key(1, n), loop
         )
         kept: Params = {}
         for number in range(draws):
