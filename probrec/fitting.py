@@ -1,18 +1,17 @@
 """`fit`: check the pairing, settle open scales, run the solver, wrap the result."""
 
 import dataclasses
-import hashlib
 import os
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from probrec.data import Interactions
 from probrec.models.base import Context, Model, Params, Recommender, side_of, story
 from probrec.ops import executors, processes
+from probrec.ops.digest import fingerprint
 from probrec.ops.frozen import Whole, checked
 from probrec.results.fit import Fit
 from probrec.results.validation import validation_loss
@@ -20,6 +19,7 @@ from probrec.settling import settle
 from probrec.solvers.base import Problem, Solver, known_solvers
 from probrec.solvers.convergence import ConvergenceWarning
 from probrec.solvers.loop import Checkpoint, Loop
+from probrec.solvers.shares import check_shares
 
 
 def solvers_for(model: Recommender) -> list[str]:
@@ -62,7 +62,9 @@ def fit(
     context = Context.of(data, extras, processes.gather) if shared else Context.of(data, extras)
     problem, trials = Problem(model, data, context, seed, devices=devices), None
     if shared:
-        _check_shares(problem, solver, alone=validation is None and checkpoint is None)
+        if validation is not None or checkpoint is not None:
+            raise ValueError("validation= and checkpoint= work within one process. Leave them out.")
+        check_shares(problem, solver)
     if isinstance(model, Model):
         if not (solver.posterior and model.learns_scales):
             model, trials = settle(problem, progress)
@@ -81,8 +83,8 @@ def fit(
             raise ValueError("A posterior is not stopped early. Leave validation= out.")
         loop = Loop(progress, lambda params: validation_loss(wrap(params), validation))
     if checkpoint is not None:
-        identity = _fingerprint(
-            model, solver, seed, problem.start, _entries(data), _entries(validation), extras
+        identity = fingerprint(
+            model, solver, str(seed), problem.start, _entries(data), _entries(validation), extras
         )
         loop = dataclasses.replace(loop, checkpoint=Checkpoint(checkpoint, identity))
 
@@ -140,33 +142,6 @@ def check_sites(model: Model, context: Context) -> None:
                 )
 
 
-def _check_shares(problem: Problem, solver: Solver, alone: bool) -> None:
-    """Refuse, on every process alike, a job whose processes would compute different things."""
-    model, data, context = problem.model, problem.data, problem.context
-
-    def refuse(candidate: Any) -> float:
-        raise ValueError(
-            "Scales are not chosen across processes. Give them, from a fit to a sample."
-        )
-
-    if not (solver.posterior and model.learns_scales):
-        model.settle(data, refuse)
-    if not alone:
-        raise ValueError("validation= and checkpoint= work within one process. Leave them out.")
-    ids = data.users.tolist(), data.items.tolist()
-    identity = _fingerprint(
-        model, solver, problem.seed, context.extras, repr(ids), data.weight is None
-    )
-    whole_users = ((data.user_counts == context.user_counts) | (data.user_counts == 0)).all()
-    if len(np.unique(processes.gather(np.array(identity, "S")))) > 1:
-        raise ValueError(
-            "The processes differ in their model, solver, seed or catalogues. Give each the same "
-            "users= and items=, and every setting that the model would take from the data."
-        )
-    if not processes.gather(np.array(whole_users)).all():
-        raise ValueError("A user's entries are on several processes. Share the data out by user.")
-
-
 def _carried_over(start: Fit, model: Model, data: Interactions, context: Context) -> Params:
     """The earlier fit's last draw on the new catalogues, NaN for ids that it did not know."""
     if not isinstance(start, Fit):
@@ -190,16 +165,3 @@ def _carried_over(start: Fit, model: Model, data: Interactions, context: Context
 
 def _entries(data: Interactions | None) -> Any:
     return data and (data.shape, data.user_index, data.item_index, data.value, data.weight)
-
-
-def _fingerprint(*parts: Any) -> str:
-    """A digest of pytrees. Settings are static parts of their trees, and so count too."""
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(parts, is_leaf=lambda x: isinstance(x, Recommender | Solver)):
-        if isinstance(leaf, Recommender | Solver):
-            fields = {name: v for name, v in leaf.fields().items() if name != "optimizer"}
-            digest.update(f"{type(leaf).__name__} {_fingerprint(fields)} {list(fields)}".encode())
-            digest.update(repr([name for name, v in fields.items() if v is None]).encode())
-        else:
-            digest.update(np.ascontiguousarray(leaf).tobytes())
-    return digest.hexdigest()

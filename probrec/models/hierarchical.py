@@ -1,5 +1,6 @@
 """Hierarchical matrix factorization, the most accurate rating model."""
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any, Self
@@ -52,16 +53,21 @@ class HierarchicalMF(FactorModel):
         numpyro.sample("noise_precision", dist.Exponential(data.spread**2))
         for side in SIDES:
             design, groups = self._design(data, side)
-            wishart = dist.Wishart(self.rank + 1.0, jnp.diag(self._unit(data) ** -2))
+            wishart = dist.Wishart(
+                self.rank + 1.0, jnp.diag(self._unit(data) ** -2), validate_args=False
+            )
             precision = numpyro.sample(f"precision_of_{side}s", wishart)
             vague = dist.Gamma(0.5, 0.5).expand([groups.max()]).to_event(1)
             shrinkage = _by_column(numpyro.sample(f"shrinkage_of_{side}s", vague), groups)
             root = jnp.linalg.cholesky(jnp.linalg.inv(precision))
-            unshrunk = dist.MultivariateNormal(scale_tril=root).expand([len(groups)]).to_event(1)
+            normal = functools.partial(
+                dist.MultivariateNormal, scale_tril=root, validate_args=False
+            )
+            unshrunk = normal(0.0).expand([len(groups)]).to_event(1)
             shrink = dist.transforms.AffineTransform(0.0, shrinkage[:, None] ** -0.5)
             shrunk = dist.TransformedDistribution(unshrunk, shrink)
             coefficients = numpyro.sample(f"coefficients_of_{side}s", shrunk)
-            rows = dist.MultivariateNormal(design @ coefficients, scale_tril=root)
+            rows = normal(design @ coefficients)
             numpyro.sample(f"{side}_rows", rows.to_event(1))
             weights = dist.Gamma(_STEADINESS[side], _STEADINESS[side])
             numpyro.sample(f"{side}_noise_weight", weights.expand([len(design)]).to_event(1))

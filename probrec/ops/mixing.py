@@ -1,8 +1,8 @@
 """How well chains have mixed, after Vehtari and others (2021). Draws are (chains, draws, n)."""
 
 import numpy as np
+import scipy
 from numpyro import diagnostics
-from scipy.special import ndtri
 
 
 def _halves(draws: np.ndarray) -> np.ndarray:
@@ -11,10 +11,9 @@ def _halves(draws: np.ndarray) -> np.ndarray:
 
 
 def _normal_scores(draws: np.ndarray) -> np.ndarray:
-    from scipy.stats import rankdata  # slow to import
-
     pooled = draws.reshape(-1, draws.shape[2])
-    return ndtri((rankdata(pooled, axis=0) - 3 / 8) / (len(pooled) + 1 / 4)).reshape(draws.shape)
+    ranks = scipy.stats.rankdata(pooled, axis=0)
+    return scipy.special.ndtri((ranks - 3 / 8) / (len(pooled) + 1 / 4)).reshape(draws.shape)
 
 
 def r_hat(draws: np.ndarray) -> np.ndarray:

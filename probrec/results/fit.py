@@ -47,7 +47,12 @@ class Fit(Fitted):
     def simulate(self, cells: Any = None, seed: int = 0) -> np.ndarray:
         """(draws, cells) values from the posterior predictive; by default of the training cells."""
         _, user, item = self.cell_positions(self.data if cells is None else cells)
-        memory.require(8 * self.n_draws * len(user), "This simulation", "Simulate fewer cells.")
+        memory.require(
+            8 * self.n_draws * len(user),
+            "This simulation",
+            "Simulate fewer cells.",
+            on_device=False,
+        )
         return predicting.simulate(self, user, item, seed)
 
     def recommend(

@@ -104,7 +104,9 @@ def recommend(
     items = np.flatnonzero(open_items[:-1]).astype(np.int32)
 
     size = 60 * len(rows) * min(listing.k, len(items))
-    memory.require(size, "Making these lists", "Ask for fewer users at a time, or a lower k.")
+    memory.require(
+        size, "Making these lists", "Ask for fewer users at a time, or a lower k.", on_device=False
+    )
 
     def best(items: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         scoring, filters = _scoring(fit, listing, len(rows)), searching.Filters(barred, only)

@@ -25,7 +25,7 @@ class Scoring(NamedTuple):
 
 
 class Filters(NamedTuple):
-    """Sparse (users, items) marks of cells that may not be listed, and of the only ones that may."""
+    """Sparse (users, items) marks: cells that may not be listed, and the only ones that may."""
 
     barred: sparse.csr_array
     only: sparse.csr_array | None

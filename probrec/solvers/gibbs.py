@@ -43,7 +43,7 @@ class Gibbs(Solver):
     warmup: Whole = 100
     draws: Count | None = None
     thin: Count = 1
-    overrelaxation: Annotated[float, Bound(lambda x: 0 <= x < 1, "from 0 to under 1")] = 0.5
+    overrelaxation: Annotated[float, Bound(lambda x: 0 <= x < 1, "from 0 to under 1")] = 0.7
 
     needs = Conjugate
     lacking = "its rows have no Gaussian conditional"

@@ -15,6 +15,7 @@ from numpyro.distributions.transforms import biject_to
 from probrec.models.base.capabilities import AllCells
 from probrec.models.base.context import Cells, Context, Params, side_of
 from probrec.models.base.model import Model
+from probrec.ops import tiles
 
 Choose = Callable[[str, Distribution], Any]
 """Gives a sample site's value from its name and its distribution."""
@@ -71,8 +72,8 @@ def unlisted_term(model: Model, data: Context, params: Params, key: Any = None) 
 @jax.jit
 def log_joint(model: Model, data: Context, params: Params, cells: Cells) -> jax.Array:
     """The log density of the parameters and the data."""
-    likelihood = listed_terms(model, params, cells).sum() + unlisted_term(model, data, params)
-    return log_prior(model, data, params) + likelihood
+    likelihood = tiles.entry_sum(listed_terms, model, params, cells)
+    return log_prior(model, data, params) + likelihood + unlisted_term(model, data, params)
 
 
 def _is_real(fn: Distribution) -> bool:

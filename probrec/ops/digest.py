@@ -1,0 +1,33 @@
+"""A fingerprint of settings and arrays that is the same in every process."""
+
+import hashlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from probrec.ops.frozen import Frozen
+
+
+def fingerprint(*parts: Any) -> str:
+    """A digest of pytrees, their static fields and their optimizers included."""
+    digest = hashlib.sha256()
+    whole = (Frozen, optax.GradientTransformation, type(None))
+    for leaf in jax.tree.leaves(parts, is_leaf=lambda x: isinstance(x, whole)):
+        if isinstance(leaf, Frozen):
+            leaf = f"{type(leaf).__name__} {fingerprint(leaf.fields())}"
+        elif isinstance(leaf, optax.GradientTransformation):
+            leaf = _program(optax.with_extra_args_support(leaf))
+        digest.update(np.ascontiguousarray("None" if leaf is None else leaf))
+    return digest.hexdigest()
+
+
+def _program(optimizer: Any) -> str:
+    """An optimizer is a pair of closures, so it is known by what one update computes."""
+
+    def update(x: jax.Array) -> Any:
+        return optimizer.update(x, optimizer.init(x), x, value=x[0], grad=x, value_fn=jnp.sum)
+
+    return str(jax.make_jaxpr(update)(np.ones(2, np.float32)))
