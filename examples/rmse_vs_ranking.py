@@ -64,7 +64,7 @@ def draw(table):
 
 def main(argv=None):
     options = common.options(__doc__, argv)
-    shape, splits = ((250, 150), 2) if options.quick else ((600, 400), 5)
+    shape, splits = ((300, 200), 2) if options.quick else ((600, 400), 5)
     if options.data:
         data = common.load(options.data)
     else:

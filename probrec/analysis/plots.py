@@ -73,7 +73,7 @@ def validation_curve(
             lines.append(_curve(ax, rows.set_index(x).sort_index(), metric, marker))
             parts = [_words(metric)] * (len(metrics) > 1) + [str(group)] * bool(by)
             names.append(", ".join(parts))
-    if len(lines) > 1:
+    if by or len(metrics) > 1:
         _legend(ax, lines, names, _words(by or ""))
     settings = np.unique(table[x])
     if settings.dtype.kind not in "iuf":
