@@ -8,6 +8,7 @@ import pandas as pd
 
 from probrec.analysis import metrics
 from probrec.analysis.metrics import Estimate
+from probrec.analysis.propensities import of_entries
 from probrec.data import Interactions
 from probrec.ops.frozen import Count, checked
 from probrec.results.fit import Fit
@@ -23,6 +24,7 @@ def evaluate(
     *,
     threshold: float | None = None,
     interval: float | None = 0.9,
+    propensities: Any = None,
     **listing: Any,
 ) -> pd.Series:
     """A fit's metrics on test data, with a standard error, `name_se`, over users.
@@ -32,6 +34,10 @@ def evaluate(
         threshold: the lowest relevant value. By default three quarters of the way up the rating
             scale; for events and counts, every test item is relevant.
         interval: the probability of a posterior's intervals, or None to skip them.
+        propensities: each test entry's chance of being rated, in any form that `reweight` takes.
+            They add estimates for all cells from a self-selected test: inverse-propensity
+            `ips_rmse` and `ips_mae`; self-normalised `snips_rmse`, `snips_mae`, `snips_recall@k`
+            and `snips_log_density`; and `effective_entries`, what the weighted test is worth.
         **listing: passed to `Fit.recommend`, such as `exclude=validation`.
 
     Returns:
@@ -43,7 +49,8 @@ def evaluate(
         and `users_skipped`.
     """
     threshold = _threshold([fit], test, threshold)
-    return metrics.with_errors(_estimates(fit, test, k, threshold, interval, **listing))
+    weight = _inverse(test, propensities)
+    return metrics.with_errors(_estimates(fit, test, k, threshold, interval, weight, listing))
 
 
 def compare(
@@ -53,6 +60,7 @@ def compare(
     *,
     threshold: float | None = None,
     interval: float | None = 0.9,
+    propensities: Any = None,
     **options: Any,
 ) -> pd.DataFrame:
     """A row of `evaluate`'s metrics for each named fit.
@@ -63,10 +71,11 @@ def compare(
     if not isinstance(fits, Mapping) or not fits:
         raise ValueError('fits must be a dictionary of named fits, such as {"a": fit_a}.')
     threshold = _threshold(list(fits.values()), test, threshold)
+    weight = _inverse(test, propensities)
     references: dict[str, Estimate] = {}
     rows = []
     for fit in fits.values():
-        estimates = _estimates(fit, test, k, threshold, interval, **options)
+        estimates = _estimates(fit, test, k, threshold, interval, weight, options)
         differences: Estimates = {
             f"{name}_diff": estimate.minus(references.setdefault(name, estimate))
             for name, estimate in estimates.items()
@@ -99,19 +108,34 @@ def _threshold(fits: list[Fit], test: Interactions, given: float | None) -> floa
     return low + 0.75 * (high - low)
 
 
+def _inverse(test: Interactions, propensities: Any) -> np.ndarray | None:
+    """(entries,) one over the chance of being rated and then, by a split, put in the test."""
+    if propensities is None:
+        return None
+    return (1 + len(test.held_out) / len(test)) / of_entries(test, propensities)
+
+
 def _estimates(
-    fit: Fit, test: Interactions, k: Any, threshold: float, interval: float | None, **listing: Any
+    fit: Fit,
+    test: Interactions,
+    k: Any,
+    threshold: float,
+    interval: float | None,
+    weight: Any,
+    listing: Any,
 ) -> Estimates:
     _, user, item = fit.cell_positions(test)
-    estimates = _rating_estimates(fit, test, interval) if test.has_values else {}
+    estimates = _rating_estimates(fit, test, interval, weight) if test.has_values else {}
     relevant = test.value >= np.array(threshold, test.value.dtype)
     counts = np.bincount(test.user_index[relevant], minlength=test.n_users)
     if k is not None:
         lengths = checked("k", k, Count | tuple[Count, ...])
         for length in np.atleast_1d(lengths).tolist():
-            found = _list_estimates(fit, test, relevant, counts, length, listing)
+            found = _list_estimates(fit, test, relevant, counts, length, weight, listing)
             estimates |= {f"{name}@{length}": value for name, value in found.items()}
 
+    if weight is not None:
+        estimates["effective_entries"] = weight.sum() ** 2 / (weight @ weight)
     listed = (user >= 0) & (item >= 0)
     trained = _cell_keys(fit.data.user_index, fit.data.item_index)
     return estimates | {
@@ -128,16 +152,27 @@ def _cell_keys(user: np.ndarray, item: np.ndarray) -> pd.Index:
     return pd.Index((user.astype(np.int64) << 32) + item)
 
 
-def _rating_estimates(fit: Fit, test: Interactions, interval: float | None) -> Estimates:
+def _rating_estimates(
+    fit: Fit, test: Interactions, interval: float | None, weight: Any
+) -> Estimates:
     if not fit.model.predicts_ratings:
         return {}
     mean = metrics.averager(test.user_index, test.n_users)
     uncertain = fit.is_posterior and interval is not None
     predicted = fit.predict(test, interval if uncertain else None)
     errors = predicted["mean"].to_numpy() - test.value
-    estimates: Estimates = {"rmse": mean(errors**2).root(), "mae": mean(np.abs(errors))}
+    means = {"": mean}
+    if weight is not None:
+        cells = len({*fit.data.users, *test.users}) * len({*fit.data.items, *test.items})
+        means["ips_"] = metrics.averager(test.user_index, test.n_users, weight, cells)
+        means["snips_"] = metrics.averager(test.user_index, test.n_users, weight)
+    estimates: Estimates = {}
+    for name, average in means.items():
+        estimates[f"{name}rmse"] = average(errors**2).root()
+        estimates[f"{name}mae"] = average(np.abs(errors))
     if fit.is_posterior:
-        estimates["log_density"] = mean(fit.log_density(test))
+        densities = fit.log_density(test)
+        estimates |= {f"{n}log_density": means[n](densities) for n in means if n != "ips_"}
     if uncertain:
         # In single precision, like the fit, so that a value at the scale's end counts as inside.
         lower, upper = predicted[["lower", "upper"]].to_numpy(np.float32).T
@@ -148,18 +183,30 @@ def _rating_estimates(fit: Fit, test: Interactions, interval: float | None) -> E
 
 
 def _list_estimates(
-    fit: Fit, test: Interactions, relevant: np.ndarray, counts: np.ndarray, k: int, listing: Any
+    fit: Fit,
+    test: Interactions,
+    relevant: np.ndarray,
+    counts: np.ndarray,
+    k: int,
+    weight: Any,
+    listing: Any,
 ) -> Estimates:
     lists = fit.recommend(test.users[counts > 0], k, **listing)
     user, item = test.users.get_indexer(lists["user"]), fit.positions(lists["item"], "item")
     wanted_item = fit.positions(test.items, "item")[test.item_index]
-    wanted = _cell_keys(test.user_index, wanted_item)[relevant & (wanted_item >= 0)]
+    wanted = _cell_keys(test.user_index, wanted_item)[relevant]  # An unknown item matches none.
     hits = np.zeros((test.n_users, min(k, fit.data.n_items)), bool)
     hits[user, lists["rank"] - 1] = _cell_keys(user, item).isin(wanted)
 
     mean, popularity = metrics.averager(user, test.n_users), fit.context.item_counts
+    estimates = metrics.list_metrics(hits, counts, k)
+    if weight is not None:
+        owner, weight = test.user_index[relevant], weight[relevant]
+        shares = weight / np.bincount(owner, weight)[owner]
+        recalled = wanted.isin(_cell_keys(user, item))
+        estimates["snips_recall"] = metrics.averager(owner, test.n_users, shares)(recalled)
     return {
-        **metrics.list_metrics(hits, counts, k),
+        **estimates,
         **metrics.catalogue_metrics(item, fit.data.n_items),
         "tail_share": mean(in_tail(popularity)[item]),
         "novelty": mean(np.log2(fit.data.n_users / np.maximum(popularity[item], 1))),

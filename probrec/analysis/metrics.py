@@ -46,11 +46,14 @@ class Estimate(NamedTuple):
 
 
 def averager(
-    user: np.ndarray, users: int, weight: np.ndarray | None = None
+    user: np.ndarray, users: int, weight: np.ndarray | None = None, total: float | None = None
 ) -> Callable[..., Estimate]:
-    """A function that gives the weighted mean of one value for each entry of `user`."""
+    """A function that gives the weighted mean of one value for each entry of `user`.
+
+    Given a `total`, in which all users have equal parts, it divides by that and not by the weights.
+    """
     weights = np.ones(len(user)) if weight is None else weight
-    sizes = np.bincount(user, weights, users)
+    sizes = np.bincount(user, weights, users) if total is None else np.full(users, total / users)
     return lambda values: Estimate.ratio(np.bincount(user, weights * values, users), sizes)
 
 

@@ -6,11 +6,13 @@ from probrec.data.features import encode_features
 from probrec.data.ids import locate
 from probrec.data.interactions import Interactions, cells_of
 from probrec.data.reading import read
+from probrec.data.selection import Population, simulate_selection
 from probrec.data.simulate import simulate_counts, simulate_ratings
 from probrec.data.splits import kfold, split
 
 __all__ = [
     "Interactions",
+    "Population",
     "cells_of",
     "datasets",
     "encode_features",
@@ -20,6 +22,7 @@ __all__ = [
     "read",
     "simulate_counts",
     "simulate_ratings",
+    "simulate_selection",
     "split",
     "to_arrays",
 ]

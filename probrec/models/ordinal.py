@@ -1,5 +1,6 @@
 """Matrix factorization for ratings that are ordered levels."""
 
+import dataclasses
 from typing import Any, ClassVar, Self
 
 import jax
@@ -37,10 +38,9 @@ class OrderedLevels(dist.Distribution):
 
     def expect(self, outcomes: Any) -> jax.Array:
         """The expectation of `outcomes[k]`, which may broadcast against the cells, over levels."""
-        total = outcomes[0] + jnp.zeros_like(self.affinity)
-        for k, cutpoint in enumerate(self.cutpoints):
-            total += (outcomes[k + 1] - outcomes[k]) * jax.nn.sigmoid(self.affinity - cutpoint)
-        return total
+        above = [1.0, *(jax.nn.sigmoid(self.affinity - cut) for cut in self.cutpoints), 0.0]
+        terms = (outcome * (above[k] - above[k + 1]) for k, outcome in enumerate(outcomes))
+        return sum(terms, jnp.zeros_like(self.affinity))
 
     @property
     def mean(self) -> jax.Array:
@@ -83,6 +83,8 @@ class OrdinalMF(FactorModel):
         rank: the length of the factors.
         prior_scale, bias_scale: in logits. A number is fixed. One left out is chosen on a
             validation part of the training data by a point solver, and learned by the others.
+            A learned `prior_scale` has a floor, which falls as rows get more entries: on sparse
+            data SVI would otherwise shrink it until weak but real tastes are lost.
         levels: the possible ratings, at most 30; by default those in the training data.
     """
 
@@ -92,7 +94,10 @@ class OrdinalMF(FactorModel):
     levels: tuple[float, ...] | None = None
 
     def prior(self, data: Context) -> None:
-        prior_scale = priors.scale("prior_scale", self.prior_scale, 0.4)
+        if self.prior_scale is None:
+            prior_scale = numpyro.sample("prior_scale", dist.Pareto(data.extras["floor"], 2.0))
+        else:
+            prior_scale = numpyro.deterministic("prior_scale", self.prior_scale)
         bias_scale = priors.scale("bias_scale", self.bias_scale, 0.4)
         cuts = len(numpyro.deterministic("levels", jnp.array(self.levels))) - 1
         if cuts:
@@ -128,7 +133,13 @@ class OrdinalMF(FactorModel):
         levels = np.array(self.levels)
         index = np.searchsorted((levels[1:] + levels[:-1]) / 2, data.value)
         counts = np.bincount(index, data.weight, len(levels))
-        return {"level_shares": (counts / counts.mean() + 0.01) / (1.01 * len(levels))}
+        shares = (counts / counts.mean() + 0.01) / (1.01 * len(levels))
+        # The penalty that suits a fit grows with the noise in the listed cells.
+        floor = 2.2 * priors.noise_norm(dataclasses.replace(data, weight=None)) ** -0.5
+        return {"level_shares": shares, "floor": min(floor, 1.0)}
+
+    def extend_extras(self, extras: Params, before: Interactions, data: Interactions) -> Params:
+        return extras
 
     def units(self, data: Context) -> dict[str, Any]:
         return {f"{side}_{part}": 1.0 for side in SIDES for part in ("bias", "factors")}
@@ -136,7 +147,11 @@ class OrdinalMF(FactorModel):
     def starts(self, data: Context) -> Params:
         below = jnp.cumsum(data.extras["level_shares"])[:-1]
         cutpoints = 1.2 * jax.scipy.special.logit(below)
-        return {"cutpoints": cutpoints, "prior_scale": 0.5, "bias_scale": 0.8}
+        return {
+            "cutpoints": cutpoints,
+            "prior_scale": 1.1 * data.extras["floor"],
+            "bias_scale": 0.8,
+        }
 
     def settle(self, data: Interactions, validate: Validate) -> Self:
         """Search for the factors' scale. An open bias scale is 0.8 logits."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from probrec.models.base import Cells, Params
+from probrec.models.base import Cells, Params, side_of
 from probrec.ops.frozen import Count, Frozen
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.descent import Descent, check_optimizer
@@ -17,8 +17,11 @@ from probrec.solvers.map import require_gradient_memory
 from probrec.solvers.target import Target
 
 _DRAW_BYTES = 2**28
-_UPDATES, _RATE = 400, 0.06
+_UPDATES, _RATE = 400, 0.03
 _BATCH_ENTRIES, _FEWEST_PASSES = 2**16, 50
+
+_FLIPS = [{"user": u, "item": i, None: u * i} for u in (1, -1) for i in (1, -1)]
+"""Signs for four draws from one noise. Their mean is exact for biases and products of factors."""
 
 
 class MeanField(Frozen):
@@ -68,7 +71,7 @@ _around = jax.jit(MeanField.around)
 
 
 @jax.jit
-def _draw(guide: MeanField, target: Target, key: jax.Array, sign: float) -> Params:
+def _draw(guide: MeanField, target: Target, key: jax.Array, sign: Any) -> Params:
     return target.constrain(guide.draw(key, sign))
 
 
@@ -81,7 +84,7 @@ class SVI(Solver):
         optimizer: an optax optimizer. By default Adam, with a rate that decays to zero.
         steps: passes over the data; by default enough for 400 updates, and at least 50.
         batch_size: entries for each update; by default all, or 65,000 and up of large data.
-        draws: draws to keep, in antithetic pairs. By default 200, or as many as fit in 256 MB.
+        draws: draws to keep, in antithetic fours. By default 200, or as many as fit in 256 MB.
     """
 
     optimizer: Any | None = None
@@ -96,7 +99,7 @@ class SVI(Solver):
         check_optimizer(self.optimizer)
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
-        draws = self.draws or 2 * int(np.clip(_DRAW_BYTES / problem.parameter_bytes() / 2, 10, 100))
+        draws = self.draws or 4 * int(np.clip(_DRAW_BYTES / problem.parameter_bytes() / 4, 5, 50))
         entries = len(problem.data)
         # An update costs as much as a few entries for each row, so smaller batches would not pay.
         batches = max(entries // max(_BATCH_ENTRIES, 4 * sum(problem.data.shape)), 1)
@@ -114,17 +117,20 @@ class SVI(Solver):
         scales = target.holding_scales(params).fixed
         is_scale = np.repeat([name in scales for name, _ in guide.sites], guide.sizes)
         held = guide.replace(mean=is_scale, log_sd=np.ones_like(is_scale))
-        start = Descent(Partial(_elbo_holding, held), None, rate, -(-steps // 4), size)
+        start = Descent(Partial(_elbo_holding, held), None, 2 * rate, -(-steps // 4), size)
         guide, _ = start.run(
             "Start", guide, target, problem.cells, lambda n: problem.key(2, n), loop.aside()
         )
         loss = Partial(_elbo_holding, jax.tree.map(np.zeros_like, held))
-        guide, history = start.replace(loss=loss, optimizer=self.optimizer, steps=steps).run(
+        guide, history = Descent(loss, self.optimizer, rate, steps, size).run(
             "SVI", guide, target, problem.cells, lambda n: problem.key(1, n), loop
         )
         kept: Params = {}
+        signs = [
+            np.repeat([flip[side_of(n)] for n, _ in guide.sites], guide.sizes) for flip in _FLIPS
+        ]
         for number in range(draws):
-            drawn = _draw(guide, target, problem.key(3, number // 2), (-1.0) ** number)
+            drawn = _draw(guide, target, problem.key(3, number // 4), signs[number % 4])
             kept = kept or {n: np.empty((1, draws, *a.shape), a.dtype) for n, a in drawn.items()}
             for name, value in drawn.items():
                 kept[name][0, number] = value

@@ -1,0 +1,64 @@
+"""Probit selection: the chance that a cell is rated, with its rating known or integrated out."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+
+from probrec.models.ordinal import OrderedLevels
+
+_TAIL = 10.0
+
+
+def _cdf(z: Any) -> jax.Array:
+    return jax.lax.erfc(z * -math.sqrt(0.5)) / 2
+
+
+def log_cdf(z: Any) -> jax.Array:
+    """log Phi(z), at a fraction of the cost of `log_ndtr`. Far down it follows the asymptote."""
+    near = z > -_TAIL
+    far = jnp.where(near, 1.0, z / -_TAIL)
+    return jnp.log(_cdf(jnp.where(near, z, -_TAIL)) / far) - _TAIL**2 / 2 * (far**2 - 1)
+
+
+class Selection(NamedTuple):
+    """A cell whose rating is r is rated with probability Phi(exposure + lift(r)).
+
+    Attributes:
+        rating: the distribution of the cells' ratings, normal or over levels.
+        exposure: each cell's probit at the rating `pivot`.
+        slope: () the lift for each unit of rating, or (levels - 1,) that between adjacent levels.
+    """
+
+    rating: Any
+    exposure: jax.Array
+    slope: jax.Array
+    pivot: jax.Array
+
+    def lift(self, value: Any) -> jax.Array:
+        """What a rating adds to the probit."""
+        if not jnp.ndim(self.slope):
+            return self.slope * (value - self.pivot)
+        levels = self.rating.levels
+        heights = jnp.pad(jnp.cumsum(self.slope * jnp.diff(levels)), (1, 0))
+        return (heights - jnp.interp(self.pivot, levels, heights))[self.rating.index(value)]
+
+    def log_rated_given(self, value: Any) -> jax.Array:
+        """The log probability of being rated, if the rating is `value`."""
+        return log_cdf(self.exposure + self.lift(value))
+
+    def log_marginal(self, rated: bool) -> jax.Array:
+        """The log probability of being rated, or of not being, whatever the rating."""
+        rating, sign = self.rating, 1 if rated else -1
+        if isinstance(rating, dist.Normal):
+            blur = jax.lax.rsqrt(1 + (self.slope * rating.scale) ** 2)
+            return log_cdf(sign * (self.exposure + self.lift(rating.loc)) * blur)
+        if isinstance(rating, OrderedLevels):
+            chances = [_cdf(sign * (self.exposure + lift)) for lift in self.lift(rating.levels)]
+            return jnp.log(rating.expect(chances) + 1e-18)
+        raise ValueError(
+            f"MNAR cannot integrate out ratings that are {type(rating).__name__}. "
+            "Wrap a model of normal or ordinal ratings, such as GaussianMF or OrdinalMF."
+        )
