@@ -1,0 +1,84 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import probrec as pr
+
+
+def interactions(rows, **options):
+    frame = pd.DataFrame(rows, columns=["user", "item", "value"])
+    return pr.Interactions.from_frame(frame, scale=(1, 5), **options)
+
+
+@pytest.fixture(scope="module")
+def train():
+    """Popularity falls from a to e. x has seen a; y and z have seen nothing but e and d."""
+    crowd = [(f"u{n}", item, 3) for count, item in enumerate("edcba") for n in range(2 * count)]
+    return interactions([*crowd, ("x", "a", 3), ("y", "e", 3), ("z", "d", 3)])
+
+
+def test_list_metrics_equal_hand_worked_values(train):
+    # x is given b, c, d and likes c and e. y is given a, b, c and likes a. z likes nothing.
+    test = interactions([("x", "c", 5), ("x", "e", 4), ("x", "b", 3), ("y", "a", 4), ("z", "a", 1)])
+    found = pr.evaluate(pr.fit(pr.Popularity(), train), test, k=3)
+    second = 1 / np.log2(3)
+    expected = {
+        "hit@3": 1,
+        "precision@3": 1 / 3,
+        "recall@3": (1 / 2 + 1) / 2,
+        "recall@3_se": 0.25,
+        "mrr@3": (1 / 2 + 1) / 2,
+        "ndcg@3": (second / (1 + second) + 1) / 2,
+        "coverage@3": 4 / 5,
+        "gini@3": np.abs(np.subtract.outer(*[[1, 2, 2, 1, 0]] * 2)).sum() / (2 * 5 * 6),
+        "tail_share@3": 5 / 6,
+        "novelty@3": np.mean(np.log2(11 / np.array([6, 4, 3, 9, 6, 4]))),
+        "threshold": 4,
+        "users_ranked": 2,
+        "users_skipped": 1,
+    }
+    assert found[list(expected)].to_dict() == pytest.approx(expected)
+
+
+def test_excluded_items_make_room_and_the_threshold_can_be_set(train):
+    fit, test = pr.fit(pr.Popularity(), train), interactions([("x", "c", 2), ("x", "a", 1)])
+    found = pr.evaluate(fit, test, [1, 2], threshold=2, exclude=interactions([("x", "b", 5)]))
+    assert found[["hit@1", "precision@2", "also_in_train"]].tolist() == [1, 0.5, 1]
+
+
+def test_errors_equal_hand_worked_values(train):
+    test = interactions([("x", "c", 5), ("x", "e", 2), ("new", "a", 3), ("y", "a", 4)])
+    found = pr.evaluate(pr.fit(pr.GlobalMean(), train), test, None)
+    assert found[["rmse", "mae", "unknown"]].tolist() == pytest.approx([1.5**0.5, 1, 1])
+
+
+def test_standard_errors_match_a_bootstrap_over_users(ratings):
+    train, test = ratings
+    models = {"mean": pr.GlobalMean(), "factors": pr.GaussianMF(2, 0.6, 0.5, 0.4)}
+    fits = {name: pr.fit(model, train, progress=False) for name, model in models.items()}
+    table = pr.compare(fits, test)
+    users = np.unique(test.user_index)
+    times = np.random.default_rng(0).multinomial(
+        len(users), np.full(len(users), 1 / len(users)), 4000
+    )
+    weights = times[:, np.searchsorted(users, test.user_index)]
+    first, second = (
+        np.sqrt(weights @ (fit.predict(test)["mean"].to_numpy() - test.value) ** 2 / weights.sum(1))
+        for fit in fits.values()
+    )
+    assert table["rmse_se"].tolist() == pytest.approx([first.std(), second.std()], rel=0.1)
+    assert table["rmse_diff_se"].tolist() == pytest.approx([0, (second - first).std()], rel=0.1)
+
+
+def test_tune_chooses_the_best_validation_score(ratings):
+    train, validation = ratings
+    model, scales = pr.GaussianMF(2, 0.6, 0.5, 0.4), [0.01, 0.6, 100]
+    chosen, trials = pr.tune(
+        model, train, validation=validation, prior_scale=scales, progress=False
+    )
+    fits = [pr.fit(model.replace(prior_scale=s), train, progress=False) for s in scales]
+    errors = [pr.evaluate(fit, validation)["rmse"] for fit in fits]
+    assert trials["rmse"].tolist() == pytest.approx(errors)
+    assert chosen.prior_scale == scales[np.argmin(errors)]
+    with pytest.raises(ValueError, match="no setting 'lambda'"):
+        pr.tune(model, train, {"lambda": [1]})

@@ -1,0 +1,127 @@
+"""The row kernel and its layout, against dense NumPy."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax.tree_util import Partial
+
+from probrec.ops import chunks, executors, linalg, regression
+
+N, M, D = 30, 700, 3
+
+
+def terms(value):
+    return 1 + value**2, value
+
+
+@pytest.fixture(scope="module")
+def entries():
+    """Row 0 is empty, and rows 1 and 2 are longer than a block."""
+    random = np.random.default_rng(0)
+    listed = random.random((N, M)) < np.append([0, 1, 0.7], random.random(N - 3) / 20)[:, None]
+    row, column = random.permutation(np.argwhere(listed)).T
+    return row, column, random.normal(size=len(row)), random.uniform(1, 2, len(row))
+
+
+def conditional(background):
+    random = np.random.default_rng(1)
+    optional = {
+        "prior_mean": random.normal(size=(N, D)),
+        "offset": random.normal(size=M),
+        "row_precision": random.uniform(0.5, 2, N),
+        "column_precision": random.uniform(0.5, 2, M),
+    }
+    return regression.RowConditional(
+        jnp.asarray(random.normal(size=(N, D))),
+        jnp.asarray(random.normal(0.3, 0.5, size=(M, D))),
+        Partial(terms),
+        jnp.eye(D) + 0.4,
+        jnp.asarray(random.uniform(1, 3, N)),
+        **({} if background else jax.tree.map(jnp.asarray, optional)),
+        background=background,
+    )
+
+
+def dense(given, entries):
+    """Each row's mean and precision, and a function for its sum of squares."""
+    row, column, value, weight = entries
+    precision, target = np.full((N, M), float(given.background)), np.zeros((N, M))
+    precision[row, column], target[row, column] = weight * (1 + value**2), value
+    mean, x = np.zeros((N, D)), np.asarray(given.columns, float)
+    if not given.background:
+        precision *= np.outer(given.row_precision, given.column_precision)
+        target, mean = target - np.asarray(given.offset), given.prior_mean
+    prior = np.multiply.outer(given.prior_weight, given.prior_precision)
+    system = np.einsum("nm,md,me->nde", precision, x, x) + prior
+    shift = (precision * target) @ x + np.einsum("nde,ne->nd", prior, mean)
+    mode = np.linalg.solve(system, shift[..., None])[..., 0]
+    return mode, system, lambda z: (precision * (target - z @ x.T) ** 2).sum(1)
+
+
+def solve(problem, entries):
+    executor = executors.Threads(2)
+    plan = chunks.plan(np.bincount(entries[0], minlength=N), 256, executor.shards)
+    assert len(plan.parts) == 2
+    layout = chunks.lay_out(plan, *entries, M, executor)
+    pieces = layout.run(executor, regression.solve_shard, problem)
+    return jax.jit(chunks.in_row_order)(pieces, layout.slot)
+
+
+prepare = jax.jit(regression.prepare, static_argnames="measure")
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("steps", [None, D])
+def test_modes_equal_dense_ridge_regressions(entries, background, steps):
+    given = conditional(background)
+    problem = prepare(given, np.bincount(entries[1]), measure=True)
+    problem = regression.for_conjugate_gradients(problem, steps) if steps else problem
+    rows, residuals = solve(problem, entries)
+    mode, _, squares = dense(given, entries)
+    np.testing.assert_allclose(rows, mode, atol=2e-4)
+    np.testing.assert_allclose(residuals.squares, squares(mode), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("overrelaxation", [0.0, 0.6])
+def test_a_draw_is_the_mode_plus_whitened_noise(entries, overrelaxation):
+    given = conditional(False)
+    problem = prepare(given, np.ones(M), jax.random.key(0), overrelaxation=overrelaxation)
+    mode, system, _ = dense(given, entries)
+    deviation = solve(problem, entries)[0] - (mode - overrelaxation * (given.rows - mode))
+    noise = np.sqrt(1 - overrelaxation**2) * jax.random.normal(jax.random.key(0), (N + 1, D))[:N]
+    whitened = np.einsum("nde,nd->ne", np.linalg.cholesky(system), deviation)
+    np.testing.assert_allclose(whitened, noise, atol=2e-3)
+
+
+def test_a_singular_system_gives_finite_rows():
+    assert np.isfinite(linalg.cholesky_solve(jnp.ones((1, 3, 3)), jnp.ones((1, 3)))).all()
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.integers(0, 30) | st.integers(0, 900), min_size=1, max_size=40), st.integers(1, 3)
+)
+def test_a_layout_holds_every_entry_once_under_its_own_row(lengths, shards):
+    row = np.random.default_rng(0).permutation(np.repeat(np.arange(len(lengths)), lengths))
+    column = np.arange(len(row))
+    plan = chunks.plan(np.array(lengths), 256, shards)
+    layout = chunks.lay_out(plan, row, column, 1.0 + row, None, len(row), executors.Threads(shards))
+    found, slots = [], []
+    for groups in (jax.device_get(groups) for shard in layout.shards for groups in shard):
+        owner = np.take_along_axis(groups.row[:, None], groups.owner, axis=2)
+        real = groups.column < len(row)
+        assert (groups.value == real * (1 + owner[..., None])).all()
+        found.extend(groups.column[real])
+        slots.extend(groups.row.ravel())
+    assert sorted(found) == list(column)
+    assert list(np.array(slots)[np.asarray(layout.slot)]) == list(range(len(lengths)))
+
+
+def test_one_huge_row_does_not_set_the_block_size():
+    lengths = np.append(1_000_000, np.full(50_000, 20))
+    plan = chunks.plan(lengths, 4096, shards=2)
+    assert all(part.owner.shape[-1] * plan.width < 2 * 4096 for part in plan.parts)
+    assert sum(part.owner.size for part in plan.parts) * plan.width < 2 * lengths.sum()

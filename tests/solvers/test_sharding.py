@@ -1,0 +1,109 @@
+"""Meshes and processes give the single device's result, and kernels lower for accelerators."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import probrec as pr
+from probrec.ops import backend, executors
+from probrec.solvers import sweeps
+from tests import grid
+from tests.solvers import sharded_run
+
+ROOT = Path(__file__).parents[2]
+
+
+def run_together(*commands):
+    """The output of Python processes that run side by side."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "JAX_PLATFORMS": "cpu"}
+    with contextlib.ExitStack() as stack:
+        running = []
+        for command in commands:
+            arguments = [sys.executable, *map(str, command)]
+            process = subprocess.Popen(
+                arguments, env=environment, stdout=subprocess.PIPE, text=True
+            )
+            running.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        outputs = [process.communicate(timeout=500)[0] for process in running]
+        assert not any(process.returncode for process in running)
+    return outputs
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def single():
+    return sharded_run.results(None)
+
+
+@pytest.mark.slow
+def test_three_devices(single, tmp_path):
+    run_together([sharded_run.__file__, tmp_path / "mesh.npz"])
+    with np.load(tmp_path / "mesh.npz") as found:
+        for name, expected in single.items():
+            np.testing.assert_allclose(found[name], expected, rtol=1e-3, atol=1e-3, err_msg=name)
+
+
+@pytest.mark.slow
+def test_two_processes_that_each_hold_half_of_the_users(single, tmp_path):
+    port = free_port()
+    run_together(*([sharded_run.__file__, tmp_path / f"{n}.npz", port, n] for n in range(2)))
+    for process in range(2):
+        with np.load(tmp_path / f"{process}.npz") as found:
+            for name, whole in single.items():
+                mine = whole[whole[:, 0] % 2 == process] if name.endswith("lists") else whole
+                np.testing.assert_allclose(found[name], mine, rtol=1e-3, atol=1e-3, err_msg=name)
+
+
+@pytest.mark.slow
+def test_the_distributed_example():
+    command = [ROOT / "examples/distributed.py", f"127.0.0.1:{free_port()}", 2]
+    outputs = run_together([*command, 0], [*command, 1])
+    errors = [float(output.split("RMSE")[1].split()[0]) for output in outputs]
+    assert max(errors) < 0.7
+
+
+@pytest.mark.filterwarnings("ignore::probrec.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("model", "solver"),
+    [
+        (pr.ImplicitMF(2, 0.5, 0.6), pr.ALS(1)),
+        pytest.param(pr.HierarchicalMF(2, 2), pr.Gibbs(1, 0, 2), marks=pytest.mark.slow),
+        pytest.param(pr.PoissonNMF(2, shape=1.3), pr.Multiplicative(1), marks=pytest.mark.slow),
+    ],
+)
+def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
+    """Every kernel that a fit and its lists call is exported, with its real arguments."""
+    exported = {}
+
+    def exporting(function, *static):
+        def call(*arguments):
+            with monkeypatch.context() as patch:
+                patch.setattr(backend, "on_cpu", lambda: False)
+                fresh = jax.jit(lambda *a: function(*a), static_argnums=fixed(arguments, static))
+                module = jax.export.export(fresh, platforms=["cuda", "tpu"])(*arguments)
+            exported[function.__name__] = module.mlir_module()
+            return backend.compiled(function, *static)(*arguments)
+
+        return call
+
+    def fixed(arguments, static):
+        return [n for n, a in enumerate(arguments) if static and isinstance(a, str | bool)]
+
+    for module in (executors, sweeps):
+        monkeypatch.setattr(module, "compiled", exporting)
+    pr.fit(model, grid.data(), solver, progress=False).recommend()
+    assert len(exported) >= 2
+    assert "HIGHEST" in exported["_best_of_tile"]
+    assert not any("lapack" in text for text in exported.values())

@@ -1,0 +1,75 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import probrec as pr
+
+ROOT = Path(pr.__file__).parent
+LAYERS = [
+    "ops",
+    "data",
+    "models",
+    "solvers",
+    "results",
+    "settling",
+    "fitting",
+    "analysis",
+    "testing",
+]
+MODULES = [path for path in sorted(ROOT.rglob("*.py")) if path != ROOT / "__init__.py"]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+
+
+def test_imports_point_one_way():
+    for path in MODULES:
+        layer = path.relative_to(ROOT).with_suffix("").parts[0]
+        for package, *parts in imports(path):
+            if package == "probrec":
+                assert LAYERS.index(parts[0]) <= LAYERS.index(layer), (path, parts)
+                if layer == "solvers" and parts[0] == "models":
+                    assert parts[1] == "base", (path, parts)
+
+
+def test_kernels_know_nothing_of_pandas():
+    for path in (ROOT / "ops").glob("*.py"):
+        assert "pandas" not in {parts[0] for parts in imports(path)}, path
+
+
+def test_importing_is_light_and_changes_no_jax_setting():
+    script = """
+import sys, jax
+before = dict(jax.config.values)
+import probrec
+assert {name: jax.config.values[name] for name in before} == before
+heavy = {"arviz", "matplotlib", "pooch", "xarray", "scipy.optimize", "scipy.stats"}
+assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
+jax.config.update("jax_num_cpu_devices", 2)  # raises once a back end has started
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT.parent)
+
+
+@pytest.mark.slow
+def test_fitting_needs_only_the_numerical_libraries():
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["arviz", "matplotlib", "pooch", "pyarrow", "xarray"]))
+import probrec as pr
+assert len(pr.fit(pr.ImplicitMF(2, 1, 1), pr.simulate_counts(30, 20, 100)).recommend(k=1)) == 30
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT.parent)
+
+
+@pytest.mark.parametrize("name", pr.__all__)
+def test_every_public_name_is_documented(name):
+    assert getattr(pr, name).__doc__
