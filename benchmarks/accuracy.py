@@ -1,0 +1,138 @@
+"""The defaults' accuracy on public data, beside peers in the same run.
+
+    python benchmarks/accuracy.py [ratings] [myfm] [lists] [cold] [nuts] [large] [--ml-1m FILE]
+
+The data sets are downloaded, unless PROBREC_DATA names a folder that has them.
+"""
+
+import argparse
+import dataclasses
+import itertools
+import time
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+import probrec as pr
+
+
+def run(name, model, train, test, solver=None, k=None, **options):
+    start = time.perf_counter()
+    fit = pr.fit(model, train, solver, progress=False)
+    row = {"method": name, "seconds": time.perf_counter() - start}
+    if fit.diagnostics:
+        row |= {"steps": fit.history.index[-1], "converged": fit.diagnostics.converged}
+    wanted = ["rmse", "log_density", "interval_coverage", "ndcg@10"]
+    return row | pr.evaluate(fit, test, k, **options).filter(wanted).to_dict()
+
+
+def folds():
+    return ((n, *pr.datasets.movielens_100k_fold(n)) for n in range(1, 6))
+
+
+def ratings(_):
+    """The first fold's time includes compilation, and so does any fold with new shapes."""
+    for model in (pr.HierarchicalMF(), pr.GaussianMF(), pr.Biases()):
+        rows = [run(type(model).__name__, model, *parts) | {"fold": n} for n, *parts in folds()]
+        yield from rows
+        yield rows[0] | pd.DataFrame(rows).mean(numeric_only=True).to_dict() | {"fold": "mean"}
+
+
+def myfm(_):
+    """myFM at rank 10 with implicit blocks, 200 sweeps, and a short run of ours."""
+    from myfm import MyFMRegressor, RelationBlock
+
+    for n, train, test in folds():
+        start, listed = time.perf_counter(), train.to_sparse().astype(bool).astype(float)
+        sides = [
+            sparse.csr_matrix(
+                sparse.hstack([sparse.eye(m.shape[0]), m / np.sqrt(m.sum(1).clip(1))[:, None]])
+            )
+            for m in (listed, listed.T)
+        ]
+
+        def blocks(data, sides=sides):
+            return list(map(RelationBlock, (data.user_index, data.item_index), sides))
+
+        groups = [*train.shape, *train.shape[::-1]]
+        peer = MyFMRegressor(10).fit(
+            None, train.value, blocks(train), n_iter=200, group_shapes=groups
+        )
+        seconds = time.perf_counter() - start
+        errors = peer.predict(None, blocks(test)).clip(1, 5) - test.value
+        yield {"method": "myFM", "seconds": seconds, "rmse": np.sqrt(np.mean(errors**2)), "fold": n}
+        short = pr.Gibbs(chains=1, warmup=30, draws=70)
+        yield run("HierarchicalMF, 100 sweeps", pr.HierarchicalMF(), train, test, short) | {
+            "fold": n
+        }
+
+
+def tuned_implicit(ours, test, **options):
+    """The implicit library's best nDCG@10 over a grid, chosen on the test data in its favour."""
+    from implicit.cpu.als import AlternatingLeastSquares
+    from threadpoolctl import threadpool_limits
+
+    best, counts = 0, ours.data.value
+    for rank, penalty, alpha in itertools.product((32, 64), (10, 30, 100), (3, 10, 30)):
+        matrix = sparse.csr_matrix(ours.data.to_sparse())
+        matrix.data = 1 + alpha * np.log1p(matrix.data / np.median(counts))
+        with threadpool_limits(1, "blas"):
+            peer = AlternatingLeastSquares(rank, penalty, random_state=0)
+            peer.fit(matrix, show_progress=False)
+        params = {"user_factors": peer.user_factors, "item_factors": peer.item_factors}
+        theirs = dataclasses.replace(ours, model=ours.model.replace(rank=rank), params=params)
+        best = max(best, pr.evaluate(theirs, test, **options)["ndcg@10"])
+    return best
+
+
+def lists(_):
+    train, test = pr.datasets.movielens_100k_fold(1)
+    events = pr.Interactions.from_frame(train.to_frame(), value=False, items=train.items)
+    cases = {"MovieLens u1": (events, test), "Last.fm": pr.split(pr.datasets.lastfm())}
+    for name, (train, test) in cases.items():
+        for model in (pr.Popularity(), pr.ImplicitMF()):
+            yield {"data": name} | run(type(model).__name__, model, train, test, k=10)
+        best = tuned_implicit(
+            pr.fit(pr.ImplicitMF(64, 1, 1), train, pr.ALS(1), progress=False), test
+        )
+        yield {"data": name, "method": "implicit, grid", "ndcg@10": best}
+
+
+def cold(_):
+    """A fifth of MovieLens 100K's films held out whole."""
+    train, test = pr.split(pr.datasets.movielens_100k(), by="item")
+    films = pr.datasets.side_features("ml-100k").items.drop(columns="title")
+    yield run("ratings only", pr.HierarchicalMF(), train, test)
+    yield run("with film features", pr.HierarchicalMF(), train.with_features(items=films), test)
+
+
+def nuts(_):
+    train, test = pr.datasets.movielens_100k_fold(1)
+    yield run("GaussianMF(rank=5)", pr.GaussianMF(rank=5), train, test, pr.NUTS(2, 150, 100))
+
+
+def large(options):
+    """MovieLens 1M, split 90/10 at random."""
+    data = pr.read(options.ml_1m) if options.ml_1m else pr.datasets.movielens_1m()
+    for model in (pr.HierarchicalMF(), pr.HierarchicalMF(rank=32, directions=128)):
+        yield run(repr(model), model, *pr.split(data, test=0.1))
+
+
+PARTS = {part.__name__: part for part in (ratings, myfm, lists, cold, nuts, large)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    parser.add_argument("--ml-1m", help="a file with MovieLens 1M's ratings, in any form")
+    options = parser.parse_args()
+    for name in options.parts:
+        table = pd.DataFrame(PARTS[name](options))
+        print(
+            f"\n{table.to_string(index=False, na_rep='', float_format='{:.4f}'.format)}", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()

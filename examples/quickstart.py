@@ -1,0 +1,34 @@
+"""Fit, compare, recommend and give intervals, on simulated ratings or on a ratings file."""
+
+import argparse
+
+import probrec as pr
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ratings", nargs="?", help="a file with user, item and rating columns")
+    path = parser.parse_args(argv).ratings
+
+    data = pr.read(path) if path else pr.simulate_ratings()
+    train, test = pr.split(data, test=0.2)
+    print(data)
+
+    fits = {
+        "global mean": pr.fit(pr.GlobalMean(), train),
+        "popularity": pr.fit(pr.Popularity(), train),
+        "MF by ALS": pr.fit(pr.GaussianMF(rank=8), train),
+        "MF by Gibbs": pr.fit(pr.GaussianMF(rank=8), train, pr.Gibbs()),
+    }
+    posterior = fits["MF by Gibbs"]
+    print(f"\n{fits['MF by ALS']}\n\n{posterior}")
+
+    table = pr.compare(fits, test)[["rmse", "rmse_se", "ndcg@10", "interval_coverage"]]
+    print(f"\nOn test ratings\n{table.round(3).to_string(na_rep='-')}")
+    print(f"\nPredictions with 90% intervals\n{posterior.predict(test, interval=0.9).head()}")
+    print(f"\nLists\n{posterior.recommend(train.users[:2], k=3)}")
+    return table
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""The code in the README and the manual runs, and what is generated is up to date."""
+
+import re
+import runpy
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import probrec as pr
+from tests import grid
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_of(page):
+    """The page's Python blocks, each on its own line numbers. `python notest` blocks are skipped."""
+    text, code = page.read_text(), ""
+    for block in re.finditer(r"^```python\n(.*?)^```", text, re.M | re.S):
+        code += "\n" * (text.count("\n", 0, block.start(1)) - code.count("\n")) + block[1]
+    return code
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=() if page.name == "README.md" else pytest.mark.slow)
+        for page in PAGES
+        if code_of(page)
+    ],
+)
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("page.py").write_text(code_of(page))
+    names = runpy.run_path("page.py", run_name="__main__")
+    plt.close("all")
+    assert names["pr"] is pr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_compatibility_table_is_what_fit_checks():
+    table = (ROOT / "docs/choosing.md").read_text()
+    for name, model in grid.MODELS.items():
+        if hasattr(pr, name) and isinstance(model(), pr.Model):
+            default, *others = (s for s in pr.solvers_for(model()) if hasattr(pr, s))
+            assert f"| `{name}` | {default} | {', '.join(others)} |" in table
+
+
+def test_the_reference_is_current():
+    generated = runpy.run_path(str(ROOT / "docs/reference.py"))["reference"]()
+    assert (ROOT / "docs/reference.md").read_text() == generated, "Run python docs/reference.py"
+
+
+@pytest.mark.slow
+def test_the_quickstart_on_a_file(tmp_path):
+    pr.simulate_ratings().to_frame().to_csv(tmp_path / "ratings.csv", index=False)
+    main = runpy.run_path(str(ROOT / "examples/quickstart.py"))["main"]
+    errors = main([str(tmp_path / "ratings.csv")])["rmse"]
+    assert max(errors["MF by Gibbs"], errors["MF by ALS"]) < 0.85 * errors["global mean"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
+def test_a_wheel_and_a_git_url_install_and_run_the_readme(tmp_path):
+    def python(*arguments):
+        command = [tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin") / "python"]
+        run = subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True, text=True)
+        assert not run.returncode, run.stderr
+        return run.stdout
+
+    venv.create(tmp_path / "env", with_pip=True)
+    python("-m", "pip", "wheel", "--no-deps", ROOT)
+    for source in (next(tmp_path.glob("*.whl")), f"git+{ROOT.as_uri()}"):
+        python("-m", "pip", "uninstall", "--yes", "probrec")
+        python("-m", "pip", "install", source)
+        printed = python("-I", "-c", f"{code_of(ROOT / 'README.md')}\nprint(pr.__file__)")
+        assert "rmse" in printed
+        assert str(tmp_path) in printed
