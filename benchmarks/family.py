@@ -92,7 +92,7 @@ def sgd():
         def theirs(epochs):
             surprise.SVD(rank, epochs, random_state=0).fit(train)
 
-        return beside(step_seconds(ours, 10, 2), step_seconds(theirs, 4, 2))
+        return beside(step_seconds(ours, 20, 3), step_seconds(theirs, 8, 3))
 
     return {f"rank {rank}": row(rank) for rank in RANKS}
 

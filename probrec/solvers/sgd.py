@@ -1,7 +1,7 @@
 """Stochastic gradient descent that touches only the rows of each batch."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,17 +16,19 @@ from probrec.models.base import (
     Params,
     Recommender,
     Side,
+    side_of,
     story,
 )
-from probrec.ops.backend import compiled
+from probrec.ops.backend import compiled, full_precision
 from probrec.ops.chunks import take
 from probrec.ops.frozen import Count, Positive
 from probrec.ops.regression import Residuals
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.loop import Loop
 
+_UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 _RATE = 0.03
-_MOST_REPEATS = 6.0
+_MOST_REPEATS = 8.0
 """A row that is in each batch more often than this takes smaller steps, as they add up."""
 
 _WORST_ERROR = 5.0
@@ -41,7 +43,8 @@ class SGD(Solver):
 
     `lambda` is a row's penalty over its number of ratings. So the objective is the model's own,
     minus the log joint, and with `weighted=True` it is the same for all rows, as Funk has it.
-    The global mean is solved for after each epoch.
+    The global mean is solved for after each epoch. The history counts each entry's error as it
+    was met during the epoch.
 
     Args:
         epochs: passes over the entries.
@@ -67,8 +70,9 @@ class SGD(Solver):
         size = min(self.batch_size or int(np.clip(len(data) // 64, 1, 1024)), len(data))
         problem.require_memory(6, "Use a lower rank.", extra=32.0 * len(data))
         start = problem.initial()
-        steps = {side: self._steps(problem, start, side, size) for side in SIDES}
         batches = _batches(problem, size)
+        runs = {"user": batches.item.shape[2], "item": 1}
+        steps = {side: self._steps(problem, start, side, size, runs[side]) for side in SIDES}
         worst = float(context.user_weights.sum() * (_WORST_ERROR * context.spread) ** 2)
 
         def epoch(params: Params, done: int, count: int) -> tuple[Params, float]:
@@ -85,15 +89,20 @@ class SGD(Solver):
             *loop.run("SGD", epoch, start, self.epochs, params=lambda params: params, remedy=remedy)
         )
 
-    def _steps(self, problem: Problem, params: Params, side: Side, size: int) -> "_Steps":
-        """Each row's rates and penalties. A rate of its own does not move a row's optimum."""
+    def _steps(
+        self, problem: Problem, params: Params, side: Side, size: int, run: int
+    ) -> jax.Array:
+        """(rows, 4) each row's rate, and that times its lambda, for its factors and for its bias.
+
+        A rate of its own does not move a row's optimum.
+        """
         data, context = problem.data, problem.context
         index, weights = getattr(data, f"{side}_index"), context.weights(side)[:, None]
         unit = 1.0 if data.weight is None else float(data.weight.mean())
         load = weights * size / len(data)  # the row's weight in a batch
         if data.weight is not None:
             np.maximum.at(load[:, 0], index, data.weight)
-        load = np.maximum(load, unit)
+        load = np.maximum(load, run * unit)
 
         reach = max(context.spread, np.abs(data.value - context.center).max() / 4)
         rates = np.array([self.learning_rate] * 2 if self.learning_rate else [_RATE / reach, _RATE])
@@ -102,24 +111,38 @@ class SGD(Solver):
         )
         penalty = np.asarray(_penalties(problem.model, context, params, side))
         penalty = penalty / np.where(weights > 0, weights, 1)
-        return _Steps(*jax.device_put([np.minimum(rates, 0.5 / (penalty * load)), penalty]))
-
-
-class _Steps(NamedTuple):
-    """Each (rows, 2): for a row's factors, and for its bias."""
-
-    rate: jax.Array
-    penalty: jax.Array  # for each unit of an entry's weight
+        rates = np.minimum(rates, 0.5 / (penalty * load))
+        return jnp.asarray(np.dstack([rates, rates * penalty]).reshape(-1, 4), float)
 
 
 def _batches(problem: Problem, size: int) -> Cells:
-    """The entries, shuffled, in shape (batches, size). Padding has weight 0."""
-    data = problem.data
-    order = np.random.default_rng([problem.seed, 0]).permutation(len(data))
+    """Shuffled entries, (batches, runs, width); `user` is (batches, runs). Padding has weight 0.
+
+    A run is a few entries of one user, whose row is then read and written once for all of them.
+    """
+    data, random = problem.data, np.random.default_rng([problem.seed, 0])
+    counts = data.user_counts
+    width = max(min(len(data) // int(np.count_nonzero(counts)) // 8, size // 32, 8), 1)
+    runs = -(-counts // width)
+    shape = -(-runs.sum() // (size // width)), size // width, width
+
+    order = np.argsort(data.user_index + random.random(len(data)) / 2)
+    padding = (runs * width - counts).cumsum() - (runs * width - counts)
+    place = np.arange(len(data)) + np.repeat(padding, counts)
+    shuffle = random.permutation(shape[0] * shape[1])
+
+    def laid_out(column: np.ndarray) -> np.ndarray:
+        flat = np.zeros(math.prod(shape), column.dtype)
+        flat[place] = column[order]
+        return flat.reshape(-1, width)[shuffle].reshape(shape)
+
     weight = np.ones(len(data), np.float32) if data.weight is None else data.weight
-    columns = data.user_index, data.item_index, data.value, weight
-    padded = [np.pad(c[order], (0, -len(data) % size)).reshape(-1, size) for c in columns]
-    return Cells(*map(jnp.asarray, padded[:2]), *(jnp.asarray(a, float) for a in padded[2:]))
+    user, item, value, weight = map(
+        laid_out, (data.user_index, data.item_index, data.value, weight)
+    )
+    return Cells(
+        *map(jnp.asarray, (user[..., 0], item)), *(jnp.asarray(a, float) for a in (value, weight))
+    )
 
 
 @jax.jit(static_argnames="side")
@@ -139,48 +162,53 @@ def _epoch(
     params: Params,
     batches: Cells,
     order: jax.Array,
-    steps: dict[Side, _Steps],
+    steps: dict[Side, jax.Array],
     pace: float,
 ) -> tuple[Params, jax.Array, Any]:
-    """The parameters after one pass, their sum of squared errors, and the objective's terms."""
-    rank = params["user_factors"].shape[1]
+    """The parameters after one pass, the squared errors met on it, and the objective's terms."""
+    biases = "user_bias" in params
 
-    def gather(tables: list[jax.Array], cells: Cells) -> tuple[list[jax.Array], jax.Array]:
-        """The batch's user and item rows, each factors and then any bias; and its errors."""
-        user, item = (take(table, index) for table, index in zip(tables, cells, strict=False))
-        parts = jnp.where(is_factor, user * item, user + item)
-        return [user, item], cells.value - params["global_mean"] - parts.sum(1)
-
-    def descend(tables: list[jax.Array], number: jax.Array) -> tuple[list[jax.Array], None]:
+    def descend(rows: Params, number: jax.Array) -> tuple[Params, Any]:
         cells = jax.tree.map(lambda a: a[number], batches)
-        rows, error = gather(tables, cells)
-        moved = []
-        for at, side in enumerate(SIDES):
-            rate, penalty = (
-                jnp.where(is_factor, *jnp.split(take(a, cells[at]), 2, axis=1)) for a in steps[side]
+        index: dict[Any, jax.Array] = {"user": cells.user, "item": cells.item}
+        # The barriers keep XLA from fusing gathers and scatters with the sums, element by element.
+        own, own_steps = jax.lax.optimization_barrier(
+            (
+                {name: take(table, index[side_of(name)]) for name, table in rows.items()},
+                {side: take(steps[side], index[side]) for side in SIDES},
             )
-            pull = error[:, None] * jnp.where(is_factor, rows[1 - at], 1) - penalty * rows[at]
-            change = pace * rate * cells.weight[:, None] * pull
-            moved.append(tables[at].at[cells[at]].add(change, mode="promise_in_bounds"))
-        return moved, None
+        )
+        users, items = own["user_factors"], own["item_factors"]
+        error = cells.value - params["global_mean"] - jnp.einsum("rwk,rk->rw", items, users)
+        error -= own["user_bias"][:, None] + own["item_bias"] if biases else 0
+        push, weight = jax.lax.optimization_barrier((cells.weight * error, cells.weight))
+        changes = {}
+        for side in SIDES:
+            rate, decay, bias_rate, bias_decay = jnp.moveaxis(pace * own_steps[side], -1, 0)
+            if side == "user":
+                total, mass = push.sum(1), weight.sum(1)
+                pull = rate[:, None] * jnp.einsum("rwk,rw->rk", items, push)
+            else:
+                total, mass, pull = push, weight, (rate * push)[..., None] * users[:, None]
+            changes[f"{side}_factors"] = pull - (decay * mass)[..., None] * own[f"{side}_factors"]
+            if biases:
+                changes[f"{side}_bias"] = (
+                    bias_rate * total - bias_decay * mass * own[f"{side}_bias"]
+                )
+        rows = {
+            name: rows[name].at[index[side_of(name)]].add(change, **_UNCHECKED)
+            for name, change in jax.lax.optimization_barrier(changes).items()
+        }
+        return rows, (push.sum(), (push * error).sum())
 
-    def measure(cells: Cells) -> tuple[jax.Array, jax.Array]:
-        error = gather(tables, cells)[1]
-        return (cells.weight * error).sum(), (cells.weight * error**2).sum()
-
-    given = [model.conditional(params, context, side) for side in SIDES]
-    is_factor = jnp.arange(given[0].rows.shape[1]) < rank
-    tables, _ = jax.lax.scan(descend, [conditional.rows for conditional in given], order)
-    errors, squares = jax.lax.map(measure, batches)
-
-    for side, table in zip(SIDES, tables, strict=True):  # A row with no entries is at its mode, 0.
-        params = params | model.unstack(table * (context.weights(side) > 0)[:, None], side)
-    precision = given[0].terms(0.0)[0]
+    # A row with no entries is never visited, so it is put at its mode, 0.
+    rows = {n: (a.T * (context.weights(s) > 0)).T for n, a in params.items() if (s := side_of(n))}
+    with full_precision():
+        rows, sums = jax.lax.scan(descend, rows, order)
+    errors, squares = sums
+    params, precision = params | rows, params["noise_scale"] ** -2
     residuals = Residuals(precision * errors, precision * squares)
-    solved = params | model.update_rest(params, context, "user", residuals, None)
-    # That moved every prediction by the same amount.
-    first = batches.user[0, 0], batches.item[0, 0]
-    shift = model.score(solved, *first) - model.score(params, *first)
-    squares += shift * (shift * batches.weight.sum(1) - 2 * errors)
-    prior = story.log_prior(model, context, solved)
-    return solved, squares.sum(), (precision * squares / 2, -given[0].constant, -prior)
+    params |= model.update_rest(params, context, "user", residuals, None)
+    constant = model.conditional(params, context, "user").constant
+    prior = story.log_prior(model, context, params)
+    return params, squares.sum(), (residuals.squares / 2, -constant, -prior)

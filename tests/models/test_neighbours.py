@@ -42,7 +42,7 @@ def test_predictions_are_surprises(kind, similarity, name, center, peer):
 
 @pytest.mark.parametrize(("center", "expected"), [("none", 2.364), ("mean", 2.664)])
 def test_the_worked_predictions(center, expected):
-    """Neighbours of similarity 0.9 and 0.2, both of mean 3, gave 2 and 4; the user's mean is 3.3."""
+    """Neighbours of similarity 0.9 and 0.2, of mean 3, gave 2 and 4; the user has mean 3.3."""
 
     def neighbour(cosine, rating):
         shared = [cosine, np.sqrt(1 - cosine**2)]

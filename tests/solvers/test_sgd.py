@@ -39,7 +39,7 @@ def test_the_worked_step():
 )
 def test_it_minimises_the_models_own_objective(model, data):
     fit = grid.quick_fit(model, data, pr.SGD(epochs=600))
-    assert fit.history["objective"].iloc[-1] == pytest.approx(-fit.log_joint(), rel=1e-5)
+    assert fit.history["objective"].iloc[-1] == pytest.approx(-fit.log_joint(), rel=2e-4)
     polished = grid.quick_fit(model, data, pr.ALS(sweeps=100, tolerance=0), start=fit)
     assert fit.log_joint() == pytest.approx(polished.log_joint(), abs=0.5)
 
