@@ -135,15 +135,14 @@ def lists():
     """nDCG@10 on the first fold, fitted to what was rated; 4 or 5 stars are relevant."""
     train, test = pr.datasets.movielens_100k_fold(1)
     events = pr.Interactions.from_frame(train.to_frame()[["user", "item"]])
-    models = [pr.Popularity(), pr.PoissonNMF(), pr.PoissonNMF(ensemble=1), pr.GaussianNMF()]
-    models += [pr.ImputedSVD(), pr.ItemKNN(), pr.UserKNN()]
-    fits = {type(m).__name__ + ", one mode" * (m == models[2]): fit(m, events) for m in models}
+    kinds = pr.Popularity, pr.ImputedSVD, pr.ItemKNN, pr.UserKNN, pr.GaussianNMF, pr.PoissonNMF
+    fits = {kind.__name__: fit(kind(), events) for kind in kinds}
+    fits["PoissonNMF, one mode of rank 10"] = fit(pr.PoissonNMF(10), events)
+    fits["PoissonNMF, one mode of rank 20"] = single = fit(pr.PoissonNMF(20), events)
     peer = kl_nmf(20)
-    factors = {"user_factors": peer.fit_transform(events.to_sparse())}
-    factors["item_factors"] = peer.components_.T
-    fits["scikit-learn KL-NMF, rank 20"] = dataclasses.replace(
-        fits["PoissonNMF, one mode"], params=factors
-    )
+    users = peer.fit_transform(events.to_sparse())
+    factors = {"user_factors": users, "item_factors": peer.components_.T}
+    fits["scikit-learn KL-NMF, rank 20"] = dataclasses.replace(single, params=factors)
     return {name: pr.evaluate(f, test)[["ndcg@10", "ndcg@10_se"]] for name, f in fits.items()}
 
 

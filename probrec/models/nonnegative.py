@@ -152,7 +152,7 @@ class GaussianNMF(PartsModel):
         is_open = self.penalty != "none" and self.prior_scale is None
         errors = []
 
-        def candidate(noise: float, ridge: float) -> Self:
+        def candidate(noise: float, ridge: float) -> Any:
             if not is_open:
                 return self.replace(noise_scale=noise)
             if self.penalty == "l1":  # as strong as the ridge is at a typical factor
