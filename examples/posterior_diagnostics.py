@@ -43,7 +43,7 @@ def leave_one_out(posteriors, levels):
     table = az.compare(loos).rename(columns={"elpd_loo": "elpd", "p_loo": "p"})  # ArviZ 0.x
     table = table.loc[list(loos), ["elpd", "se", "p"]].astype(float)
     table["pareto_k_over_0.7"] = [np.mean(loo.pareto_k.values > 0.7) for loo in loos.values()]
-    # A density times the step between levels is about a probability.
+    # A density times the step is about a level's probability, though too little at the two ends.
     entries = posteriors["Gaussian"].observed_data["value"].size
     table.loc["Gaussian", "elpd"] += entries * np.log(np.diff(levels).mean())
     return table
