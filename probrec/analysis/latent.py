@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
+import scipy
 from scipy.sparse.linalg import aslinearoperator
 
 from probrec.models.base import Side
@@ -119,7 +119,7 @@ def stability(fits: Iterable[Fit]) -> pd.DataFrame:
     matched, spanned = [], []
     for other in others:
         cosines = np.abs(first.T @ other)
-        matched.append(cosines[linear_sum_assignment(cosines, maximize=True)])
+        matched.append(cosines[scipy.optimize.linear_sum_assignment(cosines, maximize=True)])
         spanned.append(np.linalg.norm(other @ np.linalg.lstsq(other, first)[0], axis=0))
     means = {"matched": np.mean(matched, axis=0), "spanned": np.mean(spanned, axis=0)}
     return pd.DataFrame(means, tables[0].columns.rename("factor"))

@@ -18,6 +18,12 @@ def test_simulations_have_the_moments_of_the_story():
     assert within.mean() == pytest.approx(0.7**2, rel=0.15)
 
 
+@pytest.mark.slow
+def test_a_poisson_prior_expects_the_mean_count_of_all_cells():
+    values = pr.simulate_prior(grid.MODELS["PoissonNMF"](), grid.data(), draws=300)
+    assert values.mean() == pytest.approx(grid.FRAME["value"].sum() / (30 * 20), rel=0.05)
+
+
 def test_the_seed_decides():
     first, again, other = (pr.simulate_prior(MODEL, grid.data(), 2, seed) for seed in (1, 1, 2))
     np.testing.assert_array_equal(first, again)
@@ -41,6 +47,7 @@ def test_every_story_simulates(name):
     [
         (pr.ImplicitMF(), {}, "cannot simulate"),
         (pr.GlobalMean(), {}, "cannot simulate"),
+        (pr.PoissonNMF(flat=True), {}, "flat prior"),
         (MODEL, {"draws": 0}, "draws must be"),
         (MODEL, {"draws": 10**12}, "GB of memory"),
         (MODEL, {"data": grid.FRAME}, "must be Interactions"),

@@ -61,6 +61,7 @@ def test_rmse_vs_ranking(study):
     assert hits[["SVD, zero fill", "Poisson NMF", "Implicit MF"]].min() > hits[rmse.idxmin()] + 0.1
 
 
+@pytest.mark.arviz
 def test_posterior_diagnostics(study):
     tables = study("posterior_diagnostics", 2)
     r_hat = tables["convergence"]["median_r_hat"]

@@ -196,3 +196,24 @@ def test_the_parts_sum_to_the_score(pair):
         latent = (draws["user_factors"][:, 4] * draws["item_factors"][:, 7]).sum(1)
         expected = np.mean(latent + draws["user_bias"][:, 4] + draws["item_bias"][:, 7])
     assert table["contribution"].sum() == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("model", [pr.UserKNN, pr.ItemKNN])
+def test_a_neighbourhood_gives_its_own_similarities_and_votes(model):
+    settings = {"similarity": "cosine", "center": "none", "shrinkage": 0, "min_overlap": 1}
+    fit, side = grid.quick_fit(model(k=100, **settings), grid.data()), model.side
+    matrix = fit.data.to_sparse().toarray().astype(float)
+    matrix, row, column = (matrix, 4, 7) if side == "user" else (matrix.T, 7, 4)
+    lengths = np.sqrt(matrix**2 @ (matrix > 0).T)  # over the co-rated entries
+    similarity = (matrix @ matrix.T / lengths / lengths.T)[row]
+
+    table = getattr(fit, f"similar_{side}s")(row, k=100)
+    assert len(table) == len(matrix) - 1
+    np.testing.assert_allclose(table["similarity"], similarity[table[side]], atol=1e-6)
+
+    voters = np.setdiff1d(np.flatnonzero(matrix[:, column]), row)
+    table = fit.explain(4, 7).dropna().sort_values("because")
+    assert table["because"].tolist() == voters.tolist()
+    assert table["value"].tolist() == matrix[voters, column].tolist()
+    votes = similarity[voters] * matrix[voters, column] / similarity[voters].sum()
+    np.testing.assert_allclose(table["contribution"], votes, atol=1e-6)
