@@ -66,13 +66,8 @@ def settle(problem: Problem, progress: bool) -> tuple[Model, pd.DataFrame | None
 
 
 def _open_settings(model: Model, candidate: Model) -> dict[str, Any]:
-    """What the candidate fills in, at any depth of nested models."""
-    filled = {}
-    for (name, before), after in zip(
-        model.fields().items(), candidate.fields().values(), strict=True
-    ):
-        if isinstance(before, Model):
-            filled |= _open_settings(before, after)
-        elif before is None and after is not None:
-            filled[name] = after
-    return filled
+    """What the candidate fills in. A model that wraps another has that one settled."""
+    while type(model) is not type(candidate):
+        model = next(inner for inner in model.fields().values() if isinstance(inner, Model))
+    before = model.fields()
+    return {n: v for n, v in candidate.fields().items() if before[n] is None and v is not None}

@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def code_of(page):
-    """The page's Python blocks, each on its own line numbers. `python notest` blocks are skipped."""
+    """The page's Python blocks, at their own line numbers, less any `python notest` ones."""
     text, code = page.read_text(), ""
     for block in re.finditer(r"^```python\n(.*?)^```", text, re.M | re.S):
         code += "\n" * (text.count("\n", 0, block.start(1)) - code.count("\n")) + block[1]

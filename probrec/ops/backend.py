@@ -1,12 +1,16 @@
-"""What differs between a CPU and an accelerator: compiler settings and precision."""
+"""What differs between a CPU and an accelerator: compiler settings, precision and memory."""
 
 import functools
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
+import numpy as np
 import threadpoolctl
+
+ALIGNMENT = 64
 
 _CPU_OPTIONS = {
     # Higher levels unroll the copy of a gathered row into scalar code, three times slower.
@@ -37,6 +41,13 @@ def compiled(function: Callable[..., Any], *static: str) -> Any:
     """`jax.jit`, set up for one core's work on small blocks. It cannot be called under `jit`."""
     options = _CPU_OPTIONS if on_cpu() else None
     return jax.jit(function, static_argnames=static, compiler_options=options)
+
+
+def shareable(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """A host array of zeros, so aligned that JAX's CPU client uses it without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:

@@ -13,12 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from probrec.ops.backend import on_cpu
+from probrec.ops.backend import ALIGNMENT, on_cpu, shareable
 from probrec.ops.executors import Executor, Kernel, join
 
 _WIDTHS = (4, 8, 16, 32, 64)
 _CHUNK_OVERHEAD = 6
 """What a chunk costs beyond its entries, in entries."""
+
+_MANY = 2**21
+_NARROW = (np.uint8, np.uint16, np.float16)
+"""Types for the values of many entries. With few, another type would only compile again."""
 
 
 class Groups(NamedTuple):
@@ -48,8 +52,8 @@ def in_row_order(pieces: list[Any], slot: jax.Array) -> Any:
 
 
 def take(table: jax.Array, index: jax.Array) -> jax.Array:
-    """`table[index]` without the bounds checks that slow a gather down."""
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    """`table[index]`, quickly. Padding, one past the end, gets the last row."""
+    return table.at[index].get(mode="clip", wrap_negative_indices=False)
 
 
 def with_padding_row(table: jax.Array) -> jax.Array:
@@ -146,7 +150,8 @@ def plan(lengths: np.ndarray, entries: int, shards: int) -> Plan:
         group, place, first = _deal(sizes[rows], groups * shards)
         load, slots = (first + sizes[rows]).max(), place.max() + 1
         blocks = -(-load // limit) if long else 1
-        chunks = -(-load // blocks)
+        step = ALIGNMENT // width  # so that every shard starts on an aligned address
+        chunks = -(-load // (blocks * step)) * step
 
         row = np.full((shards * groups, slots), len(sizes), np.int32)
         row[group, place] = rows
@@ -208,8 +213,11 @@ def lay_out(
 
     real = jax.dtypes.canonicalize_dtype(float)
     sources = [column, value] + ([] if weight is None else [weight])
-    flat = [np.full(ends[-1], n_columns, np.uint16 if n_columns < 2**16 else np.int32)]
-    flat += [np.zeros(ends[-1], real) for _ in sources[1:]]
+    types = [np.uint16 if n_columns < 2**16 else np.int32, real, real]
+    if len(value) > _MANY and len(executor.local) == executor.shards:
+        types[1] = next((t for t in _NARROW if _holds(t, value)), real)
+    flat = [shareable((ends[-1],), dtype) for dtype in types[: len(sources)]]
+    flat[0][:] = n_columns
     batch = max(2**18, len(cursor))
     for begin in range(0, len(row), batch):
         some = slice(begin, begin + batch)
@@ -226,6 +234,13 @@ def lay_out(
         arrays = [a[end - size : end].reshape(shape) for a in flat] + [None]
         shard.append(Groups(*arrays[:3], planned.owner[local], planned.row[local]))  # type: ignore[call-arg]
     return Layout(executor.place(shard), jax.device_put(where.slot.astype(np.int32)))
+
+
+def _holds(dtype: Any, values: np.ndarray) -> bool:
+    """Whether a type holds the values exactly."""
+    pieces = np.array_split(values, -(-len(values) // 2**18))
+    with np.errstate(invalid="ignore", over="ignore"):
+        return all((piece.astype(dtype) == piece).all() for piece in pieces)
 
 
 def _sort_by_row(row: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.linalg
 
 from probrec.ops import linalg
-from probrec.ops.backend import compiled, full_precision, precision
-from probrec.ops.chunks import Groups, Total, map_groups, take, with_padding_row
+from probrec.ops.backend import full_precision
+from probrec.ops.chunks import Groups, Total, map_groups, take
 from probrec.ops.frozen import Frozen
 
 
@@ -45,72 +45,78 @@ class Residuals(NamedTuple):
     squares: jax.Array  # precision times squared error
 
 
-class Regression(Frozen):
-    """A conditional as the kernel reads it. Each table has one more row, for padding."""
+class Basis(Frozen):
+    """Coordinates in which the prior precision is the identity and the columns are uncorrelated.
 
-    padded: RowConditional
-    gram: Any  # (D, D): the background's share of each precision, if there is a background
-    typical: Any  # (D, D): the mean outer product of a listed entry's column
-    measure: bool  # whether to return residuals
-    noise: jax.Array | None = None  # (n + 1, D): normal, to draw instead of taking the mode
-    overshoot: Any = 1.0  # how many times to go the way to the mode
-    steps: int | None = None  # of CG, for which `gram` and `typical` are diagonals
-    basis: Any = None  # for CG, `T` and `T^-1`: a model's row is `T` times the kernel's
-
-
-def prepare(
-    given: RowConditional,
-    column_counts: jax.Array,
-    key: jax.Array | None = None,
-    measure: bool = False,
-    overrelaxation: float = 0.0,
-) -> Regression:
-    """Set up the exact mode or, given a key, an exact draw.
-
-    An overrelaxed draw (Adler, 1981) has the correlation `-overrelaxation` with the present
-    value, and leaves the conditional distribution invariant all the same.
+    There each row's system is nearly diagonal, and a few steps of CG solve it.
     """
+
+    forward: Any  # (D, D): a model's row is this times the row in these coordinates
+    inverse: Any
+    gram: Any  # (D,): the background's share of each row's precision
+    typical: Any  # (D,): the mean square of a listed entry's column
+
+    @classmethod
+    def of(cls, moments: jax.Array) -> "Basis":
+        """From `moments`, on the host: the matrices are small, and LAPACK is slow to compile."""
+        # Values that are not finite are for the solver to report.
+        prior, gram, typical = np.nan_to_num(np.asarray(moments, float))
+        _, forward = scipy.linalg.eigh(gram if gram.any() else typical, prior)
+        diagonals = (np.maximum((a @ forward * forward).sum(0), 0) for a in (gram, typical))
+        return cls(*(a.astype(moments.dtype) for a in (forward, forward.T @ prior, *diagonals)))
+
+
+def _gram(given: RowConditional) -> jax.Array:
+    return given.columns.T @ given.columns if given.background else 0 * given.prior_precision
+
+
+def moments(given: RowConditional, column_counts: jax.Array) -> jax.Array:
+    """(3, D, D): the prior's precision, the background's, and a listed entry's on average."""
     share = (column_counts / jnp.maximum(column_counts.sum(), 1))[:, None]
     with full_precision():
         typical = given.columns.T @ (share * given.columns)
-        gram = given.columns.T @ given.columns if given.background else 0 * typical
-    tables = ("rows", "columns", "prior_mean", "offset", "row_precision", "column_precision")
-    padded = {
-        name: with_padding_row(table)
-        for name in tables
-        if (table := getattr(given, name)) is not None
-    }
-    if given.prior_weight is not None:
-        padded["prior_weight"] = jnp.append(given.prior_weight, 1)
-    problem = Regression(given.replace(**padded), gram, typical, measure)
-    if key is None:
-        return problem
-    noise = jnp.sqrt(1 - overrelaxation**2) * jax.random.normal(key, padded["rows"].shape)
-    return problem.replace(noise=noise, overshoot=1 + overrelaxation)
+        return jnp.stack([given.prior_precision, _gram(given), typical])
 
 
-def for_conjugate_gradients(problem: Regression, steps: int) -> Regression:
-    """The problem, to be solved by `steps` of CG instead. It cannot be called under `jit`.
+class Regression(Frozen):
+    """A conditional, and what the kernel is to do with it."""
 
-    CG works in the basis where the prior precision is the identity and the columns are
-    uncorrelated. There each row's system is nearly diagonal, and a few steps solve it.
-    """
-    given = problem.padded
-    prior, gram, typical = (
-        np.asarray(a, float) for a in (given.prior_precision, problem.gram, problem.typical)
-    )
-    # Values that are not finite pass through, for the solver to report.
-    _, basis = scipy.linalg.eigh(np.nan_to_num(gram if given.background else typical), prior)
-    gram, typical = (np.maximum((a @ basis * basis).sum(0), 0) for a in (gram, typical))
-    gram, typical, basis, inverse = (
-        a.astype(given.rows.dtype) for a in (gram, typical, basis, basis.T @ prior)
-    )
-    given = given.replace(columns=compiled(_product)(given.columns, basis))
-    return Regression(given, gram, typical, problem.measure, steps=steps, basis=[basis, inverse])
+    given: RowConditional
+    measure: bool  # whether to return residuals
+    gram: Any  # (D, D): the background's share of each precision; for CG its diagonal
+    noise: jax.Array | None = None  # (n, D): normal, to draw instead of taking the mode
+    overshoot: Any = 1.0  # how many times to go the way to the mode
+    basis: Basis | None = None  # for CG, that of `given`
+    steps: int = 0  # of CG
 
+    @classmethod
+    def exact(
+        cls, given: RowConditional, measure: bool, key: Any = None, overrelaxation: float = 0.0
+    ) -> "Regression":
+        """The exact mode or, given a key, an exact draw.
 
-def _product(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.matmul(a, b, precision=precision())
+        An overrelaxed draw (Adler, 1981) has the correlation `-overrelaxation` with the present
+        value, and leaves the conditional distribution invariant all the same.
+        """
+        with full_precision():
+            gram = _gram(given)
+        if key is None:
+            return cls(given, measure, gram)
+        noise = jnp.sqrt(1 - overrelaxation**2) * jax.random.normal(key, given.rows.shape)
+        return cls(given, measure, gram, noise, 1 + overrelaxation)
+
+    @classmethod
+    def by_steps(
+        cls, given: RowConditional, measure: bool, basis: Basis, steps: int
+    ) -> "Regression":
+        """Some steps of CG from the present rows toward the mode."""
+        with full_precision():
+            given = given.replace(
+                rows=given.rows @ basis.inverse.T,
+                columns=given.columns @ basis.forward,
+                prior_mean=None if given.prior_mean is None else given.prior_mean @ basis.inverse.T,
+            )
+        return cls(given, measure, basis.gram, basis=basis, steps=steps)
 
 
 class _Block(NamedTuple):
@@ -142,34 +148,29 @@ class _Block(NamedTuple):
 
 def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Residuals | None]:
     """The kernel: new values, (slots, D), for one shard's rows, and their residuals if asked."""
-    given = problem.padded
+    given = problem.given
 
     def pick(table: jax.Array | None, index: jax.Array, default: float) -> jax.Array:
         return jnp.full(index.shape, default, float) if table is None else take(table, index)
 
     def load(column: jax.Array, value: jax.Array, weight: jax.Array) -> _Block:
         precision, target = given.terms(value)
-        listed = column < len(given.columns) - 1
+        listed = column < len(given.columns)
         precision = listed * precision * weight * pick(given.column_precision, column, 1)
         excess = precision - listed if given.background else precision
         target = target - pick(given.offset, column, 0)
         return _Block(take(given.columns, column), precision, excess, target)
 
     def solve(row: jax.Array, total: Total) -> tuple[jax.Array, Residuals | None]:
-        def row_of(table: jax.Array) -> jax.Array:
-            return (
-                take(table, row) if problem.basis is None else take(table, row) @ problem.basis[1].T
-            )
-
-        rows = row_of(given.rows)
+        rows = take(given.rows, row)
         scale = pick(given.row_precision, row, 1)[:, None]
         weight = pick(given.prior_weight, row, 1)[:, None]
-        away = rows if given.prior_mean is None else rows - row_of(given.prior_mean)
+        away = rows if given.prior_mean is None else rows - take(given.prior_mean, row)
 
         def background(z: jax.Array) -> jax.Array:
-            return z @ problem.gram if problem.steps is None else z * problem.gram
+            return z @ problem.gram if problem.basis is None else z * problem.gram
 
-        if problem.steps is None:
+        if problem.basis is None:
             pull, gram = total(lambda b, z: (b.pull(z), b.gram()), rows)
             gradient = scale * pull - weight * away @ given.prior_precision - background(rows)
             prior = weight[..., None] * given.prior_precision + problem.gram
@@ -189,7 +190,7 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
                 return scale[:, 0] * listed + (prior * z**2).sum(1)
 
             gradient = scale * pull - weight * away - background(rows)
-            diagonal = prior + scale * jnp.maximum(mass, 0) * problem.typical
+            diagonal = prior + scale * jnp.maximum(mass, 0) * problem.basis.typical
             rows += linalg.conjugate_gradient(
                 multiply, curvature, gradient, diagonal, problem.steps
             )
@@ -199,7 +200,7 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
             errors, squares = total(_Block.residuals, rows)
             unlisted = (rows * background(rows)).sum(1)
             residuals = Residuals(scale[:, 0] * errors, scale[:, 0] * squares + unlisted)
-        return (rows if problem.basis is None else rows @ problem.basis[0].T), residuals
+        return (rows if problem.basis is None else rows @ problem.basis.forward.T), residuals
 
     with full_precision():
         return map_groups(shard, load, solve)

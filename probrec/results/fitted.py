@@ -11,6 +11,7 @@ import pandas as pd
 
 from probrec.data import Interactions, cells_of, locate
 from probrec.models.base import Context, Model, Params, Side, side_of, story
+from probrec.ops.backend import shareable
 from probrec.ops.sampling import random_key
 from probrec.solvers.base import Solver
 
@@ -102,12 +103,9 @@ class Fitted:
 
 
 def _on_device(parts: list[Any]) -> jax.Array:
-    """Arrays joined along axis 1, in memory so aligned that JAX's CPU client needs no copy."""
+    """Arrays joined along axis 1. Draws can be large, so they are copied only once."""
     if len(parts) == 1:
         return jnp.asarray(parts[0])
     first, dtype = parts[0], jax.dtypes.canonicalize_dtype(parts[0].dtype)
-    shape = (len(first), first.shape[1] + 1, *first.shape[2:])
-    size = int(np.prod(shape)) * dtype.itemsize
-    raw = np.empty(size + 64, np.uint8)
-    joined = raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    joined = shareable((len(first), first.shape[1] + 1, *first.shape[2:]), dtype)
     return jax.device_put(np.concatenate(parts, axis=1, out=joined))

@@ -9,7 +9,7 @@ import numpy as np
 from probrec.models.base import Context, Params, Side, opposite, story
 from probrec.ops import chunks, regression
 from probrec.ops.backend import compiled
-from probrec.ops.regression import Regression, Residuals
+from probrec.ops.regression import Basis, Regression, Residuals
 from probrec.solvers.base import Problem
 from probrec.solvers.layouts import layouts
 
@@ -41,11 +41,14 @@ class Sweeper:
         """
         given, layout = (self.model, self.context, params), self.layouts[side]
         measure = report or keys[0] is not None
-        problem = compiled(prepare, "side", "measure")(
-            *given, keys[0], side, measure, self.overrelaxation
-        )
-        if self.steps is not None:
-            problem = regression.for_conjugate_gradients(problem, self.steps)
+        if self.steps is None:
+            options = keys[0], side, measure, self.overrelaxation
+            problem = compiled(prepare, "side", "measure")(*given, *options)
+        else:
+            basis = Basis.of(compiled(_moments, "side")(*given, side))
+            problem = compiled(_prepare_steps, "side", "measure", "steps")(
+                *given, basis, side, measure, self.steps
+            )
         pieces = layout.run(self.executor, regression.solve_shard, problem)
         del problem
         rows, rest, terms = compiled(finish, "side", "report")(
@@ -70,9 +73,24 @@ def prepare(
     overrelaxation: float = 0.0,
 ) -> Regression:
     """What the kernel needs to solve one side exactly."""
-    conditional = model.conditional(params, context, side)
-    counts = context.counts(opposite(side))
-    return regression.prepare(conditional, counts, key, measure, overrelaxation)
+    return Regression.exact(model.conditional(params, context, side), measure, key, overrelaxation)
+
+
+def _moments(model: Any, context: Context, params: Params, side: Side) -> jax.Array:
+    given = model.conditional(params, context, side)
+    return regression.moments(given, context.counts(opposite(side)))
+
+
+def _prepare_steps(
+    model: Any,
+    context: Context,
+    params: Params,
+    basis: Basis,
+    side: Side,
+    measure: bool,
+    steps: int,
+) -> Regression:
+    return Regression.by_steps(model.conditional(params, context, side), measure, basis, steps)
 
 
 def finish(

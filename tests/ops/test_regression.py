@@ -70,15 +70,14 @@ def solve(problem, entries):
     return jax.jit(chunks.in_row_order)(pieces, layout.slot)
 
 
-prepare = jax.jit(regression.prepare, static_argnames="measure")
-
-
 @pytest.mark.parametrize("background", [False, True])
 @pytest.mark.parametrize("steps", [None, D])
 def test_modes_equal_dense_ridge_regressions(entries, background, steps):
     given = conditional(background)
-    problem = prepare(given, np.bincount(entries[1]), measure=True)
-    problem = regression.for_conjugate_gradients(problem, steps) if steps else problem
+    problem = regression.Regression.exact(given, True)
+    if steps:
+        basis = regression.Basis.of(regression.moments(given, np.bincount(entries[1])))
+        problem = regression.Regression.by_steps(given, True, basis, steps)
     rows, residuals = solve(problem, entries)
     mode, _, squares = dense(given, entries)
     np.testing.assert_allclose(rows, mode, atol=2e-4)
@@ -88,10 +87,10 @@ def test_modes_equal_dense_ridge_regressions(entries, background, steps):
 @pytest.mark.parametrize("overrelaxation", [0.0, 0.6])
 def test_a_draw_is_the_mode_plus_whitened_noise(entries, overrelaxation):
     given = conditional(False)
-    problem = prepare(given, np.ones(M), jax.random.key(0), overrelaxation=overrelaxation)
+    problem = regression.Regression.exact(given, False, jax.random.key(0), overrelaxation)
     mode, system, _ = dense(given, entries)
     deviation = solve(problem, entries)[0] - (mode - overrelaxation * (given.rows - mode))
-    noise = np.sqrt(1 - overrelaxation**2) * jax.random.normal(jax.random.key(0), (N + 1, D))[:N]
+    noise = np.sqrt(1 - overrelaxation**2) * jax.random.normal(jax.random.key(0), (N, D))
     whitened = np.einsum("nde,nd->ne", np.linalg.cholesky(system), deviation)
     np.testing.assert_allclose(whitened, noise, atol=2e-3)
 

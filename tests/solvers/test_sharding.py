@@ -99,7 +99,7 @@ def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
         return call
 
     def fixed(arguments, static):
-        return [n for n, a in enumerate(arguments) if static and isinstance(a, str | bool)]
+        return [n for n, a in enumerate(arguments) if static and isinstance(a, str | int)]
 
     for module in (executors, sweeps):
         monkeypatch.setattr(module, "compiled", exporting)
