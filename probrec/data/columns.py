@@ -129,3 +129,11 @@ def _refuse_unclaimed_numbers(others: pd.DataFrame, columns: list[Hashable]) -> 
                 f"holds numbers. Pass value={name!r} to use it, or value=False to count each row "
                 "as one event."
             )
+
+
+def by_name(given: dict[str, Any], labels: list[Hashable]) -> dict[str, Any]:
+    """`given` with positions replaced by the labels of those columns."""
+    return {
+        role: labels[name] if type(name) is int and 0 <= name < len(labels) else name
+        for role, name in given.items()
+    }

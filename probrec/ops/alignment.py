@@ -1,7 +1,7 @@
 """Bring draws of a factorisation into one orientation, leaving their products unchanged."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 ROUNDS = 20
 TOLERANCE = 1e-5
@@ -52,7 +52,7 @@ def _permutations(overlaps: np.ndarray) -> np.ndarray:
     """The permutation matrix nearest to each of the (draws, rank, rank) overlaps."""
     maps = np.zeros_like(overlaps)
     for chosen, overlap in zip(maps, overlaps, strict=True):
-        chosen[linear_sum_assignment(overlap, maximize=True)] = 1
+        chosen[scipy.optimize.linear_sum_assignment(overlap, maximize=True)] = 1
     return maps
 
 
