@@ -89,6 +89,11 @@ class Pair:
         return self.solver_name == self.model.default_solver
 
     @property
+    def is_first(self):
+        """Whether this is the model's default solver, or the solver's first model."""
+        return self.is_default or self == next(p for p in PAIRS if p.solver == self.solver)
+
+    @property
     def fitted(self):
         return fitted(self.model_name, self.solver_name)
 
@@ -115,12 +120,13 @@ def newcomer(side="user", like=3, name=100):
     return pr.Interactions.from_frame(FRAME[FRAME[side] == like].assign(**{side: name}))
 
 
+# Biases is GaussianMF at rank 0, so its other solvers get one test, not the whole grid.
 # A solver that another test defines is known to `solvers_for` too, but is not in `pr`.
 PAIRS = [
     Pair(name, solver)
     for name, model in MODELS.items()
     for solver in pr.solvers_for(model())
-    if hasattr(pr, solver)
+    if hasattr(pr, solver) and (name != "Biases" or solver == "ALS")
 ]
 
 

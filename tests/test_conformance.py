@@ -23,12 +23,18 @@ from tests.grid import FRAME, UNLISTED, pairs
 NON_NEGATIVE = ("ImplicitMF", "PoissonNMF", "GaussianNMF")
 RANKING = ("ImplicitMF", "PoissonNMF", "Popularity")
 OF_COUNTS = (*RANKING, "GaussianNMF", "ImputedSVD", "UserKNN", "ItemKNN")
+RECKLESS = optax.sgd(1e4)
 SOME_USERS = [0, 1, 2, 3, 4]
 
 
 def cheap(pair):
     """Whether new shapes of data take little compiling."""
     return isinstance(pair.model, Baseline) or str(pair) == "GaussianMF-ALS"
+
+
+def is_ordinal(pair):
+    """Then new values need compiling too."""
+    return pair.model_name == "OrdinalMF"
 
 
 def means(fit, cells=UNLISTED):
@@ -209,8 +215,8 @@ def test_gaps_in_a_list_are_not_hits_and_users_with_nothing_relevant_are_counted
 
 
 @pairs(
-    lambda pair: pair.model_name not in RANKING,
-    quick=lambda pair: pair.is_default and pair.model_name != "OrdinalMF",
+    lambda pair: pair.model_name not in RANKING and (pair.is_first or not is_ordinal(pair)),
+    quick=lambda pair: pair.is_default and not is_ordinal(pair),
 )
 @pytest.mark.parametrize(("low", "high"), [(0, 4), (-10, 10), (0, 100)])
 def test_any_rating_scale_is_predicted_as_well_as_one_to_five(pair, low, high):
@@ -252,26 +258,30 @@ def assert_sensible(fit):
         assert error < 0.5 * (entries["value"].max() or 1)
 
 
-@pairs(quick=lambda pair: pair.is_default and pair.model_name != "OrdinalMF")
+@pairs(quick=lambda pair: pair.is_default and not is_ordinal(pair))
 @pytest.mark.parametrize("value", [0, 4])
 def test_equal_ratings(pair, value):
     assert_sensible(pair.fit(grid.data(value=value)))
 
 
 @pairs(quick=cheap)
-@pytest.mark.parametrize("entries", [1, 20], ids=["one entry", "one user"])
-def test_a_single_user(pair, entries):
-    assert_sensible(pair.fit(pr.Interactions.from_frame(FRAME[:entries])))
+def test_one_entry(pair):
+    assert_sensible(pair.fit(pr.Interactions.from_frame(FRAME[:1])))
 
 
-@pairs(quick=cheap)
+@pairs(lambda pair: pair.is_first, quick=lambda pair: isinstance(pair.model, Baseline))
+def test_one_user(pair):
+    assert_sensible(pair.fit(pr.Interactions.from_frame(FRAME[:20])))
+
+
+@pairs(lambda pair: pair.is_first, quick=cheap)
 def test_an_identity_matrix_at_a_rank_above_its_size(pair):
     matrix = sparse.eye_array(10) if pair.model_name in RANKING else np.eye(10)
     model = pair.model if pair.model_name == "Biases" else grid.changed(pair.model, rank=15)
     assert_sensible(grid.quick_fit(model, pr.Interactions.from_matrix(matrix), pair.solver))
 
 
-@pairs(lambda pair: pair.model_name != "OrdinalMF")
+@pairs(lambda pair: not is_ordinal(pair))
 def test_a_user_and_an_item_whose_ratings_are_all_zero(pair):
     data = grid.data(value=FRAME["value"].where((FRAME["user"] != 3) & (FRAME["item"] != 3), 0))
     model = grid.changed(pair.model, similarity="cosine", center="none")
@@ -284,7 +294,7 @@ def test_negative_values_to_a_model_of_counts_name_a_suitable_model(pair):
         pair.fit(grid.data(value=FRAME["value"] - 3))
 
 
-@pairs(lambda pair: pair.model_name == "OrdinalMF", quick=lambda pair: True)
+@pairs(is_ordinal, quick=lambda pair: True)
 def test_hundreds_of_levels_to_the_ordinal_model_name_a_suitable_model(pair):
     for model in (pair.model, pr.MNAR(pair.model, slope=0.1)):
         with pytest.raises(ValueError, match=r"300.*GaussianMF"):
@@ -354,6 +364,13 @@ def at_most(size):
 # Running
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", pr.solvers_for(pr.Biases())[1:])
+def test_every_solver_fits_a_model_with_no_factors(solver):
+    expected = means(grid.fitted("Biases", "ALS"))
+    np.testing.assert_allclose(means(grid.fitted("Biases", solver)), expected, atol=0.3)
+
+
 @pairs(
     lambda pair: {"optimizer", "learning_rate"} & pair.solver.fields().keys(),
     quick=lambda pair: str(pair) == "GaussianMF-SGD",
@@ -362,9 +379,6 @@ def test_a_learning_rate_that_diverges_is_an_error_with_the_remedy(pair):
     solver = grid.changed(pair.solver, optimizer=RECKLESS, learning_rate=50.0)
     with pytest.raises(ValueError, match=r"diverged.*Lower the.* learning rate"):
         grid.quick_fit(pair.fitted.model, grid.data(), solver)
-
-
-RECKLESS = optax.sgd(1e4)
 
 
 @pairs()

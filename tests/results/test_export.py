@@ -14,6 +14,8 @@ from probrec.results import export
 from probrec.solvers.convergence import monitored_cells
 from tests import grid
 
+pytestmark = pytest.mark.arviz
+
 OLD_ARVIZ = az.__version__.startswith("0.")
 
 # With 40 draws, importance sampling is unreliable, and ArviZ rightly says so.

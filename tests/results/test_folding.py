@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import probrec as pr
-from probrec.models.base import Baseline, Conjugate, Model, side_of
+from probrec.models.base import Baseline, Model, side_of
 from tests import grid
 from tests.grid import FRAME, UNLISTED, newcomer, pairs
 
@@ -66,7 +66,10 @@ def test_a_new_user_with_a_known_ones_entries_is_its_twin(pair):
     check_a_twin(pair, "user")
 
 
-@pairs(has_rows, quick=lambda p: p.is_default and isinstance(p.model, Conjugate | Baseline))
+@pairs(
+    lambda pair: has_rows(pair) and pair.is_first,
+    quick=lambda pair: isinstance(pair.model, Baseline) or pair.solver_name == "ALS",
+)
 def test_a_new_item_with_a_known_ones_entries_is_its_twin(pair):
     check_a_twin(pair, "item")
 

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import zipfile
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ import pytest
 import probrec as pr
 from probrec.models.base import Baseline
 from probrec.ops import npz
+from probrec.results import storage
 from tests import grid
 
 
@@ -227,3 +229,20 @@ def test_a_custom_optimizer_is_noted_and_left_out(fit, path):
     loaded = pr.load(path)
     assert loaded.solver == pr.MAP(steps=7)
     assert sum("custom optimizer" in note for note in loaded.notes) == 1
+
+
+def test_a_home_folder_is_expanded(fit, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    fit.save("~/fit.npz")
+    assert os.listdir(tmp_path) == ["fit.npz"]
+    assert pr.load("~/fit.npz").model == fit.model
+
+
+@pytest.mark.parametrize("name", ["point", "posterior", "baseline"])
+@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+def test_a_file_of_each_version_predicts_what_it_did_when_saved(version, name):
+    folder = Path(__file__).parents[1] / "fixtures" / f"version_{version}"
+    recorded = pd.read_csv(folder / "predictions.csv").query("fit == @name")
+    fit = pr.load(folder / f"{name}.npz")
+    assert len(recorded) > 5
+    np.testing.assert_allclose(fit.predict(recorded)["mean"], recorded["mean"], atol=1e-4)
