@@ -192,7 +192,7 @@ class GaussianMF(FactorModel):
         searched = unset if self.noise_scale is not None else [name for name in used if used[name]]
         errors = []
 
-        def candidate(noise: float, names: list[str]) -> Self:
+        def candidate(noise: float, names: list[str]) -> Any:
             scales = {name: noise / math.sqrt(penalties[name]) for name in names}
             return self.replace(noise_scale=noise, **scales)
 

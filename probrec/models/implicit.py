@@ -17,6 +17,12 @@ from probrec.ops.regression import Residuals, RowConditional
 from probrec.ops.search import line_search
 
 
+def _settled(scale: float | None) -> Any:
+    if scale is None:
+        raise ValueError("ImplicitMF's open scales are chosen by fit. Use fit.model, or give them.")
+    return scale
+
+
 class ImplicitMF(FactorModel):
     """Every cell is evidence of a preference, and more so the larger its count n.
 
@@ -52,7 +58,7 @@ class ImplicitMF(FactorModel):
 
     def prior(self, data: Context) -> None:
         for side in SIDES:
-            sd = self.prior_scale * jax.lax.rsqrt(self._prior_weight(data, side))[:, None]
+            sd = _settled(self.prior_scale) * jax.lax.rsqrt(self._prior_weight(data, side))[:, None]
             priors.normal_rows(f"{side}_factors", sd, len(sd), self.rank)
 
     def cell(self, params: Params, user: Any, item: Any) -> dist.Normal:
@@ -73,7 +79,7 @@ class ImplicitMF(FactorModel):
     def terms(self, count: Any) -> tuple[Any, Any]:
         """A count's confidence and preference."""
         strength = jnp.log1p(count / self.count_scale) if self.confidence == "log" else count
-        return 1 + self.alpha * strength, jnp.sign(count)
+        return 1 + _settled(self.alpha) * strength, jnp.sign(count)
 
     def _prior_weight(self, data: Context, side: Side) -> jax.Array:
         counts, cells = data.counts(side), len(data.counts(opposite(side)))
@@ -102,7 +108,7 @@ class ImplicitMF(FactorModel):
             params[f"{side}_factors"],
             params[f"{opposite(side)}_factors"],
             Partial(type(self).terms, self),
-            prior_precision=jnp.eye(self.rank) / jnp.square(self.prior_scale),  # type: ignore[arg-type]
+            prior_precision=jnp.eye(self.rank) / _settled(self.prior_scale) ** 2,
             prior_weight=self._prior_weight(data, side),
             background=True,
         )
@@ -125,7 +131,7 @@ class ImplicitMF(FactorModel):
             len(data) / np.count_nonzero(data.user_counts) / np.count_nonzero(data.item_counts)
         )
 
-        def candidate(alpha: float, share: float) -> Self:
+        def candidate(alpha: float, share: float) -> Any:
             model = self.replace(alpha=alpha)
             weight = np.mean([model._prior_weight(context, side).mean() for side in SIDES])
             penalty = share * (1 + alpha * strength) * priors.noise_norm(data) / weight

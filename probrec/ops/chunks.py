@@ -213,7 +213,7 @@ def lay_out(
 
     real = jax.dtypes.canonicalize_dtype(float)
     sources = [column, value] + ([] if weight is None else [weight])
-    types = [np.uint16 if n_columns < 2**16 else np.int32, real, real]
+    types: list[Any] = [np.uint16 if n_columns < 2**16 else np.int32, real, real]
     if len(value) > _MANY and len(executor.local) == executor.shards:
         types[1] = next((t for t in _NARROW if _holds(t, value)), real)
     flat = [shareable((ends[-1],), dtype) for dtype in types[: len(sources)]]

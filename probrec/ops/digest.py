@@ -20,7 +20,7 @@ def fingerprint(*parts: Any) -> str:
             leaf = f"{type(leaf).__name__} {fingerprint(leaf.fields())}"
         elif isinstance(leaf, optax.GradientTransformation):
             leaf = _program(optax.with_extra_args_support(leaf))
-        digest.update(np.ascontiguousarray("None" if leaf is None else leaf))
+        digest.update(np.ascontiguousarray("None" if leaf is None else leaf).data)
     return digest.hexdigest()
 
 

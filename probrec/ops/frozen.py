@@ -96,7 +96,9 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     raise ValueError(f"{name} must be {' or '.join(allowed) or 'given'}, not {value!r}.")
 
 
-_annotations = functools.cache(functools.partial(typing.get_type_hints, include_extras=True))
+_annotations: Callable[[Any], dict[str, Any]] = functools.cache(
+    functools.partial(typing.get_type_hints, include_extras=True)
+)
 
 
 class Settings(Frozen):

@@ -12,7 +12,7 @@ _TRIES = 8
 
 def random_key(seed: int, *stream: int) -> jax.Array:
     """The key of a numbered stream of a seed of any size."""
-    words = np.random.SeedSequence(seed, spawn_key=stream).generate_state(2)
+    words: Any = np.random.SeedSequence(seed, spawn_key=stream).generate_state(2)
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
