@@ -82,7 +82,7 @@ def case(model, solver, data, quick=False):
 def test_the_objective_is_the_storys_falls_and_ends_where_the_gradient_vanishes(
     model, solver, data
 ):
-    fit = grid.quick_fit(model, data, solver(1500 if solver is pr.Multiplicative else 200, 0))
+    fit = grid.quick_fit(model, data, solver(1500, 0))
     objective = fit.history["objective"].to_numpy()
     assert np.diff(objective).max() < 1e-6 * np.abs(objective).max()
     assert objective[-1] == pytest.approx(-fit.log_joint(), rel=1e-5)
