@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import ndtri
 
 from probrec.analysis import metrics
 from probrec.analysis.propensities import require_anchor, require_entries
@@ -146,7 +146,7 @@ def _errors(result: Fit, anchor: Interactions) -> tuple[np.ndarray, float]:
 def _rate(chance: Any) -> np.ndarray:
     """The derivative of log Phi(z) where Phi(z) is `chance`."""
     chance = np.minimum(chance, 0.9)
-    return stats.norm.pdf(stats.norm.ppf(chance)) / chance
+    return np.exp(-(ndtri(chance) ** 2) / 2) / np.sqrt(2 * np.pi) / chance
 
 
 def _mean_gap(train: Interactions, errors: np.ndarray, inflation: float) -> _Gap:

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from probrec.data import Interactions, cells_of, locate
 from probrec.data.columns import as_frame
@@ -88,7 +89,7 @@ def _logits(*counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return value, unit * sizes * (expected - distinct + pull)
 
     options = {"ftol": 1e-14}
-    best = optimize.minimize(loss, 0 * unit, jac=True, method="L-BFGS-B", options=options).x
+    best = scipy.optimize.minimize(loss, 0 * unit, jac=True, method="L-BFGS-B", options=options).x
     return effects(best)[0][user], effects(best)[1][item]
 
 
@@ -111,8 +112,8 @@ def _by_value(data: Interactions, anchor: Interactions) -> Propensities:
 def reweight(data: Interactions, propensities: Any, clip: float | None = None) -> Interactions:
     """`data` with inverse-propensity weights, so that a fit to it aims at all cells alike.
 
-    No weight exceeds sqrt(entries) times the mean, which bounds the variance that one rare entry
-    adds. The weights then have mean 1. They replace any that the data had.
+    No weight exceeds entries^(1/4) times the median, which bounds the variance that rare
+    entries add. The weights then have mean 1. They replace any that the data had.
 
     Args:
         propensities: a result of `estimate_propensities`; a number for each entry; a (users,
@@ -124,7 +125,7 @@ def reweight(data: Interactions, propensities: Any, clip: float | None = None) -
     weight = 1 / np.maximum(
         of_entries(data, propensities), checked("clip", clip, Share | None) or 0
     )
-    weight = np.minimum(weight, weight.mean() * len(data) ** 0.5)
+    weight = np.minimum(weight, np.median(weight) * len(data) ** 0.25)
     return dataclasses.replace(data, weight=weight / weight.mean())
 
 

@@ -4,7 +4,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from probrec.data.interactions import Interactions
 from probrec.ops import memory
@@ -117,7 +118,9 @@ def simulate_selection(
 
     some = rng.choice(probits.ravel(), 2**20) if probits.size > 2**20 else probits
     reach = float(np.abs(some).max()) + 40
-    base = optimize.brentq(lambda a: link(a + some).mean() - density, -reach, reach, xtol=1e-5)
+    base = scipy.optimize.brentq(
+        lambda a: link(a + some).mean() - density, -reach, reach, xtol=1e-5
+    )
     propensities = link(base + probits)
     # Pareto sampling: a fixed number of cells, each with very nearly its propensity.
     luck = special.logit(rng.random(ratings.shape, np.float32).clip(1e-9))

@@ -150,8 +150,8 @@ class MNAR(Model):
         steps = len(getattr(ratings, "levels", ())) - 1
         if isinstance(self.slope, tuple) and len(self.slope) != steps:
             raise ValueError(
-                f"slope has {len(self.slope)} values. Give one number or, around OrdinalMF, one for "
-                f"each step between adjacent levels{f' ({steps} here)' if steps >= 0 else ''}."
+                f"slope has {len(self.slope)} values. Give one number or, around OrdinalMF, one "
+                f"for each step between adjacent levels{f' ({steps} here)' if steps >= 0 else ''}."
             )
         enough = max(2**15, 8 * sum(data.shape))
         return self.replace(ratings=ratings, sampled_cells=self.sampled_cells or enough)

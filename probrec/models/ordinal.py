@@ -38,7 +38,11 @@ class OrderedLevels(dist.Distribution):
 
     def expect(self, outcomes: Any) -> jax.Array:
         """The expectation of `outcomes[k]`, which may broadcast against the cells, over levels."""
-        above = [1.0, *(jax.nn.sigmoid(self.affinity - cut) for cut in self.cutpoints), 0.0]
+        above: list[Any] = [
+            1.0,
+            *(jax.nn.sigmoid(self.affinity - cut) for cut in self.cutpoints),
+            0.0,
+        ]
         terms = (outcome * (above[k] - above[k + 1]) for k, outcome in enumerate(outcomes))
         return sum(terms, jnp.zeros_like(self.affinity))
 

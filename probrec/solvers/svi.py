@@ -17,8 +17,8 @@ from probrec.solvers.map import require_gradient_memory
 from probrec.solvers.target import Target
 
 _DRAW_BYTES = 2**28
-_UPDATES, _RATE = 400, 0.03
-_BATCH_ENTRIES, _FEWEST_PASSES = 2**16, 50
+_UPDATES, _RATE = 400, 0.055
+_FEW_ENTRIES, _BATCH_ENTRIES, _FEWEST_PASSES = 2**15, 2**16, 50
 
 _FLIPS = [{"user": u, "item": i, None: u * i} for u in (1, -1) for i in (1, -1)]
 """Signs for four draws from one noise. Their mean is exact for biases and products of factors."""
@@ -82,7 +82,8 @@ class SVI(Solver):
 
     Args:
         optimizer: an optax optimizer. By default Adam, with a rate that decays to zero.
-        steps: passes over the data; by default enough for 400 updates, and at least 50.
+        steps: passes over the data; by default at least 50, and enough for 400 updates, or
+            800 on small data, where they are cheap.
         batch_size: entries for each update; by default all, or 65,000 and up of large data.
         draws: draws to keep, in antithetic fours. By default 200, or as many as fit in 256 MB.
     """
@@ -106,8 +107,9 @@ class SVI(Solver):
         size = min(self.batch_size or -(-entries // batches), entries)
         require_gradient_memory(problem, size, copies=16 + 2 * draws)
         batches = -(-entries // size)
-        steps = self.steps or max(_UPDATES // batches, _FEWEST_PASSES)
-        rate = _RATE * min(1, (_UPDATES / (batches * _FEWEST_PASSES)) ** 0.5)
+        updates = 2 * _UPDATES if entries < _FEW_ENTRIES else _UPDATES
+        passes = max(updates // batches, _FEWEST_PASSES)
+        steps, rate = self.steps or passes, _RATE * (_UPDATES / (passes * batches)) ** 0.5
         target = jax.device_put(Target(problem.model, problem.context, {}))
         params = problem.initial()
         guide = _around(target.unconstrain(params))
@@ -117,7 +119,7 @@ class SVI(Solver):
         scales = target.holding_scales(params).fixed
         is_scale = np.repeat([name in scales for name, _ in guide.sites], guide.sizes)
         held = guide.replace(mean=is_scale, log_sd=np.ones_like(is_scale))
-        start = Descent(Partial(_elbo_holding, held), None, 2 * rate, -(-steps // 4), size)
+        start = Descent(Partial(_elbo_holding, held), None, 1.5 * rate, -(-steps // 4), size)
         guide, _ = start.run(
             "Start", guide, target, problem.cells, lambda n: problem.key(2, n), loop.aside()
         )

@@ -1,0 +1,88 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from scipy import special
+
+import probrec as pr
+
+TRUTH = pr.simulate_selection(150, 80, rank=2, density=0.25)
+
+
+def anchored(train, anchor, **options):
+    return pr.fit_anchored(train, anchor, progress=False, **options)
+
+
+def mse(fit, test):
+    return np.mean((fit.predict(test)["mean"] - test.value) ** 2)
+
+
+def test_an_anchor_finds_the_slope_and_the_mean_within_their_errors():
+    small, large = (
+        anchored(TRUTH.observed, TRUTH.sample(size), ratings=pr.GaussianMF(rank=2))
+        for size in (200, 2000)
+    )
+    for fit in (small, large):
+        found = fit.details
+        assert fit.model.slope == found["slope"]
+        assert abs(found["slope"] - 1) < 3 * found["slope_se"]
+        assert (
+            abs(found["population_mean"] - TRUTH.ratings.mean()) < 3 * found["population_mean_se"]
+        )
+        assert len(found["notes"]) == 1
+    assert large.details["slope_se"] < min(0.2, 0.7 * small.details["slope_se"])
+    assert "An anchor of 200 ratings set the slope" in repr(small)
+
+
+@pytest.mark.slow
+def test_continuous_ratings_in_any_unit_need_no_other_argument():
+    train, anchor = (
+        dataclasses.replace(part, value=25 * part.value - 100)
+        for part in (TRUTH.observed, TRUTH.sample(1000))
+    )
+    found = anchored(train, anchor).details
+    assert 25 * found["slope"] == pytest.approx(1, abs=0.35)
+    assert found["population_mean"] == pytest.approx(25 * TRUTH.ratings.mean() - 100, abs=1.2)
+
+
+@pytest.mark.slow
+def test_a_large_anchor_finds_that_both_ends_of_the_scale_are_over_reported():
+    truth = pr.simulate_selection(300, 200, noise=0.9, biases=0.4, stars=True)
+    lifts = np.array([0.4, 0, 0, 0.4, 1.0])
+    chances = special.ndtr(-1.4 + lifts[truth.ratings.astype(int) - 1])
+    rated = np.random.default_rng(0).random(chances.shape) < chances
+    train = pr.Interactions.from_matrix(np.where(rated, truth.ratings, np.nan))
+    fit = anchored(train, truth.sample(4000))
+    errors = np.abs(fit.details["slope"] - np.diff(lifts))
+    assert (errors < 3 * np.array(fit.details["slope_se"])).all()
+    assert errors.max() < 0.15
+    shares = np.bincount(truth.ratings.astype(int).ravel())[1:] / truth.ratings.size
+    np.testing.assert_allclose(fit.probabilities(truth.sample(4000, 1)).mean(), shares, atol=0.025)
+
+    # A level that the anchor lacks gets a steep slope, but a finite one.
+    anchor = truth.sample(1000)
+    fit = anchored(train, anchor.take(anchor.value < 5))
+    assert 0.6 < fit.details["slope"][-1] < 4
+
+
+@pytest.mark.parametrize(
+    ("anchor", "message"),
+    [
+        (TRUTH.sample(5), "at least 10"),
+        (TRUTH.sample(50).to_frame(), "must be Interactions"),
+        (dataclasses.replace(TRUTH.sample(50), has_values=False), "need ratings"),
+        (dataclasses.replace(TRUTH.sample(50), value=np.linspace(20, 100, 50)), "one scale"),
+        (dataclasses.replace(TRUTH.sample(50), users=TRUTH.observed.users + 1000), "same ids"),
+    ],
+)
+def test_anchors_that_cannot_serve(anchor, message):
+    with pytest.raises(ValueError, match=message):
+        anchored(TRUTH.observed, anchor)
+
+
+@pytest.mark.real_data
+def test_coat(data_folder):
+    """The first four of the benchmark's twenty splits."""
+    coat = pr.datasets.coat(data_folder)
+    splits = [pr.split(coat.test, test=0.95, seed=seed) for seed in range(4)]
+    assert np.mean([mse(anchored(coat.train, anchor), test) for anchor, test in splits]) <= 1.0

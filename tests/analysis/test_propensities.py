@@ -1,0 +1,122 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import probrec as pr
+
+TRUTH = pr.simulate_selection(60, 40, slope=0.5, density=0.3, exposure=0.5, stars=True)
+DATA = TRUTH.observed
+CHANCES = TRUTH.propensities[DATA.user_index, DATA.item_index].astype(float)
+
+
+def test_logistic_propensities_equal_a_dense_logistic_regression():
+    user, item = np.indices(DATA.shape).reshape(2, -1)
+    rated = DATA.to_sparse().toarray().ravel() > 0
+    design = np.column_stack([np.eye(60)[user], np.eye(40)[item]])
+    dense = LogisticRegression(tol=1e-8, max_iter=1000).fit(design, rated)
+    expected = dense.predict_proba(design[rated])[:, 1]
+    np.testing.assert_allclose(pr.estimate_propensities(DATA)(DATA), expected, rtol=0.03)
+
+
+@pytest.mark.parametrize("method", ["logistic", "popularity"])
+def test_a_split_leaves_the_estimate_alone_and_unknown_ids_get_one_too(method):
+    train, test = pr.split(DATA)
+    whole, part = (pr.estimate_propensities(data, method) for data in (DATA, train))
+    np.testing.assert_allclose(part(test), whole(test))
+    stranger = pr.Interactions.from_frame(pd.DataFrame({"user": [-5], "item": [-5], "value": 3}))
+    assert 0 < whole(stranger)[0] < 0.35
+
+
+def test_popularity_is_the_share_of_users():
+    found = pr.estimate_propensities(DATA, "popularity")(DATA)
+    np.testing.assert_allclose(found, DATA.item_counts[DATA.item_index] / 60, atol=0.01)
+
+
+@pytest.mark.parametrize("stars", [True, False])
+def test_naive_bayes_weights_recover_the_population_mean(stars):
+    truth = pr.simulate_selection(slope=0.5, stars=stars)
+    data = truth.observed
+    propensities = pr.estimate_propensities(data, anchor=truth.sample(4000))
+    assert np.sum(1 / propensities(data)) == pytest.approx(truth.ratings.size, rel=0.01)
+    weighted = np.average(data.value, weights=pr.reweight(data, propensities).weight)
+    assert data.value.mean() > truth.ratings.mean() + 0.3
+    assert weighted == pytest.approx(truth.ratings.mean(), abs=0.04)
+
+
+def test_every_form_of_propensities_gives_the_same_weights():
+    wide = pd.DataFrame(TRUTH.propensities).iloc[::-1, ::-1]
+    long = DATA.to_frame().assign(propensity=CHANCES).iloc[::-1]
+    expected = pr.reweight(DATA, CHANCES).weight
+    assert np.ptp((expected * CHANCES)[CHANCES > 0.1]) < 1e-9
+    assert expected.mean() == pytest.approx(1)
+    for form in (TRUTH.propensities, wide, long, list(CHANCES), lambda data: CHANCES):
+        np.testing.assert_allclose(pr.reweight(DATA, form).weight, expected, rtol=1e-6)
+    np.testing.assert_allclose(pr.reweight(DATA, np.full(len(DATA), 0.2)).weight, 1)
+
+
+def test_rare_entries_are_clipped():
+    chances = np.full(len(DATA), 0.5)
+    chances[0] = 1e-9
+    weight = pr.reweight(DATA, chances).weight
+    assert weight[0] / weight[1] <= len(DATA) ** 0.25 + 1e-6
+    weight = pr.reweight(DATA, chances, clip=0.1).weight
+    assert weight[0] / weight[1] == pytest.approx(5)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: pr.reweight(DATA, 1 / CHANCES), "not its inverse"),
+        (lambda: pr.reweight(DATA, 0 * CHANCES), "first is 0, for user 0"),
+        (lambda: pr.reweight(DATA, TRUTH.propensities.T), r"\(60, 40\), users by items"),
+        (lambda: pr.reweight(DATA, "logistic"), "estimate_propensities"),
+        (lambda: pr.reweight(DATA, pd.DataFrame(TRUTH.propensities)[1:]), "missing"),
+        (lambda: pr.reweight(DATA, CHANCES, clip=10), "between 0 and 1"),
+        (lambda: pr.reweight(DATA.to_frame(), CHANCES), "must be Interactions"),
+        (lambda: pr.estimate_propensities(DATA, "naive_bayes"), "anchor="),
+        (lambda: pr.estimate_propensities(DATA, "logistic", anchor=DATA), "anchor="),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_weighted_metrics_follow_their_formulas():
+    train, test = pr.split(DATA, test=0.25)
+    fit = pr.fit(pr.ItemKNN(), train, progress=False)
+    scores = pr.evaluate(fit, test, k=5, threshold=4, propensities=TRUTH.propensities)
+    frame = test.to_frame().assign(error=lambda f: fit.predict(test)["mean"] - f["value"])
+    weight = frame["weight"] = 4 / TRUTH.propensities[frame["user"], frame["item"]].astype(float)
+    assert scores["ips_rmse"] ** 2 == pytest.approx(weight @ frame["error"] ** 2 / 2400)
+    assert scores["ips_mae"] == pytest.approx(weight @ frame["error"].abs() / 2400)
+    assert scores["snips_mae"] == pytest.approx(np.average(frame["error"].abs(), weights=weight))
+    assert scores["effective_entries"] == pytest.approx(weight.sum() ** 2 / (weight**2).sum())
+    liked = frame.query("value >= 4").merge(fit.recommend(k=5), "left")
+    recalled = (liked["weight"] * liked["rank"].notna()).groupby(liked["user"]).sum()
+    expected = (recalled / liked.groupby("user")["weight"].sum()).mean()
+    assert scores["snips_recall@5"] == pytest.approx(expected)
+    assert "ips_rmse" not in pr.evaluate(fit, test, k=None)
+
+
+def test_weighted_metrics_estimate_the_error_on_all_cells_and_prefer_the_right_fit():
+    truth = pr.simulate_selection(slope=0.7)
+    train, test = pr.split(truth.observed, test=0.5)
+    fits = {
+        "naive": pr.fit(pr.GlobalMean(), train),
+        "weighted": pr.fit(pr.GlobalMean(), pr.reweight(train, truth.propensities)),
+    }
+    table = pr.compare(fits, test, k=None, propensities=truth.propensities)
+    for name, fit in fits.items():
+        true = np.sqrt(np.mean((truth.ratings - fit.predict(test)["mean"][0]) ** 2))
+        for metric in ("ips_rmse", "snips_rmse"):
+            assert abs(table.loc[name, metric] - true) < 3 * table.loc[name, f"{metric}_se"] < 0.1
+    assert table.loc["weighted", "rmse_diff"] > 0 > table.loc["weighted", "snips_rmse_diff"]
+
+
+@pytest.mark.real_data
+def test_coat_with_its_shipped_propensities(data_folder):
+    coat = pr.datasets.coat(data_folder)
+    fit = pr.fit(pr.OrdinalMF(), pr.reweight(coat.train, coat.propensities), progress=False)
+    assert pr.evaluate(fit, coat.test, k=None, interval=None)["rmse"] ** 2 <= 1.06
