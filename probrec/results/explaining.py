@@ -98,11 +98,12 @@ def similar(fit: Fitted, side: Side, ids: Any, k: int) -> pd.DataFrame:
     k = checked("k", k, Count)
     ids = as_ids(ids, side).unique()
     rows, eligible = _rows(fit, side, ids), informed(fit, side)
-    if not eligible[rows].all():
+    if len(rows) and not eligible[rows].any():
         raise ValueError(
-            f"The {side} {ids[~eligible[rows]].tolist()[0]!r} has no training entry, so nothing "
-            "is known to be like it. Give it entries with fit.fold_in."
+            f"The {side} {ids.tolist()[0]!r} has no training entry, so nothing is known to be "
+            "like it. Give it entries with fit.fold_in."
         )
+    ids, rows = ids[eligible[rows]], rows[eligible[rows]]
     vectors = None if isinstance(fit.model, Neighbourhood) else directions(fit, side)
 
     k, height = min(k, len(eligible)), max(_BLOCK_VALUES // len(eligible), 1)

@@ -87,6 +87,7 @@ def test_raw_ids_and_unrated_items():
     assert "<b>" not in table._repr_html_()
     assert fit.factors().index.tolist() == items
     assert set(because(fit.explain(0, "<b>$1")).index) == set(items[:19])
+    assert fit.similar_items(items, k=1)["query"].tolist() == items[:19]
     with pytest.raises(ValueError, match="no training entry"):
         fit.similar_items("<b>$19")
 
