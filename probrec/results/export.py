@@ -46,8 +46,12 @@ def to_arviz(
     import xarray as xr
 
     data = fit.data
-    entries = {
-        "entry": np.arange(len(data)),
+    entries = {"entry": np.arange(len(data))}
+    variables, coordinates = _posterior(fit, cells, factors)
+    # The ids are variables, since ArviZ 1.x cannot summarise a dimension with several coordinates.
+    constants = {
+        "cell_user": coordinates.pop("cell_user"),
+        "cell_item": coordinates.pop("cell_item"),
         "entry_user": ("entry", _coordinate(data.users)[data.user_index]),
         "entry_item": ("entry", _coordinate(data.items)[data.item_index]),
     }
@@ -61,12 +65,13 @@ def to_arviz(
         }
         return xr.Dataset(chained, dict(zip(_SAMPLE, map(range, shape), strict=True)) | coordinates)
 
-    groups = {"posterior": sampled(*_posterior(fit, cells, factors))}
+    groups = {"posterior": sampled(variables, coordinates)}
     if fit.stats:
         groups["sample_stats"] = sampled({n: ((), a.flatten()) for n, a in fit.stats.items()}, {})
     groups["observed_data"] = xr.Dataset({"value": ("entry", data.value.copy())}, entries)
     if data.weight is not None:
-        groups["constant_data"] = xr.Dataset({"weight": ("entry", data.weight.copy())}, entries)
+        constants["weight"] = "entry", data.weight.copy()
+    groups["constant_data"] = xr.Dataset(constants, entries | {"cell": coordinates["cell"]})
     if log_likelihood:
         groups["log_likelihood"] = sampled({"value": (("entry",), _pointwise(fit))}, entries)
     if posterior_predictive:

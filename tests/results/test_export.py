@@ -95,9 +95,10 @@ def test_the_summary_is_finite_and_agrees_with_the_fits_own_check(post):
 def test_cells_are_found_by_raw_id_and_listed_once(post):
     fit = renamed(post, lambda n: f"id{n}")
     asked = grid.cells(["id7", "id2", "id7", "nobody"], ["id1", "id5", "id1", "id5"])
-    posterior = fit.to_arviz(asked).posterior
-    assert posterior["cell_user"].values.tolist() == ["id7", "id2", "nobody"]
-    assert posterior["cell_item"].values.tolist() == ["id1", "id5", "id5"]
+    tree = fit.to_arviz(asked)
+    posterior = tree.posterior
+    assert tree.constant_data["cell_user"].values.tolist() == ["id7", "id2", "nobody"]
+    assert tree.constant_data["cell_item"].values.tolist() == ["id1", "id5", "id5"]
     predicted = posterior["prediction"]
     np.testing.assert_allclose(predicted.sel(cell="id2, id5"), dense(post)[..., 2, 5], atol=1e-5)
     assert predicted[..., 2].std() > predicted[..., 1].std()
@@ -138,7 +139,7 @@ def test_pointwise_log_likelihood_is_the_weighted_density(post):
     density = stats.norm.logpdf(grid.FRAME["value"], mean, post.params["noise_scale"][..., None])
     np.testing.assert_allclose(tree.log_likelihood["value"], weight * density, atol=1e-3)
     np.testing.assert_allclose(tree.constant_data["weight"], weight)
-    np.testing.assert_array_equal(tree.log_likelihood["entry_item"], grid.FRAME["item"])
+    np.testing.assert_array_equal(tree.constant_data["entry_item"], grid.FRAME["item"])
 
 
 def test_simulated_values_scatter_around_their_own_draw(post, whole):
@@ -172,7 +173,7 @@ def test_arviz_reads_any_kind_of_id(kind):
     tree = fit.to_arviz(fit.data.take([25, 70]), log_likelihood=True, factors=True)
     user = fit.data.users[fit.data.user_index[25]]
     raw = kind in ("negative", "19 digits", "fraction", "text")
-    assert tree.posterior["cell_user"].values[0] == (user if raw else str(user))
+    assert tree.constant_data["cell_user"].values[0] == (user if raw else str(user))
     assert len(az.summary(tree, var_names=["prediction", "item_bias"])) == 22
     assert az.loo(tree, pointwise=True).pareto_k.shape == (len(fit.data),)
 
