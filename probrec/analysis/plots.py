@@ -183,6 +183,7 @@ def comparison(table: pd.DataFrame, metric: str | None = None, *, ax: Axes | Non
     ax.errorbar(table[metric], places, xerr=error, fmt="o", markersize=5, capsize=2)
     ax.set_yticks(places, [str(name) for name in table.index], **_VERBATIM)
     ax.set_ylim(len(table) - 0.5, -0.5)
+    ax.locator_params(axis="x", nbins=5)  # Small differences have long labels.
     ax.grid(axis="y", color="0.92")
     ax.set_axisbelow(True)
     if paired:
