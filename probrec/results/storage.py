@@ -64,7 +64,7 @@ def read(path: str | os.PathLike[str], classes: type | Iterable[type] = ()) -> d
 def _libraries() -> dict[str, str | None]:
     """Versions; null for a library that is used from its source folder without being installed."""
     found = {name: next(iter(metadata.distributions(name=name)), None) for name in _LIBRARIES}
-    versions = {name: library and library.version for name, library in found.items()}
+    versions = {name: library.version if library else None for name, library in found.items()}
     return {"python": platform.python_version(), **versions}
 
 

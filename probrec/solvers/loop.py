@@ -58,7 +58,7 @@ class Checkpoint:
                 f"{self.path} is not a checkpoint of this model, solver, seed and data. "
                 "Give another path, or delete the file to start again."
             )
-        state, best = template.unflatten(arrays[name] for name in shapes)
+        state, best = jax.tree.unflatten(template, [arrays[name] for name in shapes])
         return Position(state, best, header["history"], header["finished"])
 
 
