@@ -105,12 +105,13 @@ class OrdinalMF(FactorModel):
         bias_scale = priors.scale("bias_scale", self.bias_scale, 0.4)
         cuts = len(numpyro.deterministic("levels", jnp.array(self.levels))) - 1
         if cuts:
-            # The first cut point and the logarithms of the gaps are normal.
-            first = jnp.arange(cuts) == 0
-            mean, sd = jnp.where(first, -2.0, jnp.log(4 / cuts)), jnp.where(first, 3.0, 1.0)
-            steps = dist.Normal(mean, sd).to_event(1)
-            ordering = dist.transforms.OrderedTransform()
-            numpyro.sample("cutpoints", dist.TransformedDistribution(steps, ordering))
+            # The middle cut point and the logarithms of the gaps are normal. Built outwards from
+            # the middle, a rare end level's cut point can move without dragging the others.
+            middle = numpyro.sample("middle_cutpoint", dist.Normal(0.0, 3.0))
+            prior = dist.Normal(jnp.log(4 / cuts), 1.0).expand((cuts - 1,)).to_event(1)
+            log_gaps = numpyro.sample("log_gaps", prior) if cuts > 1 else jnp.zeros(0)
+            offsets = jnp.pad(jnp.cumsum(jnp.exp(log_gaps)), (1, 0))
+            numpyro.deterministic("cutpoints", middle + offsets - offsets[cuts // 2])
         for side in SIDES:
             priors.normal_rows(f"{side}_bias", bias_scale, len(data.counts(side)))
             priors.normal_rows(f"{side}_factors", prior_scale, len(data.counts(side)), self.rank)
@@ -151,11 +152,11 @@ class OrdinalMF(FactorModel):
     def starts(self, data: Context) -> Params:
         below = jnp.cumsum(data.extras["level_shares"])[:-1]
         cutpoints = 1.2 * jax.scipy.special.logit(below)
-        return {
-            "cutpoints": cutpoints,
-            "prior_scale": 1.1 * data.extras["floor"],
-            "bias_scale": 0.8,
-        }
+        starts = {"prior_scale": 1.1 * data.extras["floor"], "bias_scale": 0.8}
+        if len(cutpoints):
+            starts["middle_cutpoint"] = cutpoints[len(cutpoints) // 2]
+            starts["log_gaps"] = jnp.log(jnp.diff(cutpoints))
+        return starts
 
     def settle(self, data: Interactions, validate: Validate) -> Self:
         """Search for the factors' scale. An open bias scale is 0.8 logits."""

@@ -59,10 +59,10 @@ def test_a_large_anchor_finds_that_both_ends_of_the_scale_are_over_reported():
     shares = np.bincount(truth.ratings.astype(int).ravel())[1:] / truth.ratings.size
     np.testing.assert_allclose(fit.probabilities(truth.sample(4000, 1)).mean(), shares, atol=0.025)
 
-    # A level that the anchor lacks gets a steep slope, but a finite one.
+    # A level that the anchor lacks leaves the slopes finite.
     anchor = truth.sample(1000)
     fit = anchored(train, anchor.take(anchor.value < 5))
-    assert 0.6 < fit.details["slope"][-1] < 4
+    assert np.abs(fit.details["slope"]).max() < 4
 
 
 @pytest.mark.parametrize(
