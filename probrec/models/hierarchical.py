@@ -1,6 +1,5 @@
 """Hierarchical matrix factorization, the most accurate rating model."""
 
-import functools
 import math
 from collections.abc import Iterable
 from typing import Any, Self
@@ -60,15 +59,10 @@ class HierarchicalMF(FactorModel):
             vague = dist.Gamma(0.5, 0.5).expand([groups.max()]).to_event(1)
             shrinkage = _by_column(numpyro.sample(f"shrinkage_of_{side}s", vague), groups)
             root = jnp.linalg.cholesky(jnp.linalg.inv(precision))
-            normal = functools.partial(
-                dist.MultivariateNormal, scale_tril=root, validate_args=False
-            )
-            unshrunk = normal(0.0).expand([len(groups)]).to_event(1)
-            shrink = dist.transforms.AffineTransform(0.0, shrinkage[:, None] ** -0.5)
-            shrunk = dist.TransformedDistribution(unshrunk, shrink)
-            coefficients = numpyro.sample(f"coefficients_of_{side}s", shrunk)
-            rows = normal(design @ coefficients)
-            numpyro.sample(f"{side}_rows", rows.to_event(1))
+            normal = dist.MultivariateNormal(scale_tril=root, validate_args=False)
+            coefficients = _rows(f"coefficients_of_{side}s", normal, 0.0, shrinkage)
+            weight = self._prior_weight(data, side, precision, coefficients)
+            _rows(f"{side}_rows", normal, design @ coefficients, weight)
             weights = dist.Gamma(_STEADINESS[side], _STEADINESS[side])
             numpyro.sample(f"{side}_noise_weight", weights.expand([len(design)]).to_event(1))
 
@@ -93,6 +87,13 @@ class HierarchicalMF(FactorModel):
         parts = [jnp.ones((len(parts[0]), 1)), *(part for part in parts if part.shape[1])]
         return jnp.hstack(parts), np.repeat(range(len(parts)), [part.shape[1] for part in parts])
 
+    def _prior_weight(self, data: Context, side: Side, precision: Any, coefficients: Any) -> Any:
+        """(rows,) 1, or less for a row with no entries, whose history is only a guess."""
+        doubt = data.extras[f"doubt_of_{side}s"]
+        effects = coefficients[1 : 1 + len(doubt)]
+        unexplained = jnp.sum(doubt[:, None] * (effects @ precision) * effects) / (self.rank + 1)
+        return jnp.where(data.counts(side) > 0, 1, 1 / (1 + unexplained))
+
     def adapt(self, data: Interactions) -> Self:
         priors.require_values(self, data)
         return self
@@ -102,8 +103,9 @@ class HierarchicalMF(FactorModel):
         return self.extend_extras(users | items, data, data)
 
     def extend_extras(self, extras: Params, before: Interactions, data: Interactions) -> Params:
-        users, items = (covariates.covariates(data, side, extras, before) for side in SIDES)
-        return extras | users | items
+        for side in SIDES:
+            extras = covariates.covariates(data, side, extras, before)
+        return extras
 
     def describes(self, data: Interactions, side: Side) -> np.ndarray:
         features = getattr(data, f"{side}_features")
@@ -135,14 +137,16 @@ class HierarchicalMF(FactorModel):
 
     def conditional(self, params: Params, data: Context, side: Side) -> RowConditional:
         other = params[f"{opposite(side)}_rows"]
+        precision, coefficients = (params[f"{n}_of_{side}s"] for n in ("precision", "coefficients"))
         logs = sum(data.weights(s) @ jnp.log(params[f"{s}_noise_weight"]) for s in SIDES)
         logs += data.weights(side).sum() * jnp.log(params["noise_precision"] / (2 * math.pi))
         return RowConditional(
             params[f"{side}_rows"],
             other.at[:, -1].set(1),
             Partial(noisy_value, params["noise_precision"]),
-            prior_precision=params[f"precision_of_{side}s"],
-            prior_mean=self._design(data, side)[0] @ params[f"coefficients_of_{side}s"],
+            prior_precision=precision,
+            prior_weight=self._prior_weight(data, side, precision, coefficients),
+            prior_mean=self._design(data, side)[0] @ coefficients,
             offset=params["global_mean"] + other[:, -1],
             row_precision=params[f"{side}_noise_weight"],
             column_precision=params[f"{opposite(side)}_noise_weight"],
@@ -160,14 +164,15 @@ class HierarchicalMF(FactorModel):
         rows, (design, groups) = params[f"{side}_rows"], self._design(data, side)
         steadiness, counts, size = _STEADINESS[side], data.weights(side), self.rank + 1
         member = groups == np.arange(1, groups.max() + 1)[:, None]
+        rated = data.counts(side)[:, None] > 0
         gamma_shapes = [
             steadiness + counts / 2,
             1 + counts.sum() / 2,
-            sampling.wishart_shapes(size + len(rows), size),
+            sampling.wishart_shapes(size + rated.sum(), size),
             (1 + size * member.sum(1)) / 2,
         ]
         normals, (weight, noise, bartlett, shrinkage) = sampling.variates(
-            key, [(size, size), (len(groups), size)], gamma_shapes
+            key, [(size, size), (len(groups), size), rows.shape], gamma_shapes
         )
 
         squares = residuals.squares / params[f"{side}_noise_weight"]
@@ -175,22 +180,33 @@ class HierarchicalMF(FactorModel):
         noise /= data.spread**2 + (weight * squares).sum() / params["noise_precision"] / 2
 
         # The population is a multivariate regression: L with B integrated out, then B, then l.
+        # Rows with no entries are integrated out too, and drawn afresh.
         with full_precision():
             ridge = _by_column(params[f"shrinkage_of_{side}s"], groups)
-            lower = jnp.linalg.cholesky(design.T @ design + jnp.diag(ridge))
-            mean = cho_solve((lower, True), design.T @ rows)
-            errors = rows - design @ mean
+            lower = jnp.linalg.cholesky(design.T @ (rated * design) + jnp.diag(ridge))
+            mean = cho_solve((lower, True), design.T @ (rated * rows))
+            errors = rated * (rows - design @ mean)
             scatter = jnp.diag(self._unit(data) ** 2) + errors.T @ errors + mean.T * ridge @ mean
             root, inverse = sampling.wishart_root(scatter, normals[0], bartlett)
             coefficients = mean + solve_triangular(lower.T, normals[1], lower=False) @ inverse
             shrinkage /= (1 + member @ ((coefficients @ root) ** 2).sum(1)) / 2
+            width = self._prior_weight(data, side, root @ root.T, coefficients)[:, None] ** -0.5
+            fresh = design @ coefficients + width * normals[2] @ inverse
             return {
+                f"{side}_rows": jnp.where(rated, rows, fresh),
                 f"{side}_noise_weight": weight,
                 "noise_precision": noise,
                 f"precision_of_{side}s": root @ root.T,
                 f"coefficients_of_{side}s": coefficients,
                 f"shrinkage_of_{side}s": shrinkage,
             }
+
+
+def _rows(name: str, normal: dist.Distribution, mean: Any, weight: jax.Array) -> jax.Array:
+    """A site of rows around `mean`, each with `weight` times the precision of `normal`."""
+    move = dist.transforms.AffineTransform(mean, weight[:, None] ** -0.5)
+    rows = normal.expand([len(weight)]).to_event(1)
+    return numpyro.sample(name, dist.TransformedDistribution(rows, move))
 
 
 def _by_column(shrinkage: jax.Array, groups: np.ndarray) -> jax.Array:

@@ -12,7 +12,10 @@ def test_history_is_the_svd_of_the_centred_indicator_matrix(ratings):
     left, values, _ = np.linalg.svd(listed - listed.mean(0))
     basis = covariates.learn_basis(train, "user", 5)
     history = covariates.covariates(train, "user", basis, train)["user_history"]
-    np.testing.assert_allclose(np.abs(history), np.abs(left[:, :5] * values[:5]), atol=1e-5)
+    np.testing.assert_allclose(train.user_counts @ history, 0, atol=1e-9)
+    np.testing.assert_allclose(
+        np.abs(history - history.mean(0)), np.abs(left[:, :5] * values[:5]), atol=1e-5
+    )
 
 
 @pytest.mark.slow

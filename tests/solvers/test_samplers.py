@@ -30,7 +30,8 @@ def geweke(model, replicates=1500, rounds=12):
 
     Drawing values given parameters and then sweeping must leave the prior as it is.
     """
-    numbers = np.where(np.random.default_rng(0).random((5, 4)) < 0.7, 0.0, np.nan)
+    numbers = np.where(np.random.default_rng(0).random((6, 5)) < 0.7, 0.0, np.nan)
+    numbers[-1] = numbers[:, -1] = np.nan  # a user and an item with no entries
     numbers[numbers == 0] = np.arange(np.sum(numbers == 0))
     data = pr.Interactions.from_matrix(numbers)  # Each entry's value is its position.
     context = Context.of(data, model.extras(data)).replace(
