@@ -44,7 +44,7 @@ def tune(
         metric: one of `evaluate`'s; by default "rmse" for ratings and else "ndcg@10".
     """
     grid = {**(grid or {}), **settings}
-    if not grid and (rank := getattr(model, "rank", None)):
+    if not grid and (rank := getattr(model.adapt(data), "rank", None)):
         grid = {"rank": sorted({max(rank // 2, 1), rank, 2 * rank})}
     if unknown := grid.keys() - model.fields().keys():
         raise ValueError(

@@ -102,7 +102,10 @@ class Fit(Fitted):
         return dataclasses.replace(self, **folding.fold_in(self, data, side))
 
     def similar_items(self, item: Any, k: int = 10) -> pd.DataFrame:
-        """The `k` items nearest to one item, or to each of a list, by the cosine of the factors."""
+        """The `k` items nearest to one item, or to each of a list, by the cosine of the factors.
+
+        Neighbour models use their own similarity. In a list, items with no entries are skipped.
+        """
         return explaining.similar(self, "item", item, k)
 
     def similar_users(self, user: Any, k: int = 10) -> pd.DataFrame:
