@@ -8,11 +8,11 @@ demo: $(VENV)/installed-base
 	$(BIN)/python examples/quickstart.py $(RATINGS)
 
 test: $(VENV)/installed-test
-	$(BIN)/pytest -n auto -m "not slow and not real_data" $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow and not real_data" $(ARGS)
 
 # The real-data tests need PROBREC_DATA to name a folder with the public data sets.
 test-slow: $(VENV)/installed-test
-	$(BIN)/pytest -n auto -m "slow or real_data" $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal -m "slow or real_data" $(ARGS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

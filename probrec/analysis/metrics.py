@@ -87,7 +87,7 @@ def catalogue_metrics(listed: np.ndarray, n_items: int) -> dict[str, float]:
     counts = np.sort(np.bincount(listed, minlength=n_items))
     tilt = 2 * np.arange(1, n_items + 1) - n_items - 1
     gini = tilt @ counts / (n_items * len(listed)) if len(listed) else np.nan
-    return {"coverage": np.count_nonzero(counts) / n_items, "gini": gini}
+    return {"coverage": np.count_nonzero(counts) / n_items, "gini": float(gini)}
 
 
 def with_errors(estimates: dict[str, Estimate | float]) -> pd.Series:

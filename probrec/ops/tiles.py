@@ -37,7 +37,7 @@ def entry_sum(term: Callable[..., jax.Array], fixed: Any, params: Any, entries: 
         return jax.lax.map(functools.partial(block, *arguments), jnp.arange(0, length, size)).sum()
 
     @whole.defjvp
-    def derivative(arguments: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    def derivative(arguments: Any, tangents: Any) -> tuple[jax.Array, Any]:
         def add(total: Any, begin: jax.Array) -> tuple[Any, jax.Array]:
             value, gradient = jax.value_and_grad(block)(*arguments, begin)
             return jax.tree.map(jnp.add, total, gradient), value

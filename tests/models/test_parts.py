@@ -115,7 +115,6 @@ def test_a_masked_item_with_no_rating_is_predicted_like_an_unknown_one():
         (pr.GaussianNMF(), {"HALS", "Multiplicative", "MAP", "SVI", "NUTS"}),
         (pr.GaussianNMF(penalty="none"), {"HALS", "Multiplicative", "MAP"}),
     ],
-    ids=repr,
 )
 def test_which_solvers_apply(model, solvers):
     assert {name for name in pr.solvers_for(model) if hasattr(pr, name)} == solvers
@@ -144,7 +143,6 @@ def test_settings_that_contradict_each_other_are_refused(make):
         pr.GaussianNMF(2, weighted=True),
         pr.GaussianNMF(2, masked=False, penalty="l1", count_scale=2),
     ],
-    ids=repr,
 )
 def test_check_model_passes(model):
     assert "sum over all cells" in pr.check_model(model)
