@@ -141,6 +141,8 @@ class GaussianMF(FactorModel):
             gammas = self._scale_posteriors(params, data, residuals)
             (jolts,), drawn = sampling.variates(key, [(2,)], [a for a, _ in gammas.values()])
             new = {n: jnp.sqrt(gammas[n][1] / g) for n, g in zip(gammas, drawn, strict=True)}
+        elif side == "user":
+            new = priors.balanced(params, *(self._prior_weight(data, s) for s in SIDES))
         now, mean = params | new, params["global_mean"]
         vague = (_MEAN_WIDTH * data.spread) ** -2
 

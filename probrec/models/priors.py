@@ -3,11 +3,13 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
 from probrec.data import Interactions
+from probrec.models.base import Params
 
 
 def scale(name: str, fixed: float | None, typical: Any) -> Any:
@@ -33,6 +35,17 @@ def scale_posterior(typical: Any, count: Any, squares: Any) -> tuple[Any, Any]:
 def normal_rows(name: str, sd: Any, *shape: int) -> jax.Array:
     """A site of independent centred normal values."""
     return numpyro.sample(name, dist.Normal(0.0, sd).expand(shape).to_event(len(shape)))
+
+
+def balanced(params: Params, user_weight: jax.Array, item_weight: jax.Array) -> Params:
+    """Both sides' factors, each column rescaled to the least weighted ridge penalty.
+
+    No prediction changes. Alternating solves alone take dozens of sweeps to get there.
+    """
+    users, items = params["user_factors"], params["item_factors"]
+    ratio = (item_weight @ items**2) / (user_weight @ users**2)
+    stretch = jnp.where(jnp.isfinite(jnp.log(ratio)), ratio, 1) ** 0.25
+    return {"user_factors": users * stretch, "item_factors": items / stretch}
 
 
 def noise_norm(data: Interactions) -> float:

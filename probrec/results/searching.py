@@ -99,7 +99,7 @@ def _top(scores: Any, closed: Any, k: int) -> tuple[jax.Array, jax.Array]:
 
 def _tile_limits() -> tuple[int, int]:
     """The most users and items of a tile."""
-    return (256, 2**12) if on_cpu() else (2**11, 2**16)
+    return (2**10, 2**12) if on_cpu() else (2**11, 2**16)
 
 
 def best(

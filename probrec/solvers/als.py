@@ -37,8 +37,8 @@ class ALS(Solver):
         sweeper = Sweeper(problem, self.cg_steps if self.method == "cg" else None)
 
         def sweep(state: tuple[Params, Params], done: int, count: int) -> tuple[Any, float]:
-            params, due, _ = sweeper.half_step(state[1], "user", report=False)
-            params, due, objective = sweeper.half_step(params | due, "item")
+            params, _, _ = sweeper.half_step(state[1], "user", report=False)
+            params, due, objective = sweeper.half_step(params, "item")
             return (params, params | due), objective
 
         with one_blas_thread():

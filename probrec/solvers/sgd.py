@@ -208,7 +208,7 @@ def _epoch(
     errors, squares = sums
     params, precision = params | rows, params["noise_scale"] ** -2
     residuals = Residuals(precision * errors, precision * squares)
-    params |= model.update_rest(params, context, "user", residuals, None)
+    params |= model.update_rest(params, context, "item", residuals, None)
     constant = model.conditional(params, context, "user").constant
     prior = story.log_prior(model, context, params)
     return params, squares.sum(), (residuals.squares / 2, -constant, -prior)

@@ -36,10 +36,11 @@ class Sweeper:
     ) -> tuple[Params, Params, float]:
         """Take the mode of `side`'s rows or, given two random keys, draw them.
 
-        Returns the new parameters, the update of the other sites that is due next and, if
-        `report`, minus the log joint before that update.
+        Returns the new parameters, the update of the other sites that is due next, and minus the
+        log joint before that update. Without `report`, only parameters that are already updated.
         """
-        given, layout = (self.model, self.context, params), self.layouts[side]
+        given: tuple[Any, ...] = self.model, self.context, params
+        layout = self.layouts[side]
         measure = report or keys[0] is not None
         if self.steps is None:
             options = keys[0], side, measure, self.overrelaxation
@@ -51,9 +52,10 @@ class Sweeper:
             )
         pieces = layout.run(self.executor, regression.solve_shard, problem)
         del problem
-        rows, rest, terms = compiled(finish, "side", "report")(
-            *given, keys[1], pieces, layout.slot, side, report
-        )
+        given += keys[1], pieces, layout.slot, side
+        if not report:
+            return params | compiled(_finish_at_once, "side")(*given), {}, 0.0
+        rows, rest, terms = compiled(finish, "side", "report")(*given, report)
         return params | rows, rest, sum(np.sum(np.asarray(t), dtype=float) for t in terms)
 
 
@@ -113,3 +115,10 @@ def finish(
         constant = model.conditional(params, context, side).constant
         terms = residuals.squares / 2, -constant, -story.log_prior(model, context, params)
     return rows, model.update_rest(params, context, side, residuals, key), terms
+
+
+def _finish_at_once(
+    model: Any, context: Context, params: Params, key: Any, pieces: Any, slot: Any, side: Side
+) -> Params:
+    rows, rest, _ = finish(model, context, params, key, pieces, slot, side)
+    return rows | rest
