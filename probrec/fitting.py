@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from probrec.data import Interactions
+from probrec.data import Interactions, require_entries
 from probrec.models.base import Context, Model, Params, Recommender, side_of, story
 from probrec.ops import executors, processes
 from probrec.ops.digest import fingerprint
@@ -48,13 +48,14 @@ def fit(
         validation: held-out entries. A point solver stops once their loss has not improved in
             five checks, and returns its best parameters.
         start: an earlier fit of the same kind of model to start from. Rows are matched by raw id.
+            Each of its chains starts one chain; any others start afresh.
         checkpoint: a file for the run's state, written every minute, on Ctrl-C and at the end.
             The same call resumes from it, and gives the result of an uninterrupted run.
         devices: JAX devices to shard ALS or Gibbs over. If they span several processes, each
             process makes this call with its own users' entries on the same catalogues.
     """
     solver = _paired(model, solver, devices)
-    _check_data("data", data)
+    require_entries("data", data)
     seed = checked("seed", seed, Whole)
     model = model.adapt(data)
     shared = executors.spans_processes(devices)
@@ -69,8 +70,13 @@ def fit(
         if not (solver.posterior and model.learns_scales):
             model, trials = settle(problem, progress)
         check_sites(model, context)
-        begin = {} if start is None else _carried_over(start, model, data, context)
+        begin = [] if start is None else _carried_over(start, model, data, context)
         problem = dataclasses.replace(problem, model=model, start=begin)
+    elif any(option is not None for option in (validation, start, checkpoint)):
+        raise ValueError(
+            f"{type(model).__name__} is computed in one go. Leave out validation=, start= and "
+            "checkpoint=."
+        )
 
     def wrap(params: Params, history: Any = None, stats: Any = None) -> Fit:
         params = {name: np.asarray(a) for name, a in params.items()}
@@ -78,7 +84,7 @@ def fit(
 
     loop = Loop(progress)
     if validation is not None:
-        _check_data("validation", validation)
+        require_entries("validation", validation)
         if solver.posterior:
             raise ValueError("A posterior is not stopped early. Leave validation= out.")
         loop = Loop(progress, lambda params: validation_loss(wrap(params), validation))
@@ -113,16 +119,6 @@ def _paired(model: Recommender, solver: Solver | None, devices: Any) -> Solver:
     return solver
 
 
-def _check_data(name: str, data: Any) -> None:
-    if not isinstance(data, Interactions):
-        raise ValueError(
-            f"{name} must be Interactions, not {type(data).__name__}. "
-            "Build it with read, Interactions.from_frame or Interactions.from_matrix."
-        )
-    if not len(data):
-        raise ValueError(f"{name} has no entries. Check the filter or split that made it.")
-
-
 def check_sites(model: Model, context: Context) -> None:
     """Hold a prior to the naming rule that unknown ids, fold-in and export rely on."""
     whole, blank = story.shapes(model, context), None
@@ -142,25 +138,30 @@ def check_sites(model: Model, context: Context) -> None:
                 )
 
 
-def _carried_over(start: Fit, model: Model, data: Interactions, context: Context) -> Params:
-    """The earlier fit's last draw on the new catalogues, NaN for ids that it did not know."""
+def _carried_over(start: Fit, model: Model, data: Interactions, context: Context) -> list[Params]:
+    """Each earlier chain's last draw on the new catalogues, NaN for ids that it did not know.
+
+    No two chains share a start, since they would then agree for no good reason.
+    """
     if not isinstance(start, Fit):
         raise ValueError(f"start must be an earlier Fit, not {type(start).__name__}.")
+    last = {n: a[:, -1] for n, a in start.params.items()} if start.is_posterior else start.draws
     carried = {}
     for name, site in story.shapes(model, context).items():
-        side = side_of(name)
-        value = start.draws[name][-1] if name in start.params else None
+        side, value = side_of(name), last.get(name)
         if side and value is not None:
             rows = start.positions(getattr(data, f"{side}s"), side)
-            value = value[rows]
-            value[~start.known(rows, side)] = np.nan
-        if value is not None and value.shape == site.shape:
+            value = value[:, rows]
+            value[:, ~start.known(rows, side)] = np.nan
+        if value is not None and value.shape[1:] == site.shape:
             carried[name] = value
         elif side:
             raise ValueError(
                 f"start is a fit of {start.model!r}. It needs the sites and rank of {model!r}."
             )
-    return {name: carried[name] for name in story.sampled(model, context) if name in carried}
+    names = [name for name in story.sampled(model, context) if name in carried]
+    chains = zip(*(carried[name] for name in names), strict=True)
+    return [dict(zip(names, values, strict=True)) for values in chains]
 
 
 def _entries(data: Interactions | None) -> Any:

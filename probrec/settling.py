@@ -43,7 +43,7 @@ def settle(problem: Problem, progress: bool) -> tuple[Model, pd.DataFrame | None
         cells = np.column_stack([data.user_index[held], data.item_index[held]])
         kept = dataclasses.replace(data.take(~held), held_out=np.vstack([data.held_out, cells]))
         context = Context.of(kept, model.extras(kept))
-        trial = Problem(model, kept, context, problem.seed, {}, problem.devices, problem.context)
+        trial = Problem(model, kept, context, problem.seed, (), problem.devices, problem.context)
         return trial, data.take(held)
 
     def validate(candidate: Model) -> float:

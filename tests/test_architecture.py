@@ -63,7 +63,7 @@ jax.config.update("jax_num_cpu_devices", 2)  # raises once a back end has starte
 def test_fitting_needs_only_the_numerical_libraries():
     script = """
 import sys
-sys.modules.update(dict.fromkeys(["arviz", "matplotlib", "pooch", "pyarrow", "xarray"]))
+sys.modules.update(dict.fromkeys(["arviz", "matplotlib", "pooch", "pyarrow", "threadpoolctl"]))
 import probrec as pr
 assert len(pr.fit(pr.ImplicitMF(2, 1, 1), pr.simulate_counts(30, 20, 100)).recommend(k=1)) == 30
 """

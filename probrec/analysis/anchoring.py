@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from probrec.analysis import metrics
-from probrec.analysis.propensities import require_anchor, require_entries
-from probrec.data import Interactions, cells_of, locate
+from probrec.analysis.propensities import require_anchor
+from probrec.data import Interactions, cells_of, locate, require_entries
 from probrec.data.selection import rated_share
 from probrec.fitting import fit
 from probrec.models.base import Context, FactorModel

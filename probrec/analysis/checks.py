@@ -105,7 +105,7 @@ def temporal_split(
     rows = {}
     for by, (train, test) in splits.items():
         fit = fit_model(model, train, solver, seed=seed, progress=False)
-        metric, k = ("rmse", None) if model.predicts_ratings else ("ndcg@10", 10)
+        metric, k = ("rmse", None) if fit.model.predicts_ratings else ("ndcg@10", 10)
         scores = evaluate(fit, test, k, interval=None)
         rows[by] = {name: scores[name] for name in (metric, f"{metric}_se")}
         rows[by]["unknown"] = scores["unknown"] / len(test)

@@ -9,7 +9,8 @@ import pandas as pd
 from probrec.analysis import metrics
 from probrec.analysis.metrics import Estimate
 from probrec.analysis.propensities import of_entries
-from probrec.data import Interactions
+from probrec.data import Interactions, require_entries
+from probrec.models.counts import are_counts
 from probrec.ops.frozen import Count, checked
 from probrec.results.fit import Fit
 from probrec.results.ranking import in_tail
@@ -90,21 +91,18 @@ def compare(
 
 def _threshold(fits: list[Fit], test: Interactions, given: float | None) -> float:
     """The lowest relevant value, the same for all the fits."""
-    if not isinstance(test, Interactions) or not len(test):
-        raise ValueError(
-            "test must be Interactions with at least one entry. Build it like the training data."
-        )
+    require_entries("test", test)
     if not all(isinstance(fit, Fit) for fit in fits):
         raise ValueError("Only a Fit can be evaluated. Call fit(model, data) first.")
     if given is not None:
         return checked("threshold", given, float)
+    # A fit to events says nothing about the test's values; a fit to varied values does.
+    varied = [fit.data for fit in fits if fit.data.has_values and np.ptp(fit.data.value)]
+    if not test.has_values or (test.scale is None and any(map(are_counts, [test, *varied]))):
+        return float(test.value[test.value > 0].min(initial=np.inf))
     raters = [fit.data for fit in fits if fit.model.predicts_ratings]
     ranges = [d.rating_range or (d.value.min(), d.value.max()) for d in (test, *raters)]
     low, high = test.scale or (float(np.min(ranges)), float(np.max(ranges)))
-    # Counts are never negative and crowd at the bottom of their range, as ratings do not.
-    crowded = low >= 0 and (low == high or test.value.mean() < low + (high - low) / 4)
-    if not test.has_values or (crowded and not raters and test.scale is None):
-        return float(test.value[test.value > 0].min(initial=np.inf))
     return low + 0.75 * (high - low)
 
 
@@ -124,6 +122,8 @@ def _estimates(
     weight: Any,
     listing: Any,
 ) -> Estimates:
+    if k is None and listing:
+        raise ValueError(f"With k=None there are no lists, so {', '.join(listing)} has no use.")
     _, user, item = fit.cell_positions(test)
     estimates = _rating_estimates(fit, test, interval, weight) if test.has_values else {}
     relevant = test.value >= np.array(threshold, test.value.dtype)

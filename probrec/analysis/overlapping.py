@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probrec.data import Interactions
+from probrec.data import Interactions, require_entries
 from probrec.models.base import Side
 from probrec.ops.frozen import checked
 
@@ -25,8 +25,7 @@ def overlap(data: Interactions, side: Side = "user") -> pd.DataFrame:
         the share of rows that are `isolated`, with no such neighbour.
     """
     checked("side", side, Side)
-    if not isinstance(data, Interactions):
-        raise ValueError(f"data must be Interactions, not {type(data).__name__}. Use from_frame.")
+    require_entries("data", data, may_be_empty=True)
     listed = sparse.coo_array(
         (np.ones(len(data), np.int32), (data.user_index, data.item_index)), data.shape
     )

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from probrec.data import Interactions
+from probrec.data import Interactions, require_entries
 from probrec.models.base import Context, Model, story
 from probrec.ops import memory, sampling
 from probrec.ops.frozen import Count, Whole, checked
@@ -25,17 +25,15 @@ def simulate_prior(model: Model, data: Interactions, draws: int = 100, seed: int
     Values are not clipped: a prior that puts ratings far off the scale should be seen to.
     A site named `global_mean` stays at its prior's center, since a vague one would swamp the rest.
     """
-    if not (isinstance(model, Model) and model.generative):
+    require_entries("data", data)
+    if not (isinstance(model, Model) and (model := model.adapt(data)).generative):
         raise ValueError(
             f"{type(model).__name__} has no distribution over the values, so it cannot simulate "
-            "them. Use a model such as GaussianMF or PoissonNMF."
+            "them. Use a model such as GaussianMF or PoissonNMF(count_scale=False)."
         )
-    if not (isinstance(data, Interactions) and len(data)):
-        raise ValueError("data must be Interactions with at least one entry, as for fit.")
     key = sampling.random_key(checked("seed", seed, Whole))
     size = 8 * checked("draws", draws, Count) * len(data)
     memory.require(size, "This simulation", "Use fewer draws or fewer cells.")
-    model = model.adapt(data)
     context = jax.device_put(Context.of(data, model.extras(data)))
     cells = jax.device_put((data.user_index, data.item_index))
     try:

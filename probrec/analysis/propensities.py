@@ -9,7 +9,7 @@ import pandas as pd
 import scipy
 from scipy import special
 
-from probrec.data import Interactions, cells_of, locate
+from probrec.data import Interactions, cells_of, locate, require_entries
 from probrec.data.columns import as_frame
 from probrec.data.selection import rated_counts, rated_share
 from probrec.ops.frozen import Share, checked
@@ -164,15 +164,6 @@ def _from_frame(data: Interactions, frame: pd.DataFrame) -> np.ndarray:
     wanted = [locate(given.users, user, "user"), locate(given.items, item, "item")]
     found = pd.Series(given.value, [given.user_index, given.item_index])
     return found.reindex(pd.MultiIndex.from_arrays(wanted)).to_numpy()
-
-
-def require_entries(name: str, data: Any) -> None:
-    """Refuse what is not `Interactions` with an entry."""
-    if not isinstance(data, Interactions) or not len(data):
-        raise ValueError(
-            f"{name} must be Interactions with at least one entry. "
-            "Build it with read or Interactions.from_frame."
-        )
 
 
 def require_anchor(data: Interactions, anchor: Any) -> None:

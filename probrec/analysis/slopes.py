@@ -7,8 +7,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from probrec.analysis.evaluation import evaluate
-from probrec.analysis.propensities import require_entries
-from probrec.data import Interactions
+from probrec.data import Interactions, require_entries
 from probrec.fitting import fit
 from probrec.models.base import FactorModel
 from probrec.models.mnar import MNAR, rating_model

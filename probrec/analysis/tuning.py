@@ -8,7 +8,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from probrec.analysis.evaluation import evaluate
-from probrec.data import Interactions, split
+from probrec.data import Interactions, require_entries, split
 from probrec.fitting import fit
 from probrec.models.base import Recommender
 from probrec.solvers.base import Solver
@@ -43,15 +43,17 @@ def tune(
         validation: held-out entries, or the share of `data` to hold out.
         metric: one of `evaluate`'s; by default "rmse" for ratings and else "ndcg@10".
     """
-    grid = {**(grid or {}), **settings}
-    if not grid and (rank := getattr(model.adapt(data), "rank", None)):
+    require_entries("data", data)
+    grid, adapted = {**(grid or {}), **settings}, model.adapt(data)
+    if not grid and (rank := getattr(adapted, "rank", None)):
         grid = {"rank": sorted({max(rank // 2, 1), rank, 2 * rank})}
     if unknown := grid.keys() - model.fields().keys():
         raise ValueError(
             f"{type(model).__name__} has no setting {unknown.pop()!r}. "
             f"It has: {', '.join(model.fields())}."
         )
-    if not all(pd.api.types.is_list_like(values) and len([*values]) for values in grid.values()):
+    grid = {name: list(v) if pd.api.types.is_list_like(v) else [] for name, v in grid.items()}
+    if not all(grid.values()):
         raise ValueError("Give each setting a list of the values to try, such as rank=[4, 8].")
     candidates = [
         dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())
@@ -59,7 +61,7 @@ def tune(
     models = [model.replace(**changes) for changes in candidates]
     if not isinstance(validation, Interactions):
         data, validation = split(data, test=validation, seed=seed)
-    metric = metric or ("rmse" if model.predicts_ratings else "ndcg@10")
+    metric = metric or ("rmse" if adapted.predicts_ratings else "ndcg@10")
     name, _, length = metric.partition("@")
 
     rows = []

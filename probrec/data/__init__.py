@@ -4,7 +4,7 @@ from probrec.data import datasets
 from probrec.data.archive import from_arrays, to_arrays
 from probrec.data.features import encode_features
 from probrec.data.ids import locate
-from probrec.data.interactions import Interactions, cells_of
+from probrec.data.interactions import Interactions, cells_of, require_entries
 from probrec.data.reading import read
 from probrec.data.selection import Population, simulate_selection
 from probrec.data.simulate import simulate_counts, simulate_ratings
@@ -20,6 +20,7 @@ __all__ = [
     "kfold",
     "locate",
     "read",
+    "require_entries",
     "simulate_counts",
     "simulate_ratings",
     "simulate_selection",

@@ -97,10 +97,9 @@ def find_columns(frame: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Has
                 f"Name it with {role}=."
             )
     if given.get("value", False) is None and "value" not in found:
+        _refuse_unclaimed_numbers(frame.drop(columns=list(found.values())).head(100), columns)
         if "weight" in found and given["weight"] is None:
             found["value"] = found.pop("weight")  # Alone, a weight is the strength of a link.
-        else:
-            _refuse_unclaimed_numbers(frame.drop(columns=list(found.values())).head(100), columns)
     return found
 
 

@@ -351,12 +351,29 @@ class Interactions:
         return data.reindex(self.users[users], self.items[items])
 
 
+def require_entries(name: str, data: Any, may_be_empty: bool = False) -> None:
+    """Refuse an argument that is not `Interactions` with an entry."""
+    if not isinstance(data, Interactions):
+        raise ValueError(
+            f"{name} must be Interactions, not {type(data).__name__}. "
+            "Build it with read, Interactions.from_frame or Interactions.from_matrix."
+        )
+    if not (len(data) or may_be_empty):
+        raise ValueError(f"{name} has no entries. Check the filter or split that made it.")
+
+
 def cells_of(cells: Any) -> tuple[pd.Index, pd.Index]:
     """The raw user and item ids of each row of an `Interactions` or a frame, in input order."""
     if isinstance(cells, Interactions):
         return cells.users.take(cells.user_index), cells.items.take(cells.item_index)
     frame = as_frame(cells)
-    names = find_columns(frame, {"user": None, "item": None})
+    try:
+        names = find_columns(frame, {"user": None, "item": None})
+    except ValueError as error:
+        raise ValueError(
+            f"Cannot tell which of the columns {list(frame.columns)} hold the user and the item. "
+            'Rename them to "user" and "item", or build Interactions.from_frame(user=, item=).'
+        ) from error
     return as_ids(frame[names["user"]], "user"), as_ids(frame[names["item"]], "item")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from probrec.data.cleaning import check_choice
-from probrec.data.interactions import Interactions
+from probrec.data.interactions import Interactions, require_entries
 
 
 def split(
@@ -35,7 +35,7 @@ def split(
             "item": whole items, to test cold start.
     """
     check_choice("by", by, ("random", "user", "latest", "time", "item"))
-    _check_data(data)
+    require_entries("data", data)
     per_user = by in ("user", "latest")
     sizes = {"test": test} if validation is None else {"test": test, "validation": validation}
     for name, size in sizes.items():
@@ -81,7 +81,7 @@ def kfold(
 
     `validation` is a fraction of the whole, taken at random from the fold's training entries.
     """
-    _check_data(data)
+    require_entries("data", data)
     if not isinstance(folds, Integral) or not 2 <= folds <= len(data):
         raise ValueError(f"folds={folds!r} must be an integer from 2 to the {len(data)} entries.")
     if validation is not None:
@@ -103,13 +103,6 @@ def holding_out(part: Interactions, others: Interactions) -> Interactions:
     """`part`, knowing that the cells of `others` (on the same catalogues) were held out from it."""
     cells = np.column_stack([others.user_index, others.item_index])
     return replace(part, held_out=np.concatenate([part.held_out, cells]))
-
-
-def _check_data(data: Interactions) -> None:
-    if not isinstance(data, Interactions):
-        raise ValueError(
-            f"Expected Interactions, not {type(data).__name__}. Use Interactions.from_frame first."
-        )
 
 
 def _check_fraction(name: str, size: float) -> None:

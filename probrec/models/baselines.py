@@ -3,10 +3,9 @@
 from typing import Any, Self
 
 import jax.numpy as jnp
-import numpy as np
 
 from probrec.data import Interactions
-from probrec.models import priors
+from probrec.models import offsets, priors
 from probrec.models.base import Baseline, Params
 from probrec.models.gaussian import GaussianMF
 from probrec.ops.frozen import Whole
@@ -24,7 +23,7 @@ class GlobalMean(Baseline):
         return self
 
     def estimate(self, data: Interactions) -> Params:
-        return {"global_mean": np.average(data.value.astype(float), weights=data.weight)}
+        return {"global_mean": offsets.mean_value(data)}
 
     def score(self, params: Params, user: Any, item: Any) -> Any:
         return _everywhere(params["global_mean"], user, item)

@@ -30,25 +30,41 @@ def learn_basis(data: Interactions, side: Side, directions: int) -> Params:
     return {f"basis_of_{side}s": basis, f"origin_of_{side}s": counts / len(data) @ listed @ basis}
 
 
-def covariates(data: Interactions, side: Side, basis: Params, trained: Interactions) -> Params:
-    """`basis` with `{side}_history`, (rows, directions), and `{side}_traits`, (rows, features).
+def _traits(data: Interactions, side: Side, reference: np.ndarray) -> np.ndarray:
+    """(rows, features) encoded like the `reference` rows; no columns if there are no such rows."""
+    features = getattr(data, f"{side}_features")
+    if not len(reference):
+        return np.zeros((len(getattr(data, f"{side}s")), 0))
+    return encode_features(features, features.iloc[: len(reference)][reference > 0]).astype(float)
 
-    `trained` is the data that the basis came from; `data` may have more rows and columns. A row
-    with no entries gets the history that is typical of its traits, and `doubt_of_{side}s`,
-    (directions,), is the variance of such a guess.
+
+def covariates(data: Interactions, side: Side, known: Params) -> Params:
+    """`known` with `{side}_history`, (rows, directions), and `{side}_traits`, (rows, features).
+
+    `known` is a basis or, for a fold-in, an earlier result. A row with no entries gets the history
+    that is typical of its traits, and `doubt_of_{side}s` is each direction's variance about that.
     """
     listed, counts = _listed(data, side)
-    directions = basis[f"basis_of_{side}s"]
-    history = listed[:, : len(directions)] @ directions - basis[f"origin_of_{side}s"]
+    directions, share = known[f"basis_of_{side}s"], counts / len(data)
+    history = listed[:, : len(directions)] @ directions - known[f"origin_of_{side}s"]
 
-    traits = np.zeros((len(history), 0))
-    if (reference := getattr(trained, f"{side}_features")) is not None:
-        reference = reference[getattr(trained, f"{side}_counts") > 0]
-        traits = encode_features(getattr(data, f"{side}_features"), reference).astype(float)
-    share = counts / len(data)
-    traits -= basis.get(f"typical_{side}", typical := share @ traits)
+    described = getattr(data, f"{side}_features") is not None
+    reference = known.get(f"reference_{side}s", counts if described else counts[:0])
+    traits = _traits(data, side, reference)
+    typical, trained = known.get(f"typical_{side}", share @ traits), np.flatnonzero(reference)
+    if f"{side}_traits" in known and not (
+        traits.shape[1] == len(typical)
+        and np.allclose(traits[trained] - typical, known[f"{side}_traits"][trained], atol=1e-4)
+    ):
+        raise ValueError(
+            f"The features of {side}s that the model was trained on have changed, or have new "
+            f"columns. Give features for the new {side}s alone, or fit again with start=."
+        )
+    traits -= typical
+
     ridge = traits.T * share @ traits + (share @ share) * np.eye(traits.shape[1])
     guess = traits @ np.linalg.solve(ridge, traits.T * share @ history)
-    learned = {f"typical_{side}": typical, f"doubt_of_{side}s": share @ (history - guess) ** 2}
+    learned = {f"reference_{side}s": reference, f"typical_{side}": typical}
+    learned[f"doubt_of_{side}s"] = share @ (history - guess) ** 2
     history = np.where(counts[:, None] > 0, history, guess)
-    return learned | basis | {f"{side}_history": history, f"{side}_traits": traits}
+    return learned | known | {f"{side}_history": history, f"{side}_traits": traits}

@@ -100,11 +100,11 @@ class HierarchicalMF(FactorModel):
 
     def extras(self, data: Interactions) -> Params:
         users, items = (covariates.learn_basis(data, side, self.directions) for side in SIDES)
-        return self.extend_extras(users | items, data, data)
+        return self.extend_extras(users | items, data)
 
-    def extend_extras(self, extras: Params, before: Interactions, data: Interactions) -> Params:
+    def extend_extras(self, extras: Params, data: Interactions) -> Params:
         for side in SIDES:
-            extras = covariates.covariates(data, side, extras, before)
+            extras = covariates.covariates(data, side, extras)
         return extras
 
     def describes(self, data: Interactions, side: Side) -> np.ndarray:
@@ -130,7 +130,7 @@ class HierarchicalMF(FactorModel):
     def identified(self, names: Iterable[str]) -> list[str]:
         return []  # Rows and populations drift together, by shifts and linear maps.
 
-    def refusal(self, solver: str, posterior: bool) -> str | None:
+    def refusal(self, posterior: bool) -> str | None:
         return None if posterior else "its joint mode over populations and rows is degenerate"
 
     # The closed forms. `check_model` holds them to the story above.

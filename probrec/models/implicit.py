@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from probrec.data import Interactions
 from probrec.models import priors
 from probrec.models.base import SIDES, Cells, Context, FactorModel, Params, Side, Validate, opposite
+from probrec.models.counts import density, typical_count
 from probrec.ops.backend import full_precision
 from probrec.ops.frozen import Count, NonNegative, Positive
 from probrec.ops.regression import Residuals, RowConditional
@@ -98,8 +99,7 @@ class ImplicitMF(FactorModel):
             confidence = "log" if chosen_freely or self.count_scale else "linear"
         if confidence == "linear" or self.count_scale:
             return self.replace(confidence=confidence)
-        counts = data.value[data.value > 0]
-        return self.replace(confidence="log", count_scale=np.median(counts) if len(counts) else 1)
+        return self.replace(confidence="log", count_scale=typical_count(data))
 
     # The closed forms. `check_model` holds them to the story above.
 
@@ -119,7 +119,9 @@ class ImplicitMF(FactorModel):
     def update_rest(
         self, params: Params, data: Context, side: Side, residuals: Residuals, key: Any
     ) -> Params:
-        return {}
+        if key is not None or side == "item":
+            return {}
+        return priors.balanced(params, *(self._prior_weight(data, s) for s in SIDES))
 
     def settle(self, data: Interactions, validate: Validate) -> Self:
         """Search for alpha, then for the penalty, which is measured against the confidences."""
@@ -127,9 +129,6 @@ class ImplicitMF(FactorModel):
             return self
         context = Context.of(data)
         strength = float(self.replace(alpha=1).terms(data.value)[0].mean() - 1) or 1.0
-        density = (
-            len(data) / np.count_nonzero(data.user_counts) / np.count_nonzero(data.item_counts)
-        )
 
         def candidate(alpha: float, share: float) -> Any:
             model = self.replace(alpha=alpha)
@@ -139,7 +138,7 @@ class ImplicitMF(FactorModel):
 
         share, alpha = 0.45, self.alpha
         if alpha is None:
-            start = density**-0.5 / strength
+            start = density(data) ** -0.5 / strength
             alpha = line_search(lambda a: validate(candidate(a, share)), start, 2.5, calls=5)
         if self.prior_scale is None:
             share = line_search(lambda s: validate(candidate(alpha, s)), share, 1.5, calls=6)

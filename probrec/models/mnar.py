@@ -159,8 +159,8 @@ class MNAR(Model):
     def extras(self, data: Interactions) -> Params:
         return self.ratings.extras(data) | _selection_extras(data)
 
-    def extend_extras(self, extras: Params, before: Interactions, data: Interactions) -> Params:
-        return self.ratings.extend_extras(extras, before, data) | _selection_extras(data)
+    def extend_extras(self, extras: Params, data: Interactions) -> Params:
+        return self.ratings.extend_extras(extras, data) | _selection_extras(data)
 
     def units(self, data: Context) -> dict[str, Any]:
         probits = dict.fromkeys(("exposure", "user_exposure", "item_exposure"), 0.5)
@@ -220,8 +220,8 @@ class MNAR(Model):
     def identified(self, names: Iterable[str]) -> list[str]:
         return self.ratings.identified(names)
 
-    def refusal(self, solver: str, posterior: bool) -> str | None:
-        return self.ratings.refusal(solver, posterior)
+    def refusal(self, posterior: bool) -> str | None:
+        return self.ratings.refusal(posterior)
 
 
 def _selection_extras(data: Interactions) -> Params:

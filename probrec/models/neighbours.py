@@ -1,5 +1,6 @@
 """Nearest neighbours, among users or among items."""
 
+import inspect
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal, Self
 
@@ -193,14 +194,17 @@ class KNN(Baseline):
         return table
 
 
+_SETTINGS = inspect.getdoc(KNN)
+
+
 class UserKNN(KNN):
-    """Predicts from the most similar users who rated the item. A row is a user; see `KNN`."""
+    __doc__ = f"Predicts from similar users who rated the item. A row is a user.\n\n{_SETTINGS}"
 
     side = "user"
 
 
 class ItemKNN(KNN):
-    """Predicts from the most similar items that the user rated. A row is an item; see `KNN`."""
+    __doc__ = f"Predicts from similar items that the user rated. A row is an item.\n\n{_SETTINGS}"
 
     side = "item"
 

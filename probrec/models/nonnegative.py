@@ -12,8 +12,8 @@ from jax.tree_util import Partial
 from probrec.data import Interactions
 from probrec.models import priors
 from probrec.models.base import SIDES, Cells, Context, Params, Side, Validate, opposite
-from probrec.models.counts import are_counts
-from probrec.models.parts import FLAT_REFUSAL, PartsModel, density, flat_prior, sample_factors
+from probrec.models.counts import are_counts, density
+from probrec.models.parts import FLAT_REFUSAL, PartsModel, flat_prior, sample_factors
 from probrec.ops.backend import full_precision
 from probrec.ops.frozen import Count, Positive
 from probrec.ops.nonnegative import RowLoss
@@ -142,7 +142,7 @@ class GaussianNMF(PartsModel):
             model = model.replace(prior_center=model.typical_factor(data) if model.masked else 0.0)
         return model
 
-    def refusal(self, solver: str, posterior: bool) -> str | None:
+    def refusal(self, posterior: bool) -> str | None:
         return FLAT_REFUSAL if posterior and self.penalty == "none" else None
 
     def settle(self, data: Interactions, validate: Validate) -> Self:

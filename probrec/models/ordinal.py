@@ -143,7 +143,7 @@ class OrdinalMF(FactorModel):
         floor = 2.2 * priors.noise_norm(dataclasses.replace(data, weight=None)) ** -0.5
         return {"level_shares": shares, "floor": min(floor, 1.0)}
 
-    def extend_extras(self, extras: Params, before: Interactions, data: Interactions) -> Params:
+    def extend_extras(self, extras: Params, data: Interactions) -> Params:
         return extras
 
     def units(self, data: Context) -> dict[str, Any]:

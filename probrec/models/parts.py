@@ -29,11 +29,6 @@ def sample_factors(data: Context, side: Side, rank: int, prior: dist.Distributio
     numpyro.sample(f"{side}_factors", prior.expand((len(data.counts(side)), rank)).to_event(2))
 
 
-def density(data: Interactions) -> float:
-    """The listed share of the cells of the users and items that have an entry."""
-    return len(data) / np.count_nonzero(data.user_counts) / np.count_nonzero(data.item_counts)
-
-
 class PartsModel(FactorModel):
     """A cell's mean is the inner product of non-negative factors: a sum of parts."""
 
@@ -67,7 +62,7 @@ class PartsModel(FactorModel):
     def extras(self, data: Interactions) -> Params:
         return {"typical_factor": self.typical_factor(data)}
 
-    def extend_extras(self, extras: Params, before: Interactions, data: Interactions) -> Params:
+    def extend_extras(self, extras: Params, data: Interactions) -> Params:
         return extras
 
     def starts(self, data: Context) -> Params:

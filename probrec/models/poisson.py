@@ -21,7 +21,8 @@ from probrec.models.base import (
     dot,
     opposite,
 )
-from probrec.models.parts import FLAT_REFUSAL, PartsModel, density, flat_prior, sample_factors
+from probrec.models.counts import density
+from probrec.models.parts import FLAT_REFUSAL, PartsModel, flat_prior, sample_factors
 from probrec.ops.frozen import Count, Positive
 from probrec.ops.nonnegative import RowLoss
 
@@ -114,7 +115,7 @@ class PoissonNMF(PartsModel):
     def settle(self, data: Interactions, validate: Validate) -> Self:
         return self.replace(ensemble=self.ensemble or _ENSEMBLE)
 
-    def refusal(self, solver: str, posterior: bool) -> str | None:
+    def refusal(self, posterior: bool) -> str | None:
         if not posterior:
             return "a Gamma prior of shape below 1 has no mode" if (self.shape or 1) < 1 else None
         if self._members > 1:

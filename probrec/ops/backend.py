@@ -3,12 +3,11 @@
 import functools
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
 import numpy as np
-import threadpoolctl
 
 ALIGNMENT = 64
 
@@ -55,7 +54,14 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 
     After even a tiny product its idle threads spin for a while, on cores that the kernels need.
     """
-    return _thread_pools().limit(limits=1, user_api="blas")
+    pools = _thread_pools()
+    return pools.limit(limits=1, user_api="blas") if pools else nullcontext()
 
 
-_thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
+@functools.cache
+def _thread_pools() -> Any:
+    try:
+        import threadpoolctl
+    except ImportError:  # A clone must run on an accelerator's image, with nothing installed.
+        return None
+    return threadpoolctl.ThreadpoolController()

@@ -1,6 +1,5 @@
 """A posterior as the groups that ArviZ reads, on ArviZ 0.23 and 1.x alike."""
 
-import contextlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -117,7 +116,7 @@ def _posterior(fit: Fitted, cells: Any, factors: bool) -> tuple[Variables, dict[
 
     sites = _identified(fit)
     variables = {n: (_dimensions(n, a), a.copy()) for n, a in sites.items() if not side_of(n)}
-    predictions = predicting.over_draws(fit, _score, np.transpose, *positions.values())
+    predictions = predicting.over_draws(fit, predicting.score_of, np.transpose, *positions.values())
     variables |= _noise(fit) | {"prediction": (("cell",), predictions.T)}
 
     sites |= _aligned_factors(fit) if factors else {}
@@ -143,11 +142,10 @@ def _identified(fit: Fitted) -> Params:
 def _noise(fit: Fitted) -> Variables:
     """The monitored cells' mean standard deviation, if no one site stands for the noise."""
     if fit.model.generative and "noise_scale" not in fit.params:
-        with contextlib.suppress(NotImplementedError):  # a distribution with no variance
-            _, variances = convergence.monitor(fit.model, fit.context, fit.params)
-            noise = np.sqrt(variances).mean(-1).ravel()
-            if np.isfinite(noise).all() and (noise != noise[0]).any():
-                return {"noise_sd": ((), noise)}
+        _, variances = convergence.monitor(fit.model, fit.context, fit.params)
+        noise = np.sqrt(variances).mean(-1).ravel()
+        if np.isfinite(noise).all() and (noise != noise[0]).any():
+            return {"noise_sd": ((), noise)}
     return {}
 
 
@@ -158,10 +156,6 @@ def _aligned_factors(fit: Fitted) -> Params:
             users, items = alignment.align(parts.user_factors, parts.item_factors)
             return {"user_factors": users, "item_factors": items}
     raise ValueError(f"{fit.model!r} has no factors to export. Leave factors= out.")
-
-
-def _score(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
-    return model.score(params, user, item)
 
 
 def _log_likelihood(model: Any, params: Params, key: Any, *columns: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jax.tree_util import Partial
 
-from probrec.data import Interactions
+from probrec.data import Interactions, require_entries
 from probrec.models.base import (
     SIDES,
     Baseline,
@@ -39,14 +39,14 @@ _ROUNDS = 5
 def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]:
     """The fields of `fit` that change; see `Fit.fold_in`."""
     checked("side", side, Literal["user", "item"] | None)
-    if not isinstance(new, Interactions):
-        raise ValueError(f"fold_in takes Interactions, not {type(new).__name__}. Use from_frame.")
+    require_entries("fold_in's data", new, may_be_empty=True)
     if (fit.data.user_counts != fit.context.user_counts).any():
         raise ValueError("This fit holds one process's share of the data, so it cannot fold in.")
     if len(new):
         fit.model.adapt(new)  # for its refusals
+        _check_scale(fit, new)
     data, old = fit.data.extend(new), fit.context
-    context = Context.of(data, fit.model.extend_extras(old.extras, fit.data, data)).replace(
+    context = Context.of(data, fit.model.extend_extras(old.extras, data)).replace(
         center=old.center,
         spread=old.spread,
         low=new.value.min(initial=old.low).astype(old.low.dtype),
@@ -54,7 +54,9 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
     )
     key = sampling.random_key(fit.seed, len(data))
     draws = _grown(fit, context, key)
-    wanted = _rows_to_solve(fit, data, new, side)
+    new = new.reindex(data.users, data.items)
+    _redraw_described(fit, context, draws, new, key)
+    wanted = _rows_to_solve(fit, new, side)
     touched = [np.isin(getattr(data, f"{s}_index"), rows) for s, rows in wanted.items()]
     linked = len(touched) == 2 and (touched[0] & touched[1]).any()
     for turn, (which, rows) in enumerate([*wanted.items()] * (_ROUNDS if linked else 1)):
@@ -70,10 +72,31 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
     return {"data": data, "context": context, "params": params}
 
 
-def _rows_to_solve(
-    fit: Fitted, data: Interactions, new: Interactions, side: Side | None
-) -> dict[Side, np.ndarray]:
-    new = new.reindex(data.users, data.items)
+def _check_scale(fit: Fitted, new: Interactions) -> None:
+    """Refuse ratings so far off the scale that they must be on another."""
+    low, high = fit.context.low, fit.context.high
+    beyond = np.abs(new.value - new.value.clip(low, high)).max()
+    if fit.model.predicts_ratings and beyond > high - low > 0:
+        raise ValueError(
+            f"The new values, {new.value.min():g} to {new.value.max():g}, are far off the fit's "
+            f"scale of {low:g} to {high:g}. Put them on that scale."
+        )
+
+
+def _redraw_described(
+    fit: Fitted, context: Context, draws: Params, new: Interactions, key: jax.Array
+) -> None:
+    """Give a new row from the prior to each id with no entries that `new` has features of."""
+    for side in SIDES:
+        rows = np.flatnonzero(fit.model.describes(new, side) & (context.counts(side) == 0))
+        if len(rows := rows[rows < len(fit.context.counts(side))]):
+            few = context.select(side, rows).select(opposite(side), slice(1))
+            for name, value in story.prior_rows(fit.model, few, draws, key).items():
+                if side_of(name) == side:
+                    draws[name][:, rows] = value
+
+
+def _rows_to_solve(fit: Fitted, new: Interactions, side: Side | None) -> dict[Side, np.ndarray]:
     cells = {"user": new.user_index, "item": new.item_index}
     if side is None:
         user, item = (

@@ -64,7 +64,8 @@ def over_draws(
     return np.concatenate([first, *executors.in_threads(batch, range(size, cells, size))])
 
 
-def _score(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
+def score_of(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
+    """The `PerDraw` of the unclipped prediction."""
     return model.score(params, user, item)
 
 
@@ -81,8 +82,7 @@ def _probabilities(model: Any, params: Params, key: Any, user: Any, item: Any) -
     return model.cell(params, user, item).probs
 
 
-def log_density_of(model: Any, params: Params, key: Any, user: Any, item: Any, value: Any) -> Any:
-    """The `PerDraw` of the log density of given values."""
+def _log_density(model: Any, params: Params, key: Any, user: Any, item: Any, value: Any) -> Any:
     return model.cell(params, user, item).log_prob(value)
 
 
@@ -94,7 +94,7 @@ def scores(fit: Fitted, user: np.ndarray, item: np.ndarray) -> np.ndarray:
     """(cells,) the unclipped predictions at some positions."""
     if isinstance(fit.model, Neighbourhood):
         return fit.model.score_cells(fit.params, fit.data, user, item)
-    return over_draws(fit, _score, _average, user, item)
+    return over_draws(fit, score_of, _average, user, item)
 
 
 def clipped(fit: Fitted, values: np.ndarray) -> np.ndarray:
@@ -124,7 +124,7 @@ def _mean_spread(fit: Fitted, user: Any, item: Any, tails: np.ndarray) -> np.nda
     def summary(means: np.ndarray) -> np.ndarray:
         return np.column_stack([means.std(0, dtype=float), *np.quantile(means, tails, axis=0)])
 
-    return over_draws(fit, _score, summary, user, item)
+    return over_draws(fit, score_of, summary, user, item)
 
 
 def _rating_spread(fit: Fitted, user: Any, item: Any, tails: np.ndarray) -> np.ndarray:
@@ -204,7 +204,7 @@ def log_density(fit: Fitted, data: Interactions) -> np.ndarray:
     """See `Fit.log_density`."""
     fit.require_generative("The predictive density")
     _, user, item = fit.cell_positions(data)
-    total = over_draws(fit, log_density_of, lambda a: logsumexp(a, axis=0), user, item, data.value)
+    total = over_draws(fit, _log_density, lambda a: logsumexp(a, axis=0), user, item, data.value)
     return total.astype(float) - np.log(fit.n_draws)
 
 

@@ -24,7 +24,7 @@ class Problem:
     """A model and its training data.
 
     Attributes:
-        start: values to start from, NaN where there is none.
+        start: for each of the first chains, values to start from; NaN where there is none.
         devices: a mesh's devices, or None for this process's default device.
         whole: for a validation fit, the context of all the training data. Layouts planned for it
             have the final fit's shapes, so both use one compilation.
@@ -35,7 +35,7 @@ class Problem:
     data: Interactions
     context: Context
     seed: int = 0
-    start: Params = dataclasses.field(default_factory=dict)
+    start: Sequence[Params] = ()
     devices: Sequence[Any] | None = None
     whole: Context | None = None
     cache: dict[Any, Any] = dataclasses.field(default_factory=dict)
@@ -58,7 +58,7 @@ class Problem:
             if side_of(name) and site.ndim > 1
         }
         params = story.initial(self.model, self.context, jolts)
-        for name, given in self.start.items():
+        for name, given in self.start[chain].items() if chain < len(self.start) else ():
             params[name] = jnp.where(np.isnan(given), params[name], given)
         return params
 
@@ -103,7 +103,7 @@ class Solver(Settings, abc.ABC):
         """Why this solver cannot fit the model, or None if it can."""
         if not isinstance(model, cls.needs):
             return cls.lacking
-        return model.refusal(cls.__name__, cls.posterior) if isinstance(model, Model) else None
+        return model.refusal(cls.posterior) if isinstance(model, Model) else None
 
     @abc.abstractmethod
     def solve(self, problem: Problem, loop: Loop) -> Solution:

@@ -3,6 +3,7 @@
 Factors are identified only up to rotation, so their R-hat is large in a perfectly good run.
 """
 
+import contextlib
 from typing import Any, NamedTuple
 
 import jax
@@ -96,7 +97,9 @@ def monitored_cells(context: Context) -> tuple[np.ndarray, np.ndarray]:
 @jax.jit
 def _moments(model: Model, params: Params, user: Any, item: Any) -> tuple[jax.Array, jax.Array]:
     def one(draw: Params) -> tuple[jax.Array, jax.Array]:
-        variance = model.cell(draw, user, item).variance
+        variance = 0.0  # makes the rule stricter for a distribution that has none
+        with contextlib.suppress(NotImplementedError):
+            variance = model.cell(draw, user, item).variance
         return model.score(draw, user, item), jnp.broadcast_to(variance, user.shape)
 
     return jax.lax.map(one, params)
@@ -123,6 +126,6 @@ def diagnose(model: Model, context: Context, params: Params, divergences: int = 
     with np.errstate(invalid="ignore", divide="ignore"):
         r_hat, ess = mixing.r_hat(means), mixing.effective_size(means)
         variance = means.var((0, 1), dtype=float)
-        error = np.sqrt(variance / ess / (variance + variances.mean((0, 1))))
+        error = np.sqrt(variance / ess / (variance + np.nan_to_num(variances.mean((0, 1)))))
     worst = [np.quantile(x, SHARE, method="higher") for x in (r_hat, error, -ess)]
     return Diagnostics(chains, draws, divergences, *np.abs(worst).tolist())

@@ -33,7 +33,8 @@ class Gibbs(Solver):
         chains: independent chains; the convergence check needs two.
         warmup: sweeps to discard.
         draws: draws to keep from each chain. Left out, the run goes on until it passes the
-            convergence check, for up to 3,200 sweeps, and is thinned to between 200 and 400.
+            convergence check, for up to 3,200 sweeps, and is thinned to at most 400 draws, or to
+            200 if 400 would take over 1 GB.
         thin: sweeps for each kept draw. It lengthens a run without using more memory.
         overrelaxation: how far a row's draw leans to the opposite side of its conditional mean
             from the last. The posterior is the same, and chains mix faster. 0 is plain Gibbs.

@@ -78,23 +78,3 @@ def require_gradient_memory(problem: Problem, batch_size: int | None, copies: fl
     gathered = 4 * row * min(batch_size or len(problem.data), len(problem.data))
     remedy = "Use a lower rank or fewer draws or, with MAP and SVI, a batch_size."
     problem.require_memory(copies, remedy, extra=gathered)
-
-
-def warm_start(problem: Problem, loop: Loop, chain: int) -> Params:
-    """Values near a mode, for samplers to start from.
-
-    Learned scales are held at their starting values meanwhile: from small random factors they
-    would collapse to zero, and take the factors with them.
-    """
-    params = problem.initial(chain)
-    target = Target(problem.model, problem.context, {}).holding_scales(params)
-    descent = Descent(Partial(negative_log_joint), None, 0.05, 200)
-    free, _ = descent.run(
-        "Start",
-        target.unconstrain(params),
-        target,
-        problem.cells,
-        lambda done: problem.key(2, chain, done),
-        loop.aside(),
-    )
-    return target.constrain(free)

@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+from jax.tree_util import Partial
 
 from probrec.models.base import Cells, Params
 from probrec.ops import executors
 from probrec.ops.frozen import Count, Share, Whole
 from probrec.solvers.base import Problem, Solution, Solver
+from probrec.solvers.descent import Descent
 from probrec.solvers.loop import Loop
-from probrec.solvers.map import require_gradient_memory, warm_start
+from probrec.solvers.map import negative_log_joint, require_gradient_memory
 from probrec.solvers.target import Target
 
 
@@ -72,7 +74,7 @@ class NUTS(Solver):
         target, cells = jax.device_put(Target(problem.model, problem.context, {})), problem.cells
         keys = [jax.random.key_data(problem.key(1, chain)) for chain in range(self.chains)]
         states = [
-            self._begin(target, cells, key, warm_start(problem, loop, chain))
+            self._begin(target, cells, key, _warm_start(problem, loop, chain))
             for chain, key in enumerate(keys)
         ]
         states = jax.tree.map(lambda a: jnp.asarray(a, a.dtype), states)  # no weak types
@@ -113,3 +115,23 @@ def _keep(kept: Any, drawn: Any, where: tuple[int, int], first: bool) -> None:
     for store, value in zip(jax.tree.leaves(kept), jax.tree.leaves(drawn), strict=True):
         store[where] = value
     kept[1]["diverging"][where] |= diverged
+
+
+def _warm_start(problem: Problem, loop: Loop, chain: int) -> Params:
+    """Values near a mode, for a chain to start from.
+
+    Learned scales are held at their starting values meanwhile: from small random factors they
+    would collapse to zero, and take the factors with them.
+    """
+    params = problem.initial(chain)
+    target = Target(problem.model, problem.context, {}).holding_scales(params)
+    descent = Descent(Partial(negative_log_joint), None, 0.05, 200)
+    free, _ = descent.run(
+        "Start",
+        target.unconstrain(params),
+        target,
+        problem.cells,
+        lambda done: problem.key(2, chain, done),
+        loop.aside(),
+    )
+    return target.constrain(free)

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -82,3 +84,37 @@ def test_tune_chooses_the_best_validation_score(ratings):
     assert chosen.prior_scale == scales[np.argmin(errors)]
     with pytest.raises(ValueError, match="no setting 'lambda'"):
         pr.tune(model, train, {"lambda": [1]})
+
+
+def test_small_counts_are_all_relevant_whatever_is_compared(counts):
+    train, test = (
+        dataclasses.replace(part, value=np.random.default_rng(0).geometric(0.5, len(part)) * 1.0)
+        for part in counts
+    )
+    fits = {n: pr.fit(getattr(pr, n)(), train) for n in ("Popularity", "ItemKNN", "GlobalMean")}
+    assert (pr.compare(fits, test)["threshold"] == 1).all()
+    assert not fits["ItemKNN"].model.predicts_ratings
+
+
+def test_ratings_that_are_mostly_low_are_still_ratings(ratings):
+    shares = [0.53, 0.24, 0.14, 0.06, 0.03]
+    train, test = (
+        dataclasses.replace(
+            part, value=1.0 + np.random.default_rng(0).choice(5, len(part), p=shares)
+        )
+        for part in ratings
+    )
+    assert pr.evaluate(pr.fit(pr.Popularity(), train), test)["threshold"] == 4
+
+
+def test_tune_takes_its_metric_from_the_data_and_any_iterable(counts):
+    _, trials = pr.tune(pr.ItemKNN(), counts[0], k=(k for k in (2, 9)), progress=False)
+    assert list(trials) == ["k", "ndcg@10", "ndcg@10_se"]
+    assert trials["k"].tolist() == [2, 9]
+
+
+def test_arguments_that_would_do_nothing_are_refused(train):
+    with pytest.raises(ValueError, match="treshold has no use"):
+        pr.evaluate(pr.fit(pr.GlobalMean(), train), train, None, treshold=3)
+    with pytest.raises(ValueError, match="computed in one go"):
+        pr.fit(pr.GlobalMean(), train, validation=train)

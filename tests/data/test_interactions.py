@@ -232,3 +232,9 @@ def test_filter_repeats_until_stable():
     assert core.shape == (expected["user"].nunique(), expected["item"].nunique())
     with pytest.raises(ValueError, match="No entry is left"):
         data.filter(min_user=1000)
+
+
+def test_a_weight_does_not_hide_ratings_under_an_unfamiliar_name():
+    frame = pd.DataFrame({"user": [1, 2], "item": 1, "note": [5, 3], "weight": [0.2, 0.7]})
+    with pytest.raises(ValueError, match="'note' holds numbers"):
+        Interactions.from_frame(frame)

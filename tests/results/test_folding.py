@@ -250,3 +250,9 @@ def test_a_start_of_another_kind_is_refused():
         grid.quick_fit(fit.model, grid.data(), start=fit.params)
     with pytest.raises(ValueError, match="is not of the type"):
         grid.quick_fit(fit.model, grid.data(user=FRAME["user"].astype(str)), start=fit)
+
+
+def test_ratings_on_another_scale_are_refused():
+    percent = pd.DataFrame({"user": 99, "item": [0, 1], "value": [60, 100]})
+    with pytest.raises(ValueError, match="far off the fit's scale of 1 to 5"):
+        grid.fitted("GaussianMF", "ALS").fold_in(pr.Interactions.from_frame(percent))

@@ -64,8 +64,8 @@ class Recommender(Settings, abc.ABC):
         """Arrays to compute once from the training data, found later in `Context.extras`."""
         return {}
 
-    def extend_extras(self, extras: Params, before: Interactions, data: Interactions) -> Params:
-        """The extras for a fold-in: `data` is `before` with more rows or entries."""
+    def extend_extras(self, extras: Params, data: Interactions) -> Params:
+        """The extras for a fold-in: `data` is the training data with more rows or entries."""
         return self.extras(data)
 
     def describes(self, data: Interactions, side: Side) -> np.ndarray:
@@ -138,8 +138,8 @@ class Model(Recommender):
         """
         return self
 
-    def refusal(self, solver: str, posterior: bool) -> str | None:
-        """Why a solver that could run on this model should not, if there is a reason."""
+    def refusal(self, posterior: bool) -> str | None:
+        """Why the model has no posterior, or no point estimate, if it has none."""
         return None
 
     def identified(self, names: Iterable[str]) -> list[str]:
