@@ -10,7 +10,7 @@ import numpy as np
 
 from probrec.data import Interactions, require_entries
 from probrec.models.base import Context, Model, Params, Recommender, side_of, story
-from probrec.ops import executors, processes
+from probrec.ops import executors, memory, processes
 from probrec.ops.digest import fingerprint
 from probrec.ops.frozen import Whole, checked
 from probrec.results.fit import Fit
@@ -57,6 +57,7 @@ def fit(
     solver = _paired(model, solver, devices)
     require_entries("data", data)
     seed = checked("seed", seed, Whole)
+    memory.release_compiled_code()
     model = model.adapt(data)
     shared = executors.spans_processes(devices)
     extras = model.extras(data)

@@ -1,6 +1,7 @@
 """Refuse at once what cannot fit in memory."""
 
 import contextlib
+import gc
 import math
 import os
 from pathlib import Path
@@ -21,6 +22,19 @@ def capacity(on_device: bool = True) -> float:
         with contextlib.suppress(OSError, ValueError):  # no container, or no limit on it
             limits.append(int(Path(path).read_text()))
     return min(limits)
+
+
+def release_compiled_code() -> None:
+    """Empty JAX's caches if the process is running out of memory mappings.
+
+    Each compiled kernel takes a few, and a fit of a new shape takes hundreds. At Linux's limit,
+    which a long search over ranks and folds can reach, the compiler crashes the process.
+    """
+    with contextlib.suppress(OSError):  # not Linux
+        limit = int(Path("/proc/sys/vm/max_map_count").read_text())
+        if Path("/proc/self/maps").read_bytes().count(b"\n") > 0.6 * limit:
+            jax.clear_caches()
+            gc.collect()
 
 
 def require(size: float, what: str, remedy: str, *, on_device: bool = True) -> None:

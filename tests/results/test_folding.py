@@ -32,6 +32,9 @@ def assert_others_unchanged(before, after, **solved):
 
 
 def converged(pair):
+    if pair.solver_name == "SVI" and pair.model_name == "HierarchicalMF":
+        # Its twin is drawn exactly, not in antithetic sets, so a mean needs more draws.
+        return grid.quick_fit(pair.model, grid.data(), pair.solver.replace(draws=400))
     if pair.fitted.is_posterior:
         return pair.fitted
     solver = grid.changed(pair.solver, sweeps=300, steps=2000, epochs=1000, tolerance=0)

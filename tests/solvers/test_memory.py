@@ -1,5 +1,8 @@
 """What cannot fit in memory is refused before anything is allocated."""
 
+import sys
+from pathlib import Path
+
 import pytest
 
 import probrec as pr
@@ -83,3 +86,18 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch):
     memory.require(0.7e9, "This", "Do less.")
     with pytest.raises(ValueError, match=r"This needs about 0\.9 GB.* has 1\.0 GB.*Do less"):
         memory.require(0.9e9, "This", "Do less.")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit on memory mappings is Linux's")
+def test_compiled_code_is_released_before_the_mappings_run_out(monkeypatch):
+    def mappings():
+        return Path("/proc/self/maps").read_bytes().count(b"\n")
+
+    grid.quick_fit(pr.GaussianMF(7, 1, 1, 1), grid.data())
+    before, read_text = mappings(), Path.read_text
+    monkeypatch.setattr(
+        Path, "read_text", lambda path: str(before) if "map_count" in path.name else read_text(path)
+    )
+    pr.fit(pr.GlobalMean(), grid.data())
+    assert mappings() < before - 100
