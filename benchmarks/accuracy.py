@@ -9,6 +9,7 @@ import argparse
 import dataclasses
 import itertools
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -62,8 +63,8 @@ def myfm(_):
         seconds = time.perf_counter() - start
         errors = peer.predict(None, blocks(test)).clip(1, 5) - test.value
         yield {"method": "myFM", "seconds": seconds, "rmse": np.sqrt(np.mean(errors**2)), "fold": n}
-        short = pr.Gibbs(chains=1, warmup=30, draws=70)
-        yield run("HierarchicalMF, 100 sweeps", pr.HierarchicalMF(), train, test, short) | {
+        short = pr.Gibbs(chains=1, warmup=20, draws=40)
+        yield run("HierarchicalMF, 60 sweeps", pr.HierarchicalMF(), train, test, short) | {
             "fold": n
         }
 
@@ -115,8 +116,8 @@ def nuts(_):
 def large(options):
     """MovieLens 1M, split 90/10 at random."""
     data = pr.read(options.ml_1m) if options.ml_1m else pr.datasets.movielens_1m()
-    for model in (pr.HierarchicalMF(), pr.HierarchicalMF(rank=32, directions=128)):
-        yield run(repr(model), model, *pr.split(data, test=0.1))
+    model = pr.HierarchicalMF(rank=24, directions=128)
+    yield run(repr(model), model, *pr.split(data, test=0.1))
 
 
 PARTS = {part.__name__: part for part in (ratings, myfm, lists, cold, nuts, large)}
@@ -127,6 +128,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
     parser.add_argument("--ml-1m", help="a file with MovieLens 1M's ratings, in any form")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", pr.ConvergenceWarning)  # The tables say whether a run passed.
     for name in options.parts:
         table = pd.DataFrame(PARTS[name](options))
         print(

@@ -251,7 +251,8 @@ def main():
     warnings.simplefilter("ignore", pr.ConvergenceWarning)
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {cores()} cores")
     for name in options.parts:
-        table = pd.DataFrame(PARTS[name](options.sizes))
+        sizes = [size for size in options.sizes if size in SHAPES or name == "scaling"]
+        table = pd.DataFrame(PARTS[name](sizes))
         if "peer" in table:
             table.insert(
                 table.columns.get_loc("peer") + 1, "ratio", table["seconds"] / table["peer"]
