@@ -165,7 +165,7 @@ class GaussianNMF(PartsModel):
             errors.append(validate(candidate(self.noise_scale or guess, ridge)))
             return errors[-1]
 
-        weight = np.mean([self._prior_weight(context, side).mean() for side in SIDES])
+        weight = float(np.mean([self._prior_weight(context, side).mean() for side in SIDES]))
         size = float(context.spread) if self.masked else guess / math.sqrt(density(data))
         ridge = (0.7 if self.prior_center else 0.2) * size * priors.noise_norm(data) / weight
         if is_open:

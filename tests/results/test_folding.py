@@ -181,7 +181,7 @@ def test_side_says_whose_rows_to_solve():
 
 def test_what_a_model_cannot_take_is_refused():
     fit = grid.fitted("GaussianMF", "ALS")
-    with pytest.raises(ValueError, match="takes Interactions"):
+    with pytest.raises(ValueError, match="must be Interactions"):
         fit.fold_in(FRAME)
     with pytest.raises(ValueError, match="side must be"):
         fit.fold_in(newcomer(), "users")

@@ -23,7 +23,7 @@ def test_the_worked_step():
     params = grid.quick_fit(model, data, solver, start=start).params
     np.testing.assert_allclose(params["user_factors"], [[0.8292, 0.2148]], 1e-6)
     np.testing.assert_allclose(params["item_factors"], [[1.023, 0.5055]], 1e-6)
-    np.testing.assert_allclose(params["item_bias"], [0.03], 1e-5)
+    np.testing.assert_allclose(params["user_bias"], [0.03], 1e-5)
 
 
 @pytest.mark.parametrize(
