@@ -22,6 +22,10 @@ _MOST_FITS = 6
 _TOLERANCE = 0.35
 """The search stops once its next step is this small, in standard errors."""
 
+_PROBE = 0.1
+"""The least distance between the first two fits of one slope, in probits for a spread of ratings.
+Closer fits would differ by their solver's noise as much as by their slopes."""
+
 
 class _Gap(NamedTuple):
     """How the anchor differs from some predictions, as roughly the excess of each slope."""
@@ -39,11 +43,12 @@ def fit_anchored(
     seed: int = 0,
     progress: bool = True,
 ) -> Fit:
-    """Fit `MNAR` to `train`, with the slope at which it predicts the anchor without bias.
+    """Fit `MNAR` to `train`, with the slope at which it predicts the anchor best.
 
-    An anchor with 100 ratings for each level of an ordinal model sets one slope for each step
-    between levels, and so can show that both ends of the scale are over-reported. The slopes are
-    found by Newton's method, which usually takes two or three fits. The anchor is not trained on.
+    One slope is set by least squares. An anchor with 100 ratings for each level of an ordinal
+    model sets one slope for each step between levels, to match each level's share, and so can show
+    that both ends of the scale are over-reported. The slopes are found by Newton's method, which
+    usually takes three fits. The anchor is not trained on.
 
     Args:
         train: self-selected ratings.
@@ -73,7 +78,8 @@ def fit_anchored(
     levels = np.array(getattr(model.ratings, "levels", ()))
     by_level = 2 < len(levels) <= len(anchor) / _ENOUGH_FOR_A_LEVEL
     slopes = np.zeros(len(levels) - 1 if by_level else 1)
-    prior = _prior_precision(len(slopes), float(Context.of(train).spread))
+    spread = float(Context.of(train).spread)
+    prior = _prior_precision(len(slopes), spread)
 
     def newton(gap: _Gap, gain: float) -> tuple[np.ndarray, np.ndarray]:
         """The step in the slopes, and their precision, if the excess is `gain` times the truth."""
@@ -82,13 +88,14 @@ def fit_anchored(
         return -np.linalg.solve(precision, gain * weight @ gap.excess + prior @ slopes), precision
 
     # The first step needs no fit: it compares the anchor with the training ratings as they are.
+    errors, response = anchor.value - train.value.mean(), None
     if by_level:
         gap = _level_gap(train, anchor, levels, _counts(train, levels)[None] / len(train), 1.0)
     else:
-        gap = _mean_gap(train, anchor.value - train.value.mean(), 1.0)
+        gap = _error_gap(train, errors, response, 1.0)
     step, evidence = newton(gap, 1.0)[0], np.ones(2)
     for fits in range(1, _MOST_FITS + 1):
-        slopes, before = slopes + step, gap
+        slopes, before, earlier = slopes + step, gap, errors
         model = model.replace(slope=tuple(slopes) if by_level else slopes[0])
         result = fit(model, train, solver, seed=seed, progress=progress)
         model = result.model  # A point solver's scales are settled once.
@@ -96,12 +103,17 @@ def fit_anchored(
         if by_level:
             gap = _level_gap(train, anchor, levels, result.probabilities(anchor).values, inflation)
         else:
-            gap = _mean_gap(train, errors, inflation)
+            if fits == 2:
+                response = (errors - earlier) / step
+                before = _error_gap(train, earlier, response, inflation)
+            gap = _error_gap(train, errors, response, inflation)
         if fits > 1:  # How far the last steps really moved the predictions sets the gain.
             moves = np.column_stack([gap.excess - before.excess, step])
             evidence = evidence / 4 + step @ np.linalg.solve(gap.noise, moves)
         step, precision = newton(gap, np.clip(evidence[0] / evidence[1], 0.2, 5))
-        if settled := step @ precision @ step < _TOLERANCE**2 * len(slopes):
+        if fits == 1 and not by_level:
+            step = np.copysign(np.maximum(abs(step), _PROBE / spread), step)
+        elif settled := step @ precision @ step < _TOLERANCE**2 * len(slopes):
             break
 
     slope_se = np.sqrt(np.diag(np.linalg.inv(precision)))
@@ -149,11 +161,18 @@ def _rate(chance: Any) -> np.ndarray:
     return np.exp(-(ndtri(chance) ** 2) / 2) / np.sqrt(2 * np.pi) / chance
 
 
-def _mean_gap(train: Interactions, errors: np.ndarray, inflation: float) -> _Gap:
-    variance = errors.var() + 1e-4 * Context.of(train).spread ** 2
-    response = _rate(rated_share(train)) * variance
-    noise = inflation * variance / len(errors) / response**2
-    return _Gap(np.array([errors.mean() / response]), np.array([[noise]]))
+def _error_gap(
+    train: Interactions, errors: np.ndarray, response: np.ndarray | None, inflation: float
+) -> _Gap:
+    """From a regression of the errors on their derivatives by the slope, once those are known."""
+    floor = 1e-4 * Context.of(train).spread ** 2
+    variance = errors.var() + floor
+    if response is None:
+        response = np.full(len(errors), _rate(rated_share(train)) * variance)
+    squares = response @ response + floor**2
+    return _Gap(
+        np.array([response @ errors / squares]), np.array([[inflation * variance / squares]])
+    )
 
 
 def _level_gap(
