@@ -12,8 +12,12 @@ from scipy import sparse
 from probrec.models.base import Neighbourhood, Params
 from probrec.ops import executors
 from probrec.ops.backend import compiled, on_cpu
+from probrec.ops.chunks import take
 from probrec.ops.frozen import Frozen
 from probrec.results.fitted import Fitted
+
+_RUN = 32
+"""A tile's items are searched in runs of this many, so its width is a multiple."""
 
 
 class Scoring(NamedTuple):
@@ -36,12 +40,17 @@ class Filters(NamedTuple):
     def closed(self, first: int, width: int) -> np.ndarray:
         """(users, width) which cells may not be listed, from a first item on. Padding may not."""
         users, items = self.barred.shape
-        part = self if width == items else self.select(slice(None), slice(first, first + width))
-        closed = part.barred.toarray()
+        part = self if width >= items else self.select(slice(None), slice(first, first + width))
+
+        def dense(marks: sparse.csr_array) -> np.ndarray:
+            return sparse.csr_array((marks.data, marks.indices, marks.indptr), shape).toarray()
+
+        shape = users, width
+        closed = dense(part.barred)
         if part.only is not None:
-            closed |= ~part.only.toarray()
-        padding = np.ones((users, width - closed.shape[1]), bool)
-        return np.hstack([closed, padding]) if padding.size else closed
+            closed |= ~dense(part.only)
+        closed[:, items - first :] = True
+        return closed
 
 
 def for_anyone(fit: Fitted) -> np.ndarray:
@@ -94,12 +103,17 @@ def _best_of_tile(scorer: _Scorer, tile: list[Any]) -> tuple[jax.Array, jax.Arra
 
 
 def _top(scores: Any, closed: Any, k: int) -> tuple[jax.Array, jax.Array]:
-    return jax.lax.top_k(jnp.where(closed, -jnp.inf, scores).astype(jnp.float32), k)
+    """The k best lie in the k runs with the highest peaks, which are far quicker to find."""
+    runs = jnp.where(closed, -jnp.inf, scores).astype(jnp.float32).reshape(len(closed), -1, _RUN)
+    _, best = jax.lax.top_k(runs.max(2), min(k, runs.shape[1]))
+    best = jnp.sort(best, stable=False)  # so that a tie goes to the earlier item
+    values, place = jax.lax.top_k(jax.vmap(take)(runs, best).reshape(len(runs), -1), k)
+    return values, jax.vmap(take)(best, place // _RUN) * _RUN + place % _RUN
 
 
 def _tile_limits() -> tuple[int, int]:
-    """The most users and items of a tile."""
-    return (2**10, 2**12) if on_cpu() else (2**11, 2**16)
+    """The most cells and items of a tile. On a CPU a larger buffer is paged in on every call."""
+    return (3 * 2**20, 3 * 2**12) if on_cpu() else (2**27, 2**16)
 
 
 def best(
@@ -131,10 +145,11 @@ def best(
         adjusted = score(users[rows])[..., columns] + scoring.adjustment[columns]
         return compiled(_top, "k")(adjusted, closed, k)
 
-    def fill(rank: Callable[..., Any], rows: np.ndarray, tallest: int, widest: int) -> None:
+    def fill(rank: Callable[..., Any], rows: np.ndarray, cells: int, widest: int) -> None:
         """Rank for `rows`, tile by tile. Tiles are padded to one shape, which compiles once."""
         tiles = -(-len(items) // max(widest, 8 * k))
-        width = -(-len(items) // tiles)
+        width = -(-len(items) // (tiles * _RUN)) * _RUN
+        tallest = np.clip(cells // max(width, widest // 4), 1, 2**11)
         height = 2 ** int(min(np.log2(tallest), np.ceil(np.log2(max(len(rows), 8)))))
         height *= executor.shards
 
@@ -154,7 +169,7 @@ def best(
             block(0)  # compiles, on this thread
             executors.in_threads(block, range(height, len(rows), height), at_once=devices is None)
 
-    whole_rows = max(2**20 // fit.data.n_items, 1), len(items)
+    whole_rows = 2**20 * len(items) // fit.data.n_items, len(items)
     anyone = functools.partial(on_host, lambda _: for_anyone(fit))
     if k:
         fill(anyone, np.flatnonzero(~personal), *whole_rows)

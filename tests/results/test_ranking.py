@@ -31,7 +31,8 @@ def assert_best(fit, lists, scores, k):
 @pytest.fixture(params=["one tile", "many tiles"])
 def tiles(request, monkeypatch):
     if request.param == "many tiles":
-        monkeypatch.setattr(searching, "_tile_limits", lambda: (16, 13))
+        monkeypatch.setattr(searching, "_tile_limits", lambda: (16 * 13, 13))
+        monkeypatch.setattr(searching, "_RUN", 2)
 
 
 @pytest.mark.usefixtures("tiles")
