@@ -68,7 +68,7 @@ def implicit_model(rank):
     return pr.ImplicitMF(rank, ALPHA, prior_scale=PENALTY**-0.5)
 
 
-def implicit_fit(data, rank):
+def implicit_fit(data, rank, sweeps=SWEEPS):
     """The peer's median seconds for a sweep, its model and its matrix."""
     from implicit.cpu.als import AlternatingLeastSquares
     from threadpoolctl import threadpool_limits
@@ -76,7 +76,7 @@ def implicit_fit(data, rank):
     matrix, times = sparse.csr_matrix(data.to_sparse()), []
     matrix.data = 1 + ALPHA * matrix.data
     with threadpool_limits(1, "blas"):  # as its documentation asks
-        peer = AlternatingLeastSquares(rank, PENALTY, iterations=SWEEPS, random_state=0)
+        peer = AlternatingLeastSquares(rank, PENALTY, iterations=sweeps, random_state=0)
         peer.fit(matrix, show_progress=False, callback=lambda _, seconds, __: times.append(seconds))
     return np.median(times), peer, matrix
 
@@ -188,7 +188,7 @@ def stacked(data, copies):
 
 
 def scaling(sizes):
-    """Nanoseconds for each entry of a sweep at rank 32, and for each cell of a top-10 search."""
+    """A sweep and a top-10 search at rank 32, and a new process's peak memory for the fit."""
     item = np.arange(10**6, dtype=np.int32)
     ids, ones = pd.RangeIndex(10**6), np.ones(10**6, np.float32)
     wide = pr.simulate_counts(20_000, 10**6, 3 * 10**6)
@@ -204,13 +204,16 @@ def scaling(sizes):
         seconds, fit = per_sweep(implicit_model(32), data, sweeps=6)
         users = data.users[data.user_counts > 0][: 2**29 // data.n_items]
         listing = timed(functools.partial(fit.recommend, users), 2)[0]
-        yield {
-            "case": name,
-            "entries": len(data),
-            "rows": sum(data.shape),
-            "seconds": seconds,
+        row = {"case": name, "entries": len(data), "rows": sum(data.shape), "seconds": seconds}
+        if has("implicit"):
+            row["peer"] = implicit_fit(data, 32, sweeps=3)[0]
+        with tempfile.TemporaryDirectory() as folder:
+            sparse.save_npz(f"{folder}/matrix.npz", data.to_sparse(), compressed=False)
+            peak = in_new_process("probrec", f"{folder}/matrix.npz", 32, ALPHA, PENALTY, 2)[1]
+        yield row | {
             "ns an entry": 1e9 * seconds / len(data),
             "ns a listed cell": 1e9 * listing / len(users) / data.n_items,
+            "MB": peak,
         }
 
 

@@ -31,7 +31,7 @@ class Groups(NamedTuple):
     column: Any  # (groups, blocks, chunks, width)
     value: Any  # like column
     weight: Any  # like column, or None
-    owner: Any  # (groups, blocks, chunks): the slot of the chunk's row, ascending
+    owner: Any  # (groups, blocks, chunks): the slot of the chunk's row; ascending for short rows
     row: Any  # (groups, slots)
 
 
@@ -77,14 +77,14 @@ def map_groups(
     """
 
     def one(group: Groups) -> Any:
-        slots, rest = len(group.row), group._replace(row=None)
+        slots, rest, short = len(group.row), group._replace(row=None), len(group.owner) == 1
 
         def loaded(block: Groups) -> Any:
             weight = jnp.ones((), float) if block.weight is None else block.weight
             return load(block.column.astype(int), block.value.astype(float), weight)
 
         def add(sums: Any, owner: jax.Array, terms: Any) -> Any:
-            options: dict[str, Any] = {"indices_are_sorted": True, "mode": "promise_in_bounds"}
+            options: dict[str, Any] = {"indices_are_sorted": short, "mode": "promise_in_bounds"}
             return jax.tree.map(lambda s, t: s.at[owner].add(t, **options), sums, terms)
 
         first = jax.tree.map(lambda a: a[0], rest)
@@ -96,7 +96,7 @@ def map_groups(
 
             shapes = terms(only, first.owner)
             zero = jax.tree.map(lambda t: jnp.zeros((slots, *t.shape[1:]), t.dtype), shapes)
-            if len(group.owner) == 1:
+            if short:
                 return add(zero, first.owner, shapes)
             return jax.lax.scan(
                 lambda sums, b: (add(sums, b.owner, terms(loaded(b), b.owner)), None), zero, rest
@@ -231,9 +231,31 @@ def lay_out(
     local = slice(executor.local[0], executor.local[-1] + 1)
     shard = []
     for planned, shape, end, size in zip(where.parts, shapes, ends, sizes, strict=True):
-        arrays = [a[end - size : end].reshape(shape) for a in flat] + [None]
-        shard.append(Groups(*arrays[:3], planned.owner[local], planned.row[local]))  # type: ignore[call-arg]
+        arrays = [a[end - size : end].reshape(shape) for a in flat]
+        owner = planned.owner[local].copy()
+        if shape[2] > 1:
+            for number in range(len(owner)):
+                _by_column(
+                    owner[number].ravel(), [a[number].reshape(-1, where.width) for a in arrays]
+                )
+        shard.append(Groups(*[*arrays, None][:3], owner, planned.row[local]))  # type: ignore[call-arg]
     return Layout(executor.place(shard), jax.device_put(where.slot.astype(np.int32)))
+
+
+def _by_column(owner: np.ndarray, arrays: list[np.ndarray]) -> None:
+    """Reorder long rows in place, so that neighbouring chunks gather neighbouring columns.
+
+    A long row means a table of columns too large for the cache, which is then read through once
+    in a pass, not once for each row. `arrays` are (chunks, width), the columns first.
+    """
+    starts = np.flatnonzero(np.diff(owner)) + 1
+    for parts in zip(*(np.split(array, starts) for array in arrays), strict=True):
+        order = parts[0].argsort(axis=None).reshape(parts[0].shape)
+        for part in parts:
+            part[:] = part.take(order)
+    order = arrays[0][:, 0].argsort(stable=True)
+    for array in (owner, *arrays):
+        array[:] = array[order]
 
 
 def _holds(dtype: Any, values: np.ndarray) -> bool:

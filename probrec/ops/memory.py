@@ -1,6 +1,7 @@
-"""Refuse at once what cannot fit in memory."""
+"""Refuse at once what cannot fit in memory, and release what is no longer needed."""
 
 import contextlib
+import ctypes
 import gc
 import math
 import os
@@ -35,6 +36,12 @@ def release_compiled_code() -> None:
         if Path("/proc/self/maps").read_bytes().count(b"\n") > 0.6 * limit:
             jax.clear_caches()
             gc.collect()
+
+
+def release_freed() -> None:
+    """Hand freed memory back to the system. glibc keeps it for the thread that had it."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # not glibc
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def require(size: float, what: str, remedy: str, *, on_device: bool = True) -> None:

@@ -7,11 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.models.base import Context, Params, Side, opposite, story
-from probrec.ops import chunks, regression
+from probrec.ops import chunks, memory, regression
 from probrec.ops.backend import compiled
 from probrec.ops.regression import Basis, Regression, Residuals
 from probrec.solvers.base import Problem
 from probrec.solvers.layouts import layouts
+
+_MANY_FLOATS = 2**22
+"""With this many in the rows, freed copies of them are a good part of the peak memory."""
 
 
 class Sweeper:
@@ -30,6 +33,7 @@ class Sweeper:
         self.entries = float(problem.context.user_counts.sum(dtype=float))
         dimension = row_dimension(self.model, self.context)
         self.executor, self.layouts = layouts(problem, dimension)
+        self.large = sum(problem.data.shape) * dimension > _MANY_FLOATS
 
     def half_step(
         self, params: Params, side: Side, keys: Any = (None, None), *, report: bool = True
@@ -39,6 +43,8 @@ class Sweeper:
         Returns the new parameters, the update of the other sites that is due next, and minus the
         log joint before that update. Without `report`, only parameters that are already updated.
         """
+        if self.large:
+            memory.release_freed()
         given: tuple[Any, ...] = self.model, self.context, params
         layout = self.layouts[side]
         measure = report or keys[0] is not None
