@@ -12,8 +12,6 @@ import numpy as np
 ALIGNMENT = 64
 
 _CPU_OPTIONS = {
-    # Higher levels unroll the copy of a gathered row into scalar code, three times slower.
-    "xla_backend_optimization_level": 1,
     # Each core has a shard already. Splitting a block further only moves it between caches.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,
@@ -36,9 +34,13 @@ def full_precision() -> AbstractContextManager[Any]:
 
 
 @functools.cache
-def compiled(function: Callable[..., Any], *static: str) -> Any:
-    """`jax.jit`, set up for one core's work on small blocks. It cannot be called under `jit`."""
-    options = _CPU_OPTIONS if on_cpu() else None
+def compiled(function: Callable[..., Any], *static: str, level: int = 1) -> Any:
+    """`jax.jit`, set up for one core's work on small blocks. It cannot be called under `jit`.
+
+    On a CPU, optimization level 1 gathers rows three times faster than level 3, and level 3
+    scatters them four times faster.
+    """
+    options = _CPU_OPTIONS | {"xla_backend_optimization_level": level} if on_cpu() else None
     return jax.jit(function, static_argnames=static, compiler_options=options)
 
 

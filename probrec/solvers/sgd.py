@@ -1,6 +1,7 @@
 """Stochastic gradient descent that touches only the rows of each batch."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,8 +20,8 @@ from probrec.models.base import (
     side_of,
     story,
 )
-from probrec.ops.backend import compiled, full_precision
-from probrec.ops.chunks import take
+from probrec.ops.backend import compiled, full_precision, on_cpu
+from probrec.ops.executors import in_threads
 from probrec.ops.frozen import Count, Positive
 from probrec.ops.regression import Residuals
 from probrec.solvers.base import Problem, Solution, Solver
@@ -30,6 +31,10 @@ _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indice
 _RATE = 0.03
 _MOST_REPEATS = 8.0
 """A row that is in each batch more often than this takes smaller steps, as they add up."""
+
+_MANY_ENTRIES = 2**18
+"""From here on two threads step through disjoint rows (Gemulla et al., 2011). It is always two, so
+that the result does not depend on the number of cores."""
 
 _WORST_ERROR = 5.0
 """A training error of this many spreads of the values is divergence, even if it is finite."""
@@ -70,19 +75,24 @@ class SGD(Solver):
         size = min(self.batch_size or int(np.clip(len(data) // 64, 1, 1024)), len(data))
         problem.require_memory(6, "Use a lower rank.", extra=32.0 * len(data))
         start = problem.initial()
-        batches = _batches(problem, size)
-        runs = {"user": batches.item.shape[2], "item": 1}
-        steps = {side: self._steps(problem, start, side, size, runs[side]) for side in SIDES}
+        ways = 2 if on_cpu() and len(data) >= _MANY_ENTRIES else 1
+        batches = _batches(problem, size, ways)
+        runs = {"user": batches.item.shape[-1], "item": 1}
+        steps = {side: self._steps(problem, start, side, ways * size, runs[side]) for side in SIDES}
         worst = float(context.user_weights.sum() * (_WORST_ERROR * context.spread) ** 2)
 
         def epoch(params: Params, done: int, count: int) -> tuple[Params, float]:
-            order = np.random.default_rng([problem.seed, 1, done]).permutation(len(batches.user))
-            pace = 1 - done / self.epochs if self.decay else 1.0
-            params, squares, terms = compiled(_epoch)(
-                model, context, params, batches, order, steps, pace
+            order = np.random.default_rng([problem.seed, 1, done]).permutation(
+                batches.user.shape[1]
             )
+            pace, sums = 1 - done / self.epochs if self.decay else 1.0, np.zeros(2)
+            for strata in np.arange(ways**2).reshape(ways, ways):
+                descend = partial(compiled(_descend, level=3), params, batches, order, steps, pace)
+                passes, parts = zip(*in_threads(descend, strata.tolist()), strict=True)
+                params, sums = _merge(params, list(passes)), sums + np.sum(parts, 0)
+            params, terms = compiled(_finish)(model, context, params, sums)
             objective = sum(np.sum(np.asarray(term), dtype=float) for term in terms)
-            return params, objective if squares <= worst else math.inf
+            return params, objective if sums[1] <= worst else math.inf
 
         remedy = "Lower the learning rate, or leave it out to use the default."
         return Solution(
@@ -115,26 +125,30 @@ class SGD(Solver):
         return jnp.asarray(np.dstack([rates, rates * penalty]).reshape(-1, 4), float)
 
 
-def _batches(problem: Problem, size: int) -> Cells:
-    """Shuffled entries, (batches, runs, width); `user` is (batches, runs). Padding has weight 0.
+def _batches(problem: Problem, size: int, ways: int) -> Cells:
+    """Shuffled entries, (strata, batches, runs, width), of which `user` lacks the last axis.
 
     A run is a few entries of one user, whose row is then read and written once for all of them.
+    The `ways` strata of a round share no user and no item. Padding has weight 0.
     """
     data, random = problem.data, np.random.default_rng([problem.seed, 0])
-    counts = data.user_counts
+    stratum = (data.item_index - data.user_index) % ways * ways + data.user_index % ways
+    owner = stratum.astype(np.int64) * data.n_users + data.user_index
+    counts = np.bincount(owner, minlength=ways**2 * data.n_users).reshape(ways**2, -1)
     width = max(min(len(data) // int(np.count_nonzero(counts)) // 8, size // 32, 8), 1)
     runs = -(-counts // width)
-    shape = -(-runs.sum() // (size // width)), size // width, width
+    shape = ways**2, -(-runs.sum(1).max() // (size // width)), size // width, width
 
-    order = np.argsort(data.user_index + random.random(len(data)) / 2)
-    padding = (runs * width - counts).cumsum() - (runs * width - counts)
-    place = np.arange(len(data)) + np.repeat(padding, counts)
-    shuffle = random.permutation(shape[0] * shape[1])
+    order = np.argsort(owner + random.random(len(data)) / 2)
+    first = (runs.cumsum(1) - runs) * width + math.prod(shape[1:]) * np.arange(ways**2)[:, None]
+    shift = first.ravel() - (counts.cumsum() - counts.ravel())
+    place = np.arange(len(data)) + np.repeat(shift, counts.ravel())
+    shuffle = random.permutation(shape[1] * shape[2])
 
     def laid_out(column: np.ndarray) -> np.ndarray:
         flat = np.zeros(math.prod(shape), column.dtype)
         flat[place] = column[order]
-        return flat.reshape(-1, width)[shuffle].reshape(shape)
+        return flat.reshape(ways**2, -1, width)[:, shuffle].reshape(shape)
 
     weight = np.ones(len(data), np.float32) if data.weight is None else data.weight
     user, item, value, weight = map(
@@ -156,26 +170,30 @@ def _penalties(model: Any, context: Context, params: Params, side: Side) -> jax.
     return weight[:, None] * ends / given.terms(0.0)[0]
 
 
-def _epoch(
-    model: Any,
-    context: Context,
+def _descend(
     params: Params,
     batches: Cells,
     order: jax.Array,
     steps: dict[Side, jax.Array],
     pace: float,
-) -> tuple[Params, jax.Array, Any]:
-    """The parameters after one pass, the squared errors met on it, and the objective's terms."""
+    stratum: int,
+) -> tuple[Params, jax.Array]:
+    """The rows after a pass over one stratum, and (2,) the sums of its errors and their squares."""
     biases = "user_bias" in params
 
     def descend(rows: Params, number: jax.Array) -> tuple[Params, Any]:
-        cells = jax.tree.map(lambda a: a[number], batches)
-        index: dict[Any, jax.Array] = {"user": cells.user, "item": cells.item}
         # The barriers keep XLA from fusing gathers and scatters with the sums, element by element.
+        cells = jax.tree.map(lambda a: a[stratum, number], batches)
+        index: dict[Any, Any] = jax.lax.optimization_barrier(
+            {"user": cells.user, "item": cells.item}
+        )
         own, own_steps = jax.lax.optimization_barrier(
             (
-                {name: take(table, index[side_of(name)]) for name, table in rows.items()},
-                {side: take(steps[side], index[side]) for side in SIDES},
+                {
+                    name: table.at[index[side_of(name)]].get(**_UNCHECKED)
+                    for name, table in rows.items()
+                },
+                {side: steps[side].at[index[side]].get(**_UNCHECKED) for side in SIDES},
             )
         )
         users, items = own["user_factors"], own["item_factors"]
@@ -199,16 +217,28 @@ def _epoch(
             name: rows[name].at[index[side_of(name)]].add(change, **_UNCHECKED)
             for name, change in jax.lax.optimization_barrier(changes).items()
         }
-        return rows, (push.sum(), (push * error).sum())
+        return rows, jnp.stack([push.sum(), (push * error).sum()])
 
-    # A row with no entries is never visited, so it is put at its mode, 0.
-    rows = {n: (a.T * (context.weights(s) > 0)).T for n, a in params.items() if (s := side_of(n))}
     with full_precision():
-        rows, sums = jax.lax.scan(descend, rows, order)
-    errors, squares = sums
-    params, precision = params | rows, params["noise_scale"] ** -2
-    residuals = Residuals(precision * errors, precision * squares)
+        rows, sums = jax.lax.scan(descend, {n: a for n, a in params.items() if side_of(n)}, order)
+    return rows, sums.sum(0)
+
+
+@jax.jit
+def _merge(params: Params, passes: list[Params]) -> Params:
+    """`params` after passes that each moved other rows."""
+    first, *others = passes
+    return params | {n: a + sum(rows[n] - params[n] for rows in others) for n, a in first.items()}
+
+
+def _finish(model: Any, context: Context, params: Params, sums: Any) -> tuple[Params, Any]:
+    """The parameters with the global mean solved for, and the objective's terms."""
+    # A row with no entries is never visited, so it is put at its mode, 0.
+    params = params | {
+        n: (a.T * (context.weights(s) > 0)).T for n, a in params.items() if (s := side_of(n))
+    }
+    residuals = Residuals(*(sums[:, None] * params["noise_scale"] ** -2))
     params |= model.update_rest(params, context, "item", residuals, None)
     constant = model.conditional(params, context, "user").constant
     prior = story.log_prior(model, context, params)
-    return params, squares.sum(), (residuals.squares / 2, -constant, -prior)
+    return params, (residuals.squares / 2, -constant, -prior)

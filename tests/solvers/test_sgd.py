@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import probrec as pr
+from probrec.solvers import sgd
 from tests import grid
 
 DATA = grid.data()
@@ -24,6 +25,11 @@ def test_the_worked_step():
     np.testing.assert_allclose(params["user_factors"], [[0.8292, 0.2148]], 1e-6)
     np.testing.assert_allclose(params["item_factors"], [[1.023, 0.5055]], 1e-6)
     np.testing.assert_allclose(params["user_bias"], [0.03], 1e-5)
+
+
+def test_two_threads_reach_the_same_optimum(monkeypatch):
+    monkeypatch.setattr(sgd, "_MANY_ENTRIES", 1)
+    test_it_minimises_the_models_own_objective(MODEL, DATA)
 
 
 @pytest.mark.parametrize(
