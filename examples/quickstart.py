@@ -2,7 +2,19 @@
 
 import argparse
 
+import numpy as np
+from scipy import stats
+
 import probrec as pr
+
+
+def rank_items(train, test):
+    print("These look like events or counts, not ratings, so the task is to rank items.")
+    fits = {"popularity": pr.fit(pr.Popularity(), train), "MF": pr.fit(pr.ImplicitMF(), train)}
+    table = pr.compare(fits, test)[["ndcg@10", "ndcg@10_se", "hit@10"]]
+    print(f"\n{fits['MF']}\n\nOn test entries\n{table.round(3)}")
+    print(f"\nLists\n{fits['MF'].recommend(train.users[:2], k=3)}")
+    return table
 
 
 def main(argv=None):
@@ -13,6 +25,8 @@ def main(argv=None):
     data = pr.read(path) if path else pr.simulate_ratings()
     train, test = pr.split(data, test=0.2)
     print(data)
+    if np.ptp(data.value) == 0 or (data.value.min() >= 0 and stats.skew(data.value) > 2):
+        return rank_items(train, test)
 
     fits = {
         "global mean": pr.fit(pr.GlobalMean(), train),

@@ -73,6 +73,16 @@ def test_the_quickstart_on_a_file(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("columns", [["user", "item"], ["user", "item", "value"]])
+def test_the_quickstart_ranks_events_and_counts(tmp_path, columns):
+    frame = pr.simulate_counts(300, 200, 9000).to_frame()
+    frame.assign(value=frame["value"] ** 2)[columns].to_csv(tmp_path / "plays.csv", index=False)
+    main = runpy.run_path(str(ROOT / "examples/quickstart.py"))["main"]
+    scores = main([str(tmp_path / "plays.csv")])["ndcg@10"]
+    assert scores["MF"] > scores["popularity"]
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
 def test_a_wheel_and_a_git_url_install_and_run_the_readme(tmp_path):
     def python(*arguments):
