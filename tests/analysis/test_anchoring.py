@@ -86,6 +86,6 @@ def test_coat(data_folder):
     coat = pr.datasets.coat(data_folder)
     splits = [pr.split(coat.test, test=0.95, seed=seed) for seed in range(4)]
     error = np.mean([mse(anchored(coat.train, anchor), test) for anchor, test in splits])
-    assert error < 1.05  # Shifting a naive fit to the anchor's mean gives 1.10.
+    assert error < 1.02  # Shifting a naive fit to the anchor's mean gives 1.11.
     if error > 1.0:
         pytest.xfail(f"The MSE is {error:.3f}, short of the target of 1.00.")
