@@ -137,7 +137,7 @@ def _batches(problem: Problem, size: int, ways: int) -> Cells:
     counts = np.bincount(owner, minlength=ways**2 * data.n_users).reshape(ways**2, -1)
     width = max(min(len(data) // int(np.count_nonzero(counts)) // 8, size // 32, 8), 1)
     runs = -(-counts // width)
-    shape = ways**2, -(-runs.sum(1).max() // (size // width)), size // width, width
+    shape = ways**2, -(-int(runs.sum(1).max()) // (size // width)), size // width, width
 
     order = np.argsort(owner + random.random(len(data)) / 2)
     first = (runs.cumsum(1) - runs) * width + math.prod(shape[1:]) * np.arange(ways**2)[:, None]
@@ -146,7 +146,7 @@ def _batches(problem: Problem, size: int, ways: int) -> Cells:
     shuffle = random.permutation(shape[1] * shape[2])
 
     def laid_out(column: np.ndarray) -> np.ndarray:
-        flat = np.zeros(math.prod(shape), column.dtype)
+        flat = np.zeros(shape, column.dtype).ravel()
         flat[place] = column[order]
         return flat.reshape(ways**2, -1, width)[:, shuffle].reshape(shape)
 
