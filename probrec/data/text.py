@@ -23,6 +23,7 @@ _WHOLE = r"^-?\d+(\.0)?$"
 _NO_ID = r"(?i)^(n/a|nan|-?inf(inity)?|null|none|\\N|#N/A|#[A-Z/0]+[!?])$"  # Among whole numbers.
 _ROUNDED_ID = r"^\d([.,]\d+)?[eE]\+\d+$"
 _GAPS = "\u00a0\u202f"  # The no-break spaces that some locales put between thousands.
+_GROUPED_IDS = {mark: rf"^(0|[1-9]\d{{0,2}}({mark}\d{{3}})*)$" for mark in "," + _GAPS}
 _NUMBERS = {
     ".": r"[-+]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?",
     ",": r"[-+]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][-+]?\d+)?",
@@ -118,7 +119,7 @@ def _by_convention(given: dict[str, Any], sample: pd.DataFrame) -> dict[str, Any
 
 
 def _ids(column: pd.Series, kind: str, as_text: bool) -> np.ndarray | pd.Categorical:
-    """Integers if that changes no id, else text. A column of 1.0, 2.0, ... is one of integers."""
+    """Integers if that changes no id, else text. A column like 12.0 or 1,014 is one of integers."""
     if column.dtype.kind == "i" and not as_text and not column.hasnans:
         return np.asarray(pa.array(column))
     codes, distinct = column.factorize()
@@ -137,6 +138,9 @@ def _ids(column: pd.Series, kind: str, as_text: bool) -> np.ndarray | pd.Categor
             labels = labels.filter(~gaps)
         whole = pc.all(pc.ends_with(labels, ".0")).as_py()
         digits = pc.utf8_slice_codeunits(labels, 0, -2) if whole else labels
+        for mark, pattern in _GROUPED_IDS.items():
+            if pc.all(pc.match_substring_regex(labels, pattern)).as_py():
+                digits = pc.replace_substring(digits, mark, "")
         readings = (exact_integers(digits, dtype) for dtype in (pa.int64(), pa.uint64()))
         labels = next((integers for integers in readings if integers is not None), labels)
     return pd.Categorical.from_codes(codes, labels.to_pandas(), validate=False)
