@@ -18,14 +18,14 @@ from scipy import sparse
 import probrec as pr
 
 
-def run(name, model, train, test, solver=None, k=None, **options):
+def run(name, model, train, test, solver=None, k=None):
     start = time.perf_counter()
     fit = pr.fit(model, train, solver, progress=False)
     row = {"method": name, "seconds": time.perf_counter() - start}
     if fit.diagnostics:
         row |= {"steps": fit.history.index[-1], "converged": fit.diagnostics.converged}
     wanted = ["rmse", "log_density", "interval_coverage", "ndcg@10"]
-    return row | pr.evaluate(fit, test, k, **options).filter(wanted).to_dict()
+    return row | pr.evaluate(fit, test, k).filter(wanted).to_dict()
 
 
 def folds():
@@ -69,7 +69,7 @@ def myfm(_):
         }
 
 
-def tuned_implicit(ours, test, **options):
+def tuned_implicit(ours, test):
     """The implicit library's best nDCG@10 over a grid, chosen on the test data in its favour."""
     from implicit.cpu.als import AlternatingLeastSquares
     from threadpoolctl import threadpool_limits
@@ -83,7 +83,7 @@ def tuned_implicit(ours, test, **options):
             peer.fit(matrix, show_progress=False)
         params = {"user_factors": peer.user_factors, "item_factors": peer.item_factors}
         theirs = dataclasses.replace(ours, model=ours.model.replace(rank=rank), params=params)
-        best = max(best, pr.evaluate(theirs, test, **options)["ndcg@10"])
+        best = max(best, pr.evaluate(theirs, test)["ndcg@10"])
     return best
 
 

@@ -13,6 +13,7 @@ from probrec.data.selection import rated_share
 from probrec.fitting import fit
 from probrec.models.base import Context, FactorModel
 from probrec.models.mnar import MNAR, rating_model
+from probrec.models.ordinal import level_counts
 from probrec.results.fit import Fit
 from probrec.solvers.base import Solver
 
@@ -90,9 +91,11 @@ def fit_anchored(
     # The first step needs no fit: it compares the anchor with the training ratings as they are.
     errors, response = anchor.value - train.value.mean(), None
     if by_level:
-        gap = _level_gap(train, anchor, levels, _counts(train, levels)[None] / len(train), 1.0)
+        gap = _level_gap(
+            train, anchor, levels, level_counts(levels, train.value)[None] / len(train), 1.0
+        )
     else:
-        gap = _error_gap(train, errors, response, 1.0)
+        gap = _error_gap(train, spread, errors, response, 1.0)
     step, evidence = newton(gap, 1.0)[0], np.ones(2)
     for fits in range(1, _MOST_FITS + 1):
         slopes, before, earlier = slopes + step, gap, errors
@@ -105,8 +108,8 @@ def fit_anchored(
         else:
             if fits == 2:
                 response = (errors - earlier) / step
-                before = _error_gap(train, earlier, response, inflation)
-            gap = _error_gap(train, errors, response, inflation)
+                before = _error_gap(train, spread, earlier, response, inflation)
+            gap = _error_gap(train, spread, errors, response, inflation)
         if fits > 1:  # How far the last steps really moved the predictions sets the gain.
             moves = np.column_stack([gap.excess - before.excess, step])
             evidence = evidence / 4 + step @ np.linalg.solve(gap.noise, moves)
@@ -162,10 +165,14 @@ def _rate(chance: Any) -> np.ndarray:
 
 
 def _error_gap(
-    train: Interactions, errors: np.ndarray, response: np.ndarray | None, inflation: float
+    train: Interactions,
+    spread: float,
+    errors: np.ndarray,
+    response: np.ndarray | None,
+    inflation: float,
 ) -> _Gap:
     """From a regression of the errors on their derivatives by the slope, once those are known."""
-    floor = 1e-4 * Context.of(train).spread ** 2
+    floor = 1e-4 * spread**2
     variance = errors.var() + floor
     if response is None:
         response = np.full(len(errors), _rate(rated_share(train)) * variance)
@@ -180,14 +187,9 @@ def _level_gap(
 ) -> _Gap:
     """From the counts of each level. `chances` is (anchor or 1, levels)."""
     # Half a rating in each level keeps the slope beside an empty one finite.
-    seen, expected = _counts(anchor, levels) + 0.5, len(anchor) * chances.mean(0) + 0.5
-    rated = rated_share(train) * (_counts(train, levels) + 0.5) / len(train)
+    seen, expected = level_counts(levels, anchor.value) + 0.5, len(anchor) * chances.mean(0) + 0.5
+    rated = rated_share(train) * (level_counts(levels, train.value) + 0.5) / len(train)
     rates = _rate(rated * len(anchor) / np.sqrt(seen * expected))
     to_slopes = np.diff(np.diag(1 / rates), axis=0) / np.diff(levels)[:, None]
     noise = inflation * (to_slopes / seen) @ to_slopes.T
     return _Gap(to_slopes @ np.log(seen / expected), noise)
-
-
-def _counts(data: Interactions, levels: np.ndarray) -> np.ndarray:
-    index = np.searchsorted((levels[1:] + levels[:-1]) / 2, data.value)
-    return np.bincount(index, minlength=len(levels))

@@ -19,6 +19,12 @@ from probrec.ops.search import line_search
 _MOST_LEVELS = 30
 
 
+def level_counts(levels: np.ndarray, values: np.ndarray, weights: Any = None) -> np.ndarray:
+    """(levels,) how many of the values are nearest to each."""
+    index = np.searchsorted((levels[1:] + levels[:-1]) / 2, values)
+    return np.bincount(index, weights, len(levels))
+
+
 class OrderedLevels(dist.Distribution):
     """Takes the value `levels[k]` or less with probability `sigmoid(cutpoints[k] - affinity)`."""
 
@@ -135,10 +141,8 @@ class OrdinalMF(FactorModel):
         return self.replace(levels=levels)
 
     def extras(self, data: Interactions) -> Params:
-        levels = np.array(self.levels)
-        index = np.searchsorted((levels[1:] + levels[:-1]) / 2, data.value)
-        counts = np.bincount(index, data.weight, len(levels))
-        shares = (counts / counts.mean() + 0.01) / (1.01 * len(levels))
+        counts = level_counts(np.array(self.levels), data.value, data.weight)
+        shares = (counts / counts.mean() + 0.01) / (1.01 * len(counts))
         # The penalty that suits a fit grows with the noise in the listed cells.
         floor = 2.2 * priors.noise_norm(dataclasses.replace(data, weight=None)) ** -0.5
         return {"level_shares": shares, "floor": min(floor, 1.0)}

@@ -108,8 +108,9 @@ def recommend(
         size, "Making these lists", "Ask for fewer users at a time, or a lower k.", on_device=False
     )
 
+    scoring, filters = _scoring(fit, listing, len(rows)), searching.Filters(barred, only)
+
     def best(items: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        scoring, filters = _scoring(fit, listing, len(rows)), searching.Filters(barred, only)
         return searching.best(fit, scoring, rows, items, k, filters, devices)
 
     scores, chosen = best(items, listing.k)

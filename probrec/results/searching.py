@@ -43,9 +43,9 @@ class Filters(NamedTuple):
         part = self if width >= items else self.select(slice(None), slice(first, first + width))
 
         def dense(marks: sparse.csr_array) -> np.ndarray:
-            return sparse.csr_array((marks.data, marks.indices, marks.indptr), shape).toarray()
+            arrays = marks.data, marks.indices, marks.indptr
+            return sparse.csr_array(arrays, (users, width)).toarray()
 
-        shape = users, width
         closed = dense(part.barred)
         if part.only is not None:
             closed |= ~dense(part.only)

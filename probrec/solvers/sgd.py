@@ -21,6 +21,7 @@ from probrec.models.base import (
     story,
 )
 from probrec.ops.backend import compiled, full_precision, on_cpu
+from probrec.ops.chunks import take
 from probrec.ops.executors import in_threads
 from probrec.ops.frozen import Count, Positive
 from probrec.ops.regression import Residuals
@@ -189,11 +190,8 @@ def _descend(
         )
         own, own_steps = jax.lax.optimization_barrier(
             (
-                {
-                    name: table.at[index[side_of(name)]].get(**_UNCHECKED)
-                    for name, table in rows.items()
-                },
-                {side: steps[side].at[index[side]].get(**_UNCHECKED) for side in SIDES},
+                {name: take(table, index[side_of(name)]) for name, table in rows.items()},
+                {side: take(steps[side], index[side]) for side in SIDES},
             )
         )
         users, items = own["user_factors"], own["item_factors"]

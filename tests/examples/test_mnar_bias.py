@@ -1,25 +1,14 @@
 """The study at its tiny size. The findings asserted here hold for other seeds too."""
 
-import importlib
-from pathlib import Path
-
-import matplotlib.pyplot as plt
 import pytest
 
 import probrec as pr
 
 
 @pytest.mark.slow
-def test_the_findings(tmp_path, monkeypatch, capsys):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
-    monkeypatch.chdir(tmp_path)
+def test_the_findings(study):
     pr.simulate_selection(240, 200).observed.to_frame().to_csv("ratings.csv", index=False)
-    tables = importlib.import_module("mnar_bias").main(["--quick", "--data", "ratings.csv"])
-    printed = capsys.readouterr().out
-    assert all(f"\n{title}\n" in printed for title in tables)
-    figures = list(tmp_path.glob("mnar_bias*.png"))
-    assert len(figures) == 5
-    assert all(plt.imread(path).std() > 0.05 for path in figures)
+    tables = study("mnar_bias", 5, "--data", "ratings.csv")
 
     uniform, selected = (
         tables["classic"].loc[name, "Plain ALS"] for name in ("uniform", "by rating")
