@@ -16,6 +16,8 @@ _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,
 }
+if jax.__version_info__ < (0, 11):  # Later releases have only the emitters that this turns off.
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # A third less compiling, and no slower.
 
 
 def on_cpu() -> bool:

@@ -14,6 +14,7 @@ import pandas as pd
 from probrec.data import Interactions
 from probrec.models.base import Cells, Context, Model, Params, Recommender, side_of, story
 from probrec.ops import memory
+from probrec.ops.backend import compiled
 from probrec.ops.frozen import Settings
 from probrec.ops.sampling import random_key
 from probrec.solvers.loop import Loop
@@ -57,7 +58,7 @@ class Problem:
             for name, site in story.shapes(self.model, self.context).items()
             if side_of(name) and site.ndim > 1
         }
-        params = story.initial(self.model, self.context, jolts)
+        params = compiled(story.initial)(self.model, self.context, jolts)
         for name, given in self.start[chain].items() if chain < len(self.start) else ():
             params[name] = jnp.where(np.isnan(given), params[name], given)
         return params

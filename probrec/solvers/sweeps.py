@@ -1,5 +1,6 @@
 """Alternating half-steps over users and items, shared by ALS and Gibbs."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,6 +16,9 @@ from probrec.solvers.layouts import layouts
 
 _MANY_FLOATS = 2**22
 """With this many in the rows, freed copies of them are a good part of the peak memory."""
+
+_FEW_FLOATS = 2**16
+"""With fewer, optimizing the code around CG's kernel takes longer than all that it could save."""
 
 
 class Sweeper:
@@ -33,7 +37,9 @@ class Sweeper:
         self.entries = float(problem.context.user_counts.sum(dtype=float))
         dimension = row_dimension(self.model, self.context)
         self.executor, self.layouts = layouts(problem, dimension)
-        self.large = sum(problem.data.shape) * dimension > _MANY_FLOATS
+        floats = sum(problem.data.shape) * dimension
+        self.large = floats > _MANY_FLOATS
+        self.compiled = partial(compiled, level=0 if steps and floats < _FEW_FLOATS else 1)
 
     def half_step(
         self, params: Params, side: Side, keys: Any = (None, None), *, report: bool = True
@@ -50,18 +56,18 @@ class Sweeper:
         measure = report or keys[0] is not None
         if self.steps is None:
             options = keys[0], side, measure, self.overrelaxation
-            problem = compiled(prepare, "side", "measure")(*given, *options)
+            problem = self.compiled(prepare, "side", "measure")(*given, *options)
         else:
-            basis = Basis.of(compiled(_moments, "side")(*given, side))
-            problem = compiled(_prepare_steps, "side", "measure", "steps")(
+            basis = Basis.of(self.compiled(_moments, "side")(*given, side))
+            problem = self.compiled(_prepare_steps, "side", "measure", "steps")(
                 *given, basis, side, measure, self.steps
             )
         pieces = layout.run(self.executor, regression.solve_shard, problem)
         del problem
         given += keys[1], pieces, layout.slot, side
         if not report:
-            return params | compiled(_finish_at_once, "side")(*given), {}, 0.0
-        rows, rest, terms = compiled(finish, "side", "report")(*given, report)
+            return params | self.compiled(_finish_at_once, "side")(*given), {}, 0.0
+        rows, rest, terms = self.compiled(finish, "side", "report")(*given, report)
         return params | rows, rest, sum(np.sum(np.asarray(t), dtype=float) for t in terms)
 
 

@@ -87,14 +87,14 @@ def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
     """Every kernel that a fit and its lists call is exported, with its real arguments."""
     exported = {}
 
-    def exporting(function, *static):
+    def exporting(function, *static, **options):
         def call(*arguments):
             with monkeypatch.context() as patch:
                 patch.setattr(backend, "on_cpu", lambda: False)
                 fresh = jax.jit(lambda *a: function(*a), static_argnums=fixed(arguments, static))
                 module = jax.export.export(fresh, platforms=["cuda", "tpu"])(*arguments)
             exported[function.__name__] = module.mlir_module()
-            return backend.compiled(function, *static)(*arguments)
+            return backend.compiled(function, *static, **options)(*arguments)
 
         return call
 
