@@ -2,9 +2,6 @@
 
 import argparse
 
-import numpy as np
-from scipy import stats
-
 import probrec as pr
 
 
@@ -25,7 +22,7 @@ def main(argv=None):
     data = pr.read(path) if path else pr.simulate_ratings()
     train, test = pr.split(data, test=0.2)
     print(data)
-    if np.ptp(data.value) == 0 or (data.value.min() >= 0 and stats.skew(data.value) > 2):
+    if pr.are_counts(data):
         return rank_items(train, test)
 
     fits = {

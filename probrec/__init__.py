@@ -21,6 +21,7 @@ from probrec.data import (
 from probrec.fitting import fit, solvers_for
 from probrec.models.base import FactorModel, Model, dot
 from probrec.models.baselines import Biases, GlobalMean, Popularity
+from probrec.models.counts import are_counts
 from probrec.models.gaussian import GaussianMF
 from probrec.models.hierarchical import HierarchicalMF
 from probrec.models.implicit import ImplicitMF
@@ -71,6 +72,7 @@ __all__ = [
     "PoissonNMF",
     "Popularity",
     "UserKNN",
+    "are_counts",
     "check_model",
     "checks",
     "compare",

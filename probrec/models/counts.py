@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from probrec.data import Interactions
+from probrec.data import Interactions, require_entries
 
 _MOST_LEVELS = 21
 
@@ -16,6 +16,7 @@ def are_counts(data: Interactions) -> bool:
     negative value, crowd into the lowest quarter of their range, and trail off at the top, as a
     rating scale does not: at most 1% have the highest value, or there are over 21 values.
     """
+    require_entries("data", data)
     low, high = data.value.min(), data.value.max()
     if not data.has_values or low == high == 1:
         return True
