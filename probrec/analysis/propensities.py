@@ -113,7 +113,8 @@ def reweight(data: Interactions, propensities: Any, clip: float | None = None) -
     """`data` with inverse-propensity weights, so that a fit to it aims at all cells alike.
 
     No weight exceeds entries^(1/4) times the median, which bounds the variance that rare
-    entries add. The weights then have mean 1. They replace any that the data had.
+    entries add. The weights then have a mean square of 1, so that together they carry as much noise
+    as unweighted entries, and uneven ones lean more on the prior. They replace any the data had.
 
     Args:
         propensities: a result of `estimate_propensities`; a number for each entry; a (users,
@@ -126,7 +127,7 @@ def reweight(data: Interactions, propensities: Any, clip: float | None = None) -
         of_entries(data, propensities), checked("clip", clip, Share | None) or 0
     )
     weight = np.minimum(weight, np.median(weight) * len(data) ** 0.25)
-    return dataclasses.replace(data, weight=weight / weight.mean())
+    return dataclasses.replace(data, weight=weight / np.sqrt(np.mean(weight**2)))
 
 
 def of_entries(data: Interactions, propensities: Any) -> np.ndarray:

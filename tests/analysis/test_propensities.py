@@ -1,3 +1,6 @@
+import dataclasses
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,7 +52,7 @@ def test_every_form_of_propensities_gives_the_same_weights():
     long = DATA.to_frame().assign(propensity=CHANCES).iloc[::-1]
     expected = pr.reweight(DATA, CHANCES).weight
     assert np.ptp((expected * CHANCES)[CHANCES > 0.1]) < 1e-9
-    assert expected.mean() == pytest.approx(1)
+    assert np.mean(expected**2) == pytest.approx(1)
     for form in (TRUTH.propensities, wide, long, list(CHANCES), lambda data: CHANCES):
         np.testing.assert_allclose(pr.reweight(DATA, form).weight, expected, rtol=1e-6)
     np.testing.assert_allclose(pr.reweight(DATA, np.full(len(DATA), 0.2)).weight, 1)
@@ -118,8 +121,26 @@ def test_weighted_metrics_estimate_the_error_on_all_cells_and_prefer_the_right_f
 @pytest.mark.real_data
 def test_coat_with_its_shipped_propensities(data_folder):
     coat = pr.datasets.coat(data_folder)
-    fit = pr.fit(pr.OrdinalMF(), pr.reweight(coat.train, coat.propensities), progress=False)
-    mse = pr.evaluate(fit, coat.test, k=None, interval=None)["rmse"] ** 2
-    assert mse < 1.093  # MF-IPS, Schnabel et al. (2016)
-    if mse > 1.06:
-        pytest.xfail(f"The MSE is {mse:.3f}, short of the target of 1.06.")
+    train = pr.reweight(coat.train, coat.propensities)
+    models = {"ordinal": pr.OrdinalMF(), "hierarchical": pr.HierarchicalMF()}
+    fits = {name: pr.fit(model, train, progress=False) for name, model in models.items()}
+    mse = pr.compare(fits, coat.test, k=None, interval=None)["rmse"] ** 2
+    assert mse["ordinal"] < 1.093  # MF-IPS, Schnabel et al. (2016)
+    assert mse["hierarchical"] <= 1.06
+
+
+@pytest.mark.slow
+def test_uneven_weights_do_not_make_a_sampler_overfit():
+    truth = pr.simulate_selection(
+        290, 300, "preference", 0.8, density=0.08, noise=0.8, biases=0.5, exposure=0.3, stars=True
+    )
+    test = truth.unobserved()
+    weighted = pr.reweight(truth.observed, truth.propensities)
+    as_many = dataclasses.replace(weighted, weight=weighted.weight / weighted.weight.mean())
+    with warnings.catch_warnings(action="ignore", category=pr.ConvergenceWarning):
+        fits = [
+            pr.fit(pr.HierarchicalMF(), data, pr.Gibbs(1, 40, 60), progress=False)
+            for data in (weighted, as_many)
+        ]
+    ours, theirs = (np.mean((fit.predict(test)["mean"] - test.value) ** 2) for fit in fits)
+    assert ours < 0.9 * theirs
