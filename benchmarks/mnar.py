@@ -1,6 +1,6 @@
 """Ratings missing not at random: accuracy, time and memory, all with default settings.
 
-    python benchmarks/mnar.py [classic] [coat] [time] [memory]
+    python benchmarks/mnar.py [classic] [coat] [weights] [time] [memory]
 
 Each part runs in a fresh process, so its time includes compiling and its peak memory is its own.
 """
@@ -49,10 +49,9 @@ def classic():
 
 
 def coat(splits=20):
-    """MSE on 95% of the random ratings, with the other 5% as the anchor; and on all of them."""
+    """MSE on 95% of the random ratings, with the other 5% as the anchor."""
     data = pr.datasets.coat()
     naive = fit(pr.OrdinalMF(), data.train)
-    weighted = fit(pr.OrdinalMF(), pr.reweight(data.train, data.propensities))
     rated = data.train.to_sparse().toarray() > 0
     rows = []
     for seed in range(splits):
@@ -71,10 +70,24 @@ def coat(splits=20):
                 "its standard error": anchored.details["slope_se"],
             }
         )
-    table = pd.DataFrame(rows).agg(["mean", "std"]).T
-    table.loc["naive, no anchor", "mean"] = mse(naive, data.test)
-    table.loc["shipped propensities, no anchor", "mean"] = mse(weighted, data.test)
-    return table
+    return pd.DataFrame(rows).agg(["mean", "std"]).T
+
+
+def weights():
+    """Coat with no anchor: MSE on all the random ratings, and as training folds estimate it."""
+    data, rows = pr.datasets.coat(), {}
+    chances = data.propensities
+    for model in (pr.GaussianMF(), pr.OrdinalMF(), pr.HierarchicalMF()):
+        folds = [
+            pr.evaluate(fit(model, pr.reweight(train, chances)), test, k=None, propensities=chances)
+            for train, test in pr.kfold(data.train, 5)
+        ]
+        rows[type(model).__name__] = {
+            "naive": mse(fit(model, data.train), data.test),
+            "weighted": mse(fit(model, pr.reweight(data.train, chances)), data.test),
+            "its estimate": np.mean([scores["snips_rmse"] ** 2 for scores in folds]),
+        }
+    return pd.DataFrame(rows).T
 
 
 def timing():
@@ -82,7 +95,7 @@ def timing():
     truth = pr.simulate_selection(
         15_000, 1000, slope=0.4, density=0.02, noise=0.8, biases=0.5, exposure=0.3, stars=True
     )
-    anchor, test = truth.sample(2700), truth.sample(50_000, seed=1)
+    anchor, test = pr.split(truth.sample(54_000), test=0.95)
     start, cpu = time.perf_counter(), time.process_time()
     anchored = pr.fit_anchored(truth.observed, anchor, progress=False)
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
@@ -105,7 +118,7 @@ def memory():
     return pd.Series({"seconds": seconds, "peak GB of the whole process": peak * unit / 1e9})
 
 
-PARTS = {"classic": classic, "coat": coat, "time": timing, "memory": memory}
+PARTS = {"classic": classic, "coat": coat, "weights": weights, "time": timing, "memory": memory}
 
 
 def main():

@@ -46,9 +46,9 @@ def classic(shape, seed):
     return pd.DataFrame(rows).T.rename_axis(["selection", "method"])
 
 
-def corrections(truth):
+def corrections(truth, test):
     """No correction, weights from the true propensities, and the joint model."""
-    train, test = truth.observed, never_observed(truth)
+    train = truth.observed
     fits = {
         "Naive": common.fit(RATINGS, train),
         "IPS": common.fit(RATINGS, pr.reweight(train, truth.propensities)),
@@ -67,7 +67,7 @@ def strength(shape, slopes, seeds):
     for slope in slopes:
         for seed in seeds:
             truth = pr.simulate_selection(*shape, slope=slope, seed=seed)
-            rows += [{"slope": slope, **row} for row in corrections(truth)]
+            rows += [{"slope": slope, **row} for row in corrections(truth, never_observed(truth))]
     return over_seeds(rows, "slope")
 
 
@@ -88,11 +88,11 @@ def overcorrection(shape, seeds):
     rows = []
     for seed in seeds:
         truth = pr.simulate_selection(*shape, "preference", noise=0.6, seed=seed)
-        anchored = pr.fit_anchored(
-            truth.observed, truth.sample(500), ratings=RATINGS, progress=False
-        )
-        rows += corrections(truth)
-        rows.append({"method": "Joint, anchored", **scores(anchored, never_observed(truth))})
+        anchor = truth.sample(500)
+        anchored = pr.fit_anchored(truth.observed, anchor, ratings=RATINGS, progress=False)
+        test = never_observed(truth._replace(observed=anchored.data))  # nor in the anchor
+        rows += corrections(truth, test)
+        rows.append({"method": "Joint, anchored", **scores(anchored, test)})
     return over_seeds(rows)
 
 
@@ -100,9 +100,11 @@ def coat(seed):
     """5% of the random ratings are the anchor, and every method is scored on the rest."""
     data = pr.datasets.coat()
     anchor, test = pr.split(data.test, test=0.95, seed=seed)
+    weighted = pr.reweight(data.train, data.propensities)
     fits = {
         "Naive": common.fit(pr.OrdinalMF(), data.train),
-        "IPS": common.fit(pr.OrdinalMF(), pr.reweight(data.train, data.propensities)),
+        "IPS": common.fit(pr.OrdinalMF(), weighted),
+        "IPS, hierarchical": common.fit(pr.HierarchicalMF(), weighted),
         "Joint, learned slope": common.fit(pr.MNAR(pr.OrdinalMF(), "learn"), data.train),
         "Joint, anchored": pr.fit_anchored(data.train, anchor, progress=False),
     }

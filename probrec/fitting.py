@@ -166,4 +166,5 @@ def _carried_over(start: Fit, model: Model, data: Interactions, context: Context
 
 
 def _entries(data: Interactions | None) -> Any:
-    return data and (data.shape, data.user_index, data.item_index, data.value, data.weight)
+    names = "shape", "user_index", "item_index", "value", "weight", "shown"
+    return data and tuple(getattr(data, name) for name in names)

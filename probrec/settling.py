@@ -9,6 +9,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from probrec.data import Interactions
+from probrec.data.splits import holding_out
 from probrec.models.base import Context, Model
 from probrec.results.fitted import Fitted
 from probrec.results.validation import validation_loss
@@ -40,11 +41,11 @@ def settle(problem: Problem, progress: bool) -> tuple[Model, pd.DataFrame | None
         held = _is_held_out(data, problem.seed)
         if (held if data.weight is None else held & (data.weight > 0)).sum() < _FEWEST_HELD_OUT:
             return None
-        cells = np.column_stack([data.user_index[held], data.item_index[held]])
-        kept = dataclasses.replace(data.take(~held), held_out=np.vstack([data.held_out, cells]))
+        validation = data.take(held)
+        kept = holding_out(data.take(~held), validation)
         context = Context.of(kept, model.extras(kept))
         trial = Problem(model, kept, context, problem.seed, (), problem.devices, problem.context)
-        return trial, data.take(held)
+        return trial, validation
 
     def validate(candidate: Model) -> float:
         if (split := parts()) is None:

@@ -1,14 +1,18 @@
 """`fit_anchored`: a small sample of randomly shown ratings sets the selection."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from probrec.analysis import metrics
 from probrec.analysis.propensities import require_anchor
 from probrec.data import Interactions, cells_of, locate, require_entries
+from probrec.data.cleaning import cell_keys
 from probrec.data.selection import rated_share
 from probrec.fitting import fit
 from probrec.models.base import Context, FactorModel
@@ -49,7 +53,7 @@ def fit_anchored(
     One slope is set by least squares. An anchor with 100 ratings for each level of an ordinal
     model sets one slope for each step between levels, to match each level's share, and so can show
     that both ends of the scale are over-reported. The slopes are found by Newton's method, which
-    usually takes three fits. The anchor is not trained on.
+    usually takes three fits to `train` alone. A last fit learns from the anchor's ratings too.
 
     Args:
         train: self-selected ratings.
@@ -67,15 +71,36 @@ def fit_anchored(
             f"An anchor of {len(anchor)} ratings cannot set the selection. Collect at least "
             f"{_FEWEST}, better a few hundred, or use sensitivity."
         )
+    shown = _unchosen(train, anchor)
+    ratings = rating_model(train, anchor) if ratings is None else ratings
+    model = MNAR(ratings, 0.0).adapt(train.extend(anchor))  # The anchor may have other levels.
+    solve = functools.partial(fit, solver=solver, seed=seed, progress=progress)
+    model, details = _search(model, train, anchor, solve)
+    result = solve(model, train.extend(shown))
+    details["population_mean"] = result.model.population_mean(result.draws, result.context)
+    return dataclasses.replace(result, details=result.details | details)
+
+
+def _unchosen(train: Interactions, anchor: Interactions) -> Interactions:
+    """The anchor's ratings in those of train's cells that are neither rated nor held out."""
     users, items = cells_of(anchor)
-    shared = (locate(train.users, users, "user") >= 0) & (locate(train.items, items, "item") >= 0)
-    if not shared.any():
+    user, item = locate(train.users, users, "user"), locate(train.items, items, "item")
+    if not (known := (user >= 0) & (item >= 0)).any():
         raise ValueError(
             "No rating of the anchor has both its user and its item in train. Check that the two "
             "use the same ids."
         )
-    ratings = rating_model(train, anchor) if ratings is None else ratings
-    model = MNAR(ratings, 0.0).adapt(train.extend(anchor))  # The anchor may have other levels.
+    rated = ((train.user_index, train.item_index), train.held_out.T)
+    taken = np.concatenate([cell_keys(rows, columns, train.shape) for rows, columns in rated])
+    new = known & ~pd.Index(cell_keys(user, item, train.shape)).isin(taken)
+    entries = user[new], item[new], anchor.value[new]
+    return Interactions(train.users, train.items, *entries, shown=np.ones(new.sum(), bool))
+
+
+def _search(
+    model: MNAR, train: Interactions, anchor: Interactions, solve: Callable[..., Fit]
+) -> tuple[MNAR, dict[str, Any]]:
+    """The model at the slopes where a fit to `train` alone predicts the anchor, and a report."""
     levels = np.array(getattr(model.ratings, "levels", ()))
     by_level = 2 < len(levels) <= len(anchor) / _ENOUGH_FOR_A_LEVEL
     slopes = np.zeros(len(levels) - 1 if by_level else 1)
@@ -100,7 +125,7 @@ def fit_anchored(
     for fits in range(1, _MOST_FITS + 1):
         slopes, before, earlier = slopes + step, gap, errors
         model = model.replace(slope=tuple(slopes) if by_level else slopes[0])
-        result = fit(model, train, solver, seed=seed, progress=progress)
+        result = solve(model, train)
         model = result.model  # A point solver's scales are settled once.
         errors, inflation = _errors(result, anchor)
         if by_level:
@@ -129,14 +154,12 @@ def fit_anchored(
             f"The fit still misses the anchor, on average by {-errors.mean():.2g}: selection by "
             "the rating does not explain the difference. Check that the anchor is a random sample."
         )
-    details = {
+    return model, {
         "slope": slopes.tolist() if by_level else slopes.item(),
         "slope_se": slope_se.tolist() if by_level else slope_se.item(),
-        "population_mean": model.population_mean(result.draws, result.context),
         "population_mean_se": mean_se,
         "notes": notes,
     }
-    return dataclasses.replace(result, details=result.details | details)
 
 
 def _prior_precision(count: int, spread: float) -> np.ndarray:

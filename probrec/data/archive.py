@@ -6,7 +6,7 @@ The header is
      "users": COLUMN, "items": COLUMN, "user_features": FRAME or null, "item_features": likewise}
 
 The arrays `user_index`, `item_index`, `value` and `held_out` are the fields of those names, as
-are `time` and `weight` when present.
+are `time`, `weight` and `shown` when present.
 
 A FRAME is {"labels": COLUMN, "columns": [COLUMN, ...]}; its index is the catalogue. A COLUMN
 names its array and says how to read it:
@@ -34,7 +34,7 @@ import pandas as pd
 
 from probrec.data.interactions import Interactions
 
-_ARRAYS = ("user_index", "item_index", "value", "held_out", "time", "weight")
+_ARRAYS = ("user_index", "item_index", "value", "held_out", "time", "weight", "shown")
 
 # Tag: (type, to text, from text). A subclass stands before its base.
 _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {

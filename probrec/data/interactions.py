@@ -15,7 +15,7 @@ from probrec.data import cleaning
 from probrec.data.columns import as_frame, find_columns, id_columns
 from probrec.data.ids import append_ids, as_catalogue, as_ids, enumerate_ids, locate, match
 
-_ENTRY_FIELDS = ("user_index", "item_index", "value", "time", "weight")
+_ENTRY_FIELDS = ("user_index", "item_index", "value", "time", "weight", "shown")
 _MOST_STEPS = 200  # The finest rating scale: -10 to 10 in tenths.
 
 
@@ -34,6 +34,8 @@ class Interactions:
         scale: the (lowest, highest) possible value, if it was given.
         held_out: (cells, 2) int32 positions of the cells that a split put in other parts.
         user_features, item_features: frames indexed like the catalogues, or None.
+        shown: (entries,) True where the item was shown at random and the user had not chosen to
+            rate it, or None. `fit_anchored` marks the anchor's ratings so, for `MNAR`.
     """
 
     users: pd.Index
@@ -48,6 +50,7 @@ class Interactions:
     held_out: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int32))
     user_features: pd.DataFrame | None = None
     item_features: pd.DataFrame | None = None
+    shown: np.ndarray | None = None
 
     @classmethod
     def from_frame(
@@ -182,7 +185,7 @@ class Interactions:
         if len(self):
             what = "values" if self.has_values else "event counts"
             parts.append(f"{what} {self.value.min():g} to {self.value.max():g}")
-        extras = ("time", "weight", "user_features", "item_features")
+        extras = ("time", "weight", "shown", "user_features", "item_features")
         parts += [name for name in extras if getattr(self, name) is not None]
         if len(self.held_out):
             parts.append(f"{len(self.held_out):,} held out")
@@ -333,6 +336,7 @@ class Interactions:
             held_out=held_out[~(held_keys.duplicated() | filled)],
             user_features=_merged(self.user_features, other.user_features, users),
             item_features=_merged(self.item_features, other.item_features, items),
+            shown=_joined(old, new, "shown", filler=False),
         )
 
     def filter(self, min_user: int = 1, min_item: int = 1) -> Interactions:
@@ -451,7 +455,7 @@ def _joined(old: Interactions, new: Interactions, name: str, filler: Any) -> np.
     if len({array.dtype.kind == "M" for array in present}) > 1:
         raise ValueError("One part has dates as times and the other has numbers. Use one kind.")
     if len(present) < len(parts):
-        dtype = present[0].dtype if present[0].dtype.kind in "Mf" else np.float64
+        dtype = present[0].dtype if present[0].dtype.kind in "Mfb" else np.float64
         arrays = [
             np.full(len(part), filler, dtype) if array is None else array
             for part, array in zip(parts, arrays, strict=True)

@@ -16,8 +16,14 @@ Mechanism = Literal["uniform", "probit", "logistic", "popularity", "preference"]
 _LOGITS_PER_PROBIT = 1.7
 
 
+def chosen(data: Interactions) -> Interactions:
+    """The entries that were not shown at random."""
+    return data if data.shown is None else data.take(~data.shown)
+
+
 def rated_counts(data: Interactions) -> tuple[np.ndarray, np.ndarray]:
-    """Each user's and each item's number of rated cells: its entries and those held out."""
+    """Each user's and each item's number of cells rated by choice, those held out included."""
+    data = chosen(data)
     user, item = data.held_out.T
     return (
         data.user_counts + np.bincount(user, minlength=data.n_users),
@@ -26,8 +32,8 @@ def rated_counts(data: Interactions) -> tuple[np.ndarray, np.ndarray]:
 
 
 def rated_share(data: Interactions) -> float:
-    """The share of all cells that are rated, kept off 0 and 1."""
-    return (len(data) + len(data.held_out) + 0.5) / (data.n_users * data.n_items + 1)
+    """The share of all cells that are rated by choice, kept off 0 and 1."""
+    return (len(chosen(data)) + len(data.held_out) + 0.5) / (data.n_users * data.n_items + 1)
 
 
 class Population(NamedTuple):

@@ -12,6 +12,7 @@ import pandas as pd
 
 from probrec.data.cleaning import check_choice
 from probrec.data.interactions import Interactions, require_entries
+from probrec.data.selection import chosen
 
 
 def split(
@@ -101,6 +102,7 @@ def kfold(
 
 def holding_out(part: Interactions, others: Interactions) -> Interactions:
     """`part`, knowing that the cells of `others` (on the same catalogues) were held out from it."""
+    others = chosen(others)
     cells = np.column_stack([others.user_index, others.item_index])
     return replace(part, held_out=np.concatenate([part.held_out, cells]))
 

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from scipy.special import ndtri
 
 from probrec.data import Interactions
-from probrec.data.selection import rated_counts, rated_share
+from probrec.data.selection import chosen, rated_counts, rated_share
 from probrec.models import priors
 from probrec.models.base import (
     SIDES,
@@ -60,8 +60,9 @@ class MNAR(Model):
         P(cell is rated | r_ui) = Phi(a + a_u + a_i + slope (r_ui - c)), c the training mean
 
     Its MAP is the rating model's loss plus a probit loss on which cells are rated, with the
-    missing ratings integrated out. Cells that a split held out count as rated, value unknown.
-    Predictions are for an item shown at random, not for one that the user chose to rate.
+    missing ratings integrated out. Cells that a split held out count as rated, value unknown, and
+    an anchor's as not rated by choice, value known. Predictions are for an item shown at random,
+    not for one that the user chose to rate.
 
     Args:
         ratings: a model of normal or ordinal ratings, such as `GaussianMF()` or `OrdinalMF()`.
@@ -123,8 +124,9 @@ class MNAR(Model):
         return Selection(self.cell(params, user, item), exposure, params["slope"], params["pivot"])
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:
-        rated = self.selection(params, cells.user, cells.item).log_rated_given(cells.value)
-        return self.ratings.log_prob(params, cells) + rated
+        rated = True if cells.shown is None else ~cells.shown
+        selected = self.selection(params, cells.user, cells.item).log_given(cells.value, rated)
+        return self.ratings.log_prob(params, cells) + selected
 
     def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
         return self.selection(params, user, item).log_marginal(rated=False)
@@ -192,7 +194,7 @@ class MNAR(Model):
     def remarks(self, params: Params, data: Context) -> list[str]:
         remarks = [
             f"The fit implies a population mean of {self.population_mean(params, data):.3g}, "
-            f"beside an observed mean of {data.center:.3g}."
+            f"beside an observed mean of {data.extras['observed_mean']:.3g}."
         ]
         if self._learns_slope:
             remarks.append(
@@ -226,10 +228,10 @@ class MNAR(Model):
 
 def _selection_extras(data: Interactions) -> Params:
     """Each row's share of rated cells in probits, to start from, and the held-out cells by row."""
-    extras = {"base_probit": ndtri(rated_share(data))}
+    extras = {"base_probit": ndtri(rated_share(data)), "observed_mean": chosen(data).value.mean()}
     for axis, (side, rated) in enumerate(zip(SIDES, rated_counts(data), strict=True)):
         probits = ndtri((rated + 0.5) / (data.shape[1 - axis] + 1))
-        held_out = rated - getattr(data, f"{side}_counts")
+        held_out = np.bincount(data.held_out[:, axis], minlength=len(rated))
         extras |= {
             f"{side}_probit": probits - extras["base_probit"],
             f"{side}_held_out": np.column_stack([held_out.cumsum() - held_out, held_out]),

@@ -45,9 +45,9 @@ class Selection(NamedTuple):
         heights = jnp.pad(jnp.cumsum(self.slope * jnp.diff(levels)), (1, 0))
         return (heights - jnp.interp(self.pivot, levels, heights))[self.rating.index(value)]
 
-    def log_rated_given(self, value: Any) -> jax.Array:
-        """The log probability of being rated, if the rating is `value`."""
-        return log_cdf(self.exposure + self.lift(value))
+    def log_given(self, value: Any, rated: Any = True) -> jax.Array:
+        """The log probability of being rated, or of not being, if the rating is `value`."""
+        return log_cdf(jnp.where(rated, 1, -1) * (self.exposure + self.lift(value)))
 
     def log_marginal(self, rated: bool) -> jax.Array:
         """The log probability of being rated, or of not being, whatever the rating."""

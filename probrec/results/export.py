@@ -165,7 +165,7 @@ def _log_likelihood(model: Any, params: Params, key: Any, *columns: Any) -> Any:
 
 def _pointwise(fit: Fitted) -> np.ndarray:
     """(draws, entries) each training entry's term of the log likelihood."""
-    columns = map(np.asarray, Cells.of(fit.data))
+    columns = [np.asarray(column) for column in Cells.of(fit.data) if column is not None]
     return predicting.over_draws(fit, _log_likelihood, np.transpose, *columns).T
 
 

@@ -1,6 +1,7 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 
@@ -32,6 +33,57 @@ def test_an_anchor_finds_the_slope_and_the_mean_within_their_errors():
         assert len(found["notes"]) == 1
     assert large.details["slope_se"] < min(0.2, 0.7 * small.details["slope_se"])
     assert "An anchor of 200 ratings set the slope" in repr(small)
+
+
+@pytest.mark.slow
+def test_an_anchor_from_some_users_helps_them_and_does_not_bias_the_others():
+    truth = pr.simulate_selection(150, 80, rank=2, density=0.08)
+    anchor = truth.sample(6000)
+    fit = anchored(truth.observed, anchor.take(anchor.user_index < 50), ratings=pr.GaussianMF(2))
+    without = pr.fit(fit.model, truth.observed, progress=False)
+    test = truth._replace(observed=fit.data).unobserved()
+    theirs, others = test.take(test.user_index < 50), test.take(test.user_index >= 50)
+    noise = np.var(truth.ratings - truth.preferences)
+    assert mse(fit, theirs) - noise < 0.5 * (mse(without, theirs) - noise)
+    assert mse(fit, others) < mse(without, others)
+    assert abs(np.mean(fit.predict(others)["mean"] - others.value)) < 0.05
+
+
+@pytest.fixture(scope="module")
+def joined():
+    """A training part, its held-out part, an anchor with strangers in it, and their fit."""
+    train, held_out = pr.split(TRUTH.observed)
+    frame = TRUTH.sample(400).to_frame()
+    frame["value"] += 0.01
+    frame.loc[:9, "user"] += 1000
+    anchor, _ = pr.split(pr.Interactions.from_frame(frame), test=0.5)
+    return train, held_out, anchor, anchored(train, anchor, ratings=pr.GaussianMF(rank=2))
+
+
+def test_only_the_anchors_new_cells_join_the_training_data(joined):
+    train, _, anchor, fit = joined
+    frame = fit.data.to_frame()
+    pd.testing.assert_frame_equal(frame[~fit.data.shown], train.to_frame())
+    rated = TRUTH.observed.to_frame()[["user", "item"]]
+    new = anchor.to_frame().merge(rated, "left", indicator="source")
+    new = new.query("source == 'left_only' and user < 1000").drop(columns="source")
+    np.testing.assert_array_equal(frame[fit.data.shown], new)
+    assert fit.data.shape == train.shape
+    assert f"observed mean of {train.value.mean():.3g}." in repr(fit)
+    np.testing.assert_array_equal(fit.data.held_out, train.held_out)
+    kept, rest = pr.split(fit.data)
+    assert rest.shown.any()
+    assert len(kept.held_out) == len(train.held_out) + (~rest.shown).sum()
+
+
+def test_the_anchor_stays_marked_when_saved_folded_in_and_exported(joined, tmp_path):
+    _, held_out, _, fit = joined
+    fit.save(tmp_path / "fit.npz")
+    loaded = pr.load(tmp_path / "fit.npz")
+    np.testing.assert_array_equal(loaded.data.shown, fit.data.shown)
+    assert loaded.to_arviz(log_likelihood=True).log_likelihood.sizes["entry"] == len(fit.data)
+    grown = loaded.fold_in(held_out.take([0]))
+    np.testing.assert_array_equal(grown.data.shown, [*fit.data.shown, False])
 
 
 @pytest.mark.slow
@@ -86,6 +138,4 @@ def test_coat(data_folder):
     coat = pr.datasets.coat(data_folder)
     splits = [pr.split(coat.test, test=0.95, seed=seed) for seed in range(4)]
     error = np.mean([mse(anchored(coat.train, anchor), test) for anchor, test in splits])
-    assert error < 1.02  # Shifting a naive fit to the anchor's mean gives 1.11.
-    if error > 1.0:
-        pytest.xfail(f"The MSE is {error:.3f}, short of the target of 1.00.")
+    assert error <= 1.0  # Shifting a naive fit to the anchor's mean gives 1.11.

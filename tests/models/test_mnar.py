@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -55,8 +57,10 @@ def test_the_missing_cell_term_equals_numerical_integration(slope, mean, sd, exp
     [(pr.GaussianMF(rank=2), 0.6), (pr.OrdinalMF(rank=2), 0.6), (pr.OrdinalMF(2), (-1, 0, 0.5, 1))],
     ids=["gaussian", "ordinal", "by level"],
 )
-def test_the_likelihood_equals_a_dense_sum_with_held_out_cells_rated(ratings, slope):
-    model, context, params = at_random(pr.MNAR(ratings, slope), TRAIN)
+@pytest.mark.parametrize("shown", [None, np.arange(len(TRAIN)) % 4 == 0], ids=["chosen", "anchor"])
+def test_the_likelihood_equals_a_dense_sum_with_held_out_cells_rated(ratings, slope, shown):
+    data = dataclasses.replace(TRAIN, shown=shown)
+    model, context, params = at_random(pr.MNAR(ratings, slope), data)
     p = jax.tree.map(lambda a: np.asarray(a, float), params)
     affinity = p["user_factors"] @ p["item_factors"].T + p["user_bias"][:, None] + p["item_bias"]
     affinity += p["global_mean"]
@@ -73,14 +77,15 @@ def test_the_likelihood_equals_a_dense_sum_with_held_out_cells_rated(ratings, sl
     cells = 1 - rated
     cells[TEST.user_index, TEST.item_index] = rated[TEST.user_index, TEST.item_index]
     listed = TRAIN.user_index, TRAIN.item_index
-    cells[listed] = joint[*listed, values.searchsorted(TRAIN.value)]
+    at = *listed, values.searchsorted(TRAIN.value)
+    cells[listed] = np.where(False if shown is None else shown, (density - joint)[at], joint[at])
 
     @jax.jit
     def likelihood(params, cells):
         listed = story.listed_terms(model, params, cells).sum()
         return listed + model.absent_total(params, context, None)
 
-    assert likelihood(params, Cells.of(TRAIN)) == pytest.approx(np.log(cells).sum(), rel=2e-5)
+    assert likelihood(params, Cells.of(data)) == pytest.approx(np.log(cells).sum(), rel=2e-5)
 
 
 def test_sampled_tiles_are_unbiased_for_the_sum_over_all_cells():

@@ -40,12 +40,14 @@ class Cells(NamedTuple):
     item: Any
     value: Any
     weight: Any
+    shown: Any = None  # as in `Interactions`
 
     @classmethod
     def of(cls, data: Interactions) -> Self:
         weight = np.ones(len(data)) if data.weight is None else data.weight
         positions = jnp.asarray(data.user_index), jnp.asarray(data.item_index)
-        return cls(*positions, jnp.asarray(data.value, float), jnp.asarray(weight, float))
+        shown = None if data.shown is None else jnp.asarray(data.shown)
+        return cls(*positions, jnp.asarray(data.value, float), jnp.asarray(weight, float), shown)
 
 
 class Context(Frozen):
