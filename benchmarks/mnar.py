@@ -59,6 +59,8 @@ def coat(splits=20):
         anchored = pr.fit_anchored(data.train, anchor, seed=seed, progress=False)
         shifted = (naive.predict(test)["mean"] - errors(naive, anchor).mean()).clip(1, 5)
         squares = errors(anchored, test) ** 2
+        weighted = pr.reweight(data.train, pr.estimate_propensities(data.train, anchor=anchor))
+        hierarchical = pr.fit(pr.HierarchicalMF(), weighted, seed=seed, progress=False)
         rows.append(
             {
                 "naive, shifted to the anchor's mean": np.mean((shifted - test.value) ** 2),
@@ -66,6 +68,7 @@ def coat(splits=20):
                 "anchored, cells not in train": squares[
                     ~rated[test.user_index, test.item_index]
                 ].mean(),
+                "hierarchical, weights from the anchor": mse(hierarchical, test),
                 "slope": anchored.details["slope"],
                 "its standard error": anchored.details["slope_se"],
             }
