@@ -155,13 +155,16 @@ def _solve(
 
     cells = Cells.of(mine)._replace(**{side: jnp.asarray(row)})
     free = tuple(name for name in story.sampled(fit.model, context) if side_of(name) == side)
-    return _by_descent(fit.model, context, draws, cells, key, free, fit.is_posterior)
+    keys = jax.random.split(key, len(next(iter(draws.values()))))
 
+    def given_draw(number: int) -> Params:
+        params = {name: a[number] for name, a in draws.items()}
+        return _by_descent(fit.model, context, params, cells, keys[number], free, fit.is_posterior)
 
-def _each(function: Any, draws: Params, key: jax.Array | None) -> Params:
-    count = len(next(iter(draws.values())))
-    keys = None if key is None else jax.random.split(key, count)
-    return jax.lax.map(lambda arguments: function(*arguments), (draws, keys))
+    # Each draw is a fit of its own. One call for each uses every core and lets Ctrl-C through.
+    # The first compiles on this thread, since NumPyro's handlers are shared between threads.
+    solved = [given_draw(0), *executors.in_threads(given_draw, range(1, len(keys)))]
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *solved)
 
 
 @functools.partial(jax.jit, static_argnames="side")
@@ -184,32 +187,29 @@ def _by_conditional(
         stacked = model.unstack(model.conditional(params, context, side).rows, side)
         return jax.lax.fori_loop(0, _ROUNDS if own.keys() - stacked.keys() else 1, step, own)
 
-    return _each(solve, draws, key)
+    keys = None if key is None else jax.random.split(key, len(next(iter(draws.values()))))
+    return jax.lax.map(lambda arguments: solve(*arguments), (draws, keys))
 
 
 @functools.partial(jax.jit, static_argnames=("names", "posterior"))
 def _by_descent(
     model: Any,
     context: Context,
-    draws: Params,
+    params: Params,
     cells: Cells,
     key: Any,
     names: tuple[str, ...],
     posterior: bool,
 ) -> Params:
-    """The rows' mode or, for each draw of the rest, one draw from a mean-field fit to them."""
+    """Given the rest of `params`, the rows' mode or one draw from a mean-field fit to them."""
     start = story.initial(model, context, {})
-
-    def solve(params: Params, key: Any) -> Params:
-        target = Target(model, context, {n: a for n, a in params.items() if n not in names})
-        free: Any = target.unconstrain(params | {name: start[name] for name in names})
-        descent = Descent(Partial(negative_log_joint), optax.lbfgs(), 0.0, 150)
-        if posterior:
-            descent, free = Descent(Partial(negative_elbo), None, 0.15, 200), MeanField.around(free)
-        for_steps, for_draw = jax.random.split(key)
-        state = descent.begin(free, cells)
-        (free, _), _ = descent.advance(state, target, cells, for_steps, descent.steps, None)
-        solved = target.constrain(free.draw(for_draw) if posterior else free)
-        return {name: a for name, a in solved.items() if side_of(name) == side_of(names[0])}
-
-    return _each(solve, draws, key)
+    target = Target(model, context, {n: a for n, a in params.items() if n not in names})
+    free: Any = target.unconstrain(params | {name: start[name] for name in names})
+    descent = Descent(Partial(negative_log_joint), optax.lbfgs(), 0.0, 150)
+    if posterior:
+        descent, free = Descent(Partial(negative_elbo), None, 0.15, 200), MeanField.around(free)
+    for_steps, for_draw = jax.random.split(key)
+    state = descent.begin(free, cells)
+    (free, _), _ = descent.advance(state, target, cells, for_steps, descent.steps, None)
+    solved = target.constrain(free.draw(for_draw) if posterior else free)
+    return {name: a for name, a in solved.items() if side_of(name) == side_of(names[0])}
