@@ -22,7 +22,7 @@ def main(argv=None):
     data = pr.read(path) if path else pr.simulate_ratings()
     train, test = pr.split(data, test=0.2)
     print(data)
-    if pr.are_counts(data):
+    if data.value.min() == data.value.max() or pr.are_counts(data):
         return rank_items(train, test)
 
     fits = {
