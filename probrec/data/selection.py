@@ -1,5 +1,6 @@
 """Self-selection: which cells were rated, and a simulation with the truth about every cell."""
 
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ _LOGITS_PER_PROBIT = 1.7
 
 def chosen(data: Interactions) -> Interactions:
     """The entries that were not shown at random."""
-    return data if data.shown is None else data.take(~data.shown)
+    return data if data.shown is None else replace(data.take(~data.shown), shown=None)
 
 
 def rated_counts(data: Interactions) -> tuple[np.ndarray, np.ndarray]:

@@ -228,10 +228,11 @@ class MNAR(Model):
 
 def _selection_extras(data: Interactions) -> Params:
     """Each row's share of rated cells in probits, to start from, and the held-out cells by row."""
-    extras = {"base_probit": ndtri(rated_share(data)), "observed_mean": chosen(data).value.mean()}
+    data = chosen(data)
+    extras = {"base_probit": ndtri(rated_share(data)), "observed_mean": data.value.mean()}
     for axis, (side, rated) in enumerate(zip(SIDES, rated_counts(data), strict=True)):
         probits = ndtri((rated + 0.5) / (data.shape[1 - axis] + 1))
-        held_out = np.bincount(data.held_out[:, axis], minlength=len(rated))
+        held_out = rated - getattr(data, f"{side}_counts")
         extras |= {
             f"{side}_probit": probits - extras["base_probit"],
             f"{side}_held_out": np.column_stack([held_out.cumsum() - held_out, held_out]),

@@ -45,7 +45,7 @@ class Selection(NamedTuple):
         heights = jnp.pad(jnp.cumsum(self.slope * jnp.diff(levels)), (1, 0))
         return (heights - jnp.interp(self.pivot, levels, heights))[self.rating.index(value)]
 
-    def log_given(self, value: Any, rated: Any = True) -> jax.Array:
+    def log_given(self, value: Any, rated: Any) -> jax.Array:
         """The log probability of being rated, or of not being, if the rating is `value`."""
         return log_cdf(jnp.where(rated, 1, -1) * (self.exposure + self.lift(value)))
 

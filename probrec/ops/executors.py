@@ -71,6 +71,13 @@ def in_threads(
     return list(_pool().map(call, arguments))
 
 
+def in_threads_after_first(
+    function: Callable[[Any], T], arguments: Sequence[Any], at_once: bool = True
+) -> list[T]:
+    """`in_threads`, but the first call compiles alone, since threads share NumPyro's handlers."""
+    return [*map(function, arguments[:1]), *in_threads(function, arguments[1:], at_once)]
+
+
 class Threads:
     """Python threads that call one executable, each on its shard.
 

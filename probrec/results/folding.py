@@ -140,6 +140,7 @@ def _solve(
     mine = data.take(np.isin(index, rows))
     row = np.searchsorted(rows, getattr(mine, f"{side}_index"))
     context, draws = context.select(side, rows), select_rows(draws, side, rows, axis=1)
+    keys = jax.random.split(key, len(next(iter(draws.values()))))
     if isinstance(fit.model, Conjugate):
         entries = chunks.block_entries(sweeps.row_dimension(fit.model, context))
         plan = chunks.plan(np.bincount(row), entries, shards=1)
@@ -150,26 +151,24 @@ def _solve(
         shards, slot = chunks.lay_out(
             plan, row, column, mine.value, mine.weight, columns, executors.Threads(1)
         )
-        random = key if fit.is_posterior else None
+        random = keys if fit.is_posterior else None
         return _by_conditional(fit.model, context, draws, shards[0], slot, random, side)
 
     cells = Cells.of(mine)._replace(**{side: jnp.asarray(row)})
     free = tuple(name for name in story.sampled(fit.model, context) if side_of(name) == side)
-    keys = jax.random.split(key, len(next(iter(draws.values()))))
 
     def given_draw(number: int) -> Params:
         params = {name: a[number] for name, a in draws.items()}
         return _by_descent(fit.model, context, params, cells, keys[number], free, fit.is_posterior)
 
     # Each draw is a fit of its own. One call for each uses every core and lets Ctrl-C through.
-    # The first compiles on this thread, since NumPyro's handlers are shared between threads.
-    solved = [given_draw(0), *executors.in_threads(given_draw, range(1, len(keys)))]
+    solved = executors.in_threads_after_first(given_draw, range(len(keys)))
     return jax.tree.map(lambda *arrays: np.stack(arrays), *solved)
 
 
 @functools.partial(jax.jit, static_argnames="side")
 def _by_conditional(
-    model: Any, context: Context, draws: Params, shard: Any, slot: Any, key: Any, side: Side
+    model: Any, context: Context, draws: Params, shard: Any, slot: Any, keys: Any, side: Side
 ) -> Params:
     """The conditional's mode or a draw from it, in turn with the rows' other sites, if any."""
 
@@ -178,16 +177,15 @@ def _by_conditional(
 
         def step(turn: int, own: Params) -> Params:
             now = params | own
-            keys = (None, None) if key is None else jax.random.split(jax.random.fold_in(key, turn))
-            problem = sweeps.prepare(model, context, now, keys[0], side)
+            pair = (None, None) if key is None else jax.random.split(jax.random.fold_in(key, turn))
+            problem = sweeps.prepare(model, context, now, pair[0], side)
             pieces = [regression.solve_shard(problem, shard)]
-            rows, rest, _ = sweeps.finish(model, context, now, keys[1], pieces, slot, side)
+            rows, rest, _ = sweeps.finish(model, context, now, pair[1], pieces, slot, side)
             return {name: (own | rest | rows)[name] for name in own}
 
         stacked = model.unstack(model.conditional(params, context, side).rows, side)
         return jax.lax.fori_loop(0, _ROUNDS if own.keys() - stacked.keys() else 1, step, own)
 
-    keys = None if key is None else jax.random.split(key, len(next(iter(draws.values()))))
     return jax.lax.map(lambda arguments: solve(*arguments), (draws, keys))
 
 

@@ -60,8 +60,8 @@ def over_draws(
         )
         return np.array(reduce(values)[: cells - begin])
 
-    first = batch(0)  # compiles, on this thread
-    return np.concatenate([first, *executors.in_threads(batch, range(size, cells, size))])
+    # With no cells, one empty batch gives the result its shape.
+    return np.concatenate(executors.in_threads_after_first(batch, range(0, max(cells, 1), size)))
 
 
 def score_of(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:

@@ -165,9 +165,8 @@ def best(
             scores[some] = np.take_along_axis(np.hstack(values), order, 1)
             found[some] = np.take_along_axis(np.hstack(places), order, 1)
 
-        if len(rows):
-            block(0)  # compiles, on this thread
-            executors.in_threads(block, range(height, len(rows), height), at_once=devices is None)
+        begins = range(0, len(rows), height)
+        executors.in_threads_after_first(block, begins, at_once=devices is None)
 
     whole_rows = 2**20 * len(items) // fit.data.n_items, len(items)
     anyone = functools.partial(on_host, lambda _: for_anyone(fit))

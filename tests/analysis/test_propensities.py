@@ -1,5 +1,4 @@
 import dataclasses
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -7,6 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import probrec as pr
+from tests import grid
 
 TRUTH = pr.simulate_selection(60, 40, slope=0.5, density=0.3, exposure=0.5, stars=True)
 DATA = TRUTH.observed
@@ -137,10 +137,7 @@ def test_uneven_weights_do_not_make_a_sampler_overfit():
     test = truth.unobserved()
     weighted = pr.reweight(truth.observed, truth.propensities)
     as_many = dataclasses.replace(weighted, weight=weighted.weight / weighted.weight.mean())
-    with warnings.catch_warnings(action="ignore", category=pr.ConvergenceWarning):
-        fits = [
-            pr.fit(pr.HierarchicalMF(), data, pr.Gibbs(1, 40, 60), progress=False)
-            for data in (weighted, as_many)
-        ]
+    model, solver = pr.HierarchicalMF(), pr.Gibbs(1, 40, 60)
+    fits = [grid.quick_fit(model, data, solver) for data in (weighted, as_many)]
     ours, theirs = (np.mean((fit.predict(test)["mean"] - test.value) ** 2) for fit in fits)
     assert ours < 0.9 * theirs
