@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -29,6 +29,14 @@ _NAMES = {
     "weight": ("(sample)?weights?",),
 }
 
+_RATING_WORD = "ratings?|rate|stars?|grades?|overall|like|liked|thumbs|vote"
+_COUNT_WORD = (
+    "(play|listen|view|click|visit|purchase)?counts?|cnt|freq|frequency|quantity|qty|units"
+    "|plays|listens|views|clicks?|visits|purchases?|orders|streams|scrobbles|checkins|downloads"
+    "|played|listened|viewed|clicked|visited|purchased|bought|watched"
+    "|(play|watch|listen|dwell)time|duration|seconds|minutes|hours"
+)
+
 
 def as_frame(table: Any) -> pd.DataFrame:
     """A pandas frame from a pandas or polars one."""
@@ -45,6 +53,15 @@ def as_frame(table: Any) -> pd.DataFrame:
 def _plain(name: Hashable) -> str:
     """A column's name without case, punctuation or a remark in brackets."""
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", str(name)).casefold()
+
+
+def kind_named(name: Hashable) -> Literal["ratings", "counts"] | None:
+    """The kind of values that a column of this name holds, if the name tells."""
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))]
+    words.append(_plain(name))
+    ratings = any(re.fullmatch(f"({_USER}|{_ITEM})?({_RATING_WORD})", word) for word in words)
+    counts = any(re.fullmatch(_COUNT_WORD, word) for word in words)
+    return None if ratings == counts else "ratings" if ratings else "counts"
 
 
 def candidates(columns: Sequence[Hashable], role: str) -> list[Hashable]:
