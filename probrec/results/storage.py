@@ -18,9 +18,9 @@ from probrec.models.base import Context
 from probrec.ops import memory, npz
 from probrec.ops.frozen import Frozen, Settings
 from probrec.results.fitted import Fitted
+from probrec.results.migration import VERSION, upgrade
 
 FORMAT = "probrec fit"
-VERSION = 1
 _LIBRARIES = ("probrec", "jax", "jaxlib", "numpyro", "optax", "numpy", "scipy", "pandas")
 _WHAT = "a saved probrec fit"
 
@@ -55,6 +55,7 @@ def read(path: str | os.PathLike[str], classes: type | Iterable[type] = ()) -> d
             f"probrec can read ({VERSION}). Upgrade probrec."
         )
     try:
+        upgrade(header["version"], header["fit"], arrays)
         _check_names(Fitted, header["fit"])
         return vars(Fitted(**_decode({"dict": header["fit"]}, arrays, registry)))
     except (KeyError, TypeError) as error:

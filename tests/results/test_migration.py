@@ -1,0 +1,63 @@
+"""Files that earlier releases saved give the answers that they gave then, and can still be used."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import probrec as pr
+from tests.fixtures import make
+
+FOLDER = Path(make.__file__).parent / "version_1"
+NAMES = sorted(path.stem for path in FOLDER.glob("*.json"))
+QUICK = ("gaussian_als", "item_knn_counts")
+
+every_file = pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in NAMES]
+)
+
+
+def load(name):
+    return pr.load(FOLDER / f"{name}.npz", make.CLASSES)
+
+
+def recorded(name):
+    return json.loads((FOLDER / f"{name}.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["point", "posterior", "baseline"])
+def test_held_out_entries_get_the_same_means(name):
+    means = pd.read_csv(FOLDER / "predictions.csv").query("fit == @name")
+    assert len(means) > 5
+    np.testing.assert_allclose(load(name).predict(means)["mean"], means["mean"], atol=1e-4)
+
+
+@every_file
+def test_every_answer_is_the_same(name):
+    asked, answers = make.questions(load(name)), recorded(name)
+    assert asked.keys() == answers.keys()
+    for question, ask in asked.items():
+        tolerance = 2e-3 if question == "fold_in" else 1e-4  # Some fold-ins are a descent.
+        np.testing.assert_allclose(ask(), answers[question], 1e-5, tolerance, err_msg=question)
+
+
+@every_file
+def test_it_folds_in_explains_exports_and_is_saved_again(name, tmp_path):
+    fit = load(name)
+    score = fit.recommend([3], candidates=[make.FILMS[2]], seen=True)["score"].item()
+    assert fit.explain(3, make.FILMS[2])["contribution"].sum() == pytest.approx(score, abs=1e-4)
+    if fit.is_posterior:
+        exported = fit.to_arviz(make.CELLS[:4]).posterior["prediction"]
+        means = exported.mean(["chain", "draw"])
+        if fit.model.predicts_ratings:
+            means = means.clip(fit.context.low, fit.context.high)
+        np.testing.assert_allclose(means, recorded(name)["mean"][:4], atol=1e-4)
+    folded = fit.fold_in(make.newcomer(fit))
+    assert folded.predict(make.NEWCOMER)["known"].all()
+    for whole in (fit, folded):
+        whole.save(tmp_path / "again.npz")
+        again = pr.load(tmp_path / "again.npz", make.CLASSES)
+        np.testing.assert_equal(again.params, whole.params)
+        pd.testing.assert_frame_equal(again.predict(make.CELLS), whole.predict(make.CELLS))
