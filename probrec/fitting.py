@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from probrec.data import Interactions, require_entries
+from probrec.data import Interactions, columns_of, require_entries
 from probrec.models.base import Context, Model, Params, Recommender, side_of, story
 from probrec.ops import executors, memory, processes
 from probrec.ops.digest import fingerprint
@@ -166,5 +167,12 @@ def _carried_over(start: Fit, model: Model, data: Interactions, context: Context
 
 
 def _entries(data: Interactions | None) -> Any:
-    names = "shape", "user_index", "item_index", "value", "weight", "shown"
-    return data and tuple(getattr(data, name) for name in names)
+    """What a fit depends on, of data."""
+    if data is None:
+        return None
+    arrays = data.entry_fields()
+    if data.context is not None:
+        arrays["context"] = [pd.util.hash_array(c.to_numpy()) for _, c in data.context.items()]
+    if data.time is not None:
+        arrays["time"] = columns_of(data, ["time"])["time"]
+    return data.shape, arrays

@@ -2,9 +2,10 @@
 
 from probrec.data import datasets
 from probrec.data.archive import from_arrays, to_arrays
+from probrec.data.cells import cells_of, columns_of
 from probrec.data.features import encode_features
 from probrec.data.ids import locate
-from probrec.data.interactions import Interactions, cells_of, require_entries
+from probrec.data.interactions import Interactions, require_entries
 from probrec.data.reading import read
 from probrec.data.selection import Population, simulate_selection
 from probrec.data.simulate import simulate_counts, simulate_ratings
@@ -14,6 +15,7 @@ __all__ = [
     "Interactions",
     "Population",
     "cells_of",
+    "columns_of",
     "datasets",
     "encode_features",
     "from_arrays",

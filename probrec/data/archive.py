@@ -2,14 +2,16 @@
 
 The header is
 
-    {"has_values": bool, "scale": [low, high] or null,
-     "users": COLUMN, "items": COLUMN, "user_features": FRAME or null, "item_features": likewise}
+    {"has_values": bool, "scale": [low, high] or null, "kind": "ratings", "counts" or null,
+     "source": {role: value}, "users": COLUMN, "items": COLUMN, "user_features": FRAME or null,
+     and likewise "item_features", "context" and "event_log"}
 
 The arrays `user_index`, `item_index`, `value` and `held_out` are the fields of those names, as
-are `time`, `weight` and `shown` when present.
+are `time`, `weight` and `shown` when present. A header may lack "source", "context", "event_log"
+and "kind"; the values are then counts if they trail off as counts do, and else ratings.
 
-A FRAME is {"labels": COLUMN, "columns": [COLUMN, ...]}; its index is the catalogue. A COLUMN
-names its array and says how to read it:
+A FRAME is {"labels": COLUMN, "columns": [COLUMN, ...]}; features are indexed by the catalogue, and
+other frames by row number. A COLUMN names its array and says how to read it:
 
     {"array": name}                  The array as it is: numbers, booleans or naive dates.
     {"array": name, "categories": COLUMN, "ordered": bool}
@@ -32,9 +34,11 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
-from probrec.data.interactions import Interactions
+from probrec.data import kinds
+from probrec.data.interactions import ENTRY_FIELDS, Interactions
 
-_ARRAYS = ("user_index", "item_index", "value", "held_out", "time", "weight", "shown")
+_FRAMES = ("user_features", "item_features", "context", "event_log")
+_ARRAYS = (*(name for name in ENTRY_FIELDS if name not in _FRAMES), "held_out")
 
 # Tag: (type, to text, from text). A subclass stands before its base.
 _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
@@ -55,10 +59,12 @@ def to_arrays(data: Interactions) -> tuple[dict[str, Any], dict[str, np.ndarray]
     header: dict[str, Any] = {
         "has_values": bool(data.has_values),
         "scale": data.scale and list(data.scale),
+        "kind": data.kind,
+        "source": {role: _tagged(name) for role, name in data.source.items()},
     }
     for kind in ("user", "item"):
         header[f"{kind}s"] = _store(getattr(data, f"{kind}s"), f"{kind}s", arrays)
-        name = f"{kind}_features"
+    for name in _FRAMES:
         header[name] = None
         if (frame := getattr(data, name)) is not None:
             header[name] = {
@@ -75,17 +81,30 @@ def from_arrays(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> 
     """The inverse of `to_arrays`."""
     fields: dict[str, Any] = {name: arrays[name] for name in _ARRAYS if name in arrays}
     for kind in ("user", "item"):
-        fields[f"{kind}s"] = catalogue = _restore(header[f"{kind}s"], arrays)
-        if (stored := header[f"{kind}_features"]) is not None:
+        fields[f"{kind}s"] = _restore(header[f"{kind}s"], arrays)
+    indexes = {"user_features": fields["users"], "item_features": fields["items"]}
+    indexes["context"] = pd.RangeIndex(len(fields["value"]))
+    for name in _FRAMES:
+        if (stored := header.get(name)) is not None:
             columns = [_restore(column, arrays) for column in stored["columns"]]
+            index = indexes[name] if name in indexes else pd.RangeIndex(len(columns[0]))
             frame = pd.DataFrame(
                 {at: pd.Series(column, dtype=column.dtype) for at, column in enumerate(columns)},
-                index=range(len(catalogue)),
+                index=range(len(index)),
             )
-            frame.index, frame.columns = catalogue, _restore(stored["labels"], arrays)
-            fields[f"{kind}_features"] = frame
+            frame.index, frame.columns = index, _restore(stored["labels"], arrays)
+            fields[name] = frame
+    fields["source"] = {role: _untagged(name) for role, name in header.get("source", {}).items()}
+    fields["kind"] = header["kind"] if "kind" in header else _kind(header, fields["value"])
     scale = header["scale"] and tuple(header["scale"])
     return Interactions(**fields, has_values=header["has_values"], scale=scale)
+
+
+def _kind(header: Mapping[str, Any], value: np.ndarray) -> kinds.Kind:
+    """The kind that data was fitted as, if it was saved without one."""
+    if not header["has_values"] or (value == 1).all():
+        return "counts"
+    return "counts" if not header["scale"] and kinds.trail_off(*kinds.tally(value)) else "ratings"
 
 
 def _store(

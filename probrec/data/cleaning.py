@@ -1,4 +1,4 @@
-"""Checking the rows of a table and merging repeated cells, on the way into `Interactions`."""
+"""Checking the rows of a table, on the way into `Interactions`."""
 
 import warnings
 from typing import Any
@@ -21,10 +21,11 @@ def clean_columns(columns: dict[str, pd.Series], missing: str) -> dict[str, pd.S
         role: parsers[role](column, role) if role in parsers else column
         for role, column in columns.items()
     }
-    faults = {role: bad for role, column in columns.items() if (bad := _absent(column)).any()}
+    faults = {role: bad for role, column in columns.items() if (bad := absent(column)).any()}
     if faults and missing == "error":
         role, bad = next(iter(faults.items()))
         what = f"infinite {role}" if role in parsers else f"empty {role} id"
+        what = "empty context" if role.startswith("context") else what
         ignore = f", or {role}=False to ignore the column" if role in ("time", "weight") else ""
         raise ValueError(
             f"{bad.sum():,} row(s) have a missing or {what} in column {columns[role].name!r}; "
@@ -46,6 +47,17 @@ def is_unfilled(column: pd.Series) -> bool:
     return bool(len(column) and column.iloc[:1].isna().all() and column.isna().all())
 
 
+def equal_to(column: pd.Series, code: Any) -> np.ndarray:
+    """(rows,) which values are a code: a number, however it is written, or a text."""
+    if not pd.api.types.is_scalar(code):
+        raise ValueError(f"unrated={code!r} must be one number or text, such as -1.")
+    if pd.isna(code):
+        return column.isna().to_numpy()
+    if isinstance(code, str):
+        return column.isin([code]).to_numpy()
+    return as_numbers(column, "value").to_numpy() == code
+
+
 def as_numbers(column: pd.Series, role: str) -> pd.Series:
     """The column with a NumPy numeric type, NaN where it is blank."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
@@ -57,7 +69,7 @@ def as_numbers(column: pd.Series, role: str) -> pd.Series:
     if column.dtype.kind in "biuf":
         return column.astype(np.float64)
     numbers = pd.to_numeric(column.astype(object), errors="coerce")
-    if (bad := numbers.isna().to_numpy() & ~_absent(column)).any():
+    if (bad := numbers.isna().to_numpy() & ~absent(column)).any():
         raise ValueError(
             f"{bad.sum():,} {role}(s) in column {column.name!r} are not numbers; the first is "
             f"{column.iloc[bad.argmax()]!r} in {_place(column, bad)}. Correct them, or name "
@@ -72,7 +84,7 @@ def as_times(column: pd.Series, role: str = "time") -> pd.Series:
         return as_numbers(column, role)
     if column.dtype.kind == "M":
         return pd.to_datetime(column, utc=True).dt.tz_localize(None)
-    present = ~_absent(column)
+    present = ~absent(column)
     text = column.astype(str).str.strip().where(present)
     if not present.any() or pd.notna(pd.to_numeric(text[present].iloc[0], errors="coerce")):
         return as_numbers(column, role)
@@ -132,26 +144,6 @@ def has_repeats(keys: np.ndarray) -> bool:
     return bool((keys[1:] == keys[:-1]).any())
 
 
-def merge_repeats(
-    keys: np.ndarray, entries: dict[str, np.ndarray], how: str
-) -> dict[str, np.ndarray]:
-    """One entry for each cell, standing where the cell's last row stood.
-
-    The last row is the latest when there are times. "mean" and "sum" average the weights.
-    """
-    order = np.lexsort((entries["time"], keys)) if "time" in entries else keys.argsort(stable=True)
-    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-    sizes = np.diff(starts, append=len(keys))
-    last = order[starts + sizes - 1]
-    merged = {name: array[last] for name, array in entries.items()}
-    if how != "last":
-        for name in entries.keys() & {"value", "weight"}:
-            total = np.add.reduceat(entries[name][order], starts, dtype=np.float64)
-            merged[name] = compact(total if (name, how) == ("value", "sum") else total / sizes)
-    input_order = last.argsort()
-    return {name: array[input_order] for name, array in merged.items()}
-
-
 def _date_formats(example: str) -> list[str]:
     """The formats that a date like this one may have: two when day and month could swap."""
     if example[:4].isdigit() and example[4:5] == "-":
@@ -162,11 +154,12 @@ def _date_formats(example: str) -> list[str]:
     return forms or ["ISO8601"]
 
 
-def _absent(column: pd.Series) -> np.ndarray:
+def absent(column: pd.Series) -> np.ndarray:
+    """(rows,) which are blank or infinite."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return ~np.isfinite(column.to_numpy())
-    absent = column.isna().to_numpy()
-    return absent | column.isin([""]).to_numpy() if column.dtype.kind in "OU" else absent
+    blank = column.isna().to_numpy()
+    return blank | column.isin([""]).to_numpy() if column.dtype.kind in "OU" else blank
 
 
 def _place(column: pd.Series, bad: np.ndarray) -> str:

@@ -103,8 +103,8 @@ def coat(folder: Folder = None) -> Coat:
         for name in ("train", "test", "propensities")
     )
     return Coat(
-        Interactions.from_matrix(np.ma.masked_equal(train, 0)),
-        Interactions.from_matrix(np.ma.masked_equal(test, 0)),
+        Interactions.from_matrix(np.ma.masked_equal(train, 0), kind="ratings"),
+        Interactions.from_matrix(np.ma.masked_equal(test, 0), kind="ratings"),
         propensities,
         *side_features("coat", folder),
     )

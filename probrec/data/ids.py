@@ -162,3 +162,15 @@ def _mismatch(given: Any, known: Any, kind: str) -> ValueError:
         f"column with .astype(str) or .astype(int), or read every file, the training file too, "
         f'with read(path, text_ids="{kind}").'
     )
+
+
+def moved(index: np.ndarray, moves: np.ndarray, old: pd.Index, kind: str) -> np.ndarray:
+    """Positions in a new catalogue, given where each id of the `old` one `moves` to."""
+    moved = moves[index]
+    if (lost := moved < 0).any():
+        absent = old.take(pd.unique(index[lost])).tolist()
+        raise ValueError(
+            f"{len(absent):,} {kind}(s) with entries, such as {absent[0]!r}, are not in {kind}s=. "
+            "Add them to it, or drop their entries."
+        )
+    return moved

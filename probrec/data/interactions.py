@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probrec.data import cleaning
-from probrec.data.columns import as_frame, find_columns, id_columns
-from probrec.data.ids import append_ids, as_catalogue, as_ids, enumerate_ids, locate, match
+from probrec.data import building, cleaning, kinds, repeats
+from probrec.data.columns import as_frame, id_columns
+from probrec.data.ids import append_ids, as_catalogue, locate, match, moved
 
-_ENTRY_FIELDS = ("user_index", "item_index", "value", "time", "weight", "shown")
-_MOST_STEPS = 200  # The finest rating scale: -10 to 10 in tenths.
+ENTRY_FIELDS = ("user_index", "item_index", "value", "time", "weight", "shown", "context")
+"""The fields that have a row for each entry."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Interactions:
-    """Ratings, counts or events, at most one entry for each (user, item) cell.
+    """Ratings, counts or events: one entry for each (user, item) cell, or with context several.
 
     Build one with `read`, `from_frame` or `from_matrix`, which check their input.
 
@@ -36,6 +36,10 @@ class Interactions:
         user_features, item_features: frames indexed like the catalogues, or None.
         shown: (entries,) True where the item was shown at random and the user had not chosen to
             rate it, or None. `fit_anchored` marks the anchor's ratings so, for `MNAR`.
+        kind: "ratings", "counts", or None if nothing tells.
+        source: the column that took each role.
+        context: a frame with a row for each entry, or None. Only with one may a cell repeat.
+        event_log: the timed events that were added into one count, or None; see `events`.
     """
 
     users: pd.Index
@@ -51,6 +55,10 @@ class Interactions:
     user_features: pd.DataFrame | None = None
     item_features: pd.DataFrame | None = None
     shown: np.ndarray | None = None
+    kind: kinds.Kind | None = None
+    source: dict[str, Hashable] = field(default_factory=dict)
+    context: pd.DataFrame | None = None
+    event_log: pd.DataFrame | None = None
 
     @classmethod
     def from_frame(
@@ -62,8 +70,11 @@ class Interactions:
         time: Hashable = None,
         weight: Hashable = None,
         *,
+        context: Sequence[Hashable] | None = None,
         users: Any = None,
         items: Any = None,
+        kind: kinds.Kind | None = None,
+        unrated: Any = None,
         scale: tuple[float, float] | None = None,
         duplicates: str = "error",
         missing: str = "error",
@@ -74,46 +85,21 @@ class Interactions:
             user, item, value, time, weight: column names. One left out is found by its name.
                 False says there is none: with `value=False` each row is an event, and the
                 events of a cell are counted.
+            context: columns that describe each entry, such as its position on the page. With
+                them, or with `[]`, a cell may repeat and every row stays an entry.
             users, items: the catalogues, in order. By default the ids seen, sorted.
+            kind: "ratings" or "counts". By default the value column's name tells, or else values
+                that leave no doubt.
+            unrated: a value that stands for "not rated". Its rows are left out; their ids stay.
             scale: the (lowest, highest) possible value.
             duplicates: for a cell with several values: "error", "last" (the latest if there
                 are times), "mean" or "sum".
-            missing: for a row with a missing id or a missing or infinite number: "error" or "drop".
+            missing: for a row with a blank or an infinite number: "error" or "drop".
         """
-        cleaning.check_choice("duplicates", duplicates, ("error", "last", "mean", "sum"))
-        frame = as_frame(df)
         given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
-        names = find_columns(frame, given)
-        columns = {role: frame[name] for role, name in names.items()}
-        if "time" in columns and cleaning.is_unfilled(columns["time"]):
-            del columns["time"]
-        columns = cleaning.clean_columns(columns, missing)
-        users, user_index = _index_column(columns["user"], users, "user")
-        items, item_index = _index_column(columns["item"], items, "item")
-
-        entries = {"user_index": user_index, "item_index": item_index}
-        for role in columns.keys() & {"value", "weight"}:
-            entries[role] = cleaning.compact(columns[role].to_numpy())
-        if "time" in columns:
-            entries["time"] = columns["time"].to_numpy(copy=True)
-        if "value" not in columns:
-            entries["value"] = np.ones(len(user_index), np.float32)
-            duplicates = "sum" if duplicates == "error" else duplicates
-
-        keys = cleaning.cell_keys(user_index, item_index, (len(users), len(items)))
-        if cleaning.has_repeats(keys):
-            if duplicates == "error":
-                repeats = np.flatnonzero(pd.Index(keys).duplicated())
-                pair = [columns[role].iloc[repeats[:1]].tolist()[0] for role in ("user", "item")]
-                raise ValueError(
-                    f"{len(repeats):,} row(s) duplicate the user and item of an earlier row; the "
-                    f"first is user {pair[0]!r}, item {pair[1]!r}. Choose what to keep with "
-                    'duplicates="last", "mean" or "sum".'
-                )
-            entries = cleaning.merge_repeats(keys, entries, duplicates)
-        scale = cleaning.check_scale(scale, entries["value"])
-        fields: dict[str, Any] = {**entries, "has_values": "value" in columns, "scale": scale}
-        return cls(users, items, **fields)
+        ids = {"user": users, "item": items}
+        options = context, kind, unrated, scale, duplicates, missing
+        return cls(**building.fields_of_table(as_frame(df), given, ids, *options))
 
     @classmethod
     def from_matrix(
@@ -122,6 +108,8 @@ class Interactions:
         *,
         users: Any = None,
         items: Any = None,
+        kind: kinds.Kind | None = None,
+        unrated: Any = None,
         scale: tuple[float, float] | None = None,
         duplicates: str = "error",
         missing: str = "error",
@@ -132,50 +120,61 @@ class Interactions:
         or a wide frame every cell is, except those that are NaN or masked. The ids are `users` and
         `items`, else a frame's labels, else 0, 1, 2, ... Other arguments are as in `from_frame`.
         """
-        labels: tuple[Any, Any] = (None, None)
-        if isinstance(m, pd.DataFrame) or hasattr(m, "to_pandas"):
-            m = as_frame(m)
-            labels = (m.index, m.columns)
-            if strays := id_columns(m, "user"):
-                raise ValueError(
-                    f"The column {strays[0]!r} would be taken for an item. Use "
-                    f"set_index({strays[0]!r}), or from_frame if each row is one rating."
-                )
-        if np.ndim(m) != 2:
-            raise ValueError(f"Expected a users-by-items matrix, not shape {np.shape(m)}.")
-        shape = np.shape(m)
-        rows, columns, values = _stored_cells(m)
-        catalogues = []
-        for kind, ids, own, size in zip(
-            ("user", "item"), (users, items), labels, shape, strict=True
-        ):
-            ids = own if ids is None else ids
-            catalogues.append(as_catalogue(np.arange(size) if ids is None else ids, kind))
-            if len(catalogues[-1]) != size:
-                raise ValueError(f"{kind}s= has {len(ids)} ids, but the matrix has {size} {kind}s.")
-        cells = {"user": catalogues[0].take(rows), "item": catalogues[1].take(columns)}
+        table, users, items = building.table_of_matrix(m, users, items)
         return cls.from_frame(
-            pd.DataFrame({**cells, "value": values}, copy=False).rename_axis("entry"),
-            users=catalogues[0],
-            items=catalogues[1],
+            table,
+            users=users,
+            items=items,
+            kind=kind,
+            unrated=unrated,
             scale=scale,
             duplicates=duplicates,
             missing=missing,
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """The entries with raw ids: columns user, item, value, and time and weight if present."""
-        user, item = cells_of(self)
+        """The entries with raw ids: user, item, value, and time, weight and context if present.
+
+        The frame's `attrs` hold the kind, where `from_frame` finds it again.
+        """
+        user, item = self.users.take(self.user_index), self.items.take(self.item_index)
         frame = pd.DataFrame({"user": user, "item": item, "value": self.value.astype(np.float64)})
         if self.time is not None:
             frame["time"] = self.time
         if self.weight is not None:
             frame["weight"] = self.weight.astype(np.float64)
+        if self.context is not None:
+            frame = frame.join(self.context)
+        frame.attrs["kind"] = self.kind
         return frame
 
     def to_sparse(self) -> sparse.csr_array:
-        """The (users, items) matrix. A value of 0 is stored explicitly."""
-        return sparse.csr_array((self.value, (self.user_index, self.item_index)), shape=self.shape)
+        """The (users, items) matrix of the `merged` entries. A value of 0 is stored explicitly."""
+        data = self.merged()
+        return sparse.csr_array((data.value, (data.user_index, data.item_index)), shape=self.shape)
+
+    def entry_fields(self) -> repeats.Entries:
+        """Those of `ENTRY_FIELDS` that are present, by name."""
+        return {name: a for name in ENTRY_FIELDS if (a := getattr(self, name)) is not None}
+
+    def events(self) -> Interactions:
+        """An entry for each timed event that went into a count. With none such, the data itself."""
+        if self.event_log is None:
+            return self
+        entries = repeats.unmerge(self.entry_fields(), self.event_log)
+        return replace(self, **entries, context=_blank(len(entries["value"])), event_log=None)
+
+    def merged(self) -> Interactions:
+        """One entry for each cell, without context: counts are added and ratings averaged."""
+        if self.context is None:
+            return self
+        data = replace(self, context=None)
+        entries = data.entry_fields()
+        if not cleaning.has_repeats(keys := repeats.keys_of(entries, self.shape)):
+            return data
+        adds = kinds.require_kind(self.kind, "Merging a cell's entries") == "counts"
+        entries = repeats.merge(keys, entries, "sum" if adds else "mean", keep_events=True)
+        return replace(data, **entries, scale=None if adds else self.rating_range)
 
     def __len__(self) -> int:
         return len(self.value)
@@ -183,12 +182,19 @@ class Interactions:
     def __repr__(self) -> str:
         parts = [f"{len(self):,} entries", f"{self.n_users:,} users", f"{self.n_items:,} items"]
         if len(self):
-            what = "values" if self.has_values else "event counts"
+            what = (self.kind or "values") if self.has_values else "event counts"
             parts.append(f"{what} {self.value.min():g} to {self.value.max():g}")
         extras = ("time", "weight", "shown", "user_features", "item_features")
         parts += [name for name in extras if getattr(self, name) is not None]
+        if self.kind is None:
+            parts.insert(4, "kind unknown")
+        if self.context is not None:
+            parts.append(f"context {list(self.context.columns)}")
         if len(self.held_out):
             parts.append(f"{len(self.held_out):,} held out")
+        if any(role != name for role, name in self.source.items()):
+            roles = (f"{role}={name!r}" for role, name in self.source.items())
+            parts.append(f"from columns {' '.join(roles)}")
         return f"Interactions({', '.join(parts)})"
 
     @property
@@ -220,21 +226,7 @@ class Interactions:
         They are when they lie on an even grid of at most 200 steps, or when at most 20 of them
         recur ten times each on average. Neither test depends on the values' unit.
         """
-        if not self.has_values or not len(self):
-            return None
-        if len(pd.unique(self.value[:: 1 + len(self) // 10_000])) > _MOST_STEPS + 1:
-            return None
-        levels = np.sort(pd.unique(self.value)).astype(np.float64)
-        if len(levels) > _MOST_STEPS + 1:
-            return None
-        if len(levels) <= max(2, min(20, len(self) // 10)):
-            return levels
-        span = levels[-1] - levels[0]
-        steps = np.arange(1, _MOST_STEPS + 1)[:, None]
-        places = steps * (levels - levels[0]) / span
-        rounding = 2 * np.finfo(np.float32).eps * min(np.abs(levels).max() / span, 100)
-        on_grid = (np.abs(places - np.rint(places)) <= steps * rounding).all(axis=1)
-        return levels if on_grid.any() else None
+        return kinds.levels_of(self.value) if self.has_values and len(self) else None
 
     @property
     def rating_range(self) -> tuple[float, float] | None:
@@ -260,8 +252,11 @@ class Interactions:
             raise ValueError(
                 f"Pick entries by a mask of length {len(self)} or by distinct positions below it."
             )
-        arrays = {name: getattr(self, name) for name in _ENTRY_FIELDS}
-        return replace(self, **{name: a[entries] for name, a in arrays.items() if a is not None})
+        picked = {
+            name: a.iloc[entries].reset_index(drop=True) if name == "context" else a[entries]
+            for name, a in self.entry_fields().items()
+        }
+        return replace(self, **picked, event_log=repeats.taken(self.event_log, entries, len(self)))
 
     def with_features(
         self, users: pd.DataFrame | None = None, items: pd.DataFrame | None = None
@@ -300,43 +295,43 @@ class Interactions:
             moves = match(new, old, kind)
             index = getattr(self, f"{kind}_index")
             changes[f"{kind}s"] = new
-            changes[f"{kind}_index"] = _moved(index, moves, old, kind)
+            changes[f"{kind}_index"] = moved(index, moves, old, kind)
             changes[f"{kind}_features"] = _aligned(getattr(self, f"{kind}_features"), new)
             held_out.append(moves[self.held_out[:, axis]])
         cells = np.column_stack(held_out)
         return replace(self, held_out=cells[(cells >= 0).all(axis=1)], **changes)
 
     def extend(self, other: Interactions) -> Interactions:
-        """The entries of both; where both have a cell or a feature, `other`'s wins.
+        """The entries of both. In a shared cell counts are added, and `other`'s rating wins.
 
-        Positions are kept and new ids are appended. If only one side has weights the other's
-        are 1; if only one has times the other's are missing.
+        If either has context, entries are appended instead. `other`'s features win. Positions
+        are kept and new ids are appended. If only one side has weights the other's are 1; if
+        only one has times or a context column, the other's are missing.
         """
         users = append_ids(self.users, other.users, "user")
         items = append_ids(self.items, other.items, "item")
-        old, new = replace(self, users=users, items=items), other.reindex(users, items)
-        old_keys, new_keys = (
-            cleaning.cell_keys(part.user_index, part.item_index, new.shape) for part in (old, new)
-        )
-        old = old.take(~pd.Index(old_keys).isin(new_keys))
+        kind = (self.kind or other.kind) if len(self) else other.kind
+        old, new = replace(self, users=users, items=items, kind=kind), other.reindex(users, items)
+        old_keys, new_keys = (repeats.keys_of(p.entry_fields(), new.shape) for p in (old, new))
         held_out = np.concatenate([old.held_out, new.held_out])
         held_keys = pd.Index(cleaning.cell_keys(held_out[:, 0], held_out[:, 1], new.shape))
         filled = held_keys.isin(np.concatenate([old_keys, new_keys])) if len(held_out) else False
-        value = cleaning.compact(np.concatenate([old.value, new.value]))
-        return Interactions(
-            users,
-            items,
-            np.concatenate([old.user_index, new.user_index]),
-            np.concatenate([old.item_index, new.item_index]),
-            value,
-            time=_joined(old, new, "time", filler=None),
-            weight=_joined(old, new, "weight", filler=1),
+        scale = self.scale or other.scale
+        if old.context is not None or new.context is not None:
+            old, new = old.events(), new.events()
+        elif (shared := pd.Index(old_keys).isin(new_keys)).any():
+            if kinds.require_kind(kind, "Extending a cell that has a value") == "counts":
+                both = _joined(old.take(shared).events(), new.events())
+                new, scale = replace(both, context=_blank(len(both))).merged(), None
+            old = old.take(~shared)
+        both = _joined(old, new)
+        return replace(
+            both,
+            scale=cleaning.check_scale(scale, both.value),
             has_values=self.has_values if len(self) else other.has_values,
-            scale=cleaning.check_scale(self.scale or other.scale, value),
             held_out=held_out[~(held_keys.duplicated() | filled)],
             user_features=_merged(self.user_features, other.user_features, users),
             item_features=_merged(self.item_features, other.item_features, items),
-            shown=_joined(old, new, "shown", filler=False),
         )
 
     def filter(self, min_user: int = 1, min_item: int = 1) -> Interactions:
@@ -366,58 +361,6 @@ def require_entries(name: str, data: Any, may_be_empty: bool = False) -> None:
         raise ValueError(f"{name} has no entries. Check the filter or split that made it.")
 
 
-def cells_of(cells: Any) -> tuple[pd.Index, pd.Index]:
-    """The raw user and item ids of each row of an `Interactions` or a frame, in input order."""
-    if isinstance(cells, Interactions):
-        return cells.users.take(cells.user_index), cells.items.take(cells.item_index)
-    frame = as_frame(cells)
-    try:
-        names = find_columns(frame, {"user": None, "item": None})
-    except ValueError as error:
-        raise ValueError(
-            f"Cannot tell which of the columns {list(frame.columns)} hold the user and the item. "
-            'Rename them to "user" and "item", or build Interactions.from_frame(user=, item=).'
-        ) from error
-    return as_ids(frame[names["user"]], "user"), as_ids(frame[names["item"]], "item")
-
-
-def _index_column(column: pd.Series, given: Any, kind: str) -> tuple[pd.Index, np.ndarray]:
-    seen, index = enumerate_ids(column, kind)
-    if given is None:
-        return seen, index
-    catalogue = as_catalogue(given, kind)
-    return catalogue, _moved(index, locate(catalogue, seen, kind), seen, kind)
-
-
-def _moved(index: np.ndarray, moves: np.ndarray, old: pd.Index, kind: str) -> np.ndarray:
-    """Positions in a new catalogue, given where each id of the `old` one `moves` to."""
-    moved = moves[index]
-    if (lost := moved < 0).any():
-        absent = old.take(pd.unique(index[lost])).tolist()
-        raise ValueError(
-            f"{len(absent):,} {kind}(s) with entries, such as {absent[0]!r}, are not in {kind}s=. "
-            "Add them to it, or drop their entries."
-        )
-    return moved
-
-
-def _stored_cells(m: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    if sparse.issparse(m):
-        stored = m.tocoo()
-        return stored.row, stored.col, stored.data
-    try:
-        if isinstance(m, pd.DataFrame):
-            m = m.astype("Float64").to_numpy(np.float64, na_value=np.nan)
-        dense = np.asarray(np.ma.asarray(m, dtype=np.float64).filled(np.nan))
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"A matrix must hold only numbers and NaN ({error}). Keep the ids in a frame's index, "
-            "or use from_frame for a table with a row for each rating."
-        ) from error
-    rows, columns = np.nonzero(~np.isnan(dense))
-    return rows, columns, dense[rows, columns]
-
-
 def _counts(index: np.ndarray, size: int) -> np.ndarray:
     counts = np.zeros(size, np.int64)
     np.add.at(counts, index, 1)  # Unlike bincount, this makes no int64 copy of the index.
@@ -445,7 +388,30 @@ def _merged(
     return both.groupby(np.tile(np.arange(len(catalogue)), 2)).last().set_axis(catalogue)
 
 
-def _joined(old: Interactions, new: Interactions, name: str, filler: Any) -> np.ndarray | None:
+def _blank(size: int) -> pd.DataFrame:
+    """A context of no columns, which only lets cells repeat."""
+    return pd.DataFrame(index=pd.RangeIndex(size))
+
+
+def _joined(old: Interactions, new: Interactions) -> Interactions:
+    """`old` with the entries of `new`, which has the same catalogues, after its own."""
+    fields: dict[str, Any] = {
+        name: np.concatenate([getattr(old, name), getattr(new, name)])
+        for name in ("user_index", "item_index", "value")
+    }
+    fields["value"] = cleaning.compact(fields["value"])
+    for name, filler in {"time": None, "weight": 1, "shown": False}.items():
+        fields[name] = _joined_field(old, new, name, filler)
+    if old.context is not None or new.context is not None:
+        tables = [_blank(len(p)) if p.context is None else p.context for p in (old, new)]
+        fields["context"] = pd.concat([t for t in tables if len(t)] or tables, ignore_index=True)
+    if new.event_log is not None:
+        shifted = new.event_log.assign(entry=new.event_log["entry"] + len(old))
+        fields["event_log"] = pd.concat([old.event_log, shifted], ignore_index=True)
+    return replace(old, **fields)
+
+
+def _joined_field(old: Interactions, new: Interactions, name: str, filler: Any) -> Any:
     """An optional field of two parts end to end, with `filler` for a part that lacks it."""
     parts = [part for part in (old, new) if len(part)]
     arrays = [getattr(part, name) for part in parts]

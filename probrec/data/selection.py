@@ -142,4 +142,4 @@ def _entries(ratings: np.ndarray, cells: np.ndarray) -> Interactions:
     """The ratings at flat positions, on the whole catalogue."""
     user, item = (index.astype(np.int32) for index in np.unravel_index(cells, ratings.shape))
     users, items = (pd.Index(np.arange(size)) for size in ratings.shape)
-    return Interactions(users, items, user, item, ratings[user, item])
+    return Interactions(users, items, user, item, ratings[user, item], kind="ratings")

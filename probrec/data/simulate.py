@@ -11,6 +11,7 @@ import pandas as pd
 
 from probrec.data.cleaning import compact
 from probrec.data.interactions import Interactions
+from probrec.data.kinds import Kind
 from probrec.ops import memory
 
 _BLOCK = 250_000  # Entries drawn at a time.
@@ -59,7 +60,7 @@ def simulate_ratings(
             yield user, item, rating
 
     dtype = np.dtype(np.float32) if grid is None else compact(grid).dtype
-    return _assemble(blocks(), n_users, n_items, entries, dtype)
+    return _assemble(blocks(), n_users, n_items, entries, dtype, "ratings")
 
 
 def simulate_counts(
@@ -86,7 +87,7 @@ def simulate_counts(
             match = rank * np.einsum("nk,nk->n", tastes[user], genres[item])
             yield user, item, np.ceil(np.sqrt(match) * rng.lognormal(appetite[user], 1.3))
 
-    return _assemble(blocks(), n_users, n_items, entries, np.dtype(np.float32))
+    return _assemble(blocks(), n_users, n_items, entries, np.dtype(np.float32), "counts")
 
 
 def _check_sizes(**sizes: int) -> None:
@@ -102,7 +103,7 @@ def _require_memory(rows: int, rank: int, entries: int) -> None:
 
 
 def _assemble(
-    blocks: Iterator[Block], n_users: int, n_items: int, entries: int, dtype: np.dtype
+    blocks: Iterator[Block], n_users: int, n_items: int, entries: int, dtype: np.dtype, kind: Kind
 ) -> Interactions:
     user_index, item_index = np.empty(entries, np.int32), np.empty(entries, np.int32)
     value = np.empty(entries, dtype)
@@ -112,7 +113,7 @@ def _assemble(
         user_index[place], item_index[place], value[place] = block
         start = place.stop
     users, items = pd.Index(np.arange(n_users)), pd.Index(np.arange(n_items))
-    return Interactions(users, items, user_index, item_index, value)
+    return Interactions(users, items, user_index, item_index, value, kind=kind)
 
 
 def _activity(rng: np.random.Generator, n_users: int, n_items: int, entries: int) -> np.ndarray:

@@ -26,7 +26,7 @@ def test_entries_keep_their_order_and_catalogues_are_sorted(frame):
     assert data.user_index.dtype == data.item_index.dtype == np.int32
     assert data.to_sparse().toarray().tolist() == [[0, 0], [-2.5, 4]]
     assert data.to_sparse().nnz == 3
-    assert repr(data) == "Interactions(3 entries, 2 users, 2 items, values -2.5 to 4)"
+    assert repr(data) == "Interactions(3 entries, 2 users, 2 items, ratings -2.5 to 4)"
 
 
 def test_later_edits_of_the_frame_do_not_reach_the_data():

@@ -1,0 +1,75 @@
+"""Reading the cells that a caller asks about, from an `Interactions` or a frame of their own."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probrec.data import cleaning
+from probrec.data.columns import as_frame, find_columns
+from probrec.data.ids import as_ids
+from probrec.data.interactions import Interactions
+
+
+def cells_of(cells: Any) -> tuple[pd.Index, pd.Index]:
+    """The raw user and item ids of each row of an `Interactions` or a frame, in input order."""
+    if isinstance(cells, Interactions):
+        return cells.users.take(cells.user_index), cells.items.take(cells.item_index)
+    frame = as_frame(cells)
+    try:
+        names = find_columns(frame, {"user": None, "item": None})
+    except ValueError as error:
+        raise ValueError(
+            f"Cannot tell which of the columns {list(frame.columns)} hold the user and the item. "
+            'Rename them to "user" and "item", or build Interactions.from_frame(user=, item=).'
+        ) from error
+    return as_ids(frame[names["user"]], "user"), as_ids(frame[names["item"]], "item")
+
+
+def columns_of(cells: Any, names: Iterable[Any]) -> dict[Any, np.ndarray]:
+    """Named columns of an `Interactions` or a frame, in input order.
+
+    "time" is found as `from_frame` finds it and is float64: dates are epoch seconds, and a cell
+    with no time has NaN. Any other name is a context column, which every cell must have.
+    """
+    names = list(names)
+    if isinstance(cells, Interactions):
+        table, time = pd.DataFrame() if cells.context is None else cells.context, cells.time
+    else:
+        table = as_frame(cells)
+        time = (
+            _times(table, [name for name in names if name != "time"]) if "time" in names else None
+        )
+    return {
+        name: _seconds(time, len(cells)) if name == "time" else _context(table, name)
+        for name in names
+    }
+
+
+def _times(frame: pd.DataFrame, context: list[Hashable]) -> np.ndarray | None:
+    others = frame.drop(columns=context, errors="ignore")
+    name = find_columns(others, dict.fromkeys(("user", "item", "time"))).get("time")
+    return None if name is None else cleaning.as_times(frame[name]).to_numpy()
+
+
+def _seconds(time: np.ndarray | None, size: int) -> np.ndarray:
+    if time is None:
+        return np.full(size, np.nan)
+    if time.dtype.kind == "M":
+        return (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return time.astype(np.float64)
+
+
+def _context(table: pd.DataFrame, name: Hashable) -> np.ndarray:
+    if name not in table.columns:
+        raise ValueError(
+            f"The context column {name!r} is missing. Give a frame that has it, or data loaded "
+            f"with context=[{name!r}]."
+        )
+    if (bad := cleaning.absent(table[name])).any():
+        raise ValueError(
+            f"The context column {name!r} is missing in {bad.sum():,} row(s); the first is row "
+            f"{table.index[bad.argmax()]}. Fill them in, or leave them out."
+        )
+    return table[name].infer_objects().to_numpy()

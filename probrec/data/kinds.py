@@ -1,0 +1,104 @@
+"""What values say of themselves: ratings or counts, the levels of a scale, a code off it."""
+
+import re
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+Kind = Literal["ratings", "counts"]
+KINDS: tuple[Kind, Kind] = ("ratings", "counts")
+
+_MOST_STEPS = 200  # The finest rating scale: -10 to 10 in tenths.
+_MOST_STARS = 20  # A finer grid could as well hold minutes or quantities.
+
+
+def require_kind(kind: Kind | None, what: str) -> Kind:
+    """The kind, for something that depends on it."""
+    if kind is None:
+        raise ValueError(
+            f"{what} depends on whether the values are ratings or counts, and neither their name "
+            'nor their shape tells. Load the data with kind="ratings" or kind="counts".'
+        )
+    return kind
+
+
+def kind_of(distinct: np.ndarray, times: np.ndarray, is_full: bool = False) -> Kind | None:
+    """The kind that sorted distinct values, each seen so many times, leave no doubt of.
+
+    `is_full` says that every cell is listed, so that a zero may stand for no entry.
+    """
+    picked = distinct != 0
+    if not picked.any():
+        return None
+    if distinct[picked].tolist() == [1]:  # Beside zeros, ones may be clicks or likes.
+        return "counts" if picked.all() or is_full else None
+    if trail_off(distinct[picked], times[picked]):
+        return "counts"
+    if _crowd_low(distinct, times):
+        return None
+    if distinct[0] < 0:
+        return "ratings"
+    if not picked.all() and (is_full or times.argmax() == 0):
+        return None
+    dwindle = len(times) > 1 and (np.diff(times) < 0).all()
+    if dwindle or set(distinct[:4]) <= {0, 1, 2}:
+        return None
+    return "ratings" if _on_grid(distinct, _MOST_STARS) else None
+
+
+def trail_off(distinct: np.ndarray, times: np.ndarray) -> bool:
+    """Whether values crowd at their low end and thin out at the top, as no rating scale's do."""
+    thin = times[-1] <= 0.01 * times.sum() or len(distinct) > _MOST_STARS + 1
+    return bool(distinct[0] >= 0 and _crowd_low(distinct, times) and thin)
+
+
+def refuse_lone_code(distinct: np.ndarray, times: np.ndarray, kind: Kind | None) -> None:
+    """Refuse ratings whose lowest or highest value seems to stand for "not rated"."""
+    if kind == "counts" or len(distinct) < 4:
+        return
+    for end, others in ((0, slice(1, None)), (-1, slice(-1))):
+        code, rest = distinct[end], distinct[others]
+        low, high = rest[0], rest[-1]
+        usual = re.fullmatch(r"-1|-9|-?99+", f"{code:.10g}")
+        recurs = code.is_integer() and times[end] >= 5 and len(rest) >= 5
+        far = abs(code) >= 9 and max(low - code, code - high) > high - low
+        alone_below_zero = code < 0 <= low and high >= 4 and high > -2 * code
+        off_scale = (usual or recurs) and (far or alone_below_zero)
+        if off_scale and (kind or kind_of(rest, times[others])) == "ratings":
+            raise ValueError(
+                f"{times[end]:,} value(s) are {code:g}, and the others run from {low:g} to "
+                f'{high:g}. If it means "not rated", pass unrated={code:g}. If it is real, pass '
+                f'scale=({distinct[0]:g}, {distinct[-1]:g}), or kind="counts" for quantities.'
+            )
+
+
+def levels_of(value: np.ndarray) -> np.ndarray | None:
+    """See `Interactions.levels`."""
+    if len(pd.unique(value[:: 1 + len(value) // 10_000])) > _MOST_STEPS + 1:
+        return None
+    levels = np.sort(pd.unique(value)).astype(np.float64)
+    recur = len(levels) <= min(20, len(value) // 10)
+    return levels if recur or _on_grid(levels, _MOST_STEPS) else None
+
+
+def tally(value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct values, as float64, and how many times each occurs."""
+    distinct, times = np.unique(value, return_counts=True)
+    return distinct.astype(np.float64), times
+
+
+def _crowd_low(distinct: np.ndarray, times: np.ndarray) -> bool:
+    """Whether the mean is in the lowest quarter of the range."""
+    return bool((times / times.sum()) @ (distinct - distinct[0]) < np.ptp(distinct) / 4)
+
+
+def _on_grid(levels: np.ndarray, most_steps: int) -> bool:
+    """Whether sorted values lie on an even grid of at most so many steps, in any unit."""
+    if not 2 < len(levels) <= most_steps + 1:
+        return len(levels) <= 2
+    span = levels[-1] - levels[0]
+    steps = np.arange(1, most_steps + 1)[:, None]
+    places = steps * (levels - levels[0]) / span
+    rounding = 2 * np.finfo(np.float32).eps * min(np.abs(levels).max() / span, 100)
+    return bool((np.abs(places - np.rint(places)) <= steps * rounding).all(axis=1).any())
