@@ -9,7 +9,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from probrec.data import Interactions
-from probrec.data.splits import holding_out
+from probrec.data.part import Part
 from probrec.models.base import Context, Model
 from probrec.results.fitted import Fitted
 from probrec.results.validation import validation_loss
@@ -42,7 +42,8 @@ def settle(problem: Problem, progress: bool) -> tuple[Model, pd.DataFrame | None
         if (held if data.weight is None else held & (data.weight > 0)).sum() < _FEWEST_HELD_OUT:
             return None
         validation = data.take(held)
-        kept = holding_out(data.take(~held), validation)
+        how = Part("random", test=float(held.mean()), parent=data.part)
+        kept = dataclasses.replace(data.take(~held), part=how)
         context = Context.of(kept, model.extras(kept))
         trial = Problem(model, kept, context, problem.seed, (), problem.devices, problem.context)
         return trial, validation

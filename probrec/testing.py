@@ -127,8 +127,6 @@ def _check_simulation(problem: Problem, params: Params) -> None:
 
 
 def _check_all_cells(problem: Problem, params: Params) -> None:
-    if len(problem.data.held_out):
-        raise ValueError("use data with no held-out cells, which some models treat apart.")
     model = problem.model
     total = jax.jit(type(model).absent_total)(model, params, problem.context, None)
     dense = jax.jit(type(model).absent)(model, params, *_grid(problem)).sum()

@@ -100,7 +100,6 @@ def test_splits_and_folds_partition_the_entries(size, by, test, validation, seed
     parts, folds = pr.split(data, test, validation, by=by, seed=seed), pr.kfold(data, 3, seed=seed)
     for partition in (parts, folds[0], [fold[-1] for fold in folds]):
         pd.testing.assert_frame_equal(joined(partition), frame)
-        assert all(len(part) + len(part.held_out) == size for part in partition)
         assert all(part.shape == data.shape for part in partition)
 
 

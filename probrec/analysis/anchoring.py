@@ -82,7 +82,7 @@ def fit_anchored(
 
 
 def _unchosen(train: Interactions, anchor: Interactions) -> Interactions:
-    """The anchor's ratings in those of train's cells that are neither rated nor held out."""
+    """The anchor's ratings in those of train's cells that have no entry."""
     users, items = cells_of(anchor)
     user, item = locate(train.users, users, "user"), locate(train.items, items, "item")
     if not (known := (user >= 0) & (item >= 0)).any():
@@ -90,8 +90,7 @@ def _unchosen(train: Interactions, anchor: Interactions) -> Interactions:
             "No rating of the anchor has both its user and its item in train. Check that the two "
             "use the same ids."
         )
-    rated = ((train.user_index, train.item_index), train.held_out.T)
-    taken = np.concatenate([cell_keys(rows, columns, train.shape) for rows, columns in rated])
+    taken = cell_keys(train.user_index, train.item_index, train.shape)
     new = known & ~pd.Index(cell_keys(user, item, train.shape)).isin(taken)
     entries = user[new], item[new], anchor.value[new]
     return Interactions(train.users, train.items, *entries, shown=np.ones(new.sum(), bool))

@@ -10,6 +10,7 @@ from probrec.analysis import metrics
 from probrec.analysis.metrics import Estimate
 from probrec.analysis.propensities import of_entries
 from probrec.data import Interactions, require_entries
+from probrec.data.selection import inclusion_chances
 from probrec.models.counts import are_counts
 from probrec.ops.frozen import Count, checked
 from probrec.results.fit import Fit
@@ -110,7 +111,20 @@ def _inverse(test: Interactions, propensities: Any) -> np.ndarray | None:
     """(entries,) one over the chance of being rated and then, by a split, put in the test."""
     if propensities is None:
         return None
-    return (1 + len(test.held_out) / len(test)) / of_entries(test, propensities)
+    chances = inclusion_chances(test)
+    # The split's record also has the users of whom the test holds nothing.
+    of_all = chances if test.part is None or test.part.chance is None else test.part.chance
+    if (never := np.sum(of_all == 0)) or np.isnan(chances[test.user_index]).any():
+        cause = (
+            f"{never:,} user(s) have too few entries to be held out"
+            if never
+            else f"that is not known for the {test.part}"
+        )
+        raise ValueError(
+            f"propensities= needs each rating's chance of being in the test, and {cause}. Use "
+            'split(by="random") or kfold, or leave propensities= out.'
+        )
+    return 1 / (chances[test.user_index] * of_entries(test, propensities))
 
 
 def _estimates(

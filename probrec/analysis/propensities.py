@@ -11,7 +11,7 @@ from scipy import special
 
 from probrec.data import Interactions, cells_of, locate, require_entries
 from probrec.data.columns import as_frame
-from probrec.data.selection import rated_counts, rated_share
+from probrec.data.selection import chosen, kept_shares, rated_share
 from probrec.ops.frozen import Share, checked
 
 Propensities = Callable[[Interactions], np.ndarray]
@@ -31,7 +31,7 @@ def estimate_propensities(
 ) -> Propensities:
     """A function from entries to their propensities, for `reweight` and `evaluate`.
 
-    Cells that a split held out count as rated, so one estimate serves all its parts.
+    It allows for the share that a split held out, so one estimate serves all its parts.
 
     Args:
         method: by default "naive_bayes" if there is an anchor, else "logistic".
@@ -50,17 +50,23 @@ def estimate_propensities(
         )
     if anchor is not None:
         return _by_value(data, anchor)
-    # A last count of 0 stands for an unknown id.
-    users, items = (np.append(counts, 0) for counts in rated_counts(data))
+    data = chosen(data)
+    kept, present = kept_shares(data)
+    data = data.reindex(data.users, data.items[present > 0])  # One held out whole is unknown.
+    # A last value stands for an unknown id.
+    users, items = (np.append(counts, 0) for counts in (data.user_counts, data.item_counts))
+    overall = len(data) / (data.user_counts @ (1 / kept))
     if method == "popularity":
-        shares = (items + 0.5) / (data.n_users + 1)
+        shares = np.minimum((items + 0.5) / overall / (data.n_users + 1), 1)
+        if not present.all():
+            shares[-1] = shares[:-1].mean()
         return lambda entries: shares[locate(data.items, cells_of(entries)[1], "item")]
-    user_logits, item_logits = _logits(users, items)
+    (user_logits, item_logits), kept = _logits(users, items), np.append(kept, overall)
 
     def logistic(entries: Interactions) -> np.ndarray:
-        user, item = cells_of(entries)
-        logits = user_logits[locate(data.users, user, "user")]
-        return special.expit(logits + item_logits[locate(data.items, item, "item")])
+        user_ids, item_ids = cells_of(entries)
+        user, item = locate(data.users, user_ids, "user"), locate(data.items, item_ids, "item")
+        return np.minimum(special.expit(user_logits[user] + item_logits[item]) / kept[user], 1)
 
     return logistic
 

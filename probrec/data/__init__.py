@@ -7,8 +7,8 @@ from probrec.data.features import encode_features
 from probrec.data.ids import locate
 from probrec.data.interactions import Interactions, require_entries
 from probrec.data.reading import read
-from probrec.data.selection import Population, simulate_selection
 from probrec.data.simulate import simulate_counts, simulate_ratings
+from probrec.data.simulation.population import Population, simulate_selection
 from probrec.data.splits import kfold, split
 
 __all__ = [

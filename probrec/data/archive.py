@@ -3,12 +3,15 @@
 The header is
 
     {"has_values": bool, "scale": [low, high] or null, "kind": "ratings", "counts" or null,
-     "source": {role: value}, "users": COLUMN, "items": COLUMN, "user_features": FRAME or null,
-     and likewise "item_features", "context" and "event_log"}
+     "source": {role: value}, "part": PART or null, "users": COLUMN, "items": COLUMN,
+     "user_features": FRAME or null, and likewise "item_features", "context" and "event_log"}
 
-The arrays `user_index`, `item_index`, `value` and `held_out` are the fields of those names, as
+The arrays `user_index`, `item_index` and `value` are the fields of those names, as
 are `time`, `weight` and `shown` when present. A header may lack "source", "context", "event_log"
 and "kind"; the values are then counts if they trail off as counts do, and else ratings.
+
+A PART is {"by": text, "test": size, "validation": size, "holds": [name, ...], "parent": PART or
+null}, and may be left out.
 
 A FRAME is {"labels": COLUMN, "columns": [COLUMN, ...]}; features are indexed by the catalogue, and
 other frames by row number. A COLUMN names its array and says how to read it:
@@ -36,9 +39,10 @@ import pandas as pd
 
 from probrec.data import kinds
 from probrec.data.interactions import ENTRY_FIELDS, Interactions
+from probrec.data.part import Part
 
 _FRAMES = ("user_features", "item_features", "context", "event_log")
-_ARRAYS = (*(name for name in ENTRY_FIELDS if name not in _FRAMES), "held_out")
+_ARRAYS = tuple(name for name in ENTRY_FIELDS if name not in _FRAMES)
 
 # Tag: (type, to text, from text). A subclass stands before its base.
 _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
@@ -60,6 +64,7 @@ def to_arrays(data: Interactions) -> tuple[dict[str, Any], dict[str, np.ndarray]
         "has_values": bool(data.has_values),
         "scale": data.scale and list(data.scale),
         "kind": data.kind,
+        "part": data.part and data.part.to_json(),
         "source": {role: _tagged(name) for role, name in data.source.items()},
     }
     for kind in ("user", "item"):
@@ -96,6 +101,7 @@ def from_arrays(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> 
             fields[name] = frame
     fields["source"] = {role: _untagged(name) for role, name in header.get("source", {}).items()}
     fields["kind"] = header["kind"] if "kind" in header else _kind(header, fields["value"])
+    fields["part"] = header.get("part") and Part.from_json(header["part"])
     scale = header["scale"] and tuple(header["scale"])
     return Interactions(**fields, has_values=header["has_values"], scale=scale)
 

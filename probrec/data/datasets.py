@@ -8,6 +8,7 @@ licences apply; they forbid commercial use.
 
 import csv
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +17,8 @@ import pandas as pd
 
 from probrec.data.cleaning import check_choice
 from probrec.data.interactions import Interactions
+from probrec.data.part import Part
 from probrec.data.reading import read
-from probrec.data.splits import holding_out
 
 Folder = str | os.PathLike[str] | None
 
@@ -78,7 +79,8 @@ def movielens_100k_fold(n: int, folder: Folder = None) -> tuple[Interactions, In
     train, test = (read(_file("ml-100k", f"u{n}.{part}", folder)) for part in ("base", "test"))
     users, items = train.users.union(test.users), train.items.union(test.items)
     train, test = train.reindex(users, items), test.reindex(users, items)
-    return holding_out(train, test), holding_out(test, train)
+    how = Part("random", test=0.2)
+    return replace(train, part=how), replace(test, part=replace(how, holds=("test",)))
 
 
 def movielens_1m(folder: Folder = None) -> Interactions:

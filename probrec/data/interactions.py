@@ -14,6 +14,7 @@ from scipy import sparse
 from probrec.data import building, cleaning, kinds, repeats
 from probrec.data.columns import as_frame, id_columns
 from probrec.data.ids import append_ids, as_catalogue, locate, match, moved
+from probrec.data.part import Part
 
 ENTRY_FIELDS = ("user_index", "item_index", "value", "time", "weight", "shown", "context")
 """The fields that have a row for each entry."""
@@ -32,7 +33,7 @@ class Interactions:
         time, weight: (entries,) or None.
         has_values: False for events with no value column; `value` then counts the events.
         scale: the (lowest, highest) possible value, if it was given.
-        held_out: (cells, 2) int32 positions of the cells that a split put in other parts.
+        part: how a split made this data, or None.
         user_features, item_features: frames indexed like the catalogues, or None.
         shown: (entries,) True where the item was shown at random and the user had not chosen to
             rate it, or None. `fit_anchored` marks the anchor's ratings so, for `MNAR`.
@@ -51,7 +52,7 @@ class Interactions:
     weight: np.ndarray | None = None
     has_values: bool = True
     scale: tuple[float, float] | None = None
-    held_out: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int32))
+    part: Part | None = None
     user_features: pd.DataFrame | None = None
     item_features: pd.DataFrame | None = None
     shown: np.ndarray | None = None
@@ -190,8 +191,8 @@ class Interactions:
             parts.insert(4, "kind unknown")
         if self.context is not None:
             parts.append(f"context {list(self.context.columns)}")
-        if len(self.held_out):
-            parts.append(f"{len(self.held_out):,} held out")
+        if self.part:
+            parts.append(str(self.part))
         if any(role != name for role, name in self.source.items()):
             roles = (f"{role}={name!r}" for role, name in self.source.items())
             parts.append(f"from columns {' '.join(roles)}")
@@ -289,17 +290,14 @@ class Interactions:
     def reindex(self, users: Any, items: Any) -> Interactions:
         """The same entries on other catalogues, which must hold every id that has an entry."""
         changes: dict[str, Any] = {}
-        held_out = []
-        for axis, (kind, ids) in enumerate((("user", users), ("item", items))):
+        for kind, ids in (("user", users), ("item", items)):
             old, new = getattr(self, f"{kind}s"), as_catalogue(ids, kind)
             moves = match(new, old, kind)
             index = getattr(self, f"{kind}_index")
             changes[f"{kind}s"] = new
             changes[f"{kind}_index"] = moved(index, moves, old, kind)
             changes[f"{kind}_features"] = _aligned(getattr(self, f"{kind}_features"), new)
-            held_out.append(moves[self.held_out[:, axis]])
-        cells = np.column_stack(held_out)
-        return replace(self, held_out=cells[(cells >= 0).all(axis=1)], **changes)
+        return replace(self, **changes)
 
     def extend(self, other: Interactions) -> Interactions:
         """The entries of both. In a shared cell counts are added, and `other`'s rating wins.
@@ -313,9 +311,6 @@ class Interactions:
         kind = (self.kind or other.kind) if len(self) else other.kind
         old, new = replace(self, users=users, items=items, kind=kind), other.reindex(users, items)
         old_keys, new_keys = (repeats.keys_of(p.entry_fields(), new.shape) for p in (old, new))
-        held_out = np.concatenate([old.held_out, new.held_out])
-        held_keys = pd.Index(cleaning.cell_keys(held_out[:, 0], held_out[:, 1], new.shape))
-        filled = held_keys.isin(np.concatenate([old_keys, new_keys])) if len(held_out) else False
         scale = self.scale or other.scale
         if old.context is not None or new.context is not None:
             old, new = old.events(), new.events()
@@ -329,7 +324,7 @@ class Interactions:
             both,
             scale=cleaning.check_scale(scale, both.value),
             has_values=self.has_values if len(self) else other.has_values,
-            held_out=held_out[~(held_keys.duplicated() | filled)],
+            part=self.part and self.part.joined(other.part) if len(self) else other.part,
             user_features=_merged(self.user_features, other.user_features, users),
             item_features=_merged(self.item_features, other.item_features, items),
         )

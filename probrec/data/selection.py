@@ -1,20 +1,12 @@
-"""Self-selection: which cells were rated, and a simulation with the truth about every cell."""
+"""How an entry came to be in some data: its user chose to rate it, and a split kept it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
-import scipy
-from scipy import special
 
+from probrec.data.ids import match
 from probrec.data.interactions import Interactions
-from probrec.ops import memory
-from probrec.ops.frozen import Count, NonNegative, Share, checked
-
-Mechanism = Literal["uniform", "probit", "logistic", "popularity", "preference"]
-
-_LOGITS_PER_PROBIT = 1.7
 
 
 def chosen(data: Interactions) -> Interactions:
@@ -22,124 +14,48 @@ def chosen(data: Interactions) -> Interactions:
     return data if data.shown is None else replace(data.take(~data.shown), shown=None)
 
 
-def rated_counts(data: Interactions) -> tuple[np.ndarray, np.ndarray]:
-    """Each user's and each item's number of cells rated by choice, those held out included."""
+def _splits(data: Interactions) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """From the last split back: its kind, each user's entries after it, and the share it kept."""
+    part, counts = data.part, data.user_counts
+    while part is not None:
+        share = part.share(counts)
+        yield part.by, counts, share
+        part, counts = part.parent, counts / share
+
+
+def kept_shares(data: Interactions) -> tuple[np.ndarray, np.ndarray]:
+    """(users,) and (items,): a rated cell is in `data` with the product of its two as its chance.
+
+    They follow from the splits' arguments and `data`'s own entries, so a fit may use them. A split
+    in time withholds nothing that had been rated by then. One by item withholds all or nothing.
+    """
     data = chosen(data)
-    user, item = data.held_out.T
-    return (
-        data.user_counts + np.bincount(user, minlength=data.n_users),
-        data.item_counts + np.bincount(item, minlength=data.n_items),
-    )
+    users, items = np.ones(data.n_users), np.ones(data.n_items)
+    for by, _, share in _splits(data):
+        if by in ("random", "user"):
+            users *= share
+        elif by == "item":
+            items *= data.item_counts > 0
+    return users, items
 
 
 def rated_share(data: Interactions) -> float:
-    """The share of all cells that are rated by choice, kept off 0 and 1."""
-    return (len(chosen(data)) + len(data.held_out) + 0.5) / (data.n_users * data.n_items + 1)
+    """The estimated share of all cells that were rated by choice, kept off 0 and 1."""
+    users, items = kept_shares(data)
+    cells = data.n_users * items.sum()
+    return float((min(chosen(data).user_counts @ (1 / users), cells) + 0.5) / (cells + 1))
 
 
-class Population(NamedTuple):
-    """Every rating, and the part of them that people chose to give.
+def inclusion_chances(data: Interactions) -> np.ndarray:
+    """(users,) the chance that the splits put a given entry of each user in `data`.
 
-    Attributes:
-        observed: the self-selected ratings. Ids are row and column numbers.
-        ratings: (users, items) every cell's rating.
-        preferences: (users, items) the ratings without their noise and rounding.
-        propensities: (users, items) each cell's chance of being observed.
+    It is NaN where there is none, as for a split in time, or where `data` cannot tell it.
     """
-
-    observed: Interactions
-    ratings: np.ndarray
-    preferences: np.ndarray
-    propensities: np.ndarray
-
-    def unobserved(self) -> Interactions:
-        """The ratings that nobody gave."""
-        missing = np.ones(self.ratings.shape, bool)
-        missing[self.observed.user_index, self.observed.item_index] = False
-        return _entries(self.ratings, np.flatnonzero(missing))
-
-    def sample(self, size: int, seed: int = 0) -> Interactions:
-        """The ratings of cells shown at random, observed or not: an anchor, or a fair test."""
-        if checked("size", size, Count) > self.ratings.size:
-            raise ValueError(f"size={size:,} is more than the {self.ratings.size:,} cells.")
-        cells = np.random.default_rng(seed).choice(self.ratings.size, size, replace=False)
-        return _entries(self.ratings, cells)
-
-
-def simulate_selection(
-    n_users: int = 800,
-    n_items: int = 400,
-    mechanism: Mechanism = "probit",
-    slope: float = 1.0,
-    *,
-    rank: int = 5,
-    density: float = 0.15,
-    noise: float = 0.3,
-    biases: float = 0.0,
-    exposure: float = 0.0,
-    stars: bool = False,
-    seed: int = 0,
-) -> Population:
-    """A full matrix of ratings, of which a mechanism reveals some. Memory is users x items.
-
-        preference = 3 + user bias + item bias + user factors . item factors (of sd 0.6)
-        rating = preference + noise * Normal(0, 1)
-        P(observed) = Phi(a + user exposure + item exposure + slope * driver)
-
-    Args:
-        mechanism: the driver. "uniform": none. "probit": the rating. "logistic": the rating,
-            through sigmoid(1.7 x) in place of Phi(x). "preference": the preference. "popularity":
-            a standard normal score for each item, whose correlation with its bias is 0.7.
-        density: the share of observed cells, which sets `a`. It is met exactly, so that studies
-            over seeds and mechanisms compile each fit once.
-        biases, exposure: the standard deviations of those user and item effects.
-        stars: round the ratings to the levels 1 to 5.
-    """
-    for name, size in (("n_users", n_users), ("n_items", n_items), ("rank", rank)):
-        checked(name, size, Count)
-    for name, scale in (("noise", noise), ("biases", biases), ("exposure", exposure)):
-        checked(name, scale, NonNegative)
-    checked("mechanism", mechanism, Mechanism)
-    slope, density = checked("slope", slope, float), checked("density", density, Share)
-    remedy = "Use fewer users or items, or simulate_ratings, which keeps no full truth."
-    memory.require(36 * n_users * n_items, "The full truth", remedy)
-    rng = np.random.default_rng(seed)
-
-    def normal(*shape: int) -> np.ndarray:
-        return rng.standard_normal(shape, np.float32)
-
-    popularity = normal(1, n_items)
-    item_bias = (popularity + normal(1, n_items)) / 2**0.5
-    preferences = 0.6 / rank**0.5 * normal(n_users, rank) @ normal(rank, n_items)
-    preferences += 3 + biases * (normal(n_users, 1) + item_bias)
-    ratings = preferences + noise * normal(n_users, n_items)
-    if stars:
-        ratings = ratings.round().clip(1, 5)
-
-    drivers = {"uniform": 0, "popularity": popularity, "preference": preferences}
-    probits = exposure * (normal(n_users, 1) + normal(1, n_items))
-    probits += slope * drivers.get(mechanism, ratings)
-
-    def link(x: np.ndarray) -> np.ndarray:
-        return special.expit(_LOGITS_PER_PROBIT * x) if mechanism == "logistic" else special.ndtr(x)
-
-    some = rng.choice(probits.ravel(), 2**20) if probits.size > 2**20 else probits
-    reach = float(np.abs(some).max()) + 40
-    base = scipy.optimize.brentq(
-        lambda a: link(a + some).mean() - density, -reach, reach, xtol=1e-5
-    )
-    propensities = link(base + probits)
-    # Pareto sampling: a fixed number of cells, each with very nearly its propensity.
-    luck = special.logit(rng.random(ratings.shape, np.float32).clip(1e-9))
-    entries = max(round(density * ratings.size), 1)
-    observed = np.sort(
-        (luck - special.logit(propensities)).argpartition(entries - 1, None)[:entries]
-    )
-    return Population(_entries(ratings, observed), ratings, preferences, propensities)
-
-
-def _entries(ratings: np.ndarray, cells: np.ndarray) -> Interactions:
-    """The ratings at flat positions, on the whole catalogue."""
-    user, item = (index.astype(np.int32) for index in np.unravel_index(cells, ratings.shape))
-    users, items = (pd.Index(np.arange(size)) for size in ratings.shape)
-    return Interactions(users, items, user, item, ratings[user, item], kind="ratings")
+    if data.part and (known := data.part.chance) is not None:
+        return np.append(known, np.nan)[match(known.index, data.users, "user")]
+    chances = np.ones(data.n_users)
+    for by, counts, share in _splits(data):
+        # A split by user leaves each at least one entry, so one says little of how many there were.
+        unknown = by in ("time", "latest") or (by == "user" and counts == 1)
+        chances *= np.where(unknown, np.nan, share)
+    return chances

@@ -1,18 +1,22 @@
 """Dividing entries into training, validation and test parts.
 
-The parts partition the entries and keep the whole catalogue and its features. Each knows which
-cells went to the others, but not their values.
+The parts partition the entries and keep the whole catalogue and its features. Each knows how it
+was made, and nothing of which cells went to the others.
 """
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from probrec.data.cleaning import check_choice
 from probrec.data.interactions import Interactions, require_entries
-from probrec.data.selection import chosen
+from probrec.data.part import Part
+from probrec.data.selection import inclusion_chances
 
 
 def split(
@@ -61,18 +65,17 @@ def split(
 
     # Rounding at random keeps the overall fraction right when users have few entries.
     rounding = rng.random(len(totals)) if per_user else 0.5
-    left, shares = totals, []
-    for size in sizes.values():
-        wanted = size if size >= 1 else (size * totals + rounding).astype(int)
-        shares.append(np.clip(wanted, 0 if per_user else 1, np.maximum(left - 1, 0)))
-        left = left - shares[-1]
-    runs = np.column_stack([*shares, left])
+    runs = _runs(sizes.values(), totals, rounding, least=0 if per_user else 1)
     parts = np.arange(len(sizes), -1, -1, dtype=np.int8)
     labels = np.empty(len(queue), np.int8)
     labels[queue] = np.repeat(np.tile(parts, len(totals)), runs.ravel())
     if rated is not None:
         labels = labels[rated.searchsorted(np.arange(data.n_items))[data.item_index]]
-    return _parts(data, labels, len(parts))
+    if by == "user":
+        chances: Any = _chances_by_user(list(sizes.values()), totals)
+    else:
+        chances = runs.sum(0)[:-1] / len(queue) * (np.nan if by in ("time", "latest") else 1)
+    return _parts(data, labels, Part(by, test, validation or 0), chances[::-1])
 
 
 def kfold(
@@ -96,15 +99,30 @@ def kfold(
         if validation is not None:
             rest = rng.permutation(np.flatnonzero(labels == 0))
             labels[rest[: max(1, round(validation * len(data)))]] = 1
-        result.append(_parts(data, labels, count))
+        how = Part("random", 1 / folds, validation or 0)
+        result.append(_parts(data, labels, how, np.bincount(labels)[1:] / len(data)))
     return result
 
 
-def holding_out(part: Interactions, others: Interactions) -> Interactions:
-    """`part`, knowing that the cells of `others` (on the same catalogues) were held out from it."""
-    others = chosen(others)
-    cells = np.column_stack([others.user_index, others.item_index])
-    return replace(part, held_out=np.concatenate([part.held_out, cells]))
+def _runs(sizes: Iterable[float], totals: np.ndarray, rounding: Any, least: int) -> np.ndarray:
+    """(queues, sizes + 1) how many units of each queue each size gets, and how many are left."""
+    left, runs = totals, []
+    for size in sizes:
+        wanted = size if size >= 1 else (size * totals + rounding).astype(int)
+        runs.append(np.clip(wanted, least, np.maximum(left - 1, 0)))
+        left = left - runs[-1]
+    return np.column_stack([*runs, left])
+
+
+def _chances_by_user(sizes: list[float], totals: np.ndarray) -> np.ndarray:
+    """(sizes, users) the expected share of each user's entries, over the random rounding."""
+    jumps = np.sort([-size * totals % 1 for size in sizes], axis=0)
+    edges = np.pad(jumps, ((1, 1), (0, 0)), constant_values=(0, 1))
+    expected = sum(
+        (high - low) * _runs(sizes, totals, (low + high) / 2, least=0).T
+        for low, high in itertools.pairwise(edges)
+    )
+    return np.asarray(expected)[:-1] / np.maximum(totals, 1)
 
 
 def _check_fraction(name: str, size: float) -> None:
@@ -112,14 +130,20 @@ def _check_fraction(name: str, size: float) -> None:
         raise ValueError(f"{name}={size!r} must be a fraction between 0 and 1, such as 0.2.")
 
 
-def _parts(data: Interactions, labels: np.ndarray, count: int) -> tuple[Interactions, ...]:
+def _parts(
+    data: Interactions, labels: np.ndarray, how: Part, chances: np.ndarray
+) -> tuple[Interactions, ...]:
+    """`chances` has one for each held-out part, or one for each such part and user."""
+    names = ("train", "validation", "test") if how.validation else ("train", "test")
+    before, active = inclusion_chances(data), data.user_counts > 0
     parts = []
-    for label in range(count):
-        inside = labels == label
-        if not inside.any():
+    for label, name in enumerate(names):
+        if not (inside := labels == label).any():
             raise ValueError(
                 f"{data} is too small for this split: a part would be empty. "
                 "Use more data, other fractions or another kind of split."
             )
-        parts.append(holding_out(data.take(inside), data.take(~inside)))
+        chance = pd.Series(before * chances[label - 1], data.users)[active] if label else None
+        part = replace(how, holds=(name,), parent=data.part, chance=chance)
+        parts.append(replace(data.take(inside), part=part))
     return tuple(parts)

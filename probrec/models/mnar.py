@@ -1,5 +1,6 @@
 """Ratings that are missing not at random."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
@@ -11,7 +12,7 @@ import numpyro.distributions as dist
 from scipy.special import ndtri
 
 from probrec.data import Interactions
-from probrec.data.selection import chosen, rated_counts, rated_share
+from probrec.data.selection import chosen, kept_shares, rated_share
 from probrec.models import priors
 from probrec.models.base import (
     SIDES,
@@ -24,7 +25,6 @@ from probrec.models.base import (
     Params,
     Side,
     Validate,
-    opposite,
 )
 from probrec.models.gaussian import GaussianMF
 from probrec.models.ordinal import OrdinalMF
@@ -60,9 +60,9 @@ class MNAR(Model):
         P(cell is rated | r_ui) = Phi(a + a_u + a_i + slope (r_ui - c)), c the training mean
 
     Its MAP is the rating model's loss plus a probit loss on which cells are rated, with the
-    missing ratings integrated out. Cells that a split held out count as rated, value unknown, and
-    an anchor's as not rated by choice, value known. Predictions are for an item shown at random,
-    not for one that the user chose to rate.
+    missing ratings integrated out. A split that keeps a share q of the ratings multiplies the
+    chance of an entry by q. An anchor's ratings count as known, but not given by choice.
+    Predictions are for an item shown at random, not for one that the user chose to rate.
 
     Args:
         ratings: a model of normal or ordinal ratings, such as `GaussianMF()` or `OrdinalMF()`.
@@ -113,6 +113,8 @@ class MNAR(Model):
         numpyro.sample("exposure", dist.Normal(0.0, 3.0))
         priors.normal_rows("user_exposure", self.activity_scale, data.n_users)
         priors.normal_rows("item_exposure", self.popularity_scale, data.n_items)
+        for side in SIDES:
+            numpyro.deterministic(f"{side}_withheld", data.extras[f"{side}_withheld"])
 
     def cell(self, params: Params, user: Any, item: Any) -> dist.Distribution:
         return self.ratings.cell(params, user, item)
@@ -121,29 +123,24 @@ class MNAR(Model):
         """The chances of being rated, at positions that broadcast against each other."""
         exposure = params["exposure"] + params["user_exposure"][user]
         exposure = exposure + params["item_exposure"][item]
-        return Selection(self.cell(params, user, item), exposure, params["slope"], params["pivot"])
+        kept = (1 - params["user_withheld"][user]) * (1 - params["item_withheld"][item])
+        rating = self.cell(params, user, item)
+        return Selection(rating, exposure, params["slope"], params["pivot"], kept)
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:
-        rated = True if cells.shown is None else ~cells.shown
-        selected = self.selection(params, cells.user, cells.item).log_given(cells.value, rated)
+        listed = True if cells.shown is None else ~cells.shown
+        selected = self.selection(params, cells.user, cells.item).log_given(cells.value, listed)
         return self.ratings.log_prob(params, cells) + selected
 
     def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
-        return self.selection(params, user, item).log_marginal(rated=False)
+        return self.selection(params, user, item).log_absent()
 
     def absent_total(self, params: Params, data: Context, key: jax.Array | None) -> jax.Array:
-        total = self._total(lambda user, item: self.absent(params, user, item), data, key)
-        if not (held_out := _held_out(data)).user.size:
-            return total
-        return total + tiles.entry_sum(MNAR._rated_not_absent, self, params, held_out)
-
-    def _rated_not_absent(self, params: Params, cells: Cells) -> jax.Array:
-        selection = self.selection(params, cells.user, cells.item)
-        return cells.weight * (selection.log_marginal(True) - selection.log_marginal(False))
+        return self._total(lambda user, item: self.absent(params, user, item), data, key)
 
     def _total(self, term: tiles.Term, data: Context, key: jax.Array | None) -> jax.Array:
         # A fold-in, whose context has a few rows, samples the same share of its cells.
-        whole = len(data.extras["held_out_room_users"]) * len(data.extras["held_out_room_items"])
+        whole = math.prod(data.extras["whole"].shape[:2])
         groups = whole // (self.sampled_cells or whole)
         return tiles.total(term, (data.n_users, data.n_items), key, groups)
 
@@ -162,7 +159,9 @@ class MNAR(Model):
         return self.ratings.extras(data) | _selection_extras(data)
 
     def extend_extras(self, extras: Params, data: Interactions) -> Params:
-        return self.ratings.extend_extras(extras, data) | _selection_extras(data)
+        own, known = _selection_extras(data), extras["user_withheld"]
+        own["user_withheld"] = np.pad(known, (0, data.n_users - len(known)))  # Newcomers are whole.
+        return self.ratings.extend_extras(extras, data) | own
 
     def units(self, data: Context) -> dict[str, Any]:
         probits = dict.fromkeys(("exposure", "user_exposure", "item_exposure"), 0.5)
@@ -227,32 +226,19 @@ class MNAR(Model):
 
 
 def _selection_extras(data: Interactions) -> Params:
-    """Each row's share of rated cells in probits, to start from, and the held-out cells by row."""
+    """The share of each row's ratings that a split withheld, and its rated share in probits."""
     data = chosen(data)
-    extras = {"base_probit": ndtri(rated_share(data)), "observed_mean": data.value.mean()}
-    for axis, (side, rated) in enumerate(zip(SIDES, rated_counts(data), strict=True)):
-        probits = ndtri((rated + 0.5) / (data.shape[1 - axis] + 1))
-        held_out = rated - getattr(data, f"{side}_counts")
-        extras |= {
-            f"{side}_probit": probits - extras["base_probit"],
-            f"{side}_held_out": np.column_stack([held_out.cumsum() - held_out, held_out]),
-            f"held_out_by_{side}": data.held_out[data.held_out[:, axis].argsort(stable=True)],
-            # Only its shape is read, which compiled code knows: all rows, and room for any one.
-            f"held_out_room_{side}s": np.zeros((len(rated), -(-held_out.max() // 64) * 64, 0)),
-        }
-    return extras
+    (users, items), base = kept_shares(data), ndtri(rated_share(data))
 
+    def probits(counts: np.ndarray, cells: Any) -> np.ndarray:
+        return ndtri((np.minimum(counts, cells) + 0.5) / (cells + 1)) - base
 
-def _held_out(data: Context) -> Cells:
-    """The held-out cells in this context, which may be of some rows only. Padding has weight 0."""
-    for axis, side in enumerate(SIDES):
-        cells = jnp.asarray(data.extras[f"held_out_by_{side}"], int)
-        first, count = jnp.asarray(data.extras[f"{side}_held_out"], int).T
-        rows, most, _ = data.extras[f"held_out_room_{side}s"].shape
-        if len(count) < rows and most:
-            place = jnp.arange(min(len(count) * most, len(cells)))
-            row = jnp.repeat(jnp.arange(len(count)), count, total_repeat_length=len(place))
-            other = cells[place + (first + count - count.cumsum())[row], 1 - axis]
-            positions = {side: row, opposite(side): other}
-            return Cells(positions["user"], positions["item"], None, place < count.sum())
-    return Cells(cells[:, 0], cells[:, 1], None, jnp.ones(len(cells)))
+    return {
+        "base_probit": base,
+        "observed_mean": data.value.mean(),
+        "user_withheld": 1 - users,
+        "item_withheld": 1 - items,
+        "user_probit": probits(data.user_counts, users * items.sum()),
+        "item_probit": probits(data.item_counts, users.sum()) * items,
+        "whole": np.zeros((*data.shape, 0)),  # Only its shape is read, which compiled code knows.
+    }

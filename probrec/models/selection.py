@@ -24,18 +24,20 @@ def log_cdf(z: Any) -> jax.Array:
 
 
 class Selection(NamedTuple):
-    """A cell whose rating is r is rated with probability Phi(exposure + lift(r)).
+    """A cell whose rating is r is listed with probability kept * Phi(exposure + lift(r)).
 
     Attributes:
         rating: the distribution of the cells' ratings, normal or over levels.
         exposure: each cell's probit at the rating `pivot`.
         slope: () the lift for each unit of rating, or (levels - 1,) that between adjacent levels.
+        kept: each cell's chance, if it was rated, that no split held it out.
     """
 
     rating: Any
     exposure: jax.Array
     slope: jax.Array
     pivot: jax.Array
+    kept: Any = 1.0
 
     def lift(self, value: Any) -> jax.Array:
         """What a rating adds to the probit."""
@@ -45,9 +47,21 @@ class Selection(NamedTuple):
         heights = jnp.pad(jnp.cumsum(self.slope * jnp.diff(levels)), (1, 0))
         return (heights - jnp.interp(self.pivot, levels, heights))[self.rating.index(value)]
 
-    def log_given(self, value: Any, rated: Any) -> jax.Array:
-        """The log probability of being rated, or of not being, if the rating is `value`."""
-        return log_cdf(jnp.where(rated, 1, -1) * (self.exposure + self.lift(value)))
+    def log_given(self, value: Any, listed: Any) -> jax.Array:
+        """The log probability of being listed, or of not being, if the rating is `value`."""
+        log_chance = log_cdf(jnp.where(listed, 1, -1) * (self.exposure + self.lift(value)))
+        log_kept = jnp.log(jnp.where(listed, self.kept, 1))
+        return jnp.where(listed, log_kept + log_chance, self._or_held_out(log_chance))
+
+    def log_absent(self) -> jax.Array:
+        """The log probability of not being listed, whatever the rating."""
+        return self._or_held_out(self.log_marginal(rated=False))
+
+    def _or_held_out(self, log_unrated: jax.Array) -> jax.Array:
+        """log(1 - kept P(rated)), from log(1 - P(rated))."""
+        whole = self.kept == 1
+        either = jnp.where(whole, 1, 1 - self.kept + self.kept * jnp.exp(log_unrated))
+        return jnp.where(whole, log_unrated, jnp.log(either))
 
     def log_marginal(self, rated: bool) -> jax.Array:
         """The log probability of being rated, or of not being, whatever the rating."""

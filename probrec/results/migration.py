@@ -12,7 +12,37 @@ import numpy as np
 Step = Callable[[dict[str, Any], dict[str, np.ndarray]], None]
 """Changes a file's `fit` and its arrays in place."""
 
-_STEPS: dict[int, list[Step]] = {1: []}
+
+def _forget_held_out_cells(fit: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """Version 1 listed the cells that a split held out. Their share stands in, as if at random."""
+    data, extras = fit["data"], fit["context"]["fields"]["extras"]["dict"]
+    held = len(arrays.pop(data["arrays"].pop("held_out")["array"]))
+    share = held / (held + len(arrays["data/value"]))
+    if held:
+        how = {"by": "random", "test": share, "validation": 0, "holds": ["train"], "parent": None}
+        data["interactions"]["part"] = how
+    if "held_out_by_user" not in extras:  # Only MNAR read them.
+        return
+
+    def add(group: dict[str, Any], place: str, array: np.ndarray) -> None:
+        group[place.rpartition("/")[2]], arrays[place] = {"array": place}, array
+
+    sizes = []
+    for side, withheld in (("user", share), ("item", 0)):
+        for name in (f"{side}_held_out", f"held_out_by_{side}", f"held_out_room_{side}s"):
+            del arrays[extras.pop(name)["array"]]
+        rows, draws = arrays[f"context/extras/{side}_probit"], arrays[f"params/{side}_exposure"]
+        add(extras, f"context/extras/{side}_withheld", np.full_like(rows, withheld))
+        add(fit["params"]["dict"], f"params/{side}_withheld", np.full_like(draws, withheld))
+        sizes.append(len(rows))
+    add(extras, "context/extras/whole", np.zeros((*sizes, 0), rows.dtype))
+
+
+_STEPS: dict[int, list[Step]] = {
+    1: [
+        _forget_held_out_cells,
+    ]
+}
 """For each earlier version, the steps that turn it into the next, in order."""
 
 VERSION = len(_STEPS) + 1

@@ -64,16 +64,13 @@ def test_only_the_anchors_new_cells_join_the_training_data(joined):
     train, _, anchor, fit = joined
     frame = fit.data.to_frame()
     pd.testing.assert_frame_equal(frame[~fit.data.shown], train.to_frame())
-    rated = TRUTH.observed.to_frame()[["user", "item"]]
+    rated = train.to_frame()[["user", "item"]]
     new = anchor.to_frame().merge(rated, "left", indicator="source")
     new = new.query("source == 'left_only' and user < 1000").drop(columns="source")
     np.testing.assert_array_equal(frame[fit.data.shown], new)
     assert fit.data.shape == train.shape
     assert f"observed mean of {train.value.mean():.3g}." in repr(fit)
-    np.testing.assert_array_equal(fit.data.held_out, train.held_out)
-    kept, rest = pr.split(fit.data)
-    assert rest.shown.any()
-    assert len(kept.held_out) == len(train.held_out) + (~rest.shown).sum()
+    assert fit.data.part == train.part
 
 
 def test_the_anchor_stays_marked_when_saved_folded_in_and_exported(joined, tmp_path):

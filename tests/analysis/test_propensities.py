@@ -23,10 +23,12 @@ def test_logistic_propensities_equal_a_dense_logistic_regression():
 
 
 @pytest.mark.parametrize("method", ["logistic", "popularity"])
-def test_a_split_leaves_the_estimate_alone_and_unknown_ids_get_one_too(method):
-    train, test = pr.split(DATA)
-    whole, part = (pr.estimate_propensities(data, method) for data in (DATA, train))
-    np.testing.assert_allclose(part(test), whole(test))
+def test_the_estimate_allows_for_a_split_and_unknown_ids_get_one_too(method):
+    data = pr.simulate_selection(300, 200, density=0.3, exposure=0.5).observed
+    whole = pr.estimate_propensities(data, method)
+    for by in ("random", "user", "item"):
+        part = pr.estimate_propensities(pr.split(data, 0.4, by=by)[0], method)
+        assert np.median(part(data) / whole(data)) == pytest.approx(1, abs=0.05)
     stranger = pr.Interactions.from_frame(pd.DataFrame({"user": [-5], "item": [-5], "value": 3}))
     assert 0 < whole(stranger)[0] < 0.35
 
@@ -116,6 +118,33 @@ def test_weighted_metrics_estimate_the_error_on_all_cells_and_prefer_the_right_f
         for metric in ("ips_rmse", "snips_rmse"):
             assert abs(table.loc[name, metric] - true) < 3 * table.loc[name, f"{metric}_se"] < 0.1
     assert table.loc["weighted", "rmse_diff"] > 0 > table.loc["weighted", "snips_rmse_diff"]
+
+
+def test_ips_is_unbiased_when_one_entry_of_each_user_is_held_out():
+    """Users who rate more are also noisier, so that equal chances would misweigh them."""
+    random = np.random.default_rng(0)
+    chances = np.repeat([[0.2], [0.8]], 1000, 0) * np.ones(60)
+    ratings = random.normal(3, 1.5 * chances)
+    data = pr.Interactions.from_matrix(
+        np.where(random.random(chances.shape) < chances, ratings, np.nan)
+    )
+    train, test = pr.split(data, 1, by="user")
+    scores = pr.evaluate(pr.fit(pr.GlobalMean(), train), test, None, propensities=chances)
+    for metric in ("ips_rmse", "snips_rmse"):
+        assert abs(scores[metric] - ratings.std()) < 3 * scores[f"{metric}_se"] < 0.07
+
+
+def test_propensities_are_refused_where_an_entry_has_no_chance_of_being_tested():
+    data = dataclasses.replace(DATA, time=np.arange(len(DATA)))
+    fit = pr.fit(pr.GlobalMean(), data)
+    lonely = data.take(np.arange(len(data)) >= data.user_counts[0] - 1)
+    for test, cause in (
+        (pr.split(data, by="time")[1], "test of a split by time"),
+        (pr.split(pr.split(data, by="latest")[0])[1], "not known"),
+        (pr.split(lonely, by="user")[1].filter(), "too few entries to be held out"),
+    ):
+        with pytest.raises(ValueError, match=f"{cause}.*kfold"):
+            pr.evaluate(fit, test, None, propensities=lambda part: np.full(len(part), 0.3))
 
 
 @pytest.mark.real_data

@@ -84,6 +84,5 @@ def test_the_documented_format_is_read():
         "user_index": np.array([0], np.int32),
         "item_index": np.array([1], np.int32),
         "value": np.array([4], np.float32),
-        "held_out": np.empty((0, 2), np.int32),
     }
     assert from_arrays(header, arrays).to_frame().values.tolist() == [[7, (1, b"\xff"), 4]]

@@ -83,7 +83,7 @@ def test_movielens_100k(data_folder):
     frame = data.to_frame()
     np.testing.assert_array_equal(frame, np.loadtxt(data_folder / "ml-100k" / "u.data"))
     train, test = datasets.movielens_100k_fold(1, data_folder)
-    assert (len(train), len(test), len(train.held_out)) == (80_000, 20_000, 20_000)
+    assert (len(train), len(test), train.part.test) == (80_000, 20_000, 0.2)
     assert train.shape == test.shape == data.shape == (943, 1682)
     assert (train.to_sparse() + test.to_sparse() != data.to_sparse()).nnz == 0
     described = data.with_features(*datasets.side_features("ml-100k", data_folder))

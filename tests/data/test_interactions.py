@@ -192,13 +192,13 @@ def test_features_are_matched_by_id_and_extend_the_catalogue(frame):
         data.with_features(items=features.reset_index(drop=True))
 
 
-def test_reindex_moves_features_and_held_out_cells(frame):
+def test_reindex_moves_features_and_keeps_the_part(frame):
     data = from_frame(frame).with_features(users=pd.DataFrame({"age": [30, 40]}, index=[2, 5]))
-    train, test = split(data, 0.3)
+    train, _ = split(data, 0.3)
     moved = train.reindex([9, 5, 2], ["b", "a"])
     assert rows(moved) == rows(train)
     assert moved.user_features["age"].tolist()[1:] == [40, 30]
-    assert [(moved.users[u], moved.items[i]) for u, i in moved.held_out] == [rows(test)[0][:2]]
+    assert moved.part == train.part
 
 
 def test_extend(frame):
@@ -213,12 +213,6 @@ def test_extend(frame):
     assert both.filter(min_user=2).users.tolist() == [5]
     with pytest.raises(ValueError, match="not of the type"):
         old.extend(from_frame(frame.astype({"user": str})))
-
-
-def test_extending_by_a_held_out_part_releases_its_cells():
-    train, validation, test = split(simulate_ratings(30, 20), 0.2, 0.2)
-    held_out = train.extend(validation).held_out
-    assert sorted(held_out.tolist()) == np.column_stack([test.user_index, test.item_index]).tolist()
 
 
 def test_filter_repeats_until_stable():

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from probrec.data import kfold, simulate_ratings, split
+from probrec.data import from_arrays, kfold, simulate_ratings, split, to_arrays
+from probrec.data.part import Part
+from probrec.data.selection import inclusion_chances, kept_shares
 
 
 def timed(n_users=60, seed=0):
@@ -24,7 +26,6 @@ def assert_partition(data, parts):
     assert sorted(entry for part in parts for entry in entries(part)) == sorted(entries(data))
     for part in parts:
         assert part.shape == data.shape
-        assert sorted(cells(part) + [tuple(cell) for cell in part.held_out]) == sorted(cells(data))
 
 
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -72,10 +73,52 @@ def test_by_item_holds_out_whole_items():
     assert np.count_nonzero(test.item_counts) == 10
 
 
-def test_splitting_again_accumulates_held_out_cells():
-    data = timed()
-    train, test = split(data)
-    assert_partition(data, [*split(train), test])
+def test_a_part_knows_how_it_was_made_through_every_change():
+    train, validation, test = split(timed(), 0.2, 0.1, by="user")
+    assert train.part == Part("user", 0.2, 0.1)
+    assert "test of a split by user" in repr(test)
+    inner, rest = split(train, by="time")
+    assert inner.part == Part("time", 0.2, parent=train.part)
+    for same in (inner.take([1, 2]), inner.filter(5), from_arrays(*to_arrays(inner))):
+        assert same.part == inner.part
+    assert inner.extend(rest).part == train.extend(timed()).part == train.part
+    assert train.extend(validation).extend(test).part is None
+    np.testing.assert_allclose(kept_shares(train.extend(validation))[0], 0.8)
+    np.testing.assert_allclose(
+        inclusion_chances(test.extend(validation)),
+        inclusion_chances(test) + inclusion_chances(validation),
+    )
+
+
+def test_the_shares_that_splits_kept_follow_from_the_training_part():
+    data = timed().filter(min_user=4)
+    train = split(data, 2, by="user")[0]
+    np.testing.assert_allclose(kept_shares(train)[0], train.user_counts / data.user_counts)
+    np.testing.assert_allclose(kept_shares(split(kfold(data, 4)[0][0], 0.1)[0])[0], 0.75 * 0.9)
+    for by in ("time", "latest"):
+        assert all((shares == 1).all() for shares in kept_shares(split(data, by=by)[0]))
+    train, test = split(data, by="item")
+    users, items = kept_shares(train)
+    assert (users == 1).all()
+    np.testing.assert_array_equal(items, test.item_counts == 0)
+
+
+@pytest.mark.parametrize(
+    "splitter",
+    [
+        lambda data, seed: split(data, 0.3, 0.45, by="user", seed=seed)[1],
+        lambda data, seed: split(data, 2, 0.5, by="user", seed=seed)[2],
+        lambda data, seed: split(data, 0.3, by="item", seed=seed)[1],
+        lambda data, seed: split(kfold(data, 3, seed=seed)[1][0], 0.4, seed=seed)[1],
+    ],
+    ids=["fractions by user", "a number by user", "item", "split again"],
+)
+def test_inclusion_chances_are_how_often_entries_are_included(splitter):
+    data = simulate_ratings(12, 9, density=0.5)
+    often = np.mean([splitter(data, seed).user_counts for seed in range(300)], 0) / data.user_counts
+    part = splitter(data, 0)
+    found = inclusion_chances(part)
+    np.testing.assert_allclose(found[part.user_index], often[part.user_index], atol=0.04)
 
 
 @pytest.mark.parametrize("validation", [None, 0.1])

@@ -15,7 +15,7 @@ from probrec.models.ordinal import OrderedLevels
 from probrec.models.selection import Selection, log_cdf
 
 TRUTH = pr.simulate_selection(23, 17, slope=0.4, density=0.4, noise=1.2, stars=True)
-TRAIN, TEST = pr.split(TRUTH.observed, test=0.3)
+TRAIN = pr.split(TRUTH.observed, test=0.3)[0]
 
 
 def rmse(fit, test):
@@ -28,6 +28,7 @@ def at_random(model, data):
     context, random = Context.of(data, model.extras(data)), np.random.default_rng(0)
     params = {n: random.normal(0, 0.4, a.shape) for n, a in story.shapes(model, context).items()}
     params |= {"slope": np.array(model.slope), "pivot": 3.4, "noise_scale": 0.8, "global_mean": 3}
+    params |= {name: a for name, a in context.extras.items() if name.endswith("withheld")}
     params |= {"levels": np.arange(1, 6), "cutpoints": np.array([-2, -0.7, 0.5, 1.8])}
     return model, context, jax.tree.map(lambda a: jnp.asarray(a, float), params)
 
@@ -58,7 +59,7 @@ def test_the_missing_cell_term_equals_numerical_integration(slope, mean, sd, exp
     ids=["gaussian", "ordinal", "by level"],
 )
 @pytest.mark.parametrize("shown", [None, np.arange(len(TRAIN)) % 4 == 0], ids=["chosen", "anchor"])
-def test_the_likelihood_equals_a_dense_sum_with_held_out_cells_rated(ratings, slope, shown):
+def test_the_likelihood_equals_a_dense_sum_in_which_a_split_thins_the_rated(ratings, slope, shown):
     data = dataclasses.replace(TRAIN, shown=shown)
     model, context, params = at_random(pr.MNAR(ratings, slope), data)
     p = jax.tree.map(lambda a: np.asarray(a, float), params)
@@ -72,10 +73,8 @@ def test_the_likelihood_equals_a_dense_sum_with_held_out_cells_rated(ratings, sl
         density = np.diff(special.expit(p["cutpoints"] - affinity[..., None]), prepend=0, append=1)
     lift = slope * (values - 3.4) if np.isscalar(slope) else np.array([0, -1, -1, -0.5, 0.5]) + 0.8
     exposure = p["exposure"] + p["user_exposure"][:, None] + p["item_exposure"]
-    joint = density * special.ndtr(exposure[..., None] + lift)
-    rated = joint.sum(-1) * width
-    cells = 1 - rated
-    cells[TEST.user_index, TEST.item_index] = rated[TEST.user_index, TEST.item_index]
+    joint = 0.7 * density * special.ndtr(exposure[..., None] + lift)
+    cells = 1 - joint.sum(-1) * width
     listed = TRAIN.user_index, TRAIN.item_index
     at = *listed, values.searchsorted(TRAIN.value)
     cells[listed] = np.where(False if shown is None else shown, (density - joint)[at], joint[at])
@@ -184,6 +183,14 @@ def test_a_fit_folds_in_saves_and_exports(learned, tmp_path):
     fit.save(tmp_path / "fit.npz")
     pd.testing.assert_series_equal(pr.load(tmp_path / "fit.npz").predict(cells)["mean"], means)
     assert fit.to_arviz().posterior["slope"].shape == (1, 200)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "by"), [(0.5, "user"), (20, "user"), (0.3, "item")])
+def test_the_slope_is_recovered_after_other_kinds_of_split(size, by):
+    train = pr.split(pr.simulate_selection().observed, size, by=by)[0]
+    joint = pr.fit(pr.MNAR(pr.GaussianMF(rank=5), "learn"), train, progress=False)
+    assert joint.params["slope"].mean() == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.slow

@@ -36,8 +36,11 @@ def test_held_out_entries_get_the_same_means(name):
 
 @every_file
 def test_every_answer_is_the_same(name):
-    asked, answers = make.questions(load(name)), recorded(name)
+    fit = load(name)
+    asked, answers = make.questions(fit), recorded(name)
     assert asked.keys() == answers.keys()
+    if isinstance(fit.model, pr.MNAR) and fit.data.part:
+        del asked["log_joint"]  # Its likelihood was of the held-out cells too.
     for question, ask in asked.items():
         tolerance = 2e-3 if question == "fold_in" else 1e-4  # Some fold-ins are a descent.
         np.testing.assert_allclose(ask(), answers[question], 1e-5, tolerance, err_msg=question)

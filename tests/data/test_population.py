@@ -3,7 +3,6 @@ import pytest
 from scipy import special
 
 import probrec as pr
-from probrec.data.selection import rated_counts
 
 
 def test_the_default_is_the_classic_simulation():
@@ -61,13 +60,6 @@ def test_a_seed_gives_the_same_ratings_under_every_mechanism():
     first, second = (pr.simulate_selection(30, 20, name, seed=4) for name in ("uniform", "probit"))
     np.testing.assert_array_equal(first.ratings, second.ratings)
     assert (first.ratings != pr.simulate_selection(30, 20, seed=5).ratings).any()
-
-
-def test_held_out_cells_count_as_rated():
-    data = pr.simulate_selection(30, 20).observed
-    users, items = rated_counts(pr.split(data)[0])
-    np.testing.assert_array_equal(users, data.user_counts)
-    np.testing.assert_array_equal(items, data.item_counts)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Simulated data, for examples, tests and studies."""

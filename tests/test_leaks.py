@@ -1,0 +1,63 @@
+"""Nothing that is fitted depends on which cells a split held out."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import probrec as pr
+from probrec.data import to_arrays
+from tests import grid
+from tests.grid import FRAME, UNLISTED, pairs
+
+
+def training_part(seed):
+    """`grid.FRAME` as the training part of a real split, with test cells that `seed` picks."""
+    extra = UNLISTED.sample(round(len(FRAME) / 4), random_state=seed)
+    rows = pd.concat([FRAME, extra], ignore_index=True)
+    # A random split picks rows by their places, so the extra cells are put in those places.
+    places = pr.split(pr.Interactions.from_frame(rows.assign(time=rows.index)))
+    rows.index = np.concatenate([part.time for part in places])
+    train, test = pr.split(pr.Interactions.from_frame(rows.sort_index()))
+    pd.testing.assert_frame_equal(train.to_frame(), FRAME)
+    pd.testing.assert_frame_equal(test.to_frame(), extra.reset_index(drop=True))
+    return train
+
+
+@pytest.fixture(scope="module")
+def twins():
+    return training_part(0), training_part(1)
+
+
+@pairs()
+def test_a_fit_is_the_same_whichever_cells_were_held_out(pair, twins):
+    first, second = (pair.fit(train) for train in twins)
+    assert first.model == second.model
+    np.testing.assert_equal(first.params, second.params)
+    np.testing.assert_equal(first.context.fields(), second.context.fields())
+    pd.testing.assert_frame_equal(first.recommend(), second.recommend(), check_exact=True)
+
+
+def test_the_training_part_holds_nothing_else_of_the_test(twins):
+    np.testing.assert_equal(*map(to_arrays, twins))
+    assert all(train.part.chance is None for train in twins)
+
+
+def test_propensities_are_the_same(twins):
+    anchor = pr.Interactions.from_frame(UNLISTED)
+    for options in ({}, {"method": "popularity"}, {"anchor": anchor}):
+        first, second = (pr.estimate_propensities(train, **options) for train in twins)
+        np.testing.assert_array_equal(first(anchor), second(anchor))
+
+
+@pytest.mark.slow
+def test_searches_are_the_same(twins):
+    pair, anchor = grid.Pair("MNAR", "SVI"), pr.Interactions.from_frame(UNLISTED)
+    options = {"solver": pair.solver, "progress": False}
+
+    def searched(train):
+        anchored = pr.fit_anchored(train, anchor, ratings=pair.model.ratings, **options)
+        curve = pr.sensitivity(train, [0, 0.5], ratings=pair.model.ratings, **options)
+        tuned = pr.tune(pair.model, train, slope=[0.0, 0.5], **options)
+        return anchored.params, curve.to_numpy(), tuned.trials.to_numpy()
+
+    np.testing.assert_equal(*map(searched, twins))
