@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probrec.data import Interactions, columns_of, require_entries
+from probrec.data import Interactions, require_entries
 from probrec.models.base import Context, Model, Params, Recommender, side_of, story
 from probrec.ops import executors, memory, processes
+from probrec.ops.backend import refuse_forked
 from probrec.ops.digest import fingerprint
 from probrec.ops.frozen import Whole, checked
 from probrec.results.fit import Fit
@@ -58,8 +59,9 @@ def fit(
     solver = _paired(model, solver, devices)
     require_entries("data", data)
     seed = checked("seed", seed, Whole)
+    refuse_forked()
     memory.release_compiled_code()
-    model = model.adapt(data)
+    model = asked = model.adapt(data)
     shared = executors.spans_processes(devices)
     extras = model.extras(data)
     context = Context.of(data, extras, processes.gather) if shared else Context.of(data, extras)
@@ -91,8 +93,9 @@ def fit(
             raise ValueError("A posterior is not stopped early. Leave validation= out.")
         loop = Loop(progress, lambda params: validation_loss(wrap(params), validation))
     if checkpoint is not None:
+        # What was asked for, and nothing computed from it: sums round differently from run to run.
         identity = fingerprint(
-            model, solver, str(seed), problem.start, _entries(data), _entries(validation), extras
+            asked, solver, str(seed), problem.start, _contents(data), _contents(validation)
         )
         loop = dataclasses.replace(loop, checkpoint=Checkpoint(checkpoint, identity))
 
@@ -166,13 +169,18 @@ def _carried_over(start: Fit, model: Model, data: Interactions, context: Context
     return [dict(zip(names, values, strict=True)) for values in chains]
 
 
-def _entries(data: Interactions | None) -> Any:
-    """What a fit depends on, of data."""
-    if data is None:
-        return None
-    arrays = data.entry_fields()
-    if data.context is not None:
-        arrays["context"] = [pd.util.hash_array(c.to_numpy()) for _, c in data.context.items()]
-    if data.time is not None:
-        arrays["time"] = columns_of(data, ["time"])["time"]
-    return data.shape, arrays
+def _contents(data: Interactions | None) -> Any:
+    """All that a fit can depend on, of data, as arrays and text."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, pd.DataFrame):
+            # Through text, as a list of tags has no hash.
+            columns = (c.astype(str) if c.dtype == object else c for _, c in value.items())
+            return [pd.util.hash_pandas_object(c, index=False).to_numpy() for c in columns]
+        return len(value) if isinstance(value, pd.Index) else value
+
+    return data and [
+        plain(getattr(data, field.name))
+        for field in dataclasses.fields(data)
+        if field.name != "source"
+    ]

@@ -19,6 +19,7 @@ from probrec.models.base import (
     side_of,
     story,
 )
+from probrec.ops.backend import jit
 from probrec.solvers.base import Problem
 from probrec.solvers.sweeps import Sweeper
 from probrec.solvers.target import Target
@@ -83,7 +84,7 @@ def _grid(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _check_broadcasting(problem: Problem, params: Params) -> None:
-    score = jax.jit(type(problem.model).score)
+    score = jit(type(problem.model).score)
     grid = _grid(problem)
     listed = score(problem.model, params, *(a.ravel() for a in np.broadcast_arrays(*grid)))
     _require(
@@ -93,7 +94,7 @@ def _check_broadcasting(problem: Problem, params: Params) -> None:
     )
 
 
-_value_and_gradient = jax.jit(jax.value_and_grad(story.log_joint, argnums=2))
+_value_and_gradient = jit(jax.value_and_grad(story.log_joint, argnums=2))
 
 
 def _check_density(problem: Problem, params: Params) -> None:
@@ -113,12 +114,12 @@ def _check_unknown_ids(problem: Problem, params: Params) -> None:
     rows = story.prior_rows(model, problem.context.blank(), draws, None)
     _require(any(map(side_of, rows)), "no site is named user_... or item_..., so none has rows.")
     stranger, first = params | {name: a[0] for name, a in rows.items()}, np.zeros(1, int)
-    score = jax.jit(type(model).score)(model, stranger, first, first)
+    score = jit(type(model).score)(model, stranger, first, first)
     _require(np.isfinite(score).all(), "the prior gives a user with no entries no finite score.")
 
 
 def _check_simulation(problem: Problem, params: Params) -> None:
-    @jax.jit
+    @jit
     def simulate(cells: Cells) -> jax.Array:
         cell = problem.model.cell(params, cells.user, cells.item).expand(cells.user.shape)
         return cell.log_prob(cell.sample(jax.random.key(0)))
@@ -128,8 +129,8 @@ def _check_simulation(problem: Problem, params: Params) -> None:
 
 def _check_all_cells(problem: Problem, params: Params) -> None:
     model = problem.model
-    total = jax.jit(type(model).absent_total)(model, params, problem.context, None)
-    dense = jax.jit(type(model).absent)(model, params, *_grid(problem)).sum()
+    total = jit(type(model).absent_total)(model, params, problem.context, None)
+    dense = jit(type(model).absent)(model, params, *_grid(problem)).sum()
     _require(_close(total, dense), f"absent_total is {total:.6g}, but absent sums to {dense:.6g}.")
 
 

@@ -73,3 +73,7 @@ assert len(pr.fit(pr.ImplicitMF(2, 1, 1), pr.simulate_counts(30, 20, 100)).recom
 @pytest.mark.parametrize("name", pr.__all__)
 def test_every_public_name_is_documented(name):
     assert getattr(pr, name).__doc__
+
+
+def test_everything_compiles_through_the_jit_that_sets_the_precision():
+    assert [path.name for path in MODULES if "jax.jit" in path.read_text()] == ["backend.py"]

@@ -8,10 +8,11 @@ import numpy as np
 from probrec.data import Interactions, require_entries
 from probrec.models.base import Context, Model, story
 from probrec.ops import memory, sampling
+from probrec.ops.backend import jit
 from probrec.ops.frozen import Count, Whole, checked
 
 
-@jax.jit
+@jit
 def _simulate(model: Model, context: Context, user: Any, item: Any, key: jax.Array) -> jax.Array:
     for_prior, for_cells = jax.random.split(key)
     held = {n: a for n, a in story.complete(model, context, {}, None).items() if n == "global_mean"}

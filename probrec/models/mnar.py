@@ -30,6 +30,7 @@ from probrec.models.gaussian import GaussianMF
 from probrec.models.ordinal import OrdinalMF
 from probrec.models.selection import Selection
 from probrec.ops import tiles
+from probrec.ops.backend import jit
 from probrec.ops.frozen import Count, Positive
 
 _MOST_LEVELS = 12
@@ -180,7 +181,7 @@ class MNAR(Model):
         stride = 1 | len(draws["slope"]) // _MEAN_DRAWS  # odd, as SVI's draws come in fours
         return float(self._mean_score({name: a[::stride] for name, a in draws.items()}, data))
 
-    @jax.jit
+    @jit
     def _mean_score(self, draws: Params, data: Context) -> jax.Array:
         def one(arguments: tuple[Params, jax.Array]) -> jax.Array:
             params, key = arguments

@@ -1,9 +1,11 @@
-"""What differs between a CPU and an accelerator: compiler settings, precision and memory."""
+"""What differs between machines: compiler settings, precision, memory and native threads."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import os
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -30,20 +32,54 @@ def precision() -> str:
     return "default" if on_cpu() else "highest"
 
 
-def full_precision() -> AbstractContextManager[Any]:
+def full_precision() -> contextlib.AbstractContextManager[Any]:
     """A block in which every matrix product has `precision()`."""
     return jax.default_matmul_precision(precision())
 
 
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` in `full_precision`. All of probrec compiles through it, users' stories too."""
+
+    @functools.wraps(function, updated=())
+    def precise(*arguments: Any, **named: Any) -> Any:
+        with full_precision():
+            return function(*arguments, **named)
+
+    return jax.jit(precise, **options)
+
+
 @functools.cache
 def compiled(function: Callable[..., Any], *static: str, level: int = 1) -> Any:
-    """`jax.jit`, set up for one core's work on small blocks. It cannot be called under `jit`.
+    """`jit`, set up for one core's work on small blocks. It cannot be called under `jit`.
 
     On a CPU, optimization level 1 gathers rows three times faster than level 3, and level 3
     scatters them four times faster.
     """
-    options = _CPU_OPTIONS | {"xla_backend_optimization_level": level} if on_cpu() else None
-    return jax.jit(function, static_argnames=static, compiler_options=options)
+    wanted = _CPU_OPTIONS | {"xla_backend_optimization_level": level} if on_cpu() else {}
+    options = {name: value for name, value in wanted.items() if _is_accepted(name, value)}
+    return jit(function, static_argnames=static, compiler_options=options or None)
+
+
+@functools.cache
+def _is_accepted(name: str, value: Any) -> bool:
+    """Whether this XLA has an option. They only add speed, and come and go between releases."""
+    try:
+        jax.jit(lambda: None).lower().compile({name: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+_first_process = functools.cache(os.getpid)
+
+
+def refuse_forked() -> None:
+    """Refuse to compute in a fork of a process that has: JAX would wait for ever on its threads."""
+    if _first_process() != os.getpid():
+        raise ValueError(
+            "This process was forked from one that had used probrec, and JAX does not survive a "
+            'fork. Use threads, or start workers with multiprocessing.get_context("spawn").'
+        )
 
 
 def shareable(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -53,13 +89,32 @@ def shareable(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return raw[-raw.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
+class _OneBlasThread:
     """A block in which BLAS stays on the calling thread.
 
     After even a tiny product its idle threads spin for a while, on cores that the kernels need.
+    The limit is the whole process's, so the first thread in sets it and the last out lifts it.
     """
-    pools = _thread_pools()
-    return pools.limit(limits=1, user_api="blas") if pools else nullcontext()
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._limit = threading.Lock(), 0, contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._inside and (pools := _thread_pools()):
+                self._limit.enter_context(pools.limit(limits=1, user_api="blas"))
+            self._inside += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._inside -= 1
+                if not self._inside:
+                    self._limit.close()
+
+
+one_blas_thread = _OneBlasThread()
 
 
 @functools.cache

@@ -20,7 +20,11 @@ def fingerprint(*parts: Any) -> str:
             leaf = f"{type(leaf).__name__} {fingerprint(leaf.fields())}"
         elif isinstance(leaf, optax.GradientTransformation):
             leaf = _program(optax.with_extra_args_support(leaf))
-        digest.update(np.ascontiguousarray("None" if leaf is None else leaf).data)
+        array = np.asarray(leaf)
+        if array.dtype == object:  # Its bytes would be addresses.
+            array = np.asarray(repr(array.tolist()))
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(array.ravel().view(np.uint8).data)
     return digest.hexdigest()
 
 

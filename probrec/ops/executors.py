@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from probrec.ops.backend import compiled, on_cpu
+from probrec.ops.backend import compiled, on_cpu, refuse_forked
 
 Kernel = Callable[[Any, Any], Any]
 """`kernel(shared, shard)`, a pure function of two pytrees."""
@@ -59,6 +59,7 @@ def in_threads(
     function: Callable[[Any], T], arguments: Sequence[Any], at_once: bool = True
 ) -> list[T]:
     """`[function(a) for a in arguments]`, on all cores, with the results computed."""
+    refuse_forked()
     nested = threading.current_thread().name.startswith(_THREAD_NAME)  # Waiting would deadlock.
     if len(arguments) < 2 or nested or not at_once:
         return [function(argument) for argument in arguments]
@@ -69,13 +70,6 @@ def in_threads(
             return jax.block_until_ready(function(argument))
 
     return list(_pool().map(call, arguments))
-
-
-def in_threads_after_first(
-    function: Callable[[Any], T], arguments: Sequence[Any], at_once: bool = True
-) -> list[T]:
-    """`in_threads`, but the first call compiles alone, since threads share NumPyro's handlers."""
-    return [*map(function, arguments[:1]), *in_threads(function, arguments[1:], at_once)]
 
 
 class Threads:

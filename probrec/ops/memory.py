@@ -5,24 +5,41 @@ import ctypes
 import gc
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 
 _SHARE = 0.8
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
 
 
 def capacity(on_device: bool = True) -> float:
-    """Bytes of the smallest of this machine's, this container's and the accelerator's memory."""
+    """Bytes of the smallest of this machine's, this job's and the accelerator's memory."""
     device = jax.local_devices()[0].memory_stats() if on_device else None
     limits = [(device or {}).get("bytes_limit", math.inf)]
     if hasattr(os, "sysconf"):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):  # no container, or no limit on it
-            limits.append(int(Path(path).read_text()))
+    for path in _limit_files():
+        with contextlib.suppress(OSError, ValueError):  # no such group here, or no limit on it
+            limits.append(int(path.read_text()))
     return min(limits)
+
+
+def _limit_files() -> Iterator[Path]:
+    """Those of this process's control groups and all above them, as a scheduler limits a whole job.
+
+    A container sees its own group as the root.
+    """
+    lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
+    for _, controllers, name in (line.split(":", 2) for line in lines):
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            if not controllers:  # cgroups v2
+                yield _GROUPS / folder / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield _GROUPS / controllers / folder / "memory.limit_in_bytes"
 
 
 def release_compiled_code() -> None:

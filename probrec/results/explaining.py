@@ -24,6 +24,7 @@ from probrec.models.base import (
     select_rows,
 )
 from probrec.ops.alignment import align
+from probrec.ops.backend import jit
 from probrec.ops.frozen import Count, checked
 from probrec.ops.regression import RowConditional
 from probrec.results import predicting
@@ -181,7 +182,7 @@ def _factor_parts(fit: Fitted, user: int, item: int) -> list[pd.DataFrame]:
     return [*parts, _part("latent", latent)]
 
 
-@jax.jit
+@jit
 def _one_user(model: Any, params: Params, context: Context, item: int) -> tuple[Any, jax.Array]:
     """The conditional of one user's row z, and the `d` whose z . d is an item's latent part."""
     conditional = model.conditional(params, context, "user")

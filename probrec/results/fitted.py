@@ -11,7 +11,7 @@ import pandas as pd
 
 from probrec.data import Interactions, cells_of, locate
 from probrec.models.base import Context, Model, Params, Side, side_of, story
-from probrec.ops.backend import shareable
+from probrec.ops.backend import refuse_forked, shareable
 from probrec.ops.sampling import random_key
 from probrec.solvers.base import Solver
 
@@ -50,6 +50,7 @@ class Fitted:
     @property
     def draws(self) -> Params:
         """`params` with one leading axis of draws. A point estimate is a posterior of one draw."""
+        refuse_forked()
         if not self.is_posterior:
             return {name: a[None] for name, a in self.params.items()}
         return {n: a.reshape(len(a) * a.shape[1], *a.shape[2:]) for n, a in self.params.items()}
@@ -73,6 +74,7 @@ class Fitted:
 
     def positions(self, ids: Any, side: Side) -> np.ndarray:
         """The rows of raw user or item ids; -1 for an id that is not in the catalogue."""
+        refuse_forked()
         return locate(getattr(self.data, f"{side}s"), ids, side)
 
     def cell_positions(self, cells: Any) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:

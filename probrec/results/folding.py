@@ -24,6 +24,7 @@ from probrec.models.base import (
     story,
 )
 from probrec.ops import chunks, executors, memory, regression, sampling
+from probrec.ops.backend import jit
 from probrec.ops.frozen import checked
 from probrec.results.fitted import Fitted
 from probrec.solvers import sweeps
@@ -162,11 +163,11 @@ def _solve(
         return _by_descent(fit.model, context, params, cells, keys[number], free, fit.is_posterior)
 
     # Each draw is a fit of its own. One call for each uses every core and lets Ctrl-C through.
-    solved = executors.in_threads_after_first(given_draw, range(len(keys)))
+    solved = executors.in_threads(given_draw, range(len(keys)))
     return jax.tree.map(lambda *arrays: np.stack(arrays), *solved)
 
 
-@functools.partial(jax.jit, static_argnames="side")
+@functools.partial(jit, static_argnames="side")
 def _by_conditional(
     model: Any, context: Context, draws: Params, shard: Any, slot: Any, keys: Any, side: Side
 ) -> Params:
@@ -189,7 +190,7 @@ def _by_conditional(
     return jax.lax.map(lambda arguments: solve(*arguments), (draws, keys))
 
 
-@functools.partial(jax.jit, static_argnames=("names", "posterior"))
+@functools.partial(jit, static_argnames=("names", "posterior"))
 def _by_descent(
     model: Any,
     context: Context,

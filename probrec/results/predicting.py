@@ -14,6 +14,7 @@ from scipy.special import logsumexp
 from probrec.data import Interactions
 from probrec.models.base import Neighbourhood, Params
 from probrec.ops import executors
+from probrec.ops.backend import jit
 from probrec.ops.frozen import Share, checked
 from probrec.ops.sampling import random_key
 from probrec.results.fitted import Fitted
@@ -25,7 +26,7 @@ PerDraw = Callable[..., Any]
 """`per_draw(model, params, key, user, item, *columns)`, a pytree of arrays (cells, ...)."""
 
 
-@functools.partial(jax.jit, static_argnames="per_draw")
+@functools.partial(jit, static_argnames="per_draw")
 def _each_draw(per_draw: PerDraw, model: Any, draws: Params, key: Any, *columns: Any) -> Any:
     def one(arguments: tuple[Params, Any]) -> Any:
         subkey = None if key is None else jax.random.fold_in(key, arguments[1])
@@ -61,7 +62,7 @@ def over_draws(
         return np.array(reduce(values)[: cells - begin])
 
     # With no cells, one empty batch gives the result its shape.
-    return np.concatenate(executors.in_threads_after_first(batch, range(0, max(cells, 1), size)))
+    return np.concatenate(executors.in_threads(batch, range(0, max(cells, 1), size)))
 
 
 def score_of(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
@@ -156,7 +157,7 @@ def _rating_spread(fit: Fitted, user: Any, item: Any, tails: np.ndarray) -> np.n
     return np.column_stack([over_draws(fit, _moments, total_sd, user, item), bounds])
 
 
-@jax.jit
+@jit
 def _mixture_quantiles(means: Any, variances: Any, tails: Any) -> jax.Array:
     """(tails, cells) quantiles of equal mixtures of normals, by safeguarded Newton steps."""
     sds, norm = jnp.sqrt(variances), jax.scipy.stats.norm

@@ -166,7 +166,7 @@ def best(
             found[some] = np.take_along_axis(np.hstack(places), order, 1)
 
         begins = range(0, len(rows), height)
-        executors.in_threads_after_first(block, begins, at_once=devices is None)
+        executors.in_threads(block, begins, at_once=devices is None)
 
     whole_rows = 2**20 * len(items) // fit.data.n_items, len(items)
     anyone = functools.partial(on_host, lambda _: for_anyone(fit))

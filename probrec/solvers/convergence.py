@@ -12,6 +12,7 @@ import numpy as np
 
 from probrec.models.base import Context, Model, Params
 from probrec.ops import mixing
+from probrec.ops.backend import jit
 
 MOST_R_HAT = 1.05
 MOST_ERROR = 0.05
@@ -94,7 +95,7 @@ def monitored_cells(context: Context) -> tuple[np.ndarray, np.ndarray]:
     return user, item
 
 
-@jax.jit
+@jit
 def _moments(model: Model, params: Params, user: Any, item: Any) -> tuple[jax.Array, jax.Array]:
     def one(draw: Params) -> tuple[jax.Array, jax.Array]:
         variance = 0.0  # makes the rule stricter for a distribution that has none

@@ -10,6 +10,7 @@ import optax
 import pandas as pd
 
 from probrec.models.base import Cells
+from probrec.ops.backend import jit
 from probrec.ops.frozen import Frozen
 from probrec.solvers.loop import Loop
 from probrec.solvers.target import Target
@@ -50,12 +51,12 @@ class Descent(Frozen):
         )
         return optax.with_extra_args_support(self.optimizer or default)
 
-    @jax.jit
+    @jit
     def begin(self, variables: Any, cells: Cells) -> tuple[Any, Any]:
         state = self._optimizer(len(cells.user)).init(variables)
         return variables, jax.tree.map(lambda a: jnp.asarray(a, jnp.result_type(a)), state)
 
-    @jax.jit
+    @jit
     def advance(
         self, state: Any, target: Target, cells: Cells, key: Any, count: Any, batches: Any
     ) -> tuple[Any, jax.Array]:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import os
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -14,6 +15,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from probrec.ops import npz
+from probrec.ops.digest import fingerprint
 
 State = TypeVar("State")
 
@@ -40,9 +42,24 @@ class Checkpoint:
 
     def save(self, position: Position) -> None:
         leaves = jax.tree.leaves((position.state, position.best))
-        header = {"checkpoint": self.fingerprint, "history": position.history}
         arrays = {str(number): np.asarray(leaf) for number, leaf in enumerate(leaves)}
-        npz.write(self.path, header | {"finished": position.finished}, arrays)
+        header = {
+            "checkpoint": self.fingerprint,
+            "history": position.history,
+            "finished": position.finished,
+        }
+        npz.write(self.path, header | {"seal": _seal(header, arrays)}, arrays)
+
+    def save_if_possible(self, position: Position) -> None:
+        """A full disk or a lost folder is no reason to lose the run as well."""
+        try:
+            self.save(position)
+        except (OSError, ValueError) as error:
+            warnings.warn(
+                f"The checkpoint {self.path} could not be written ({error}). The fit is not "
+                "affected; keep it with fit.save().",
+                stacklevel=2,
+            )
 
     def resume(self, start: Position) -> Position:
         """The saved position, or `start` if there is no file yet."""
@@ -58,8 +75,16 @@ class Checkpoint:
                 f"{self.path} is not a checkpoint of this model, solver, seed and data. "
                 "Give another path, or delete the file to start again."
             )
+        seal = header.pop("seal", None)
+        if seal != _seal(header, arrays):
+            raise ValueError(f"{self.path} has changed since it was written. Delete it.")
         state, best = jax.tree.unflatten(template, [arrays[name] for name in shapes])
         return Position(state, best, header["history"], header["finished"])
+
+
+def _seal(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
+    """A solver's state has no rules to check it by, but it must come back exactly as it was."""
+    return fingerprint(repr(header), arrays)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,11 +140,11 @@ class Loop:
                     count = min(stride, steps - done)
                     state, objective = advance(position.state, done, count)
                     done += count
-                    row = [done, float(objective)]
+                    row = [int(done), float(objective)]
                     if not math.isfinite(row[1]):
                         raise ValueError(f"{label} diverged by step {done}. {remedy}")
                     if self.validate and params:
-                        row.append(self.validate(params(state)))
+                        row.append(float(self.validate(params(state))))
                     history = [*position.history, row]
                     waited = (
                         len(history) - 1 - np.argmin([r[2] for r in history]) if validating else 0
@@ -134,12 +159,12 @@ class Loop:
                     bar.set_postfix(objective=f"{row[1]:.6g}", refresh=False)
                     bar.update(count)
                     if self.checkpoint and time.monotonic() - saved > self.checkpoint.seconds:
-                        self.checkpoint.save(position)
+                        self.checkpoint.save_if_possible(position)
                         saved = time.monotonic()
                 bar.total = done
         finally:
             if self.checkpoint:
-                self.checkpoint.save(position)
+                self.checkpoint.save_if_possible(position)
         columns = ["step", "objective", "validation"][: 2 + validating]
         frame = pd.DataFrame(position.history, columns=columns).set_index("step")
         return position.best if validating else position.state, frame

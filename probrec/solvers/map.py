@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import jax
 from jax.tree_util import Partial
 
 from probrec.models.base import Cells, Params
+from probrec.ops.backend import jit
 from probrec.ops.frozen import Count, NonNegative
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.descent import REMEDY, Descent, check_optimizer
@@ -18,7 +18,7 @@ def negative_log_joint(free: Params, target: Target, cells: Cells, share: Any, k
     return -target.log_density(free, cells, share, key, jacobian=False)
 
 
-_loss = jax.jit(negative_log_joint)
+_loss = jit(negative_log_joint)
 
 
 class MAP(Solver):

@@ -8,6 +8,7 @@ import numpy as np
 
 from probrec.models.base import Context, Params, PartsBased, Side, story
 from probrec.ops import chunks, nonnegative
+from probrec.ops.backend import jit
 from probrec.ops.frozen import Count, NonNegative
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.layouts import layouts
@@ -80,14 +81,14 @@ def alternate(
     return Solution(params, history)
 
 
-@functools.partial(jax.jit, static_argnames=("side", "sweeps"))
+@functools.partial(jit, static_argnames=("side", "sweeps"))
 def _prepare(
     model: Any, context: Context, params: Params, side: Side, sweeps: int | None
 ) -> nonnegative.Update:
     return nonnegative.prepare(model.row_loss(params, context, side), sweeps, side == "user")
 
 
-@functools.partial(jax.jit, static_argnames="side")
+@functools.partial(jit, static_argnames="side")
 def _finish(
     model: Any, context: Context, params: Params, pieces: Any, slot: Any, side: Side
 ) -> tuple[Params, Any]:

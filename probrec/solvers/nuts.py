@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 
 from probrec.models.base import Cells, Params
 from probrec.ops import executors
+from probrec.ops.backend import jit
 from probrec.ops.frozen import Count, Share, Whole
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.descent import Descent
@@ -50,11 +51,11 @@ class NUTS(Solver):
         )
         return kernel, kernel.init(key, self.warmup, free)
 
-    @jax.jit
+    @jit
     def _begin(self, target: Target, cells: Cells, key: Any, params: Params) -> Any:
         return self._kernel(target, cells, key, target.unconstrain(params))[1]
 
-    @jax.jit
+    @jit
     def _step(self, target: Target, cells: Cells, state: Any) -> tuple[Any, Params, Params]:
         kernel, _ = self._kernel(target, cells, state.rng_key, state.z)
         state = kernel.sample(state, (), {})
@@ -78,7 +79,6 @@ class NUTS(Solver):
             for chain, key in enumerate(keys)
         ]
         states = jax.tree.map(lambda a: jnp.asarray(a, a.dtype), states)  # no weak types
-        # Compiled here, since NumPyro's handlers cannot be traced from two threads.
         lowered = type(self)._step.lower(self, target, cells, states[0])
         step = functools.partial(lowered.compile(), self, target, cells)
         kept = jax.tree.map(

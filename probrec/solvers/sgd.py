@@ -14,13 +14,16 @@ from probrec.models.base import (
     Cells,
     Conjugate,
     Context,
+    Factors,
     Params,
     Recommender,
     Side,
+    dot,
+    opposite,
     side_of,
     story,
 )
-from probrec.ops.backend import compiled, full_precision, on_cpu
+from probrec.ops.backend import compiled, jit, on_cpu
 from probrec.ops.chunks import take
 from probrec.ops.executors import in_threads
 from probrec.ops.frozen import Count, Positive
@@ -37,6 +40,9 @@ _MANY_ENTRIES = 2**18
 """From here on two threads step through disjoint rows (Gemulla et al., 2011). It is always two, so
 that the result does not depend on the number of cores."""
 
+_PROBES = 4096
+"""Entries at which a model is compared with the one that the steps are for."""
+
 _WORST_ERROR = 5.0
 """A training error of this many spreads of the values is divergence, even if it is finite."""
 
@@ -50,7 +56,7 @@ class SGD(Solver):
     `lambda` is a row's penalty over its number of ratings. So the objective is the model's own,
     minus the log joint, and with `weighted=True` it is the same for all rows, as Funk has it.
     The global mean is solved for after each epoch. The history counts each entry's error as it
-    was met during the epoch.
+    was met during the epoch. Any model for which these are not the right steps is refused.
 
     Args:
         epochs: passes over the entries.
@@ -76,6 +82,7 @@ class SGD(Solver):
         size = min(self.batch_size or int(np.clip(len(data) // 64, 1, 1024)), len(data))
         problem.require_memory(6, "Use a lower rank.", extra=32.0 * len(data))
         start = problem.initial()
+        _require_plain(problem, start)
         ways = 2 if on_cpu() and len(data) >= _MANY_ENTRIES else 1
         batches = _batches(problem, size, ways)
         runs = {"user": batches.item.shape[-1], "item": 1}
@@ -160,15 +167,69 @@ def _batches(problem: Problem, size: int, ways: int) -> Cells:
     )
 
 
-@jax.jit(static_argnames="side")
+@partial(jit, static_argnames="side")
 def _penalties(model: Any, context: Context, params: Params, side: Side) -> jax.Array:
     """(rows, 2) the ridge penalties of the factors and the bias, from the rows' conditional."""
     given = model.conditional(params, context, side)
-    if any(a is not None for a in (given.prior_mean, given.row_precision, given.column_precision)):
-        raise ValueError("SGD needs centred priors and one noise scale. Use ALS.")
     weight = jnp.ones(len(given.rows)) if given.prior_weight is None else given.prior_weight
     ends = jnp.diag(given.prior_precision)[jnp.array([0, -1])]
-    return weight[:, None] * ends / given.terms(0.0)[0]
+    return weight[:, None] * ends * params["noise_scale"] ** 2
+
+
+def _require_plain(problem: Problem, start: Params) -> None:
+    """Refuse a model that `_descend` would not fit, judged by what it computes at random rows."""
+    model, data, context = problem.model, problem.data, problem.context
+    rows = {name for name in start if side_of(name)}
+    factors, biases = ({f"{side}_{part}" for side in SIDES} for part in ("factors", "bias"))
+    plain = (
+        rows in (factors, factors | biases)
+        and story.sampled(model, context).keys() == rows | {"global_mean"}
+        and all(name in start and not start[name].shape for name in ("global_mean", "noise_scale"))
+    )
+    if plain:
+        random = np.random.default_rng(0)
+        units = {name: context.spread ** (0.5 if name in factors else 1) for name in sorted(rows)}
+        jolted = {n: random.standard_normal(start[n].shape, np.float32) * units[n] for n in units}
+        some = [data.value.argmin(), data.value.argmax(), *random.integers(len(data), size=_PROBES)]
+        cells = Cells(data.user_index[some], data.item_index[some], data.value[some], 1.0)
+        rounding = 1e-3 + 16 * np.finfo(np.float32).eps * np.abs(cells.value).max() / context.spread
+        pairs = compiled(_own_and_assumed, level=0)(model, context, start | jolted, cells)
+        plain = all(
+            np.allclose(own, assumed, rounding, rounding * np.abs(assumed).mean())
+            for own, assumed in jax.device_get(pairs)
+            if assumed.size
+        )
+    if not plain:
+        raise ValueError(
+            f"SGD cannot fit {type(model).__name__}: its steps are for a mean, biases and factors "
+            "with centred normal priors and one fixed noise scale, as in GaussianMF. Use ALS."
+        )
+
+
+def _own_and_assumed(model: Any, context: Context, params: Params, cells: Cells) -> list[Any]:
+    """Pairs of arrays: what the story and the conditionals say, and what the steps assume."""
+    noise = params["noise_scale"]
+    error = cells.value - Factors.of(params).affinity(cells.user, cells.item)
+    pairs: list[Any] = [
+        (model.log_prob(params, cells), jax.scipy.stats.norm.logpdf(error, 0, noise))
+    ]
+    slopes = jax.grad(lambda params: story.log_prior(model, context, params))(params)
+    for side in SIDES:
+        given = model.conditional(params, context, side)
+        row, column = getattr(cells, side), getattr(cells, opposite(side))
+        precision, target = given.terms(cells.value)
+        target -= 0 if given.offset is None else given.offset[column]
+        for scale, index in ((given.row_precision, row), (given.column_precision, column)):
+            precision *= 1 if scale is None else scale[index]
+        pairs.append((precision, noise**-2))
+        pairs.append((target - dot(given.rows[row], given.columns[column]), error))
+        pairs.append((given.background, False))
+        pairs.append((0 if given.prior_mean is None else given.prior_mean, 0.0))
+        penalties = _penalties(model, context, params, side) / noise**2
+        for name, penalty in zip((f"{side}_factors", f"{side}_bias"), penalties.T, strict=True):
+            if name in params:
+                pairs.append((slopes[name].T, -penalty * params[name].T))
+    return pairs
 
 
 def _descend(
@@ -217,12 +278,11 @@ def _descend(
         }
         return rows, jnp.stack([push.sum(), (push * error).sum()])
 
-    with full_precision():
-        rows, sums = jax.lax.scan(descend, {n: a for n, a in params.items() if side_of(n)}, order)
+    rows, sums = jax.lax.scan(descend, {n: a for n, a in params.items() if side_of(n)}, order)
     return rows, sums.sum(0)
 
 
-@jax.jit
+@jit
 def _merge(params: Params, passes: list[Params]) -> Params:
     """`params` after passes that each moved other rows."""
     first, *others = passes

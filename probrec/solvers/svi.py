@@ -9,6 +9,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from probrec.models.base import Cells, Params, side_of
+from probrec.ops.backend import jit
 from probrec.ops.frozen import Count, Frozen
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.descent import Descent, check_optimizer
@@ -67,10 +68,10 @@ def _elbo_holding(held: MeanField, guide: MeanField, *arguments: Any) -> Any:
     return negative_elbo(guide, *arguments)
 
 
-_around = jax.jit(MeanField.around)
+_around = jit(MeanField.around)
 
 
-@jax.jit
+@jit
 def _draw(guide: MeanField, target: Target, key: jax.Array, sign: Any) -> Params:
     return target.constrain(guide.draw(key, sign))
 

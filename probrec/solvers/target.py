@@ -9,6 +9,7 @@ from numpyro.distributions.transforms import biject_to
 
 from probrec.models.base import Cells, Context, Model, Params, side_of, story
 from probrec.ops import tiles
+from probrec.ops.backend import jit
 from probrec.ops.frozen import Frozen
 
 
@@ -19,7 +20,7 @@ class Target(Frozen):
     context: Context
     fixed: Params
 
-    @jax.jit
+    @jit
     def unconstrain(self, params: Params) -> Params:
         """The free values that stand for `params`."""
         free = {}
@@ -49,7 +50,7 @@ class Target(Frozen):
 
         return story.run_prior(self.model, self.context, choose), sum(log_jacobians)
 
-    @jax.jit
+    @jit
     def constrain(self, free: Params) -> Params:
         """All the parameters, the fixed and the deterministic ones too."""
         return self._run(free)[0].params

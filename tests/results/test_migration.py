@@ -50,6 +50,12 @@ def test_every_answer_is_the_same(name):
 def test_it_folds_in_explains_exports_and_is_saved_again(name, tmp_path):
     fit = load(name)
     score = fit.recommend([3], candidates=[make.FILMS[2]], seen=True)["score"].item()
+    if "ordinal" in name:  # It is explained on the latent scale.
+        user, item = (
+            {part: fit.draws[f"{side}_{part}"][:, row] for part in ("bias", "factors")}
+            for side, row in (("user", 3), ("item", 2))
+        )
+        score = np.mean(user["bias"] + item["bias"] + (user["factors"] * item["factors"]).sum(1))
     assert fit.explain(3, make.FILMS[2])["contribution"].sum() == pytest.approx(score, abs=1e-4)
     if fit.is_posterior:
         exported = fit.to_arviz(make.CELLS[:4]).posterior["prediction"]

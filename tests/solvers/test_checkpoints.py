@@ -1,6 +1,8 @@
 """Ctrl-C, and resuming from a checkpoint."""
 
 import contextlib
+import itertools
+import shutil
 import signal
 
 import numpy as np
@@ -182,3 +184,76 @@ def test_a_path_that_cannot_be_written_fails_before_the_first_sweep(path):
     with counted(Sweeper, "half_step") as calls, pytest.raises(ValueError, match="does not exist"):
         grid.quick_fit(MODEL, grid.data(), checkpoint=path / "absent")
     assert not calls
+
+
+@pytest.mark.parametrize("seconds", [-1, 60], ids=["midway", "at the end"])
+@pytest.mark.parametrize("fault", ["a full disk", "a lost folder"])
+def test_a_checkpoint_that_cannot_be_written_later_costs_a_warning(
+    fault, seconds, path, monkeypatch
+):
+    solver, resume = pr.ALS(sweeps=4, tolerance=0), loop.Checkpoint.resume
+
+    def full(*arguments, **options):
+        raise OSError("No space left on device")
+
+    def resume_then_fail(checkpoint, start):
+        position = resume(checkpoint, start)
+        if fault == "a full disk":
+            monkeypatch.setattr(np, "savez", full)
+        else:
+            shutil.rmtree(path.parent)
+        return position
+
+    monkeypatch.setattr(loop.Checkpoint, "seconds", seconds)
+    monkeypatch.setattr(loop.Checkpoint, "resume", resume_then_fail)
+    with pytest.warns(UserWarning, match="could not be written"):
+        fit = pr.fit(MODEL, grid.data(), solver, checkpoint=path, progress=False)
+    assert_same(fit, grid.quick_fit(MODEL, grid.data(), solver))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda header, arrays: arrays.update({"1": arrays["1"] * np.nan}),
+        lambda header, arrays: arrays.update({"1": arrays["1"].view(np.int32)}),
+        lambda header, arrays: header.update(history="abc"),
+        lambda header, arrays: header["history"].pop(),
+        lambda header, arrays: header.pop("finished"),
+    ],
+)
+def test_a_checkpoint_that_was_changed_is_refused(change, path):
+    grid.quick_fit(MODEL, grid.data(), checkpoint=path)
+    contents = npz.read(path, "a checkpoint")
+    change(*contents)
+    npz.write(path, *contents)
+    with pytest.raises(ValueError, match="has changed since it was written"):
+        grid.quick_fit(MODEL, grid.data(), checkpoint=path)
+
+
+def test_a_run_resumes_where_sums_round_differently_each_time(path):
+    """As on a GPU, whose threads add in any order."""
+    calls = itertools.count()
+
+    class Rounding(pr.GaussianMF):
+        def extras(self, data):
+            return {"total": 1 + 1e-6 * next(calls)}
+
+        def settle(self, data, validate):
+            return self.replace(noise_scale=0.6 + 1e-6 * next(calls))
+
+    model = Rounding(**MODEL.fields()).replace(noise_scale=None)
+    first, again = (grid.quick_fit(model, grid.data(), checkpoint=path) for _ in range(2))
+    assert first.model != again.model
+    assert_same(first, again)
+
+
+def test_features_and_times_are_part_of_a_runs_identity(path):
+    def run(ages, start):
+        data = grid.data(time=pd.date_range(start, periods=len(grid.FRAME)))
+        grid.quick_fit(MODEL, data.with_features(pd.DataFrame({"age": ages})), checkpoint=path)
+
+    for _ in range(2):
+        run(range(30), "2020")
+    for other in ((range(1, 31), "2020"), (range(30), "2021")):
+        with pytest.raises(ValueError, match="not a checkpoint of this"):
+            run(*other)

@@ -11,6 +11,7 @@ from tests import grid
 from tests.grid import pairs
 
 ESTIMATE = r"needs about [\d,.]+ GB of memory, and this machine has [\d,.]+ GB"
+V1 = "memory.limit_in_bytes"
 
 
 def limit(monkeypatch, size):
@@ -74,15 +75,27 @@ def test_a_file_or_a_simulation_larger_than_memory_is_refused(tmp_path, monkeypa
         pr.load(tmp_path / "fit.npz")
 
 
-def test_a_containers_limit_counts(tmp_path, monkeypatch):
-    file = tmp_path / "memory.max"
-    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", (file,))
+@pytest.mark.parametrize(
+    ("membership", "limited", "file"),
+    [
+        ("0::/", "", "memory.max"),
+        ("0::/slurm/job_7/step_0", "slurm/job_7", "memory.max"),
+        ("0::/slurm/job_7/step_0", "slurm/job_7/step_0", "memory.max"),
+        ("5:cpu,cpuacct:/\n4:memory:/slurm/job:7/step_0\n0::/", "memory/slurm/job:7", V1),
+        ("4:memory:/docker/seen/only/by/the/host", "memory", V1),
+    ],
+)
+def test_the_limit_of_any_enclosing_group_counts(membership, limited, file, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     machine = memory.capacity()
-    assert 1e8 < machine < 1e14
-    for text, expected in (("max\n", machine), ("2000000000\n", min(machine, 2e9))):
-        file.write_text(text)
-        assert memory.capacity() == expected
-    file.write_text("1000000000")
+    assert 1e9 < machine < 1e14
+    (tmp_path / "cgroup").write_text(membership + "\n")
+    for folder, text in ((limited, "max\n"), (f"{limited}/another_job", "1000\n")):
+        Path(f"{tmp_path}/{folder}").mkdir(parents=True, exist_ok=True)
+        Path(f"{tmp_path}/{folder}/{file}").write_text(text)
+    assert memory.capacity() == machine
+    (tmp_path / limited / file).write_text("1000000000\n")
     memory.require(0.7e9, "This", "Do less.")
     with pytest.raises(ValueError, match=r"This needs about 0\.9 GB.* has 1\.0 GB.*Do less"):
         memory.require(0.9e9, "This", "Do less.")

@@ -1,7 +1,11 @@
 import dataclasses
 
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
+from jax.tree_util import Partial
 
 import probrec as pr
 from probrec.solvers import sgd
@@ -83,3 +87,74 @@ def test_validation_returns_the_best_epoch():
 def test_other_models_are_refused(model):
     with pytest.raises(ValueError, match="SGD cannot fit"):
         pr.fit(model, DATA, pr.SGD())
+
+
+class OwnTarget(pr.GaussianMF):
+    def conditional(self, params, data, side):
+        terms = Partial(
+            lambda precision, r: (precision, jnp.minimum(r, 4)), params["noise_scale"] ** -2
+        )
+        return super().conditional(params, data, side).replace(terms=terms)
+
+
+class OwnOffset(pr.GaussianMF):
+    def conditional(self, params, data, side):
+        given = super().conditional(params, data, side)
+        return given.replace(offset=given.offset + 1)
+
+
+class OwnColumns(pr.GaussianMF):
+    def conditional(self, params, data, side):
+        given = super().conditional(params, data, side)
+        return given.replace(columns=2 * given.columns)
+
+
+class OwnCell(pr.GaussianMF):
+    def cell(self, params, user, item):
+        return dist.Laplace(self.affinity(params, user, item), params["noise_scale"])
+
+
+class OwnPrior(pr.GaussianMF):
+    def prior(self, data):
+        with numpyro.handlers.scale(scale=2.0):
+            super().prior(data)
+
+
+class OwnSite(pr.GaussianMF):
+    def prior(self, data):
+        super().prior(data)
+        numpyro.sample("item_noise", dist.HalfNormal().expand([data.n_items]).to_event())
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        OwnTarget,
+        OwnSite,
+        *(
+            pytest.param(k, marks=pytest.mark.slow)
+            for k in (OwnOffset, OwnColumns, OwnCell, OwnPrior)
+        ),
+    ],
+)
+def test_a_subclass_that_is_another_model_is_refused(kind):
+    with pytest.raises(ValueError, match=f"SGD cannot fit {kind.__name__}.*Use ALS"):
+        grid.quick_fit(kind(**MODEL.fields()), DATA, pr.SGD())
+
+
+@pytest.mark.slow
+def test_a_subclass_that_is_the_same_model_is_fitted():
+    class Restated(pr.GaussianMF):
+        def cell(self, params, user, item):
+            return dist.Normal(self.affinity(params, user, item), self.noise_scale)
+
+    fits = [grid.quick_fit(k(**MODEL.fields()), DATA, pr.SGD()) for k in (Restated, pr.GaussianMF)]
+    np.testing.assert_equal(fits[0].params, fits[1].params)
+
+
+@pytest.mark.parametrize(("unit", "origin"), [(1e-3, 0), (1e4, 0), (1, 1e5)])
+def test_no_unit_or_origin_makes_the_plain_model_look_like_another(unit, origin):
+    model = pr.GaussianMF(2, 0.5 * unit, 0.5 * unit**0.5, 0.7 * unit)
+    data = grid.data(value=origin + unit * grid.FRAME["value"])
+    errors = grid.quick_fit(model, data, pr.SGD()).predict(data)["mean"] - data.value
+    assert errors.std() < 0.5 * unit

@@ -91,7 +91,9 @@ def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
         def call(*arguments):
             with monkeypatch.context() as patch:
                 patch.setattr(backend, "on_cpu", lambda: False)
-                fresh = jax.jit(lambda *a: function(*a), static_argnums=fixed(arguments, static))
+                fresh = backend.jit(
+                    lambda *a: function(*a), static_argnums=fixed(arguments, static)
+                )
                 module = jax.export.export(fresh, platforms=["cuda", "tpu"])(*arguments)
             exported[function.__name__] = module.mlir_module()
             return backend.compiled(function, *static, **options)(*arguments)

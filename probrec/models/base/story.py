@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,39 +17,51 @@ from probrec.models.base.capabilities import AllCells
 from probrec.models.base.context import Cells, Context, Params, side_of
 from probrec.models.base.model import Model
 from probrec.ops import tiles
+from probrec.ops.backend import jit
 
 Choose = Callable[[str, Distribution], Any]
 """Gives a sample site's value from its name and its distribution."""
+
+
+_HANDLERS = threading.RLock()
+"""NumPyro has one stack of handlers for all threads. Only tracing needs it, not compiled code."""
 
 
 class Run(NamedTuple):
     """One pass through a prior."""
 
     params: Params  # sample and deterministic sites
-    priors: dict[str, Distribution]  # sample sites, `numpyro.factor` terms included
-    values: Params  # what the priors are evaluated at
+    sites: dict[str, dict[str, Any]]  # NumPyro's trace, `numpyro.factor` terms included
 
     def log_prior(self) -> jax.Array:
-        terms = [jnp.sum(fn.log_prob(self.values[name])) for name, fn in self.priors.items()]
-        return sum(terms, jnp.zeros(()))
+        total = jnp.zeros(())
+        for site in self.sites.values():
+            if site["type"] == "sample":
+                scale = 1.0 if site["scale"] is None else site["scale"]
+                total += jnp.sum(scale * site["fn"].log_prob(site["value"]))
+        return total
 
 
 def run_prior(model: Model, data: Context, choose: Choose) -> Run:
     """Run the prior with `choose` in place of sampling."""
 
     def substitute(site: dict[str, Any]) -> Any:
+        if site["type"] == "plate" and site["value"] is None:
+            # All of the plate gives exactly the density that a subsample would estimate.
+            site["args"] = site["args"][0], None
+            return jnp.arange(site["args"][0])
         latent = site["type"] == "sample" and not site["is_observed"]
         return choose(site["name"], site["fn"]) if latent else None
 
     trace = handlers.trace(handlers.substitute(model.prior, substitute_fn=substitute))
-    sites = trace.get_trace(data)
+    with _HANDLERS, handlers.block():  # The caller's own handlers are no part of the story.
+        sites = trace.get_trace(data)
     params = {
         name: jnp.asarray(site["value"], float)
         for name, site in sites.items()
         if site["type"] in ("sample", "deterministic") and not site.get("is_observed")
     }
-    priors = {name: site["fn"] for name, site in sites.items() if site["type"] == "sample"}
-    return Run(params, priors, {name: sites[name]["value"] for name in priors})
+    return Run(params, sites)
 
 
 def log_prior(model: Model, data: Context, params: Params) -> jax.Array:
@@ -69,7 +82,7 @@ def unlisted_term(model: Model, data: Context, params: Params, key: Any = None) 
     return model.absent_total(params, data, key) if isinstance(model, AllCells) else 0.0
 
 
-@jax.jit
+@jit
 def log_joint(model: Model, data: Context, params: Params, cells: Cells) -> jax.Array:
     """The log density of the parameters and the data."""
     likelihood = tiles.entry_sum(listed_terms, model, params, cells)
@@ -116,7 +129,7 @@ def unit(model: Model, data: Context, name: str, fn: Distribution) -> Any:
     return jnp.sqrt(_moment(fn, "variance", 1.0)) if side_of(name) and _is_real(fn) else 1.0
 
 
-@jax.jit
+@jit
 def initial(model: Model, data: Context, jolts: Params) -> Params:
     """Starting values. Sites in `jolts` move by a tenth of that many units, to break symmetry."""
 
@@ -169,7 +182,7 @@ def prior_rows(model: Model, data: Context, draws: Params, key: jax.Array | None
     return _prior_rows(model, data, shared, np.arange(len(next(iter(draws.values())))), key)
 
 
-@jax.jit
+@jit
 def _prior_rows(model: Model, data: Context, shared: Params, numbers: Any, key: Any) -> Params:
     def one(arguments: tuple[Params, jax.Array]) -> Params:
         subkey = None if key is None else jax.random.fold_in(key, arguments[1])
