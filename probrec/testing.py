@@ -19,7 +19,7 @@ from probrec.models.base import (
     side_of,
     story,
 )
-from probrec.ops.backend import jit
+from probrec.ops.backend import jit, refuse_forked
 from probrec.solvers.base import Problem
 from probrec.solvers.sweeps import Sweeper
 from probrec.solvers.target import Target
@@ -40,6 +40,7 @@ def check_model(model: Model, data: Interactions | None = None) -> list[str]:
         raise ValueError(
             f"{model!r} is not an instance of a subclass of Model, so it has no story."
         )
+    refuse_forked()
     data = simulate_ratings(23, 17, rank=2, density=0.4) if data is None else data
     model = model.adapt(data)
     model = model if model.learns_scales else model.settle(data, lambda candidate: 1.0)

@@ -8,7 +8,7 @@ import numpy as np
 from probrec.data import Interactions, require_entries
 from probrec.models.base import Context, Model, story
 from probrec.ops import memory, sampling
-from probrec.ops.backend import jit
+from probrec.ops.backend import jit, refuse_forked
 from probrec.ops.frozen import Count, Whole, checked
 
 
@@ -27,6 +27,7 @@ def simulate_prior(model: Model, data: Interactions, draws: int = 100, seed: int
     A site named `global_mean` stays at its prior's center, since a vague one would swamp the rest.
     """
     require_entries("data", data)
+    refuse_forked()
     if not (isinstance(model, Model) and (model := model.adapt(data)).generative):
         raise ValueError(
             f"{type(model).__name__} has no distribution over the values, so it cannot simulate "

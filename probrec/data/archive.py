@@ -84,6 +84,7 @@ def to_arrays(data: Interactions) -> tuple[dict[str, Any], dict[str, np.ndarray]
 
 def from_arrays(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Interactions:
     """The inverse of `to_arrays`."""
+    arrays = dict(arrays)
     fields: dict[str, Any] = {name: arrays[name] for name in _ARRAYS if name in arrays}
     for kind in ("user", "item"):
         fields[f"{kind}s"] = _restore(header[f"{kind}s"], arrays)
@@ -93,9 +94,10 @@ def from_arrays(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> 
         if (stored := header.get(name)) is not None:
             columns = [_restore(column, arrays) for column in stored["columns"]]
             index = indexes[name] if name in indexes else pd.RangeIndex(len(columns[0]))
+            rows = range(len(index))
             frame = pd.DataFrame(
-                {at: pd.Series(column, dtype=column.dtype) for at, column in enumerate(columns)},
-                index=range(len(index)),
+                {at: pd.Series(column, rows, column.dtype) for at, column in enumerate(columns)},
+                rows,
             )
             frame.index, frame.columns = index, _restore(stored["labels"], arrays)
             fields[name] = frame
@@ -136,8 +138,8 @@ def _store(
     return {"array": name, "dtype": str(dtype)}
 
 
-def _restore(column: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> pd.Index:
-    array = arrays[column["array"]]
+def _restore(column: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> pd.Index:
+    array = arrays.pop(column["array"])  # A header cannot multiply an array.
     if "categories" in column:
         categories = _restore(column["categories"], arrays)
         return pd.Index(pd.Categorical.from_codes(array, categories, ordered=column["ordered"]))

@@ -1,6 +1,6 @@
 """The baselines that every method must beat."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 
@@ -17,6 +17,8 @@ def _everywhere(score: Any, user: Any, item: Any) -> Any:
 
 class GlobalMean(Baseline):
     """Predicts the weighted mean of the training ratings in every cell."""
+
+    axes: ClassVar = {"global_mean": ()}
 
     def adapt(self, data: Interactions) -> Self:
         priors.require_values(self, data)
@@ -42,6 +44,7 @@ class Popularity(Baseline):
     """Ranks items by their number of distinct users. It predicts no rating."""
 
     predicts_ratings = False
+    axes: ClassVar = {"item_popularity": ("item",)}
 
     def estimate(self, data: Interactions) -> Params:
         return {"item_popularity": data.item_counts}

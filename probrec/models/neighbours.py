@@ -62,6 +62,7 @@ class KNN(Baseline):
     count_scale: Positive | None = None
 
     side: ClassVar[Side]
+    axes = offsets.AXES | {"user_lift": ("user",), "item_lift": ("item",)}
 
     @property
     def predicts_ratings(self) -> bool:  # type: ignore[override]

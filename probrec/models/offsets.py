@@ -10,6 +10,12 @@ _BIAS_PENALTY = 5.0
 
 _SWEEPS = 20
 
+AXES: dict[str, tuple[str, ...]] = {
+    "global_mean": (),
+    "user_bias": ("user",),
+    "item_bias": ("item",),
+}
+
 
 def relative_weights(data: Interactions) -> np.ndarray:
     """(entries,) the weights over the mean of the positive ones."""

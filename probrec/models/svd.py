@@ -33,6 +33,12 @@ class ImputedSVD(Baseline):
     fill: Literal["zero", "mean", "biases"] | None = None
     count_scale: Positive | None = None
 
+    axes = offsets.AXES | {
+        "singular_values": ("rank",),
+        "user_factors": ("user", "rank"),
+        "item_factors": ("item", "rank"),
+    }
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.count_scale and self.fill not in (None, "zero"):

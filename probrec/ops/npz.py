@@ -1,23 +1,35 @@
 """One `.npz` file with a JSON header: written atomically, read without pickle."""
 
+import contextlib
 import json
+import math
 import os
 import shutil
 import tokenize
 import uuid
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
+
+from probrec.ops import memory
 
 _HEADER = "header.json"
+
+# docs/saving.md states these limits.
+_MOST_HEADER_BYTES = 2**26
+_MOST_DEPTH = 100
+_MOST_EXPANSION, _FREE_BYTES = 20, 2**24
+_HEADER_LIMITS = f"its header is over {_MOST_HEADER_BYTES >> 20} MiB or {_MOST_DEPTH} levels deep"
 
 # What zipfile and NumPy raise, depending on which byte is wrong.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-    *(KeyError, TypeError, ValueError, SyntaxError, tokenize.TokenError),
+    *(KeyError, TypeError, ValueError, OverflowError, SyntaxError, tokenize.TokenError),
 )
 
 
@@ -30,7 +42,12 @@ def write(
         raise ValueError(f"Cannot write {path.name}: the folder {path.parent} does not exist.")
     if path.exists() and not path.is_file():
         raise ValueError(f"Cannot write {path}: it is not a regular file. Give a file's name.")
-    contents: dict[str, Any] = {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8)}
+    text = json.dumps(header).encode()
+    if len(text) > _MOST_HEADER_BYTES or _is_too_deep(header):
+        raise ValueError(
+            f"Cannot write {path.name}: {_HEADER_LIMITS}. Keep large values in arrays."
+        )
+    contents: dict[str, Any] = {_HEADER: np.frombuffer(text, np.uint8)}
     draft = path.with_name(f".probrec-{uuid.uuid4().hex}.part")
     try:
         with draft.open("xb") as file:
@@ -45,13 +62,59 @@ def write(
 
 
 def read(path: str | os.PathLike[str], what: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The header and the arrays. `what` names the expected kind of file in the error."""
-    with Path(path).expanduser().open("rb") as file:
+    """The header and the arrays. `what` names the expected kind of file in the error.
+
+    Every size that the file declares is checked before anything of that size is allocated.
+    """
+
+    @contextlib.contextmanager
+    def reporting_damage() -> Iterator[None]:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                header = dict(json.loads(bytes(archive[_HEADER])))
-                return header, {name: archive[name] for name in archive if name != _HEADER}
+            yield
         except _DAMAGE as error:
             raise ValueError(
-                f"{path} is not {what}, or it is truncated or damaged ({error})."
+                f"{path} is not {what}, or it is truncated or damaged ({error!s:.200})."
             ) from error
+
+    with Path(path).expanduser().open("rb") as file:
+        with reporting_damage():
+            archive = zipfile.ZipFile(file)
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        size = sum(member.file_size for member in members.values())
+        if size > max(_MOST_EXPANSION * os.fstat(file.fileno()).st_size, _FREE_BYTES):
+            raise ValueError(
+                f"{path} would expand to {size / 1e6:,.0f} MB, over {_MOST_EXPANSION} times its "
+                "size. If you compressed it yourself, store it again with numpy.savez."
+            )
+        memory.require(size, f"Loading {path}", "Load it on a larger machine.", on_device=False)
+        with reporting_damage():
+            text = _read_array(archive, members.pop(_HEADER)).tobytes()
+            if len(text) > _MOST_HEADER_BYTES or _is_too_deep(header := json.loads(text)):
+                raise ValueError(_HEADER_LIMITS)
+            return {**header}, {name: _read_array(archive, m) for name, m in members.items()}
+
+
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("NumPy does not compress this way")  # and zipfile would not bound it
+    with archive.open(member) as stream:
+        first = npy.read_magic(stream) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
+            stream
+        )
+        if math.prod(shape) * max(dtype.itemsize, 1) != member.file_size - stream.tell():
+            raise ValueError(f"{member.filename} does not hold its declared shape {shape}")
+        stream.seek(0)
+        return npy.read_array(stream, allow_pickle=False)
+
+
+def _is_too_deep(header: Any) -> bool:
+    level = [header]
+    for _ in range(_MOST_DEPTH):
+        level = [
+            part
+            for whole in level
+            if isinstance(whole, dict | list | tuple)
+            for part in (whole.values() if isinstance(whole, dict) else whole)
+        ]
+    return bool(level)

@@ -5,7 +5,6 @@ import os
 import platform
 from collections.abc import Iterable, Iterator
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,8 +14,10 @@ import pandas as pd
 
 from probrec.data import Interactions, from_arrays, to_arrays
 from probrec.models.base import Context
-from probrec.ops import memory, npz
-from probrec.ops.frozen import Frozen, Settings
+from probrec.ops import npz
+from probrec.ops.backend import refuse_forked
+from probrec.ops.frozen import Count, Frozen, Settings, checked
+from probrec.results import integrity
 from probrec.results.fitted import Fitted
 from probrec.results.migration import VERSION, upgrade
 
@@ -25,6 +26,10 @@ _LIBRARIES = ("probrec", "jax", "jaxlib", "numpyro", "optax", "numpy", "scipy", 
 _WHAT = "a saved probrec fit"
 
 Arrays = dict[str, np.ndarray]
+
+
+class _Unfamiliar(ValueError):
+    """A file that may be sound, but needs a newer probrec or a user's class."""
 
 
 def write(fit: Fitted, path: str | os.PathLike[str]) -> None:
@@ -37,29 +42,50 @@ def write(fit: Fitted, path: str | os.PathLike[str]) -> None:
         "libraries": _libraries(),
         "fit": {name: _encode(value, name, arrays) for name, value in _storable(fields).items()},
     }
-    npz.write(path, header, arrays)
+    npz.write(path, header | {"shapes": {name: a.shape for name, a in arrays.items()}}, arrays)
 
 
 def read(path: str | os.PathLike[str], classes: type | Iterable[type] = ()) -> dict[str, Any]:
     """The fields of the `Fitted` in a file. Nothing that the file names is imported or run."""
-    registry = _registry([classes] if isinstance(classes, type) else list(classes))
-    size = Path(path).expanduser().stat().st_size
-    memory.require(size, f"Loading {path}", "Load it on a larger machine.", on_device=False)
+    supplied = [classes] if isinstance(classes, type) else list(classes)
+    registry = _registry(supplied)
+    refuse_forked()
     header, arrays = npz.read(path, _WHAT)
     if header.get("format") != FORMAT:
         hint = " It is a checkpoint: give it to fit(checkpoint=)." if "checkpoint" in header else ""
         raise ValueError(f"{path} is not {_WHAT}.{hint}")
-    if header.get("version") not in range(1, VERSION + 1):
-        raise ValueError(
-            f"{path} has format version {header.get('version')}, which is newer than this "
-            f"probrec can read ({VERSION}). Upgrade probrec."
-        )
     try:
-        upgrade(header["version"], header["fit"], arrays)
+        version = checked("version", header["version"], Count)
+        if version > VERSION:
+            raise _Unfamiliar(
+                f"{path} has format version {version}, which is newer than this probrec can read "
+                f"({VERSION}). Upgrade probrec."
+            )
+        for name, shape in header["shapes"].items() if version > 1 else ():
+            if arrays[name].shape != tuple(shape):
+                raise ValueError(f"{name} has shape {arrays[name].shape}, and was saved as {shape}")
+        upgrade(version, header["fit"], arrays)
         _check_names(Fitted, header["fit"])
-        return vars(Fitted(**_decode({"dict": header["fit"]}, arrays, registry)))
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged or incomplete ({error!r}). Save it again.") from error
+        fit = Fitted(**_decode({"dict": header["fit"]}, arrays, registry))
+        integrity.check(fit, built_in=all(map(_is_own, _classes(fit.model))))
+    except _Unfamiliar:
+        raise
+    except Exception as error:  # A wrong value can upset pandas, JAX or a prior in any way.
+        cause = str(error) if type(error) is ValueError else repr(error)
+        own = " Or supply your classes as they were then." if supplied else ""
+        raise ValueError(
+            f"{path} is damaged or incomplete ({cause:.200}). Save it again.{own}"
+        ) from error
+    return vars(fit)
+
+
+def _classes(value: Any) -> Iterator[type]:
+    """The class of a model, and those of the models that it holds."""
+    if isinstance(value, Settings):
+        yield type(value)
+        value = list(value.fields().values())
+    for part in value if isinstance(value, list | tuple) else ():
+        yield from _classes(part)
 
 
 def _libraries() -> dict[str, str | None]:
@@ -114,7 +140,7 @@ def _encode(value: Any, place: str, arrays: Arrays) -> Any:
 
 
 def _decode(value: Any, arrays: Arrays, registry: dict[str, type]) -> Any:
-    """The inverse of `_encode`."""
+    """The inverse of `_encode`. It uses the arrays up, so that none can be multiplied."""
 
     def each(parts: dict[str, Any]) -> dict[str, Any]:
         return {key: _decode(part, arrays, registry) for key, part in parts.items()}
@@ -123,7 +149,7 @@ def _decode(value: Any, arrays: Arrays, registry: dict[str, type]) -> Any:
         case list():
             return [_decode(part, arrays, registry) for part in value]
         case {"array": name}:
-            return arrays[name]
+            return arrays.pop(name)
         case {"tuple": parts}:
             return tuple(_decode(parts, arrays, registry))
         case {"dict": parts}:
@@ -132,6 +158,8 @@ def _decode(value: Any, arrays: Arrays, registry: dict[str, type]) -> Any:
             return _build(name, each(fields), registry)
         case {"table": parts}:
             table = each(parts)
+            if any(len(column) != len(table["index"]) for column in table["columns"].values()):
+                raise ValueError("a table's columns differ in length")
             return pd.DataFrame(table["columns"], pd.Index(table["index"], name=table["name"]))
         case {"interactions": header, "arrays": own}:
             return from_arrays(header, each(own))
@@ -146,8 +174,8 @@ def _build(name: str, fields: dict[str, Any], registry: dict[str, type]) -> Any:
         _check_names(registry[name], fields)
         return registry[name](**fields)
     if name.startswith("probrec."):
-        raise ValueError(f"The file uses {name}, which is newer than this probrec. Upgrade it.")
-    raise ValueError(
+        raise _Unfamiliar(f"The file uses {name}, which is newer than this probrec. Upgrade it.")
+    raise _Unfamiliar(
         f"The file uses your own class {name}, and a file holds no code. Define or import the "
         f"class, then call load(path, classes=[{name}])."
     )
@@ -156,7 +184,7 @@ def _build(name: str, fields: dict[str, Any], registry: dict[str, type]) -> Any:
 def _check_names(kind: type, fields: dict[str, Any]) -> None:
     if strays := fields.keys() - {field.name for field in dataclasses.fields(kind)}:
         remedy = "Upgrade probrec." if _is_own(kind) else "Supply the class as it was then."
-        raise ValueError(
+        raise _Unfamiliar(
             f"The file was saved with a newer or different {kind.__name__}, which has "
             f"{', '.join(sorted(strays))}. {remedy}"
         )

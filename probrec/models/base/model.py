@@ -82,6 +82,10 @@ class Baseline(Recommender):
 
     default_solver = "Direct"
 
+    axes: ClassVar[dict[str, tuple[str, ...]]]
+    """Each parameter's axes, by which `load` checks a built-in baseline: "user", "item", or any
+    other name for axes that have one length."""
+
     @abc.abstractmethod
     def estimate(self, data: Interactions) -> Params:
         """The parameters, as NumPy arrays. An unknown user or item gets a row of zeros."""

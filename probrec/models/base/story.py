@@ -162,6 +162,19 @@ def sampled(model: Model, data: Context) -> dict[str, bool]:
     return sites
 
 
+@jit
+def implied(model: Model, data: Context, draws: Params) -> tuple[dict[str, Any], Params]:
+    """Given each draw, the sample sites' supports and the shared deterministic sites' values."""
+
+    def one(params: Params) -> tuple[dict[str, Any], Params]:
+        run = run_prior(model, data, lambda name, _: params[name])
+        priors = {n: run.sites[n]["fn"] for n in run.params if run.sites[n]["type"] == "sample"}
+        derived = {n: a for n, a in run.params.items() if n not in priors and not side_of(n)}
+        return {name: fn.support for name, fn in priors.items()}, derived
+
+    return jax.lax.map(one, draws)
+
+
 def complete(model: Model, data: Context, given: Params, key: jax.Array | None) -> Params:
     """`given`, with the other sites drawn from their priors or, with no key, at typical values."""
     numbers = itertools.count()
