@@ -17,12 +17,15 @@ def rank_items(train, test):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ratings", nargs="?", help="a file with user, item and rating columns")
-    path = parser.parse_args(argv).ratings
+    parser.add_argument("--kind", choices=["ratings", "counts"], help="if the file does not tell")
+    args = parser.parse_args(argv)
 
-    data = pr.read(path) if path else pr.simulate_ratings()
-    train, test = pr.split(data, test=0.2)
+    data = pr.read(args.ratings, kind=args.kind) if args.ratings else pr.simulate_ratings()
     print(data)
-    if data.value.min() == data.value.max() or pr.are_counts(data):
+    if data.kind is None:
+        parser.error("cannot tell whether the values are ratings or counts; say which with --kind")
+    train, test = pr.split(data, test=0.2)
+    if data.kind == "counts" or data.value.min() == data.value.max():
         return rank_items(train, test)
 
     fits = {

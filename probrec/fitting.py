@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from probrec.data import Interactions, require_entries
+from probrec.models import intake
 from probrec.models.base import Context, Model, Params, Recommender, side_of, story
 from probrec.ops import executors, memory, processes
 from probrec.ops.backend import refuse_forked
 from probrec.ops.digest import fingerprint
 from probrec.ops.frozen import Whole, checked
 from probrec.results.fit import Fit
-from probrec.results.validation import validation_loss
+from probrec.results.validation import require_known_users, validation_loss
 from probrec.settling import settle
 from probrec.solvers.base import Problem, Solver, known_solvers
 from probrec.solvers.convergence import ConvergenceWarning
@@ -61,6 +62,11 @@ def fit(
     seed = checked("seed", seed, Whole)
     refuse_forked()
     memory.release_compiled_code()
+    data = intake.as_taken(model, data)
+    if not len(data):
+        raise ValueError("Every count is 0, so there is nothing to fit. Check the value column.")
+    if isinstance(model, Model):
+        intake.check_weights(data)
     model = asked = model.adapt(data)
     shared = executors.spans_processes(devices)
     extras = model.extras(data)
@@ -91,6 +97,7 @@ def fit(
         require_entries("validation", validation)
         if solver.posterior:
             raise ValueError("A posterior is not stopped early. Leave validation= out.")
+        require_known_users(model, data, validation)
         loop = Loop(progress, lambda params: validation_loss(wrap(params), validation))
     if checkpoint is not None:
         # What was asked for, and nothing computed from it: sums round differently from run to run.

@@ -19,6 +19,7 @@ from probrec.models.base import (
     side_of,
     story,
 )
+from probrec.models.intake import as_taken
 from probrec.ops.backend import jit, refuse_forked
 from probrec.solvers.base import Problem
 from probrec.solvers.sweeps import Sweeper
@@ -41,7 +42,7 @@ def check_model(model: Model, data: Interactions | None = None) -> list[str]:
             f"{model!r} is not an instance of a subclass of Model, so it has no story."
         )
     refuse_forked()
-    data = simulate_ratings(23, 17, rank=2, density=0.4) if data is None else data
+    data = as_taken(model, simulate_ratings(23, 17, rank=2, density=0.4) if data is None else data)
     model = model.adapt(data)
     model = model if model.learns_scales else model.settle(data, lambda candidate: 1.0)
     problem = Problem(model, data, Context.of(data, model.extras(data)))

@@ -71,6 +71,7 @@ def fit_anchored(
             f"An anchor of {len(anchor)} ratings cannot set the selection. Collect at least "
             f"{_FEWEST}, better a few hundred, or use sensitivity."
         )
+    train = dataclasses.replace(train, kind="ratings")
     shown = _unchosen(train, anchor)
     ratings = rating_model(train, anchor) if ratings is None else ratings
     model = MNAR(ratings, 0.0).adapt(train.extend(anchor))  # The anchor may have other levels.

@@ -142,7 +142,9 @@ def implicit_against_ratings(
 
 
 def _as_events(data: Interactions) -> Interactions:
-    return dataclasses.replace(data, value=np.ones_like(data.value), has_values=False, scale=None)
+    return dataclasses.replace(
+        data, value=np.ones_like(data.value), has_values=False, scale=None, kind="counts"
+    )
 
 
 def _require_ratings(data: Interactions, fit: Fit | None = None) -> None:

@@ -10,8 +10,9 @@ from probrec.analysis import metrics
 from probrec.analysis.metrics import Estimate
 from probrec.analysis.propensities import of_entries
 from probrec.data import Interactions, require_entries
+from probrec.data.columns import kind_named
+from probrec.data.kinds import require_kind
 from probrec.data.selection import inclusion_chances
-from probrec.models.counts import are_counts
 from probrec.ops.frozen import Count, checked
 from probrec.results.fit import Fit
 from probrec.results.ranking import in_tail
@@ -99,7 +100,11 @@ def _threshold(fits: list[Fit], test: Interactions, given: float | None) -> floa
         return checked("threshold", given, float)
     # A fit to events says nothing about the test's values; a fit to varied values does.
     varied = [fit.data for fit in fits if fit.data.has_values and np.ptp(fit.data.value)]
-    if not test.has_values or (test.scale is None and any(map(are_counts, [test, *varied]))):
+    said = {data.kind for data in varied if data.kind}
+    kind = test.kind or (min(said) if len(said) == 1 else None)
+    if said == {"counts"} and not (test.scale or kind_named(test.source.get("value"))):
+        kind = "counts"  # A few counts, loaded apart, can look like stars.
+    if require_kind(kind, "Without threshold=, which items are relevant") == "counts":
         return float(test.value[test.value > 0].min(initial=np.inf))
     raters = [fit.data for fit in fits if fit.model.predicts_ratings]
     ranges = [d.rating_range or (d.value.min(), d.value.max()) for d in (test, *raters)]
@@ -141,6 +146,7 @@ def _estimates(
     _, user, item = fit.cell_positions(test)
     estimates = _rating_estimates(fit, test, interval, weight) if test.has_values else {}
     relevant = test.value >= np.array(threshold, test.value.dtype)
+    relevant[relevant] = ~_cell_keys(test.user_index, test.item_index)[relevant].duplicated()
     counts = np.bincount(test.user_index[relevant], minlength=test.n_users)
     if k is not None:
         lengths = checked("k", k, Count | tuple[Count, ...])

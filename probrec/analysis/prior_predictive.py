@@ -7,6 +7,7 @@ import numpy as np
 
 from probrec.data import Interactions, require_entries
 from probrec.models.base import Context, Model, story
+from probrec.models.intake import as_taken
 from probrec.ops import memory, sampling
 from probrec.ops.backend import jit, refuse_forked
 from probrec.ops.frozen import Count, Whole, checked
@@ -28,6 +29,7 @@ def simulate_prior(model: Model, data: Interactions, draws: int = 100, seed: int
     """
     require_entries("data", data)
     refuse_forked()
+    data = as_taken(model, data) if isinstance(model, Model) else data
     if not (isinstance(model, Model) and (model := model.adapt(data)).generative):
         raise ValueError(
             f"{type(model).__name__} has no distribution over the values, so it cannot simulate "

@@ -11,6 +11,8 @@ from probrec.analysis.evaluation import evaluate
 from probrec.data import Interactions, require_entries, split
 from probrec.fitting import fit
 from probrec.models.base import Recommender
+from probrec.models.intake import as_taken
+from probrec.results.validation import require_known_users
 from probrec.solvers.base import Solver
 
 _LOWER_IS_BETTER = ("rmse", "mae", "gini", "interval_width")
@@ -44,7 +46,7 @@ def tune(
         metric: one of `evaluate`'s; by default "rmse" for ratings and else "ndcg@10".
     """
     require_entries("data", data)
-    grid, adapted = {**(grid or {}), **settings}, model.adapt(data)
+    grid, adapted = {**(grid or {}), **settings}, model.adapt(as_taken(model, data))
     if not grid and (rank := getattr(adapted, "rank", None)):
         grid = {"rank": sorted({max(rank // 2, 1), rank, 2 * rank})}
     if unknown := grid.keys() - model.fields().keys():
@@ -61,6 +63,8 @@ def tune(
     models = [model.replace(**changes) for changes in candidates]
     if not isinstance(validation, Interactions):
         data, validation = split(data, test=validation, seed=seed)
+    require_entries("validation", validation)
+    require_known_users(adapted, data, validation)
     metric = metric or ("rmse" if adapted.predicts_ratings else "ndcg@10")
     name, _, length = metric.partition("@")
 
@@ -76,5 +80,11 @@ def tune(
         models[number] = result.model
         rows.append(candidates[number] | scores.filter([metric, f"{metric}_se"]).to_dict())
     trials = pd.DataFrame(rows)
+    tied = len(trials) > 1 and trials[metric].nunique() == 1
+    if tied and scores["unknown"] > len(validation) / 2:
+        raise ValueError(
+            f"Every trial has the same {metric}, since most validation entries are of users or "
+            "items with no training entry. Validate on entries of known ones, or give a share."
+        )
     best = trials[metric].argmin() if name in _LOWER_IS_BETTER else trials[metric].argmax()
     return Tuned(models[best], trials)

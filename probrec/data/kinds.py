@@ -29,8 +29,8 @@ def kind_of(distinct: np.ndarray, times: np.ndarray, is_full: bool = False) -> K
     `is_full` says that every cell is listed, so that a zero may stand for no entry.
     """
     picked = distinct != 0
-    if not picked.any():
-        return None
+    if not picked.any():  # As counts, zeros alone would be no entries.
+        return "ratings" if len(distinct) else None
     if distinct[picked].tolist() == [1]:  # Beside zeros, ones may be clicks or likes.
         return "counts" if picked.all() or is_full else None
     if trail_off(distinct[picked], times[picked]):

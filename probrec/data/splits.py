@@ -38,9 +38,12 @@ def split(
             "latest": the same, but each user's latest entries.
             "time": the latest entries overall.
             "item": whole items, to test cold start.
+            "latest" and "time" divide the single events of counts, so two parts may share a cell.
     """
     check_choice("by", by, ("random", "user", "latest", "time", "item"))
     require_entries("data", data)
+    if by in ("time", "latest") and (events := data.events()) is not data:
+        return tuple(part.merged() for part in split(events, test, validation, by=by, seed=seed))
     per_user = by in ("user", "latest")
     sizes = {"test": test} if validation is None else {"test": test, "validation": validation}
     for name, size in sizes.items():

@@ -19,6 +19,7 @@ class GlobalMean(Baseline):
     """Predicts the weighted mean of the training ratings in every cell."""
 
     axes: ClassVar = {"global_mean": ()}
+    kind = "ratings"
 
     def adapt(self, data: Interactions) -> Self:
         priors.require_values(self, data)
@@ -47,7 +48,8 @@ class Popularity(Baseline):
     axes: ClassVar = {"item_popularity": ("item",)}
 
     def estimate(self, data: Interactions) -> Params:
-        return {"item_popularity": data.item_counts}
+        picks = data.take(data.value > 0) if data.kind == "counts" else data  # not returns
+        return {"item_popularity": picks.item_counts}
 
     def score(self, params: Params, user: Any, item: Any) -> Any:
         return _everywhere(params["item_popularity"][item], user, item)

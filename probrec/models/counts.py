@@ -1,28 +1,23 @@
-"""Telling counts from ratings, for the methods that take either."""
+"""What the methods for counts share."""
 
 from typing import Any
 
 import numpy as np
 
 from probrec.data import Interactions, require_entries
-
-_MOST_LEVELS = 21
+from probrec.data.kinds import require_kind
+from probrec.models.base import Recommender
 
 
 def are_counts(data: Interactions) -> bool:
-    """Whether the entries are events or counts, so that a cell with no entry is a zero.
-
-    They are if there are no values or all are 1. Otherwise they have no stated scale and no
-    negative value, crowd into the lowest quarter of their range, and trail off at the top, as a
-    rating scale does not: at most 1% have the highest value, or there are over 21 values.
-    """
+    """Whether `data.kind` is "counts", so that a cell with no entry is a zero."""
     require_entries("data", data)
-    low, high = data.value.min(), data.value.max()
-    if not data.has_values or low == high == 1:
-        return True
-    if data.scale is not None or low < 0 or data.value.mean() >= low + (high - low) / 4:
-        return False
-    return np.mean(data.value == high) <= 0.01 or len(np.unique(data.value)) > _MOST_LEVELS
+    return data.kind == "counts"
+
+
+def takes_counts(model: Recommender, data: Interactions) -> bool:
+    """Whether a model that takes either kind, unless its settings say which, is to take counts."""
+    return require_kind(model.kind or data.kind, type(model).__name__) == "counts"
 
 
 def density(data: Interactions) -> float:

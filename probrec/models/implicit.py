@@ -54,6 +54,7 @@ class ImplicitMF(FactorModel):
 
     default_solver = "ALS"
     predicts_ratings = False
+    kind = "counts"
     generative = False
     learns_scales = False
 

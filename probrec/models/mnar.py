@@ -82,6 +82,8 @@ class MNAR(Model):
     popularity_scale: Positive = 0.5
     sampled_cells: Count | None = None
 
+    kind = "ratings"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.ratings, FactorModel) or isinstance(self.ratings, AllCells):

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from probrec.data import Interactions
+from probrec.data.kinds import Kind
 from probrec.models import counts, offsets, priors
 from probrec.models.base import SIDES, Baseline, Params, Side, opposite
 from probrec.ops import executors
@@ -46,7 +47,7 @@ class KNN(Baseline):
         negative: whether a row of negative similarity may be a neighbour, and vote against.
         base_weight: the similarity with which the base itself votes, so that a few weak
             neighbours move a prediction little. By default 0.3 around "biases", and else 0.
-        implicit: whether the values are counts. By default True for events and counts.
+        implicit: whether the values are counts. By default as `data.kind` says.
         count_scale: for counts; by default their median.
     """
 
@@ -68,14 +69,21 @@ class KNN(Baseline):
     def predicts_ratings(self) -> bool:  # type: ignore[override]
         return not self.implicit
 
+    @property
+    def kind(self) -> Kind | None:  # type: ignore[override]
+        if self.implicit is not None:
+            return "counts" if self.implicit else "ratings"
+        return "counts" if self.count_scale else "ratings" if self._centred else None
+
+    @property
+    def _centred(self) -> bool:
+        return self.center not in (None, "none") or bool(self.base_weight)
+
     def adapt(self, data: Interactions) -> Self:
-        centred = self.center not in (None, "none") or bool(self.base_weight)
-        implicit = self.implicit
-        if implicit is None:
-            implicit = bool(self.count_scale) or (not centred and counts.are_counts(data))
+        implicit = counts.takes_counts(self, data)
         defaults: dict[str, Any]
         if implicit:
-            if centred:
+            if self._centred:
                 raise ValueError("Counts have no base. Leave center and base_weight out.")
             priors.require_non_negative(self, data)
             defaults = {"similarity": "vector", "center": "none", "shrinkage": 10, "min_overlap": 1}

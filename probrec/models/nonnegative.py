@@ -10,9 +10,10 @@ import numpyro.distributions as dist
 from jax.tree_util import Partial
 
 from probrec.data import Interactions
+from probrec.data.kinds import Kind
 from probrec.models import priors
 from probrec.models.base import SIDES, Cells, Context, Params, Side, Validate, opposite
-from probrec.models.counts import are_counts, density
+from probrec.models.counts import density, takes_counts
 from probrec.models.parts import FLAT_REFUSAL, PartsModel, flat_prior, sample_factors
 from probrec.ops.backend import full_precision
 from probrec.ops.frozen import Count, Positive
@@ -71,6 +72,12 @@ class GaussianNMF(PartsModel):
     @property
     def predicts_ratings(self) -> bool:  # type: ignore[override]
         return self.masked is not False
+
+    @property
+    def kind(self) -> Kind | None:  # type: ignore[override]
+        if self.masked is None and not self.count_scale:
+            return None
+        return "ratings" if self.masked else "counts"
 
     def prior(self, data: Context) -> None:
         typical = data.extras["typical_factor"]
@@ -133,7 +140,7 @@ class GaussianNMF(PartsModel):
     def adapt(self, data: Interactions) -> Self:
         model = super().adapt(data)
         if model.masked is None:
-            model = model.replace(masked=not (self.count_scale or are_counts(data)))
+            model = model.replace(masked=not takes_counts(self, data))
         if model.masked:
             priors.require_values(model, data)
         elif model.penalty != "none" and not (model.prior_scale or model.noise_scale):

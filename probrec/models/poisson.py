@@ -65,6 +65,7 @@ class PoissonNMF(PartsModel):
 
     default_solver = "Multiplicative"
     predicts_ratings = False
+    kind = "counts"
     quadratic: ClassVar[bool] = False
 
     def __post_init__(self) -> None:

@@ -70,7 +70,10 @@ def require_values(model: object, data: Interactions) -> None:
 def require_non_negative(model: object, data: Interactions) -> None:
     """Refuse negative values where a model needs counts."""
     if data.value.min() < 0:
+        otherwise = "" if data.kind == "counts" else " If they are ratings, use GaussianMF."
         raise ValueError(
             f"{type(model).__name__} needs values of 0 or more, and {(data.value < 0).sum():,} "
-            f"are negative (the lowest is {data.value.min():g}). For such ratings use GaussianMF."
+            f"are negative (the lowest is {data.value.min():g}). If they are returns, drop them "
+            f"with data.take(data.value > 0), or zero them in the frame with "
+            f"clip(lower=0).{otherwise}"
         )

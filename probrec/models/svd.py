@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
 from probrec.data import Interactions
+from probrec.data.kinds import Kind
 from probrec.models import counts, offsets, priors
 from probrec.models.base import Baseline, Factors, Params, Side, opposite
 from probrec.ops import memory
@@ -48,9 +49,13 @@ class ImputedSVD(Baseline):
     def predicts_ratings(self) -> bool:  # type: ignore[override]
         return self.count_scale is None
 
+    @property
+    def kind(self) -> Kind | None:  # type: ignore[override]
+        return "counts" if self.count_scale else None if self.fill in (None, "zero") else "ratings"
+
     def adapt(self, data: Interactions) -> Self:
         model = self
-        if self.fill is None and (self.count_scale or counts.are_counts(data)):
+        if self.fill is None and counts.takes_counts(self, data):
             scale = self.count_scale or counts.typical_count(data)
             model = self.replace(fill="zero", count_scale=scale)
         if model.count_scale:

@@ -29,6 +29,7 @@ from probrec.ops.frozen import Count, checked
 from probrec.ops.regression import RowConditional
 from probrec.results import predicting
 from probrec.results.fitted import Fitted
+from probrec.results.searching import tie_order
 
 _BLOCK_VALUES = 2**22
 
@@ -108,6 +109,7 @@ def similar(fit: Fitted, side: Side, ids: Any, k: int) -> pd.DataFrame:
     vectors = None if isinstance(fit.model, Neighbourhood) else directions(fit, side)
 
     k, height = min(k, len(eligible)), max(_BLOCK_VALUES // len(eligible), 1)
+    order = tie_order(len(eligible))
     best, nearest = np.empty((len(rows), k)), np.empty((len(rows), k), np.intp)
     for block in (slice(begin, begin + height) for begin in range(0, len(rows), height)):
         if vectors is None:
@@ -116,10 +118,10 @@ def similar(fit: Fitted, side: Side, ids: Any, k: int) -> pd.DataFrame:
             similarity = (vectors[rows[block]] @ vectors.T).clip(-1, 1)
         similarity = np.where(eligible, similarity, -np.inf).astype(np.float32)
         np.put_along_axis(similarity, rows[block, None], -np.inf, axis=1)
-        best[block], nearest[block] = jax.lax.top_k(similarity, k)
+        best[block], nearest[block] = jax.lax.top_k(similarity.take(order, axis=1), k)
 
     query, rank = np.nonzero(best > -np.inf)
-    found = nearest[query, rank]
+    found = order[nearest[query, rank]]
     return pd.DataFrame(
         {
             "query": ids.take(query),

@@ -23,6 +23,7 @@ from probrec.models.base import (
     side_of,
     story,
 )
+from probrec.models.intake import as_taken
 from probrec.ops import chunks, executors, memory, regression, sampling
 from probrec.ops.backend import jit
 from probrec.ops.frozen import checked
@@ -43,6 +44,7 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
     require_entries("fold_in's data", new, may_be_empty=True)
     if (fit.data.user_counts != fit.context.user_counts).any():
         raise ValueError("This fit holds one process's share of the data, so it cannot fold in.")
+    new = as_taken(fit.model, new, fit.data.kind)
     if len(new):
         fit.model.adapt(new)  # for its refusals
         _check_scale(fit, new)

@@ -32,8 +32,9 @@ class Listing(Settings):
 
 def in_tail(item_counts: np.ndarray) -> np.ndarray:
     """(items,) whether each item is in the long tail."""
-    head = np.argsort(-item_counts, kind="stable")[: int(np.ceil(HEAD_SHARE * len(item_counts)))]
-    return ~np.isin(np.arange(len(item_counts)), head)
+    order = searching.tie_order(len(item_counts))
+    ranked = order[np.argsort(-item_counts[order], kind="stable")]
+    return ~np.isin(np.arange(len(order)), ranked[: int(np.ceil(HEAD_SHARE * len(order)))])
 
 
 def _scoring(fit: Fitted, listing: Listing, users: int) -> searching.Scoring:
@@ -66,7 +67,7 @@ def _seen(data: Interactions, rows: np.ndarray) -> sparse.csr_array:
     kept = slice(None) if wanted[:-1].all() else wanted[data.user_index]
     cells = data.user_index[kept], data.item_index[kept]
     marks = sparse.coo_array((np.ones(len(cells[0]), bool), cells), (len(wanted), data.n_items))
-    marks.has_canonical_format = True  # Cells are unique, and their order does not matter here.
+    marks.has_canonical_format = True  # Neither a mark's place nor a second one matters here.
     return marks.tocsr()[rows]
 
 
@@ -101,7 +102,8 @@ def recommend(
         barred = barred + _pairs(fit, users, exclude)
     elif exclude is not None:
         open_items[fit.positions(exclude, "item")] = False
-    items = np.flatnonzero(open_items[:-1]).astype(np.int32)
+    items = searching.tie_order(data.n_items, listing.seed)
+    items = items[open_items[items]]
 
     size = 60 * len(rows) * min(listing.k, len(items))
     memory.require(

@@ -53,6 +53,15 @@ class Filters(NamedTuple):
         return closed
 
 
+def tie_order(size: int, seed: int = 0) -> np.ndarray:
+    """Positions in a random order, in which the earlier wins a tie.
+
+    Ids often go with age or popularity, so their own order would flatter a model that has many
+    ties. Positions that join the catalogue later leave the others' order as it was.
+    """
+    return np.random.default_rng([seed, 1]).random(size).argsort().astype(np.int32)
+
+
 def for_anyone(fit: Fitted) -> np.ndarray:
     """(items,) scores for a user of whom nothing is known.
 
@@ -125,11 +134,12 @@ def best(
     filters: Filters,
     devices: Sequence[Any] | None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(users, at most k) scores, -inf where there is no item to give, and item positions."""
+    """(users, at most k) scores, -inf where there is no item to give, and item positions.
+
+    A tie goes to the earlier in `items`.
+    """
     k = min(k, len(items))
     scores, found = np.empty((len(users), k), np.float32), np.empty((len(users), k), np.int32)
-    if len(items) < fit.data.n_items:
-        filters = filters.select(slice(None), items)
     described = (users >= 0) & fit.model.describes(fit.data, "user")[users]
     personal = fit.known(users, "user") | described
     executor = executors.choose(devices, tasks=1)
@@ -155,7 +165,7 @@ def best(
 
         def block(begin: int) -> None:
             some = np.resize(rows[begin : begin + height], height)
-            own, values, places = filters.select(some), [], []
+            own, values, places = filters.select(some).select(slice(None), items), [], []
             for first in range(0, len(items), width):
                 columns = np.resize(items[first : first + width], width)
                 value, place = rank(some, columns, own.closed(first, width))

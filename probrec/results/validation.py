@@ -2,12 +2,24 @@
 
 import numpy as np
 
-from probrec.data import Interactions
+from probrec.data import Interactions, locate
+from probrec.models.base import Recommender
 from probrec.results import predicting, ranking
 from probrec.results.fitted import Fitted
 
 _MOST_USERS = 3000
 _DEPTH = 20
+
+
+def require_known_users(model: Recommender, data: Interactions, validation: Interactions) -> None:
+    """Refuse validation on strangers alone, who get the same answers whatever was learned."""
+    known = np.append((data.user_counts > 0) | model.describes(data, "user"), False)
+    if not known[locate(data.users, validation.users[validation.user_counts > 0], "user")].any():
+        raise ValueError(
+            "No validation user has a training entry, so validation cannot tell a good fit from "
+            "a bad one. Move part of each one's history to the training data: history, rest = "
+            'split(validation, by="user"), then data.extend(history).'
+        )
 
 
 def validation_loss(fit: Fitted, held_out: Interactions) -> float:
@@ -16,7 +28,7 @@ def validation_loss(fit: Fitted, held_out: Interactions) -> float:
     if fit.model.predicts_ratings:
         errors = predicting.clipped(fit, predicting.scores(fit, user, item)) - held_out.value
         return float(np.sqrt(np.average(errors**2, weights=held_out.weight)))
-    frame = frame[held_out.value > 0]
+    frame = frame[held_out.value > 0].drop_duplicates()
     relevant = frame["user"].value_counts(sort=False)
     relevant = relevant.iloc[:: 1 + len(relevant) // _MOST_USERS]
     hits = ranking.recommend(fit, relevant.index, ranking.Listing(_DEPTH), None, None).merge(frame)

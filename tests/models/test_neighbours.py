@@ -9,6 +9,7 @@ from tests import grid
 
 # Continuous values, so that no two neighbours tie.
 FRAME = grid.FRAME.assign(value=lambda f: f.value + np.random.default_rng(0).random(len(f)))
+FRAME.attrs["kind"] = "ratings"
 DATA = pr.Interactions.from_frame(FRAME)
 DENSE = FRAME.pivot(index="user", columns="item", values="value").to_numpy()
 CLASSIC = {"shrinkage": 0, "min_overlap": 1, "base_weight": 0}
@@ -50,7 +51,7 @@ def test_the_worked_predictions(center, expected):
 
     matrix = np.array([[6.6, 0, np.nan, np.nan], neighbour(0.9, 2), neighbour(0.2, 4)])
     model = pr.UserKNN(similarity="cosine", center=center, **CLASSIC)
-    found = means(model, pr.Interactions.from_matrix(matrix), grid.cells([0], [2]))
+    found = means(model, pr.Interactions.from_matrix(matrix, kind="ratings"), grid.cells([0], [2]))
     assert found == pytest.approx(expected, abs=5e-4)
 
 

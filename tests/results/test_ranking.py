@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import probrec as pr
 from probrec.results import searching
+from probrec.results.ranking import in_tail
 
 
 @pytest.fixture(scope="module")
@@ -76,3 +78,20 @@ def test_a_stranger_gets_popular_items_among_others_lists(fit):
     lists = fit.recommend(users, k=3)
     assert lists["user"].unique().tolist() == users
     assert lists["score"][3:6].tolist() == sorted(fit.data.item_counts)[:-4:-1]
+
+
+@pytest.mark.parametrize("model", [pr.GlobalMean(), pr.Popularity(), pr.ItemKNN(implicit=True)])
+def test_ties_favour_no_position_and_follow_the_seed(model):
+    """Every item has one rating of 4, so all tie, for a known user and for a stranger."""
+    frame = pd.DataFrame({"user": np.arange(400), "item": np.arange(400), "rating": 4})
+    fit = pr.fit(model, pr.Interactions.from_frame(frame), progress=False)
+    for user in (0, -1):
+        lists = [fit.recommend([user], 40, seed=seed)["item"].tolist() for seed in (0, 0, 1, 2, 3)]
+        assert lists[0] == lists[1] != lists[2]
+        assert stats.kstest(np.ravel(lists[1:]) / 400, "uniform").pvalue > 0.01
+
+
+def test_ties_at_the_end_of_the_head_favour_no_position():
+    tail = in_tail(np.r_[np.ones(990), np.full(10, 2)])
+    assert (tail.sum(), tail[-10:].any()) == (800, False)
+    assert stats.kstest(np.flatnonzero(~tail[:990]) / 990, "uniform").pvalue > 0.01

@@ -10,6 +10,7 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from probrec.data import Interactions
+from probrec.data.kinds import Kind
 from probrec.models.base.context import Cells, Context, Params, Side, side_of
 from probrec.ops.backend import precision
 from probrec.ops.frozen import Settings
@@ -55,6 +56,12 @@ class Recommender(Settings, abc.ABC):
 
     predicts_ratings: ClassVar[bool] = True
     """Whether scores are on the scale of the values. If not, they only rank."""
+
+    kind: ClassVar[Kind | None] = None
+    """The kind of data that it is for, and takes data of unknown kind to be. None is either."""
+
+    takes_repeats: ClassVar[bool] = False
+    """Whether a cell may have several entries. If not, `fit` merges them."""
 
     def adapt(self, data: Interactions) -> Self:
         """Refuse data that does not suit, and fill in settings that are plain facts of it."""
@@ -105,6 +112,14 @@ class Model(Recommender):
 
     learns_scales: ClassVar[bool] = True
     """Whether the prior samples its open scales. If not, `settle` fixes them for every solver."""
+
+    @property
+    def takes_repeats(self) -> bool:  # type: ignore[override]
+        return not hasattr(self, "absent_total")  # `AllCells` counts each cell once.
+
+    @property
+    def kind(self) -> Kind | None:  # type: ignore[override]
+        return None if hasattr(self, "absent_total") else "ratings"
 
     @abc.abstractmethod
     def prior(self, data: Context) -> None:

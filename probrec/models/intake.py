@@ -1,0 +1,39 @@
+"""Data as a model takes it: its kind decided, repeats merged, and zero counts left out."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from probrec.data import Interactions
+from probrec.data.kinds import Kind, require_kind
+from probrec.models.base import Recommender
+
+
+def as_taken(model: Recommender, data: Interactions, kind: Kind | None = None) -> Interactions:
+    """`data` for a fit or a fold-in. `kind` is that of the fit's data, which new entries share.
+
+    A model of ratings keeps the zeros of counts: to it, a view without a click is an observation.
+    """
+    kind = kind or data.kind or model.kind
+    if kind != data.kind:
+        data = replace(data, kind=kind)
+    if not model.takes_repeats:
+        data = data.merged()
+    if "ratings" in (kind, model.kind) or data.value.all():
+        return data
+    require_kind(kind, f"What {type(model).__name__} makes of a value of 0")
+    return data.take(data.value != 0)
+
+
+def check_weights(data: Interactions) -> None:
+    """Refuse small weights that add up to less than one observation for each user and item."""
+    if data.weight is None:
+        return
+    total, squares = data.weight.sum(dtype=float), np.square(data.weight, dtype=float).sum()
+    rows = np.count_nonzero(data.user_counts) + np.count_nonzero(data.item_counts)
+    if 4 * squares < total < rows:
+        raise ValueError(
+            f"A weight is a number of observations, and these {len(data):,} add up to "
+            f"{total:.3g}, too little to learn from. Rescale them to a mean of 1: "
+            "weight / weight.mean()."
+        )
