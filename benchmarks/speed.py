@@ -182,9 +182,8 @@ def stacked(data, copies):
     """`copies` times the users."""
     shift = np.arange(copies, dtype=np.int32)[:, None] * data.n_users
     users, positions = pd.RangeIndex(copies * data.n_users), (data.user_index + shift).ravel()
-    return pr.Interactions(
-        users, data.items, positions, np.tile(data.item_index, copies), np.tile(data.value, copies)
-    )
+    entries = positions, np.tile(data.item_index, copies), np.tile(data.value, copies)
+    return pr.Interactions(users, data.items, *entries, kind=data.kind)
 
 
 def scaling(sizes):

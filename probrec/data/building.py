@@ -1,5 +1,6 @@
 """The fields of an `Interactions`, from a table or a matrix."""
 
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -62,7 +63,7 @@ def fields_of_table(
         kind, duplicates = "counts", "sum" if duplicates == "error" else duplicates
     else:
         hint = "ratings" if scale is not None else "counts" if duplicates == "sum" else None
-        hint = hint or (frame.attrs.get("kind") if source["value"] == "value" else None)
+        hint = hint or _noted_kind(frame, entries["value"])
         kind = _kind(entries["value"], kind, source["value"], hint, scale, shape[0] * shape[1])
 
     if context is not None:
@@ -112,6 +113,12 @@ def _kind(value: np.ndarray, given: Any, name: Hashable, hint: Any, scale: Any, 
     if scale is None:
         kinds.refuse_lone_code(distinct, times, kind)
     return kind or kinds.kind_of(distinct, times, is_full=len(value) == cells)
+
+
+def _noted_kind(frame: pd.DataFrame, value: np.ndarray) -> Any:
+    """The kind that `to_frame` noted. pandas keeps the note even when the values are replaced."""
+    note = frame.attrs.get("probrec")
+    return note["kind"] if note and math.isclose(note["total"], value.sum(dtype=float)) else None
 
 
 def _context_labels(

@@ -136,7 +136,7 @@ class Interactions:
     def to_frame(self) -> pd.DataFrame:
         """The entries with raw ids: user, item, value, and time, weight and context if present.
 
-        The frame's `attrs` hold the kind, where `from_frame` finds it again.
+        The frame's `attrs` hold the kind, which `from_frame` takes if the values are unchanged.
         """
         user, item = self.users.take(self.user_index), self.items.take(self.item_index)
         frame = pd.DataFrame({"user": user, "item": item, "value": self.value.astype(np.float64)})
@@ -146,7 +146,7 @@ class Interactions:
             frame["weight"] = self.weight.astype(np.float64)
         if self.context is not None:
             frame = frame.join(self.context)
-        frame.attrs["kind"] = self.kind
+        frame.attrs["probrec"] = {"kind": self.kind, "total": float(self.value.sum(dtype=float))}
         return frame
 
     def to_sparse(self) -> sparse.csr_array:

@@ -84,6 +84,7 @@ class Fit(Fitted):
                 mean; or "thompson", one random draw for each user, chosen by `seed`.
             popularity_penalty: subtract this times log(1 + the item's entries) from each score.
             tail_quota: places kept for items outside the most popular 20%.
+            seed: also sets the random order of items with equal scores.
             devices: JAX devices to spread the users over.
 
         Returns:

@@ -37,6 +37,16 @@ class Filters(NamedTuple):
     def select(self, *index: Any) -> "Filters":
         return Filters(self.barred[index], None if self.only is None else self.only[index])
 
+    def moved(self, place: np.ndarray, width: int) -> "Filters":
+        """The marks with each item in its `place` among `width`, or left out if that is -1."""
+
+        def move(marks: sparse.csr_array) -> sparse.csr_array:
+            columns = place.take(marks.indices)
+            arrays = marks.data & (columns >= 0), np.maximum(columns, 0), marks.indptr
+            return sparse.csr_array(arrays, (marks.shape[0], width))
+
+        return Filters(move(self.barred), None if self.only is None else move(self.only))
+
     def closed(self, first: int, width: int) -> np.ndarray:
         """(users, width) which cells may not be listed, from a first item on. Padding may not."""
         users, items = self.barred.shape
@@ -53,6 +63,7 @@ class Filters(NamedTuple):
         return closed
 
 
+@functools.lru_cache(maxsize=4)
 def tie_order(size: int, seed: int = 0) -> np.ndarray:
     """Positions in a random order, in which the earlier wins a tie.
 
@@ -140,6 +151,8 @@ def best(
     """
     k = min(k, len(items))
     scores, found = np.empty((len(users), k), np.float32), np.empty((len(users), k), np.int32)
+    position = np.full(fit.data.n_items, -1, np.int32)
+    position[items] = np.arange(len(items))
     described = (users >= 0) & fit.model.describes(fit.data, "user")[users]
     personal = fit.known(users, "user") | described
     executor = executors.choose(devices, tasks=1)
@@ -165,7 +178,7 @@ def best(
 
         def block(begin: int) -> None:
             some = np.resize(rows[begin : begin + height], height)
-            own, values, places = filters.select(some).select(slice(None), items), [], []
+            own, values, places = filters.select(some).moved(position, len(items)), [], []
             for first in range(0, len(items), width):
                 columns = np.resize(items[first : first + width], width)
                 value, place = rank(some, columns, own.closed(first, width))

@@ -69,6 +69,7 @@ def test_the_kind_is_kept(values, kind):
     derived = [*split(data), data.take([0]), data.filter(2, 2), data.extend(load([3]))]
     derived += [from_frame(data.to_frame()), from_arrays(*to_arrays(data))]
     assert {part.kind for part in derived} == {kind}
+    assert from_frame(data.to_frame().assign(value=MOSTLY_ONES)).kind is None
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from tests import grid
 
 # Continuous values, so that no two neighbours tie.
 FRAME = grid.FRAME.assign(value=lambda f: f.value + np.random.default_rng(0).random(len(f)))
-FRAME.attrs["kind"] = "ratings"
+FRAME = FRAME.rename(columns={"value": "rating"})
 DATA = pr.Interactions.from_frame(FRAME)
-DENSE = FRAME.pivot(index="user", columns="item", values="value").to_numpy()
+DENSE = FRAME.pivot(index="user", columns="item", values="rating").to_numpy()
 CLASSIC = {"shrinkage": 0, "min_overlap": 1, "base_weight": 0}
 BOTH = pytest.mark.parametrize("kind", [pr.UserKNN, pr.ItemKNN])
 
