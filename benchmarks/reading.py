@@ -20,7 +20,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-import probrec.data.text  # noqa: F401  (`read` would import it while it is being timed)
 from probrec.data import read, simulate_ratings
 
 REPEATS = 3

@@ -4,9 +4,9 @@ from probrec.data import datasets
 from probrec.data.archive import from_arrays, to_arrays
 from probrec.data.cells import cells_of, columns_of
 from probrec.data.features import encode_features
+from probrec.data.files import read
 from probrec.data.ids import locate
 from probrec.data.interactions import Interactions, require_entries
-from probrec.data.reading import read
 from probrec.data.simulate import simulate_counts, simulate_ratings
 from probrec.data.simulation.population import Population, simulate_selection
 from probrec.data.splits import kfold, split

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+_BOOLEANS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+
 
 def check_choice(name: str, choice: Any, choices: tuple[str, ...]) -> None:
     if choice not in choices:
@@ -69,6 +71,8 @@ def as_numbers(column: pd.Series, role: str) -> pd.Series:
     if column.dtype.kind in "biuf":
         return column.astype(np.float64)
     numbers = pd.to_numeric(column.astype(object), errors="coerce")
+    if numbers.hasnans:
+        numbers = numbers.fillna(column.astype(str).str.strip().str.lower().map(_BOOLEANS))
     if (bad := numbers.isna().to_numpy() & ~absent(column)).any():
         raise ValueError(
             f"{bad.sum():,} {role}(s) in column {column.name!r} are not numbers; the first is "

@@ -1,7 +1,7 @@
 """Telling from their names which columns of a table hold the user, item, value, time and weight."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import pandas as pd
@@ -9,6 +9,7 @@ import pandas as pd
 _USER = "user|customer|member|reviewer|reader|listener|visitor|viewer|account|client|rater|person"
 _ITEM = "item|movie|film|product|book|artist|song|track|album|game|anime|article|video|joke|recipe"
 _ID = "(id|idx|index|key|no|number)?"
+_TYPE = ":(token|float|int|str|string)(_seq)?$"
 
 # For each role, patterns from the surest name to the least sure. The first that matches decides.
 _NAMES = {
@@ -21,6 +22,7 @@ _NAMES = {
         f"({_USER}|{_ITEM}|star|review)?(rating|score)s?|values?|stars?"
         "|(play|listen|view|click)?counts?|plays|listens",
         "overall|grade|rate|views|clicks|quantity|r",
+        "(is)?liked?|thumbsup",
     ),
     "time": (
         "(unix|rating|review|event)?timestamp|ts|unix(review)?time",
@@ -29,6 +31,11 @@ _NAMES = {
     "weight": ("(sample)?weights?",),
 }
 
+_ID_LIKE = r"(?!paid|valid).*(id|key|code|ur[il])|ean|upc|doi|tconst"
+_LABEL = r"(^|[\W_])(id|Id|ID)(:token)?$|[a-z](Id|ID)$|^Unnamed: 0$|^index$|^$"
+_DESCRIPTION = r".*(name|title|text|comment|summary|description|tag|genre|category|url|date|time)s?"
+_NUMBER = r"[-+$€£]?[\d.,]*\d\.?(e[-+]?\d+| ?(%|/ ?\d+|stars?))?"
+_VERDICT = r"true|false|yes|no|(dis)?liked?|love|hate|up|down|good|bad|positive|negative"
 _RATING_WORD = "ratings?|rate|stars?|grades?|overall|like|liked|thumbs|vote"
 _COUNT_WORD = (
     "(play|listen|view|click|visit|purchase)?counts?|cnt|freq|frequency|quantity|qty|units"
@@ -51,8 +58,14 @@ def as_frame(table: Any) -> pd.DataFrame:
 
 
 def _plain(name: Hashable) -> str:
-    """A column's name without case, punctuation or a remark in brackets."""
-    return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", str(name)).casefold()
+    """A column's name without case, punctuation, a type or a remark in brackets."""
+    return re.sub(rf"\(.*\)|\[.*\]|{_TYPE}|[\W_]", "", str(name)).casefold()
+
+
+def brief(names: Iterable[Any]) -> str:
+    """A list of names or cells, cut short for a message."""
+    text = repr(list(names))
+    return text if len(text) <= 160 else f"{text[:155]} ...]"
 
 
 def kind_named(name: Hashable) -> Literal["ratings", "counts"] | None:
@@ -76,11 +89,11 @@ def id_columns(frame: pd.DataFrame, kind: str) -> list[Hashable]:
     """Columns that seem to hold ids which belong in the index, when that is just row numbers."""
     if not isinstance(frame.index, pd.RangeIndex) or frame.index.name or frame.index.start:
         return []
-    named = candidates(list(frame.columns), kind)
+    likely = candidates(list(frame.columns), kind)
     return [
         name
         for name in frame.columns
-        if _plain(name) in ("id", kind) or (name in named and _plain(name).endswith("id"))
+        if _plain(name) in ("id", kind) or (name in likely and _plain(name).endswith("id"))
     ]
 
 
@@ -88,11 +101,10 @@ def find_columns(frame: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Has
     """The column of each role in `given` that the frame has.
 
     `given` maps a role to a column's name, to None (find it by name) or to False (there is none).
-    Only the frame's first rows are looked at.
     """
     columns = list(frame.columns)
     found = {
-        role: _named(columns, role, name)
+        role: named(columns, role, name)
         for role, name in given.items()
         if name is not None and name is not False
     }
@@ -102,52 +114,76 @@ def find_columns(frame: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Has
         matches = candidates([name for name in columns if name not in found.values()], role)
         if len(matches) > 1:
             raise ValueError(
-                f"The {role} column is ambiguous: it could be any of {matches}. "
-                f"The columns are {columns}; name one with {role}=."
+                f"The {role} column is ambiguous: it could be any of {brief(matches)}. "
+                f"The columns are {brief(columns)}; name one with {role}=."
             )
         if matches:
             found[role] = matches[0]
+    others = [name for name in columns if name not in found.values()]
     for role in ("user", "item"):
-        if role not in found:
+        vague = given[role] is None and re.fullmatch(_NAMES[role][1], _plain(found.get(role)))
+        if role not in found or (vague and any(re.fullmatch(_ID_LIKE, _plain(n)) for n in others)):
             raise ValueError(
-                f"Cannot tell which of the columns {columns} holds the {role}. "
+                f"Cannot tell which of the columns {brief(columns)} holds the {role}. "
                 f"Name it with {role}=."
             )
     if given.get("value", False) is None and "value" not in found:
-        _refuse_unclaimed_numbers(frame.drop(columns=list(found.values())).head(100), columns)
+        _refuse_unclaimed_values(frame, found)
         if "weight" in found and given["weight"] is None:
             found["value"] = found.pop("weight")  # Alone, a weight is the strength of a link.
     return found
 
 
-def _named(columns: list[Hashable], role: str, name: Hashable) -> Hashable:
+def named(columns: list[Hashable], role: str, name: Hashable) -> Hashable:
+    """The one column with that name, or else with that name in another case or with a type."""
     matches = [column for column in columns if column == name] or [
-        column for column in columns if str(column).strip().casefold() == str(name).casefold()
+        column
+        for column in columns
+        if re.sub(_TYPE, "", str(column).strip()).casefold() == str(name).casefold()
     ]
     if len(matches) != 1:
         raise ValueError(
             f"{role}={name!r} matches {'several' if matches else 'none'} of the columns "
-            f"{columns}. Name exactly one."
+            f"{brief(columns)}. Name exactly one."
         )
     return matches[0]
 
 
-def _refuse_unclaimed_numbers(others: pd.DataFrame, columns: list[Hashable]) -> None:
-    """Ratings under an unfamiliar name must not pass for a list of bare events."""
-    for name, column in others.items():
-        is_label = re.search(
-            r"(^|[\W_])(id|Id|ID)$|[a-z](Id|ID)$|^Unnamed: 0$|^index$|^$", str(name)
+def _refuse_unclaimed_values(frame: pd.DataFrame, found: Mapping[str, Hashable]) -> None:
+    """Ratings under an unfamiliar name, or in words, must not pass for a list of bare events."""
+    for name, column in frame.drop(columns=list(found.values())).items():
+        if re.search(_LABEL, str(name)) or column.dtype.kind == "M":
+            continue
+        cells = column.dropna()
+        cells = (cells.head(1) if cells.dtype.kind in "biuf" else cells).astype(str)
+        texts = pd.Series(cells.unique(), dtype=str).str.strip().str.lower()
+        described = re.fullmatch(_DESCRIPTION, _plain(name))
+        # A lone title such as "300" or "Up" among many does not make a column one of values.
+        least = len(texts) / 2 if described else 0
+        if texts.str.fullmatch(f"(?:{_NUMBER}|true|false)").sum() > least:
+            what, remedy = "numbers", f"Pass value={name!r} to use it"
+        elif 0 < len(texts) <= 20 and (
+            texts.str.fullmatch(f"(?:{_VERDICT})").sum() > least
+            or not (described or len(texts) == 1 or _is_attribute(frame, found, column))
+        ):
+            what, remedy = brief(texts[:3]), f"Turn them into numbers and pass value={name!r}"
+        else:
+            continue
+        raise ValueError(
+            f"None of the columns {brief(frame.columns)} is named like a rating or a count, but "
+            f"{name!r} holds {what}. {remedy}, or value=False to count each row as one event."
         )
-        numeric = column.astype(str).str.fullmatch(r"\s*([-+]?[\d.,]+(e[-+]?\d+)?|True|False)\s*")
-        if numeric.any() and not is_label:
-            raise ValueError(
-                f"None of the columns {columns} is named like a rating or a count, but {name!r} "
-                f"holds numbers. Pass value={name!r} to use it, or value=False to count each row "
-                "as one event."
-            )
 
 
-def by_name(given: dict[str, Any], labels: list[Hashable]) -> dict[str, Any]:
+def _is_attribute(frame: pd.DataFrame, found: Mapping[str, Hashable], column: pd.Series) -> bool:
+    """Whether a column describes the user or the item: it is the same in their several rows."""
+    kinds = (
+        column.astype(str).groupby(frame[found[side]].factorize()[0]) for side in ("user", "item")
+    )
+    return any(len(column) >= rows.ngroups + 5 and rows.nunique().max() == 1 for rows in kinds)
+
+
+def by_name(given: dict[Any, Any], labels: list[Hashable]) -> dict[Any, Any]:
     """`given` with positions replaced by the labels of those columns."""
     return {
         role: labels[name] if type(name) is int and 0 <= name < len(labels) else name

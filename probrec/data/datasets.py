@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 
 from probrec.data.cleaning import check_choice
+from probrec.data.files import read
 from probrec.data.interactions import Interactions
 from probrec.data.part import Part
-from probrec.data.reading import read
 
 Folder = str | os.PathLike[str] | None
 
@@ -69,14 +69,16 @@ class Coat(NamedTuple):
 
 def movielens_100k(folder: Folder = None) -> Interactions:
     """100,000 ratings of 1,682 films by 943 users, 1 to 5 stars."""
-    return read(_file("ml-100k", "u.data", folder))
+    return read(_file("ml-100k", "u.data", folder), kind="ratings")
 
 
 def movielens_100k_fold(n: int, folder: Folder = None) -> tuple[Interactions, Interactions]:
     """(train, test) of the published fold `n`, 1 to 5, both on the whole catalogue."""
     if n not in range(1, 6):
         raise ValueError(f"MovieLens 100K has folds 1 to 5, not {n!r}.")
-    train, test = (read(_file("ml-100k", f"u{n}.{part}", folder)) for part in ("base", "test"))
+    train, test = (
+        read(_file("ml-100k", f"u{n}.{part}", folder), kind="ratings") for part in ("base", "test")
+    )
     users, items = train.users.union(test.users), train.items.union(test.items)
     train, test = train.reindex(users, items), test.reindex(users, items)
     how = Part("random", test=0.2)
@@ -85,17 +87,17 @@ def movielens_100k_fold(n: int, folder: Folder = None) -> tuple[Interactions, In
 
 def movielens_1m(folder: Folder = None) -> Interactions:
     """1,000,209 ratings of 3,706 films by 6,040 users, 1 to 5 stars."""
-    return read(_file("ml-1m", "ratings.dat", folder))
+    return read(_file("ml-1m", "ratings.dat", folder), kind="ratings")
 
 
 def movielens_small(folder: Folder = None) -> Interactions:
     """MovieLens latest-small: about 100,000 ratings in half stars, 0.5 to 5."""
-    return read(_file("ml-latest-small", "ratings.csv", folder))
+    return read(_file("ml-latest-small", "ratings.csv", folder), kind="ratings")
 
 
 def lastfm(folder: Folder = None) -> Interactions:
     """92,834 play counts of 17,632 artists by 1,892 Last.fm users (HetRec 2011)."""
-    return read(_file("lastfm-2k", "user_artists.dat", folder))
+    return read(_file("lastfm-2k", "user_artists.dat", folder), kind="counts")
 
 
 def coat(folder: Folder = None) -> Coat:

@@ -12,9 +12,10 @@ def encode_features(frame: pd.DataFrame, reference: pd.DataFrame | None = None) 
     """The frame as (rows, columns) float32, centred on `reference` (by default, on itself).
 
     Numbers and dates are standardised; booleans and 0/1 columns are only centred. Categories,
-    text and lists of tags get a centred indicator for each value seen at least `MIN_COUNT` times
-    in `reference`. A missing cell is 0, the reference's mean. The columns depend on `reference`
-    alone, so rows that arrive later can be encoded alike. More than `MAX_WIDTH` are refused.
+    text and tags (a list, or text like "A|B") get a centred indicator for each value seen at least
+    `MIN_COUNT` times in `reference`. A missing cell is 0, the reference's mean. The columns depend
+    on `reference` alone, so rows that arrive later can be encoded alike. More than `MAX_WIDTH` are
+    refused.
     """
     reference = frame if reference is None else reference
     if frame.columns.has_duplicates or reference.columns.has_duplicates:
@@ -64,9 +65,14 @@ def _standardised(column: pd.Series, reference: pd.Series) -> np.ndarray:
     return np.nan_to_num((_floats(column) - seen.mean()) / spread)
 
 
+def _split(cell: object) -> object:
+    is_joined = isinstance(cell, str) and "|" in cell
+    return list(filter(None, map(str.strip, str(cell).split("|")))) if is_joined else cell
+
+
 def _tags(column: pd.Series) -> pd.Series:
     """Each value of each row once, indexed by the row's position."""
-    tags = column.reset_index(drop=True).astype(object).explode().dropna()
+    tags = column.reset_index(drop=True).astype(object).map(_split).explode().dropna()
     return tags[
         ~pd.DataFrame({"row": tags.index, "tag": pd.factorize(tags)[0]}).duplicated().values
     ]

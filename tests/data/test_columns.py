@@ -1,5 +1,7 @@
+import pandas as pd
 import pytest
 
+from probrec.data import Interactions
 from probrec.data.columns import kind_named
 
 
@@ -13,3 +15,52 @@ from probrec.data.columns import kind_named
 )
 def test_a_name_may_tell_the_kind(kind, names):
     assert [kind_named(name) for name in names] == [kind] * len(names)
+
+
+def frame(**columns):
+    return pd.DataFrame({"user": [1, 2] * 100, "item": range(200), **columns})
+
+
+@pytest.mark.parametrize(
+    "liked", [[True, False], ["TRUE", "FALSE"], ["Yes", "no"], pd.array([True, False], "boolean")]
+)
+def test_booleans_are_ones_and_zeros(liked):
+    data = Interactions.from_frame(frame()[:2].assign(liked=liked))
+    assert (data.value.tolist(), data.kind) == ([1, 0], "ratings")
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        ["like", "dislike"] * 100,
+        list("ABCDF") * 40,
+        [None] * 199 + [4],
+        ["n/a"] * 199 + ["4.5"],
+        [f"{n}/200" for n in range(200)],
+        [True] * 200,
+    ],
+)
+def test_a_column_that_may_hold_the_values_is_not_dropped(column):
+    with pytest.raises(ValueError, match=r"'verdict' holds.*value=False"):
+        Interactions.from_frame(frame(verdict=column))
+    assert len(Interactions.from_frame(frame(verdict=column), value=False)) == 200
+
+
+def test_descriptions_do_not_pass_for_values():
+    titles = ["300", *(f"film {n}" for n in range(199))]
+    described = frame(country=["fr", "nz"] * 100, title=titles, session_id=5, tags=[["a"]] * 200)
+    assert not Interactions.from_frame(described).has_values
+
+
+@pytest.mark.parametrize("unfamiliar", ["show_id", "imdbid", "id", "tconst"])
+def test_a_vague_name_does_not_win_beside_an_unfamiliar_id(unfamiliar):
+    table = pd.DataFrame({"user": [1], "title": "Up", "rating": 4})
+    assert Interactions.from_frame(table).items.tolist() == ["Up"]
+    with pytest.raises(ValueError, match=f"'title'.*'{unfamiliar}'.*item="):
+        Interactions.from_frame(table.assign(**{unfamiliar: 7}))
+
+
+def test_typed_names_are_known():
+    names = ["user_id:token", "item_id:token", "rating:float", "timestamp:float"]
+    data = Interactions.from_frame(pd.DataFrame([[1, 2, 3, 4]], columns=names), user="user_id")
+    assert list(data.source.values()) == names

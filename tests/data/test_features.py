@@ -64,3 +64,19 @@ def test_titles_take_no_columns():
 def test_bad_features(frame, reference, message):
     with pytest.raises(ValueError, match=message):
         encode_features(pd.DataFrame(frame), reference and pd.DataFrame(reference))
+
+
+def test_tags_joined_by_bars_are_split():
+    joined = pd.DataFrame({"genres": ["A|B", "A | C", "B|C", "A", "B", "C"]})
+    member = np.array([[1, 1, 0], [1, 0, 1], [0, 1, 1], [1, 0, 0], [0, 1, 0], [0, 0, 1]])
+    np.testing.assert_array_equal(encode_features(joined), member - 0.5)
+    np.testing.assert_array_equal(encode_features(joined.astype("category")), member - 0.5)
+    assert encode_features(pd.DataFrame({"genres": ["C|new"]}), joined).tolist() == [
+        [-0.5, -0.5, 0.5]
+    ]
+
+
+@pytest.mark.real_data
+def test_movielens_has_twenty_genres(data_folder):
+    films = pd.read_csv(data_folder / "ml-latest-small" / "movies.csv", index_col=0)
+    assert encode_features(films).shape == (len(films), 20)

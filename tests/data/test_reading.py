@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from probrec.data import delimited, locate, read
+from probrec.data import locate, read
 
 HEADER = ["userId", "movieId", "rating", "timestamp"]
 ROWS = [(1, 31, 2.5, 1260759144), (1, 1029, 3.0, 1260759179), (20, 31, 4.5, 835355493)]
@@ -102,9 +102,7 @@ def test_compressed_and_parquet_files(load):
         (["1", "9" * 25], ["1", "9" * 25]),
     ],
 )
-@pytest.mark.parametrize("block", [1, 1000])
-def test_ids_are_integers_only_when_nothing_is_lost(load, monkeypatch, cells, ids, block):
-    monkeypatch.setattr(delimited, "_BLOCK", block)
+def test_ids_are_integers_only_when_nothing_is_lost(load, cells, ids):
     data = load("user,item,rating\n" + "".join(f"{cell},1,5\n" for cell in cells))
     assert data.to_frame()["user"].tolist() == ids
 
@@ -192,13 +190,12 @@ def test_a_named_encoding(load, encoding):
 
 def test_other_and_damaged_files(load):
     with pytest.raises(ValueError, match="save it as CSV"):
-        load(b"PK", "ratings.xlsx")
+        load(b"PK", "ratings.ods")
     with pytest.raises(ValueError, match="cut short"):
         load(gzip.compress(b"1,2,3\n")[:-6], "ratings.csv.gz")
 
 
-def test_many_blocks_keep_their_rows_and_row_numbers(load, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK", 200)
+def test_faults_beyond_the_first_rows_are_found(load):
     rows = [(n, n % 7, n / 4) for n in range(500)]
     text = "user,item,rating\n" + "".join(f"{u},{i},{r}\n" for u, i, r in rows)
     assert entries(load(text + "500, 3, 1\n")) == [*rows, (500, 3, 1)]
@@ -208,8 +205,7 @@ def test_many_blocks_keep_their_rows_and_row_numbers(load, monkeypatch):
         load(text + "500,3,1,1\n")
 
 
-def test_blocks_of_small_and_large_numbers_join_exactly(load, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK", 1)
+def test_small_and_large_numbers_are_exact(load):
     rows = [(1, 2, 0.5, 7), (2**40, 2, 0.1, 2**33), (3, 2, 1e300, 9)]
     text = "user,item,rating,time\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
     assert entries(load(text)) == rows
@@ -233,3 +229,175 @@ def test_ids_that_a_spreadsheet_rounded_are_refused(tmp_path):
     with pytest.raises(ValueError, match=r"'9.78044E\+12' in row 3.*text_ids=\"item\""):
         read(path)
     assert read(path, text_ids="item").items.tolist() == ["0439X", "9.78044E+12"]
+
+
+def lines(text):
+    return text.replace(" / ", "\n") + "\n"
+
+
+EVENTS = "".join(f"p{n % 5},x{n % 7}\n" for n in range(30))
+WIDE = [(1, 101, 5), (1, 102, 3), (1, 103, 4), (2, 101, 4), (2, 103, 2)]
+LISTS = [(0, 11, 1), (0, 12, 1), (0, 13, 1), (1, 12, 1), (2, 11, 1), (2, 19, 1)]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("user,item,liked / 1,2,TRUE / 2,3,FALSE", {}, [(1, 2, 1), (2, 3, 0)]),
+        ("1,2,yes / 2,3,No", {}, [(1, 2, 1), (2, 3, 0)]),
+        (
+            "196,242,19971204 / 186,302,19980404",
+            {},
+            [(196, 242, 1, 19971204), (186, 302, 1, 19980404)],
+        ),
+        (
+            "0,25,5,978824351 / 1,133,3,978300174",
+            {},
+            [(0, 25, 5, 978824351), (1, 133, 3, 978300174)],
+        ),
+        ("0,25,5,17 / 1,133,3,40", {}, [(0, 25, 5, 17), (1, 133, 3, 40)]),
+        (
+            "311,33,872,3 / 1025,275,265,4",
+            {"user": 1, "item": 2, "value": 3},
+            [(33, 872, 3), (275, 265, 4)],
+        ),
+        ("user_id:token item_id:token rating:float timestamp:float / 1 2 3 4", {}, [(1, 2, 3, 4)]),
+        (
+            "% bip / % 2 3 4 / 1 1 5 / # more, below, here, now / 2 3 4 / % end",
+            {},
+            [(1, 1, 5), (2, 3, 4)],
+        ),
+        ("user,item,rating / #1,2,3 / 4,5,1 / // the end", {}, [(4, 5, 1)]),
+        ("# item user rating / 1 2 3", {}, [(2, 1, 3)]),
+        ("#go,a,3 / bo,a,4", {}, [("#go", "a", 3), ("bo", "a", 4)]),
+        ("Exported,2024-01-31,by,me,today / 1,2,3 / 4,5,1", {}, [(1, 2, 3), (4, 5, 1)]),
+        ('user\titem\trating / 1\t"Al" Y\t3', {}, [(1, "Al Y", 3)]),
+        ("user,item,rating / 1,2,-1 / 1,3,4", {"unrated": -1}, [(1, 3, 4)]),
+        ("user;item;rating / 1;2;? / 1;3;4,5", {"unrated": "?"}, [(1, 3, 4.5)]),
+        (
+            "user,item,rating,slot / 1,2,3,1 / 1,2,4,2",
+            {"context": ["slot"]},
+            [(1, 2, 3, 1), (1, 2, 4, 2)],
+        ),
+        ("1,2,top,3 / 1,2,low,4", {"context": [2]}, [(1, 2, 3, "top"), (1, 2, 4, "low")]),
+        ("userId,101,102,103 / 1,5,3,4 / 2,4,,2", {"layout": "wide"}, WIDE),
+        ("Title / ;101;102;103 / 1;5,0;3;4 / 2;4;NA;2", {"layout": "wide"}, WIDE),
+        ("who,101,102,103 / 1,5,3,4 / 2,4,0,2", {"layout": "wide", "unrated": 0}, WIDE),
+        ("movieId,1,2 / 101,5,4", {"layout": "wide"}, [(1, 101, 5), (2, 101, 4)]),
+        (
+            "user,Up,Heat / ann,5, / bo,,1",
+            {"layout": "wide"},
+            [("ann", "Up", 5), ("bo", "Heat", 1)],
+        ),
+        (
+            "5 0 / 0 2",
+            {"layout": "wide", "header": False, "user": False, "unrated": 0},
+            [(0, 0, 5), (1, 1, 2)],
+        ),
+        ("0 11 12 13 / 1 12 / 2 11 19 / 3", {"layout": "lists"}, LISTS),
+        ("user\titems / 0\t11,12,13 / 1\t12 / 2\t11,19", {"layout": "lists"}, LISTS),
+        (
+            'ann,"a, b",c / bo,c,',
+            {"layout": "lists"},
+            [("ann", "a, b", 1), ("ann", "c", 1), ("bo", "c", 1)],
+        ),
+    ],
+)
+def test_each_cell_takes_its_role(load, text, options, expected):
+    assert entries(load(lines(text), **options)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("user,item,opinion / 1,2,like / 2,3,dislike", "'opinion' holds.*value=False"),
+        ("1,2,like / 2,3,dislike", "'like' in row 1"),
+        ("user,item,note / " + "1,2, / " * 400 + "1,3,4", "'note' holds numbers"),
+        ("7: / 101,4,2005-01-02 / 102,2,2005-03-04", "Row 1 is an id that heads"),
+        ("%%MatrixMarket matrix coordinate real general / 3 4 2 / 1 1 5 / 2 3 4", "mmread"),
+        ("% a matrix / 3 4 2 / 1 1 5 / 2 3 4", "header="),
+        ("playlist,uri / " + EVENTS, "header="),
+        ("V1,V2 / " + EVENTS, "header="),
+        ("0,1,2 / " + "".join(f"{n},7,3 / " for n in range(1, 20)), "header="),
+        ("user,item,rating / 1,2,3 / 2,2,4 / Total,2,7", "'Total' in row 4"),
+        ("1,2 / 2,2 / exported,today / 3,1", "'exported' in row 3"),
+        ("196,242,199712 / 186,302,199804", "years or dates"),
+        ("2005-01-02,1,2 / 2005-03-04,1,3", "column 0 does not look like user ids"),
+        ("1,4.5,20 / 1,3.5,21", "column 1 does not look like item ids"),
+        ("311,33,872,3 / 1025,275,265,4", "column 3 looks like ratings"),
+        ("2,33,872 / 0,275,265 / 1,33,410", "row numbers"),
+        ("userId,101,102,103 / 1,5,3,4 / 2,4,1,2", 'layout="wide"'),
+        (",101,102,103 / 1,5,,4 / 2,4,, / 3,1,1,1", 'layout="wide"'),
+        ("user,Up,Heat / ann,5,3 / bo,4,1", 'layout="wide"'),
+        ("0 11 12 13 / 1 12 / 2 11 13 18 19", 'layout="lists"'),
+        ("0 11 12 / 1 12 / 2 11 13", 'layout="lists"'),
+        ("0\t11,12,13 / 1\t12,14,15,16", 'layout="lists"'),
+        ("1 2 / 0 " + " ".join(map(str, range(3000))), 'layout="lists"'),
+        ("user," + ",".join(f"film {n}" for n in range(3000)) + " / 1" + ",3" * 3000, "wide"),
+        ("user,item,rating / " + "".join(f"1,{n},{n or -1} / " for n in range(11)), "unrated=-1"),
+        ("user,show_id,title,rating / 1,2,Up,3", "'show_id', 'title'.*item="),
+        ('{"user": 1, "items": [2, 3]}', "several values"),
+        ('{"user": 1, "item": 2} / {"user": 1,', "Not valid JSON"),
+        ('{"user": 1, "item": 2, "rating": 3} / {"user": 1, "item": 3}', "record 2"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_what_does_not_look_like_its_role_is_refused(load, text, message):
+    with pytest.raises(ValueError, match=message) as refusal:
+        load(lines(text))
+    assert len(str(refusal.value)) < 450
+
+
+@pytest.mark.parametrize(
+    ("text", "layout", "message"),
+    [
+        ("Up,Heat / 5,3 / 4,1", "wide", "user=False"),
+        ("ann,5,3 / bo,4,1", "wide", "header=False"),
+        ("5,0,1 / 0,2,3", "wide", "header=False"),
+        ("0 11:5 12:3 / 1 12:4", "lists", "Row 1 holds values"),
+    ],
+)
+def test_a_layout_that_does_not_fit_is_refused(load, text, layout, message):
+    with pytest.raises(ValueError, match=message):
+        load(lines(text), layout=layout)
+
+
+def test_the_kind_and_the_source_are_kept(load):
+    data = load("B01,AUSER1,5.0,1400000000\n", kind="ratings")
+    assert entries(data) == [("B01", "AUSER1", 5, 1400000000)]
+    assert "user='column 0' item='column 1' value='column 2' time='column 3'" in repr(data)
+    assert (data.kind, load("0 11 12\n", layout="lists").kind) == ("ratings", "counts")
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("r.jsonl", lambda frame, path: frame.to_json(path, orient="records", lines=True)),
+        ("r.json.gz", lambda frame, path: frame.astype(str).to_json(path, orient="records")),
+        ("r.txt", lambda frame, path: frame.to_json(path, orient="records", lines=True)),
+        ("r.feather", lambda frame, path: frame.to_feather(path)),
+        ("r.csv.zip", lambda frame, path: frame.to_csv(path)),
+        ("r.xlsx", lambda frame, path: frame.to_excel(path, startrow=2)),
+        (
+            "dated.xlsx",
+            lambda frame, path: frame.assign(
+                timestamp=pd.to_datetime(frame["timestamp"], unit="s")
+            ).to_excel(path, index=False, header=False),
+        ),
+    ],
+)
+def test_every_format_reads_the_same(tmp_path, name, write):
+    write(pd.DataFrame(ROWS, columns=HEADER), tmp_path / name)
+    assert entries(read(tmp_path / name)) == ROWS
+
+
+def test_a_wide_parquet_file_keeps_its_index(load):
+    wide = pd.DataFrame(WIDE).pivot(index=0, columns=1, values=2).rename_axis(index=None)
+    assert entries(load(wide.rename(columns=str).to_parquet(), "r.parquet", layout="wide")) == WIDE
+
+
+@pytest.mark.parametrize("header", ["user,item,rating,review\n", ""])
+def test_a_long_cell_of_several_lines(load, header):
+    review = "so, so good\n" * 30_000
+    data = load(f'{header}1,2,3,"{review}"\n4,5,1,dull\n', value=2)
+    assert entries(data) == [(1, 2, 3), (4, 5, 1)]

@@ -1,0 +1,5 @@
+"""Reading interactions from files."""
+
+from probrec.data.files.reader import read
+
+__all__ = ["read"]
