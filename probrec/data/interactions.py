@@ -308,7 +308,7 @@ class Interactions:
         """
         users = append_ids(self.users, other.users, "user")
         items = append_ids(self.items, other.items, "item")
-        kind = (self.kind or other.kind) if len(self) else other.kind
+        kind = self.kind if len(self) else other.kind  # A few new values could look like either.
         old, new = replace(self, users=users, items=items, kind=kind), other.reindex(users, items)
         old_keys, new_keys = (repeats.keys_of(p.entry_fields(), new.shape) for p in (old, new))
         scale = self.scale or other.scale

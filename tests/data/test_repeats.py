@@ -64,7 +64,7 @@ def test_extending_adds_counts_and_replaces_ratings():
     assert cell(5, kind="counts").extend(cell(3)).value.tolist() == [8]
     assert cell(5, kind="ratings").extend(cell(1)).value.tolist() == [1]
     with pytest.raises(ValueError, match="kind="):
-        cell(2).extend(cell(2))
+        cell(2).extend(cell(1))
 
 
 @pytest.fixture

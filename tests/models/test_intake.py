@@ -130,3 +130,13 @@ def test_validation_on_strangers_is_refused():
     new_items = from_frame(FRAME.assign(item=FRAME["item"] + 100))
     with pytest.raises(ValueError, match="Every trial has the same rmse"):
         pr.tune(pr.ImputedSVD(), grid.data(), validation=new_items, progress=False)
+
+
+@pytest.mark.parametrize("options", [{"context": ["slot"]}, {"duplicates": "sum"}])
+def test_a_saved_fit_keeps_context_and_single_events(options, tmp_path):
+    log = pd.concat([FRAME, FRAME[::3]]).assign(time=lambda f: np.arange(len(f)), slot="top")
+    fit = grid.quick_fit(pr.Biases(noise_scale=1, bias_scale=0.5), from_frame(log, **options))
+    fit.save(tmp_path / "fit.npz")
+    loaded = pr.load(tmp_path / "fit.npz").data.events()
+    assert len(loaded) == len(log)
+    pd.testing.assert_frame_equal(loaded.to_frame(), fit.data.events().to_frame())
