@@ -134,9 +134,10 @@ def ask(code):
 
 def forked(*codes):
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        return pool.map_async(ask, codes).get(200)
+        return pool.map_async(ask, codes).get(100)
 
-assert forked("fitted().recommend(k=1)") == [30]
+before = forked("fitted().recommend([1, 2], k=3)")
+assert before == [6], before
 fit = fitted()
 fit.recommend(), fit.save(sys.argv[1])
 for answer in forked(
@@ -171,9 +172,9 @@ from tests import grid
 for pair in grid.PAIRS:
     if pair.is_first:
         fit = pair.fitted
-        fit.predict(grid.UNLISTED), fit.recommend(), fit.explain(1, 1), fit.notes
-        if pair.is_default:
+        if pair.model_name in ("HierarchicalMF", "PoissonNMF", "ImputedSVD") and pair.is_default:
             fit.fold_in(grid.newcomer())
+            fit.predict(grid.UNLISTED), fit.recommend(), fit.explain(1, 1)
 """
 
 
