@@ -12,6 +12,7 @@ import pandas as pd
 from probrec.data import Interactions
 from probrec.models.base import Cells, Model, Side, story
 from probrec.ops import memory
+from probrec.ops.backend import refuse_forked
 from probrec.results import explaining, export, folding, predicting, ranking, storage
 from probrec.results.fitted import Fitted
 from probrec.solvers import convergence
@@ -149,7 +150,7 @@ class Fit(Fitted):
             raise ValueError(
                 f"{type(self.model).__name__} has no generative story, so no log joint."
             )
-        cells, draws = Cells.of(self.data), self.draws
+        draws, cells = self.draws, Cells.of(self.data)
         values = [
             float(story.log_joint(self.model, self.context, {n: draws[n][d] for n in draws}, cells))
             for d in range(self.n_draws)
@@ -162,6 +163,7 @@ class Fit(Fitted):
         """The convergence check of an MCMC fit; None for other fits."""
         if not self.solver.markov:
             return None
+        refuse_forked()
         divergences = int(np.sum((self.stats or {}).get("diverging", 0)))
         return convergence.diagnose(self.model, self.context, self.params, divergences)
 
