@@ -12,10 +12,10 @@ import pandas as pd
 from probrec.data import Interactions, require_entries
 from probrec.models import intake
 from probrec.models.base import Context, Model, Params, Recommender, side_of, story
-from probrec.ops import executors, memory, processes
+from probrec.ops import executors, processes, releasing
 from probrec.ops.backend import refuse_forked
 from probrec.ops.digest import fingerprint
-from probrec.ops.frozen import Whole, checked
+from probrec.ops.settings import Whole, checked
 from probrec.results.fit import Fit
 from probrec.results.validation import require_known_users, validation_loss
 from probrec.settling import settle
@@ -61,7 +61,7 @@ def fit(
     require_entries("data", data)
     seed = checked("seed", seed, Whole)
     refuse_forked()
-    memory.release_compiled_code()
+    releasing.release_compiled_code()
     data = intake.as_taken(model, data)
     if not len(data):
         raise ValueError("Every count is 0, so there is nothing to fit. Check the value column.")

@@ -1,4 +1,5 @@
 import ast
+import pydoc
 import subprocess
 import sys
 from pathlib import Path
@@ -77,3 +78,9 @@ def test_every_public_name_is_documented(name):
 
 def test_everything_compiles_through_the_jit_that_sets_the_precision():
     assert [path.name for path in MODULES if "jax.jit" in path.read_text()] == ["backend.py"]
+
+
+def test_help_shows_a_settings_bounds_in_words():
+    text = pydoc.render_doc(pr.Gibbs, renderer=pydoc.plaintext)
+    assert "Annotated[int, 'a whole number, 1 or more']" in text
+    assert "lambda" not in text

@@ -13,7 +13,7 @@ from probrec.analysis.tuning import tune
 from probrec.data import Interactions, split
 from probrec.fitting import fit as fit_model
 from probrec.models.base import SIDES, Recommender
-from probrec.ops.frozen import checked
+from probrec.ops.settings import checked
 from probrec.results import predicting
 from probrec.results.fit import Fit
 from probrec.solvers.base import Solver

@@ -13,7 +13,7 @@ from probrec.data import Interactions, require_entries
 from probrec.data.columns import kind_named
 from probrec.data.kinds import require_kind
 from probrec.data.selection import inclusion_chances
-from probrec.ops.frozen import Count, checked
+from probrec.ops.settings import Count, checked
 from probrec.results.fit import Fit
 from probrec.results.ranking import in_tail
 

@@ -8,7 +8,7 @@ import scipy
 from scipy.sparse.linalg import aslinearoperator
 
 from probrec.models.base import Side
-from probrec.ops.frozen import Count, checked
+from probrec.ops.settings import Count, checked
 from probrec.ops.svd import truncated_svd
 from probrec.results import explaining
 from probrec.results.fit import Fit

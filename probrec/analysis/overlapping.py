@@ -6,7 +6,7 @@ from scipy import sparse
 
 from probrec.data import Interactions, require_entries
 from probrec.models.base import Side
-from probrec.ops.frozen import checked
+from probrec.ops.settings import checked
 
 _SAMPLED_ROWS = 1000
 _BLOCK_VALUES = 2**22

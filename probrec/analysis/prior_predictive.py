@@ -10,7 +10,7 @@ from probrec.models.base import Context, Model, story
 from probrec.models.intake import as_taken
 from probrec.ops import memory, sampling
 from probrec.ops.backend import jit, refuse_forked
-from probrec.ops.frozen import Count, Whole, checked
+from probrec.ops.settings import Count, Whole, checked
 
 
 @jit

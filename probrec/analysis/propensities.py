@@ -12,7 +12,7 @@ from scipy import special
 from probrec.data import Interactions, cells_of, locate, require_entries
 from probrec.data.columns import as_frame
 from probrec.data.selection import chosen, kept_shares, rated_share
-from probrec.ops.frozen import Share, checked
+from probrec.ops.settings import Share, checked
 
 Propensities = Callable[[Interactions], np.ndarray]
 """Gives the chance of being rated, (entries,), of each entry of some data."""

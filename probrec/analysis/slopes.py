@@ -11,7 +11,7 @@ from probrec.data import Interactions, require_entries
 from probrec.fitting import fit
 from probrec.models.base import FactorModel
 from probrec.models.mnar import MNAR, rating_model
-from probrec.ops.frozen import Count, checked
+from probrec.ops.settings import Count, checked
 from probrec.solvers.base import Solver
 
 _CELLS = 2**14

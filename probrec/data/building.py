@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from scipy import sparse
 from probrec.data import cleaning, kinds, repeats
 from probrec.data.columns import as_frame, find_columns, id_columns, kind_named
 from probrec.data.ids import as_catalogue, enumerate_ids, locate, moved
+from probrec.ops.settings import checked
 
 
 def fields_of_table(
@@ -25,9 +26,9 @@ def fields_of_table(
     missing: str,
 ) -> dict[str, Any]:
     """See `Interactions.from_frame`."""
-    cleaning.check_choice("duplicates", duplicates, ("error", "last", "mean", "sum"))
+    checked("duplicates", duplicates, Literal["error", "last", "mean", "sum"])
     if kind is not None:
-        cleaning.check_choice("kind", kind, kinds.KINDS)
+        checked("kind", kind, kinds.Kind)
     labels = _context_labels(frame, context, given, duplicates)
     source = find_columns(frame.drop(columns=labels) if labels else frame, given)
     if "time" in source and cleaning.is_unfilled(frame[source["time"]]):

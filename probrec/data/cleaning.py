@@ -1,23 +1,20 @@
 """Checking the rows of a table, on the way into `Interactions`."""
 
 import warnings
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from probrec.ops.settings import checked
+
 _BOOLEANS = {"true": 1, "false": 0, "yes": 1, "no": 0}
-
-
-def check_choice(name: str, choice: Any, choices: tuple[str, ...]) -> None:
-    if choice not in choices:
-        raise ValueError(f"{name}={choice!r} is not one of {', '.join(map(repr, choices))}.")
 
 
 def clean_columns(columns: dict[str, pd.Series], missing: str) -> dict[str, pd.Series]:
     """Columns by role, with numbers and times parsed and no row incomplete."""
-    check_choice("missing", missing, ("error", "drop"))
+    checked("missing", missing, Literal["error", "drop"])
     parsers = {"value": as_numbers, "weight": as_numbers, "time": as_times}
     columns = {
         role: parsers[role](column, role) if role in parsers else column

@@ -10,15 +10,15 @@ import csv
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from probrec.data.cleaning import check_choice
 from probrec.data.files import read
 from probrec.data.interactions import Interactions
 from probrec.data.part import Part
+from probrec.ops.settings import checked
 
 Folder = str | os.PathLike[str] | None
 
@@ -120,7 +120,7 @@ def side_features(name: str, folder: Folder = None) -> SideFeatures:
     Films have a title, a year and a boolean column for each genre; artists have a name. MovieLens
     100K and 1M give each user's age, gender and occupation. Coat's features are all boolean.
     """
-    check_choice("name", name, tuple(SOURCES))
+    checked("name", name, Literal[*SOURCES])
 
     def table(member: str, **options: object) -> pd.DataFrame:
         path = _file(name, member, folder)

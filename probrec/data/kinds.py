@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 Kind = Literal["ratings", "counts"]
-KINDS: tuple[Kind, Kind] = ("ratings", "counts")
 
 _MOST_STEPS = 200  # The finest rating scale: -10 to 10 in tenths.
 _MOST_STARS = 20  # A finer grid could as well hold minutes or quantities.

@@ -4,7 +4,6 @@ Time and memory are linear in the entries: the users-by-items matrix is never bu
 """
 
 from collections.abc import Iterator, Sequence
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from probrec.data.cleaning import compact
 from probrec.data.interactions import Interactions
 from probrec.data.kinds import Kind
 from probrec.ops import memory
+from probrec.ops.settings import Count, checked
 
 _BLOCK = 250_000  # Entries drawn at a time.
 _HEAVY = 8  # A user with more than one item in this many gets a score for every item.
@@ -36,7 +36,9 @@ def simulate_ratings(
     The biases have standard deviation 0.4 and the product 0.8. The range 1 to 5 is then
     stretched over `levels` and each rating goes to the nearest; None leaves them continuous.
     """
-    _check_sizes(n_users=n_users, n_items=n_items, rank=rank)
+    checked("n_users", n_users, Count)
+    checked("n_items", n_items, Count)
+    checked("rank", rank, Count)
     if not 0 < density <= 1 or not noise >= 0:
         raise ValueError(f"Need 0 < density <= 1 and noise >= 0, not {density} and {noise}.")
     grid = None if levels is None else np.unique(np.asarray(levels, dtype=np.float64))
@@ -71,7 +73,10 @@ def simulate_counts(
     Users and items are sparse mixtures of `rank` genres. A user picks an item in proportion to
     its popularity times their shared genres, and plays a better match more often.
     """
-    _check_sizes(n_users=n_users, n_items=n_items, entries=entries, rank=rank)
+    checked("n_users", n_users, Count)
+    checked("n_items", n_items, Count)
+    checked("entries", entries, Count)
+    checked("rank", rank, Count)
     if entries > n_users * n_items:
         raise ValueError(f"{entries:,} entries do not fit {n_users:,} x {n_items:,} cells.")
     _require_memory(n_users + n_items, rank, entries)
@@ -88,12 +93,6 @@ def simulate_counts(
             yield user, item, np.ceil(np.sqrt(match) * rng.lognormal(appetite[user], 1.3))
 
     return _assemble(blocks(), n_users, n_items, entries, np.dtype(np.float32), "counts")
-
-
-def _check_sizes(**sizes: int) -> None:
-    for name, size in sizes.items():
-        if not isinstance(size, Integral) or size < 1:
-            raise ValueError(f"{name}={size!r} must be a positive integer.")
 
 
 def _require_memory(rows: int, rank: int, entries: int) -> None:

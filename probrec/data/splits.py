@@ -7,16 +7,16 @@ was made, and nothing of which cells went to the others.
 import itertools
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Integral, Real
-from typing import Any
+from numbers import Integral
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from probrec.data.cleaning import check_choice
 from probrec.data.interactions import Interactions, require_entries
 from probrec.data.part import Part
 from probrec.data.selection import inclusion_chances
+from probrec.ops.settings import Share, checked
 
 
 def split(
@@ -40,7 +40,7 @@ def split(
             "item": whole items, to test cold start.
             "latest" and "time" divide the single events of counts, so two parts may share a cell.
     """
-    check_choice("by", by, ("random", "user", "latest", "time", "item"))
+    checked("by", by, Literal["random", "user", "latest", "time", "item"])
     require_entries("data", data)
     if by in ("time", "latest") and (events := data.events()) is not data:
         return tuple(part.merged() for part in split(events, test, validation, by=by, seed=seed))
@@ -48,7 +48,7 @@ def split(
     sizes = {"test": test} if validation is None else {"test": test, "validation": validation}
     for name, size in sizes.items():
         if not (per_user and isinstance(size, Integral) and size > 0):
-            _check_fraction(name, size)
+            checked(name, size, Share)
     if sum(size for size in sizes.values() if size < 1) >= 1:
         raise ValueError(
             "test and validation leave nothing to train on. Their sum must be below 1."
@@ -92,7 +92,7 @@ def kfold(
     if not isinstance(folds, Integral) or not 2 <= folds <= len(data):
         raise ValueError(f"folds={folds!r} must be an integer from 2 to the {len(data)} entries.")
     if validation is not None:
-        _check_fraction("validation", validation)
+        checked("validation", validation, Share)
     rng = np.random.default_rng(seed)
     fold_of = rng.permutation(len(data)) % folds
     count = 2 if validation is None else 3
@@ -126,11 +126,6 @@ def _chances_by_user(sizes: list[float], totals: np.ndarray) -> np.ndarray:
         for low, high in itertools.pairwise(edges)
     )
     return np.asarray(expected)[:-1] / np.maximum(totals, 1)
-
-
-def _check_fraction(name: str, size: float) -> None:
-    if not (isinstance(size, Real) and 0 < size < 1):
-        raise ValueError(f"{name}={size!r} must be a fraction between 0 and 1, such as 0.2.")
 
 
 def _parts(

@@ -8,7 +8,7 @@ from probrec.data import Interactions
 from probrec.models import offsets, priors
 from probrec.models.base import Baseline, Params
 from probrec.models.gaussian import GaussianMF
-from probrec.ops.frozen import Whole
+from probrec.ops.settings import Whole
 
 
 def _everywhere(score: Any, user: Any, item: Any) -> Any:

@@ -15,9 +15,9 @@ from probrec.data import Interactions
 from probrec.models import priors
 from probrec.models.base import SIDES, Context, FactorModel, Params, Side, Validate, opposite
 from probrec.ops import sampling
-from probrec.ops.frozen import Positive, Whole
 from probrec.ops.regression import Residuals, RowConditional
 from probrec.ops.search import line_search
+from probrec.ops.settings import Positive, Whole
 
 _MEAN_WIDTH = 10.0
 """The prior standard deviation of the global mean, in spreads of the training values."""

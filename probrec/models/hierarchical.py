@@ -18,8 +18,8 @@ from probrec.models.base import SIDES, Context, FactorModel, Factors, Params, Si
 from probrec.models.gaussian import noisy_value
 from probrec.ops import sampling
 from probrec.ops.backend import full_precision
-from probrec.ops.frozen import Whole
 from probrec.ops.regression import Residuals, RowConditional
+from probrec.ops.settings import Whole
 
 _STEADINESS = {"user": 5.0, "item": 20.0}
 """Shape and rate of the noise weights' prior: users differ in noise more than items do."""

@@ -13,9 +13,9 @@ from probrec.models import priors
 from probrec.models.base import SIDES, Cells, Context, FactorModel, Params, Side, Validate, opposite
 from probrec.models.counts import density, typical_count
 from probrec.ops.backend import full_precision
-from probrec.ops.frozen import Count, NonNegative, Positive
 from probrec.ops.regression import Residuals, RowConditional
 from probrec.ops.search import line_search
+from probrec.ops.settings import Count, NonNegative, Positive
 
 
 def _settled(scale: float | None) -> Any:

@@ -31,7 +31,7 @@ from probrec.models.ordinal import OrdinalMF
 from probrec.models.selection import Selection
 from probrec.ops import tiles
 from probrec.ops.backend import jit
-from probrec.ops.frozen import Count, Positive
+from probrec.ops.settings import Count, Positive
 
 _MOST_LEVELS = 12
 _MEAN_DRAWS = 32

@@ -12,7 +12,7 @@ from probrec.data.kinds import Kind
 from probrec.models import counts, offsets, priors
 from probrec.models.base import SIDES, Baseline, Params, Side, opposite
 from probrec.ops import executors
-from probrec.ops.frozen import Count, NonNegative, Positive
+from probrec.ops.settings import Count, NonNegative, Positive
 from probrec.ops.similarity import Comparison, Measure, nearest
 
 _BLOCK_VALUES = 2**19

@@ -16,9 +16,9 @@ from probrec.models.base import SIDES, Cells, Context, Params, Side, Validate, o
 from probrec.models.counts import density, takes_counts
 from probrec.models.parts import FLAT_REFUSAL, PartsModel, flat_prior, sample_factors
 from probrec.ops.backend import full_precision
-from probrec.ops.frozen import Count, Positive
 from probrec.ops.nonnegative import RowLoss
 from probrec.ops.search import line_search
+from probrec.ops.settings import Count, Positive
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 

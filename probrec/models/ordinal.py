@@ -13,8 +13,8 @@ from numpyro.distributions import constraints
 from probrec.data import Interactions
 from probrec.models import priors
 from probrec.models.base import SIDES, Context, FactorModel, Params, Validate
-from probrec.ops.frozen import Positive, Whole
 from probrec.ops.search import line_search
+from probrec.ops.settings import Positive, Whole
 
 _MOST_LEVELS = 30
 

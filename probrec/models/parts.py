@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from probrec.data import Interactions
 from probrec.models import counts, priors
 from probrec.models.base import SIDES, Context, FactorModel, Params, Side
-from probrec.ops.frozen import Positive
+from probrec.ops.settings import Positive
 
 FLAT_REFUSAL = "a flat prior has no proper posterior"
 

@@ -23,8 +23,8 @@ from probrec.models.base import (
 )
 from probrec.models.counts import density
 from probrec.models.parts import FLAT_REFUSAL, PartsModel, flat_prior, sample_factors
-from probrec.ops.frozen import Count, Positive
 from probrec.ops.nonnegative import RowLoss
+from probrec.ops.settings import Count, Positive
 
 _RANK, _SHAPE, _ENSEMBLE = 10, 1.01, 4
 

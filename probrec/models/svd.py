@@ -11,7 +11,7 @@ from probrec.data.kinds import Kind
 from probrec.models import counts, offsets, priors
 from probrec.models.base import Baseline, Factors, Params, Side, opposite
 from probrec.ops import memory
-from probrec.ops.frozen import Count, Positive
+from probrec.ops.settings import Count, Positive
 from probrec.ops.svd import truncated_svd
 
 

@@ -1,8 +1,6 @@
-"""Refuse at once what cannot fit in memory, and release what is no longer needed."""
+"""Refuse at once what cannot fit in memory."""
 
 import contextlib
-import ctypes
-import gc
 import math
 import os
 from collections.abc import Iterator
@@ -40,25 +38,6 @@ def _limit_files() -> Iterator[Path]:
                 yield _GROUPS / folder / "memory.max"
             elif "memory" in controllers.split(","):
                 yield _GROUPS / controllers / folder / "memory.limit_in_bytes"
-
-
-def release_compiled_code() -> None:
-    """Empty JAX's caches if the process is running out of memory mappings.
-
-    Each compiled kernel takes a few, and a fit of a new shape takes hundreds. At Linux's limit,
-    which a long search over ranks and folds can reach, the compiler crashes the process.
-    """
-    with contextlib.suppress(OSError):  # not Linux
-        limit = int(Path("/proc/sys/vm/max_map_count").read_text())
-        if Path("/proc/self/maps").read_bytes().count(b"\n") > 0.6 * limit:
-            jax.clear_caches()
-            gc.collect()
-
-
-def release_freed() -> None:
-    """Hand freed memory back to the system. glibc keeps it for the thread that had it."""
-    with contextlib.suppress(AttributeError, OSError, TypeError):  # not glibc
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def require(size: float, what: str, remedy: str, *, on_device: bool = True) -> None:

@@ -25,8 +25,8 @@ from probrec.models.base import (
 )
 from probrec.ops.alignment import align
 from probrec.ops.backend import jit
-from probrec.ops.frozen import Count, checked
 from probrec.ops.regression import RowConditional
+from probrec.ops.settings import Count, checked
 from probrec.results import predicting
 from probrec.results.fitted import Fitted
 from probrec.results.searching import tie_order

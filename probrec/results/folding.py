@@ -26,7 +26,7 @@ from probrec.models.base import (
 from probrec.models.intake import as_taken
 from probrec.ops import chunks, executors, memory, regression, sampling
 from probrec.ops.backend import jit
-from probrec.ops.frozen import checked
+from probrec.ops.settings import checked
 from probrec.results.fitted import Fitted
 from probrec.solvers import sweeps
 from probrec.solvers.descent import Descent

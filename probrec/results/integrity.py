@@ -12,7 +12,7 @@ from probrec.data import Interactions
 from probrec.data.interactions import ENTRY_FIELDS
 from probrec.data.kinds import Kind
 from probrec.models.base import SIDES, Baseline, Context, Model, Recommender, side_of, story
-from probrec.ops.frozen import NonNegative, Whole, checked
+from probrec.ops.settings import NonNegative, Whole, checked
 from probrec.results.fitted import Fitted
 from probrec.solvers.base import Solver
 

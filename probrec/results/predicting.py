@@ -15,8 +15,8 @@ from probrec.data import Interactions
 from probrec.models.base import Neighbourhood, Params
 from probrec.ops import executors
 from probrec.ops.backend import jit
-from probrec.ops.frozen import Share, checked
 from probrec.ops.sampling import random_key
+from probrec.ops.settings import Share, checked
 from probrec.results.fitted import Fitted
 
 _BATCH_VALUES = 2**21

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from probrec.data import Interactions
 from probrec.data.ids import as_ids
 from probrec.ops import executors, memory
-from probrec.ops.frozen import Count, NonNegative, Settings, Share, Whole
+from probrec.ops.settings import Count, NonNegative, Settings, Share, Whole
 from probrec.results import searching
 from probrec.results.fitted import Fitted
 

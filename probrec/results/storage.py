@@ -16,7 +16,8 @@ from probrec.data import Interactions, from_arrays, to_arrays
 from probrec.models.base import Context
 from probrec.ops import npz
 from probrec.ops.backend import refuse_forked
-from probrec.ops.frozen import Count, Frozen, Settings, checked
+from probrec.ops.frozen import Frozen
+from probrec.ops.settings import Count, Settings, checked
 from probrec.results import integrity
 from probrec.results.fitted import Fitted
 from probrec.results.migration import VERSION, upgrade

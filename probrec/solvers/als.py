@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from probrec.models.base import Conjugate, Params
 from probrec.ops.backend import one_blas_thread
-from probrec.ops.frozen import Count, NonNegative
+from probrec.ops.settings import Count, NonNegative
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.loop import Loop
 from probrec.solvers.sweeps import Sweeper

@@ -15,8 +15,8 @@ from probrec.data import Interactions
 from probrec.models.base import Cells, Context, Model, Params, Recommender, side_of, story
 from probrec.ops import memory
 from probrec.ops.backend import compiled
-from probrec.ops.frozen import Settings
 from probrec.ops.sampling import random_key
+from probrec.ops.settings import Settings
 from probrec.solvers.loop import Loop
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from probrec.models.base import SIDES, Conjugate, Params
 from probrec.ops.backend import one_blas_thread
-from probrec.ops.frozen import Bound, Count, Whole
+from probrec.ops.settings import Bound, Count, Whole
 from probrec.solvers import convergence
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.loop import Loop

@@ -1,7 +1,7 @@
 """Hierarchical alternating least squares."""
 
 from probrec.models.base import PartsBased, Recommender
-from probrec.ops.frozen import Count, NonNegative
+from probrec.ops.settings import Count, NonNegative
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.loop import Loop
 from probrec.solvers.multiplicative import alternate

@@ -6,7 +6,7 @@ from jax.tree_util import Partial
 
 from probrec.models.base import Cells, Params
 from probrec.ops.backend import jit
-from probrec.ops.frozen import Count, NonNegative
+from probrec.ops.settings import Count, NonNegative
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.descent import REMEDY, Descent, check_optimizer
 from probrec.solvers.loop import Loop

@@ -9,7 +9,7 @@ import numpy as np
 from probrec.models.base import Context, Params, PartsBased, Side, story
 from probrec.ops import chunks, nonnegative
 from probrec.ops.backend import jit
-from probrec.ops.frozen import Count, NonNegative
+from probrec.ops.settings import Count, NonNegative
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.layouts import layouts
 from probrec.solvers.loop import Loop

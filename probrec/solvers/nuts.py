@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from probrec.models.base import Cells, Params
 from probrec.ops import executors
 from probrec.ops.backend import jit
-from probrec.ops.frozen import Count, Share, Whole
+from probrec.ops.settings import Count, Share, Whole
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.descent import Descent
 from probrec.solvers.loop import Loop

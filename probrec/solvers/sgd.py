@@ -26,8 +26,8 @@ from probrec.models.base import (
 from probrec.ops.backend import compiled, jit, on_cpu
 from probrec.ops.chunks import take
 from probrec.ops.executors import in_threads
-from probrec.ops.frozen import Count, Positive
 from probrec.ops.regression import Residuals
+from probrec.ops.settings import Count, Positive
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.loop import Loop
 

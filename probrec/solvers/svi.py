@@ -10,7 +10,8 @@ from jax.tree_util import Partial
 
 from probrec.models.base import Cells, Params, side_of
 from probrec.ops.backend import jit
-from probrec.ops.frozen import Count, Frozen
+from probrec.ops.frozen import Frozen
+from probrec.ops.settings import Count
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.descent import Descent, check_optimizer
 from probrec.solvers.loop import Loop

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.models.base import Context, Params, Side, opposite, story
-from probrec.ops import chunks, memory, regression
+from probrec.ops import chunks, regression, releasing
 from probrec.ops.backend import compiled
 from probrec.ops.regression import Basis, Regression, Residuals
 from probrec.solvers.base import Problem
@@ -50,7 +50,7 @@ class Sweeper:
         log joint before that update. Without `report`, only parameters that are already updated.
         """
         if self.large:
-            memory.release_freed()
+            releasing.release_freed()
         given: tuple[Any, ...] = self.model, self.context, params
         layout = self.layouts[side]
         measure = report or keys[0] is not None

@@ -77,7 +77,7 @@ def test_a_rating_is_never_silently_dropped(frame):
         ({"weight": [1, -1, 1]}, {}, "negative"),
         ({"time": ["01/02/2024"] * 3}, {}, "day-first or month-first"),
         ({"item": "a"}, {}, r'user 5, item \'a\'.*"last", "mean" or "sum"'),
-        ({}, {"duplicates": "first"}, "not one of"),
+        ({}, {"duplicates": "first"}, "must be 'error' or"),
         ({}, {"scale": (1, 5)}, "2 value.*outside"),
         ({}, {"scale": (5, 1)}, "lowest, highest"),
         ({}, {"users": [5]}, "such as 2, are not in users="),

@@ -52,7 +52,7 @@ def test_the_argument_beats_the_name_and_the_name_beats_the_values():
     assert load(MOSTLY_ONES, scale=(1, 5)).kind == "ratings"
     assert load(np.ones(30), "rating").kind == "counts"
     assert "value='plays'" in repr(load(STARS, "plays"))
-    with pytest.raises(ValueError, match="kind='stars' is not one of"):
+    with pytest.raises(ValueError, match=r"kind must be .* not 'stars'"):
         load(STARS, kind="stars")
     with pytest.raises(ValueError, match="no value column"):
         from_frame(pd.DataFrame({"user": [1], "item": [1]}), kind="ratings")

@@ -55,5 +55,5 @@ def test_impossible_sizes():
         simulate_counts(2, 2, 5)
     with pytest.raises(ValueError, match="density"):
         simulate_ratings(density=2)
-    with pytest.raises(ValueError, match="n_users=0"):
+    with pytest.raises(ValueError, match="n_users must be a whole number"):
         simulate_ratings(0)

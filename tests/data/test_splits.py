@@ -136,9 +136,9 @@ def test_kfold_tests_every_entry_once(validation):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda data: split(data, 20), "fraction"),
+        (lambda data: split(data, 20), "between 0 and 1"),
         (lambda data: split(data, 0.6, 0.4), "nothing to train on"),
-        (lambda data: split(data, by="day"), "not one of"),
+        (lambda data: split(data, by="day"), "must be 'random' or"),
         (lambda data: split(replace(data, time=None), by="time"), "needs a time"),
         (lambda data: split(data.take([0])), "too small"),
         (lambda data: split(data.to_frame()), "from_frame"),

@@ -12,14 +12,14 @@ import zlib
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from probrec.data.cleaning import check_choice
 from probrec.data.files import cells, delimited, roles
 from probrec.data.interactions import Interactions
+from probrec.ops.settings import checked
 
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _TYPED = {".parquet": pd.read_parquet, ".pq": pd.read_parquet, ".feather": pd.read_feather}
@@ -68,10 +68,10 @@ def read(
     """
     path = Path(path).expanduser()
     given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
-    check_choice("layout", layout or "long", ("long", "wide", "lists"))
-    check_choice("decimal", decimal or ".", (".", ","))
+    checked("layout", layout or "long", Literal["long", "wide", "lists"])
+    checked("decimal", decimal or ".", Literal[".", ","])
     if not isinstance(text_ids, bool):
-        check_choice("text_ids", text_ids, ("user", "item"))
+        checked("text_ids", text_ids, Literal["user", "item"])
     as_text = [kind for kind in ("user", "item") if text_ids in (True, kind)]
     try:
         table = _load(path, encoding, keep_index=layout == "wide")

@@ -9,7 +9,7 @@ from scipy import special
 
 from probrec.data.interactions import Interactions
 from probrec.ops import memory
-from probrec.ops.frozen import Count, NonNegative, Share, checked
+from probrec.ops.settings import Count, NonNegative, Share, checked
 
 Mechanism = Literal["uniform", "probit", "logistic", "popularity", "preference"]
 

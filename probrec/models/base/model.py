@@ -13,7 +13,7 @@ from probrec.data import Interactions
 from probrec.data.kinds import Kind
 from probrec.models.base.context import Cells, Context, Params, Side, side_of
 from probrec.ops.backend import precision
-from probrec.ops.frozen import Settings
+from probrec.ops.settings import Settings
 
 
 def dot(users: Any, items: Any) -> jax.Array:

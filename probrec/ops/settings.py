@@ -1,0 +1,86 @@
+"""Settings and arguments, checked against their annotations."""
+
+import functools
+import math
+import numbers
+import types
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from probrec.ops.frozen import Frozen
+
+
+class Bound(NamedTuple):
+    """A condition on a numeric setting, and how to say it."""
+
+    holds: Callable[[float], bool]
+    words: str
+
+    def __repr__(self) -> str:
+        return repr(self.words)  # as `help` shows it in a signature
+
+
+Positive = Annotated[float, Bound(lambda x: x > 0, "a positive number")]
+NonNegative = Annotated[float, Bound(lambda x: x >= 0, "a number, 0 or more")]
+Count = Annotated[int, Bound(lambda x: x >= 1, "a whole number, 1 or more")]
+Whole = Annotated[int, Bound(lambda x: x >= 0, "a whole number, 0 or more")]
+Share = Annotated[float, Bound(lambda x: 0 < x < 1, "a fraction between 0 and 1")]
+
+
+def checked(name: str, value: Any, annotation: Any) -> Any:
+    """`value` as the type that `annotation` states, or a `ValueError` that says what is allowed.
+
+    Numbers, booleans, literals and unions of these are checked; other types pass as they are.
+    """
+    union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    if isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0:
+        value = value.item()
+    allowed = []
+    for option in typing.get_args(annotation) if union else (annotation,):
+        origin, arguments = typing.get_origin(option), typing.get_args(option)
+        kind, bound = arguments if origin is Annotated else (option, None)
+        if kind in (int, float):
+            number = isinstance(value, numbers.Integral if kind is int else numbers.Real)
+            finite = number and not isinstance(value, bool) and math.isfinite(value)
+            if finite and (bound is None or bound.holds(value)):
+                return kind(value)
+            allowed.append(bound.words if bound else f"a finite {kind.__name__}")
+        elif origin is Literal or kind in (bool, type(None)):
+            choices = arguments or ((True, False) if kind is bool else (None,))
+            if any(isinstance(value, type(choice)) and value == choice for choice in choices):
+                return value
+            allowed.extend(map(repr, choices))
+        elif origin is tuple:
+            if isinstance(value, list | tuple | np.ndarray):
+                return tuple(checked(name, entry, arguments[0]) for entry in value)
+            allowed.append("a sequence")
+        elif value is not None:
+            return value
+    raise ValueError(f"{name} must be {' or '.join(allowed) or 'given'}, not {value!r}.")
+
+
+_annotations: Callable[[Any], dict[str, Any]] = functools.cache(
+    functools.partial(typing.get_type_hints, include_extras=True)
+)
+
+
+class Settings(Frozen):
+    """What users construct: each field is checked against its annotation."""
+
+    def __post_init__(self) -> None:
+        annotations = _annotations(type(self))
+        for name, value in self.fields().items():
+            label = f"{type(self).__name__}'s {name}"
+            object.__setattr__(self, name, checked(label, value, annotations[name]))
+
+    def __repr__(self) -> str:
+        def brief(value: Any) -> str:
+            text = f"{value:.4g}" if isinstance(value, float) else repr(value)
+            return text if len(text) < 40 or isinstance(value, Settings) else "..."
+
+        shown = [f"{name}={brief(v)}" for name, v in self.fields().items() if v is not None]
+        return f"{type(self).__name__}({', '.join(shown)})"
