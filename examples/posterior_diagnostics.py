@@ -14,7 +14,6 @@ import common
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.stats import norm
 
 import probrec as pr
 
@@ -35,7 +34,7 @@ def convergence(quantities):
     return pd.DataFrame(rows, ["median_r_hat", "worst_r_hat", "median_ess", "worst_ess"]).T
 
 
-def leave_one_out(posteriors, levels):
+def leave_one_out(posteriors):
     """LOO's expected log probability of the training ratings, in all."""
     with warnings.catch_warnings():  # The table counts the ratings that ArviZ warns about.
         warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
@@ -43,19 +42,7 @@ def leave_one_out(posteriors, levels):
     table = az.compare(loos).rename(columns={"elpd_loo": "elpd", "p_loo": "p"})  # ArviZ 0.x
     table = table.loc[list(loos), ["elpd", "se", "p"]].astype(float)
     table["pareto_k_over_0.7"] = [np.mean(loo.pareto_k.values > 0.7) for loo in loos.values()]
-    # A density times the step is about a level's probability, though too little at the two ends.
-    entries = posteriors["Gaussian"].observed_data["value"].size
-    table.loc["Gaussian", "elpd"] += entries * np.log(np.diff(levels).mean())
     return table
-
-
-def rounded_log_probability(fit, test, borders):
-    """The exact counterpart of an ordinal model's: that a normal value rounds to each rating."""
-    means = fit.to_arviz(test).posterior["prediction"].values
-    level, noise = np.digitize(test.value, borders), fit.params["noise_scale"][..., None]
-    edges = np.r_[-np.inf, borders, np.inf]
-    mass = norm.cdf(edges[level + 1], means, noise) - norm.cdf(edges[level], means, noise)
-    return np.log(mass.mean((0, 1)))
 
 
 def level_shares(posterior, levels, borders):
@@ -137,12 +124,9 @@ def main(argv=None):
 
     levels = np.array(ordinal.model.levels)
     borders = (levels[1:] + levels[:-1]) / 2
-    choice = leave_one_out(posteriors, levels)
-    choice["test_log_probability"] = [
-        rounded_log_probability(gaussian, test, borders).mean(),
-        ordinal.log_density(test).mean(),
-    ]
+    choice = leave_one_out(posteriors)
     scores = pr.compare({"Gaussian": gaussian, "Ordinal": ordinal}, test, k=None, interval=None)
+    choice["test_log_probability"] = scores["log_density"]
     choice["test_rmse"] = scores["rmse"]
     shares = {name: level_shares(each, levels, borders) for name, each in posteriors.items()}
     shares = pd.concat(shares, names=["model"])

@@ -10,10 +10,13 @@ from probrec.analysis import metrics
 from probrec.analysis.metrics import Estimate
 from probrec.analysis.propensities import of_entries
 from probrec.data import Interactions, require_entries
+from probrec.data.cleaning import cell_keys
 from probrec.data.columns import kind_named
+from probrec.data.ids import match
 from probrec.data.kinds import require_kind
 from probrec.data.selection import inclusion_chances
 from probrec.ops.settings import Count, checked
+from probrec.results import predicting
 from probrec.results.fit import Fit
 from probrec.results.ranking import in_tail
 
@@ -45,7 +48,7 @@ def evaluate(
 
     Returns:
         `rmse` and `mae` if the model predicts ratings. For a posterior, `log_density` (the mean
-        log predictive density), `interval_coverage` and `interval_width`. At each k, over the
+        of `Fit.log_density`), `interval_coverage` and `interval_width`. At each k, over the
         users with a relevant item: `ndcg`, `recall`, `precision`, `hit`, `mrr`, `coverage` of the
         catalogue, `gini`, `tail_share` and `novelty` (bits). Then the `threshold`, and counts:
         test `entries`, those `unknown` to the fit and those `also_in_train`; `users_ranked`
@@ -69,16 +72,17 @@ def compare(
     """A row of `evaluate`'s metrics for each named fit.
 
     `name_diff` is the difference from the first fit that has the metric, and `name_diff_se` its
-    standard error, paired by user. It is usually far smaller than `name_se`.
+    standard error, paired by user. It is usually far smaller than `name_se`. Every `log_density`
+    is on the same levels: those of the test and of all the fits.
     """
     if not isinstance(fits, Mapping) or not fits:
         raise ValueError('fits must be a dictionary of named fits, such as {"a": fit_a}.')
     threshold = _threshold(list(fits.values()), test, threshold)
     weight = _inverse(test, propensities)
     references: dict[str, Estimate] = {}
-    rows = []
+    rows, rivals = [], [fit for fit in fits.values() if _has_density(fit)]
     for fit in fits.values():
-        estimates = _estimates(fit, test, k, threshold, interval, weight, options)
+        estimates = _estimates(fit, test, k, threshold, interval, weight, options, rivals)
         differences: Estimates = {
             f"{name}_diff": estimate.minus(references.setdefault(name, estimate))
             for name, estimate in estimates.items()
@@ -116,6 +120,10 @@ def _inverse(test: Interactions, propensities: Any) -> np.ndarray | None:
     """(entries,) one over the chance of being rated and then, by a split, put in the test."""
     if propensities is None:
         return None
+    if _keys(test).has_duplicates:
+        raise ValueError(
+            "propensities= are for data with one entry a cell. Call merged() before splitting."
+        )
     chances = inclusion_chances(test)
     # The split's record also has the users of whom the test holds nothing.
     of_all = chances if test.part is None or test.part.chance is None else test.part.chance
@@ -140,13 +148,14 @@ def _estimates(
     interval: float | None,
     weight: Any,
     listing: Any,
+    rivals: Sequence[Fit] = (),
 ) -> Estimates:
     if k is None and listing:
         raise ValueError(f"With k=None there are no lists, so {', '.join(listing)} has no use.")
     _, user, item = fit.cell_positions(test)
-    estimates = _rating_estimates(fit, test, interval, weight) if test.has_values else {}
+    estimates = _rating_estimates(fit, test, interval, weight, rivals) if test.has_values else {}
     relevant = test.value >= np.array(threshold, test.value.dtype)
-    relevant[relevant] = ~_cell_keys(test.user_index, test.item_index)[relevant].duplicated()
+    relevant[relevant] = ~_keys(test)[relevant].duplicated()  # An item counts once in a list.
     counts = np.bincount(test.user_index[relevant], minlength=test.n_users)
     if k is not None:
         lengths = checked("k", k, Count | tuple[Count, ...])
@@ -156,24 +165,27 @@ def _estimates(
 
     if weight is not None:
         estimates["effective_entries"] = weight.sum() ** 2 / (weight @ weight)
-    listed = (user >= 0) & (item >= 0)
-    trained = _cell_keys(fit.data.user_index, fit.data.item_index)
+    listed = pd.Index(cell_keys(user, item, fit.data.shape)[(user >= 0) & (item >= 0)])
     return estimates | {
         "threshold": threshold,
         "entries": len(test),
         "unknown": np.sum(~(fit.known(user, "user") & fit.known(item, "item"))),
-        "also_in_train": trained.isin(_cell_keys(user[listed], item[listed])).sum(),
+        "also_in_train": listed.isin(_keys(fit.data)).sum(),
         "users_ranked": np.count_nonzero(counts),
         "users_skipped": np.count_nonzero(test.user_counts) - np.count_nonzero(counts),
     }
 
 
-def _cell_keys(user: np.ndarray, item: np.ndarray) -> pd.Index:
-    return pd.Index((user.astype(np.int64) << 32) + item)
+def _keys(data: Interactions) -> pd.Index:
+    return pd.Index(cell_keys(data.user_index, data.item_index, data.shape))
+
+
+def _has_density(fit: Fit) -> bool:
+    return fit.is_posterior and fit.model.predicts_ratings and fit.model.generative
 
 
 def _rating_estimates(
-    fit: Fit, test: Interactions, interval: float | None, weight: Any
+    fit: Fit, test: Interactions, interval: float | None, weight: Any, rivals: Sequence[Fit]
 ) -> Estimates:
     if not fit.model.predicts_ratings:
         return {}
@@ -190,9 +202,11 @@ def _rating_estimates(
     for name, average in means.items():
         estimates[f"{name}rmse"] = average(errors**2).root()
         estimates[f"{name}mae"] = average(np.abs(errors))
-    if fit.is_posterior:
-        densities = fit.log_density(test)
-        estimates |= {f"{n}log_density": means[n](densities) for n in means if n != "ips_"}
+    if _has_density(fit):
+        estimates["log_density"] = mean(predicting.log_density(fit, test, None, rivals))
+        if weight is not None:  # It stands for all cells, so none is taken to have been chosen.
+            of_any = predicting.log_density(fit, test, False, rivals)
+            estimates["snips_log_density"] = means["snips_"](of_any)
     if uncertain:
         # In single precision, like the fit, so that a value at the scale's end counts as inside.
         lower, upper = predicted[["lower", "upper"]].to_numpy(np.float32).T
@@ -213,17 +227,21 @@ def _list_estimates(
 ) -> Estimates:
     lists = fit.recommend(test.users[counts > 0], k, **listing)
     user, item = test.users.get_indexer(lists["user"]), fit.positions(lists["item"], "item")
-    wanted_item = fit.positions(test.items, "item")[test.item_index]
-    wanted = _cell_keys(test.user_index, wanted_item)[relevant]  # An unknown item matches none.
+    tested = match(test.items, fit.data.items, "item")[item]
+    listed = pd.Index(np.where(tested < 0, -1, cell_keys(user, tested, test.shape)))
+    wanted = _keys(test)[relevant]
     hits = np.zeros((test.n_users, min(k, fit.data.n_items)), bool)
-    hits[user, lists["rank"] - 1] = _cell_keys(user, item).isin(wanted)
+    hits[user, lists["rank"] - 1] = listed.isin(wanted)
 
     mean, popularity = metrics.averager(user, test.n_users), fit.context.item_counts
+    if fit.data.context is not None:  # A cell may repeat, and its user counts once.
+        once = ~_keys(fit.data).duplicated()
+        popularity = np.bincount(fit.data.item_index[once], minlength=fit.data.n_items)
     estimates = metrics.list_metrics(hits, counts, k)
     if weight is not None:
         owner, weight = test.user_index[relevant], weight[relevant]
         shares = weight / np.bincount(owner, weight)[owner]
-        recalled = wanted.isin(_cell_keys(user, item))
+        recalled = wanted.isin(listed)
         estimates["snips_recall"] = metrics.averager(owner, test.n_users, shares)(recalled)
     return {
         **estimates,

@@ -50,7 +50,7 @@ def estimate_propensities(
         )
     if anchor is not None:
         return _by_value(data, anchor)
-    data = chosen(data)
+    data = chosen(data).merged()
     kept, present = kept_shares(data)
     data = data.reindex(data.users, data.items[present > 0])  # One held out whole is unknown.
     # A last value stands for an unknown id.

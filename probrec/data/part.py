@@ -46,11 +46,15 @@ class Part:
         counts = np.maximum(counts, max(number, 0) + 1)
         return np.minimum(fraction * counts / (counts - number), 1)
 
+    def is_beside(self, other: Part | None) -> bool:
+        """Whether `other` is another part of a split with the same arguments."""
+        if other is None or set(self.holds) & set(other.holds):
+            return False
+        return replace(other, holds=self.holds) == self
+
     def joined(self, other: Part | None) -> Part | None:
         """The record of two parts together. Entries from elsewhere leave it as it is."""
-        if other is None or replace(other, holds=self.holds) != self:
-            return self
-        if set(self.holds) & set(other.holds):
+        if other is None or not self.is_beside(other):
             return self
         holds = tuple(sorted(self.holds + other.holds))
         if len(holds) == 2 + bool(self.validation):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from probrec.data.cleaning import cell_keys
 from probrec.data.ids import match
 from probrec.data.interactions import Interactions
 
@@ -12,6 +13,21 @@ from probrec.data.interactions import Interactions
 def chosen(data: Interactions) -> Interactions:
     """The entries that were not shown at random."""
     return data if data.shown is None else replace(data.take(~data.shown), shown=None)
+
+
+def is_held_out_of(train: Interactions, data: Interactions) -> bool:
+    """Whether `data` is what a split kept from `train`, or from data that `train` is a part of."""
+    part = train.part
+    while part is not None and not part.is_beside(data.part):
+        part = part.parent
+    if part is None:
+        return False
+    # Other data may have been split in the same way. It would hardly miss every training cell.
+    train = chosen(train)
+    user = match(train.users, data.users, "user")[data.user_index]
+    item = match(train.items, data.items, "item")[data.item_index]
+    cells = cell_keys(user, item, train.shape)[(user >= 0) & (item >= 0)]
+    return not np.isin(cells, cell_keys(train.user_index, train.item_index, train.shape)).any()
 
 
 def _splits(data: Interactions) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

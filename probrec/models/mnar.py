@@ -66,7 +66,8 @@ class MNAR(Model):
     Predictions are for an item shown at random, not for one that the user chose to rate.
 
     Args:
-        ratings: a model of normal or ordinal ratings, such as `GaussianMF()` or `OrdinalMF()`.
+        ratings: a model of ratings, such as `GaussianMF()`, `OrdinalMF()` or your own. Cells that
+            are neither normal nor ordinal are integrated numerically, which is slower.
         slope: in probits for each unit of rating; it has no default. Around `OrdinalMF` it may be
             a sequence, with one slope for each step between adjacent levels. "learn" infers it
             from the shape that `ratings` assumes, which on real data can go badly wrong.
@@ -134,6 +135,10 @@ class MNAR(Model):
         listed = True if cells.shown is None else ~cells.shown
         selected = self.selection(params, cells.user, cells.item).log_given(cells.value, listed)
         return self.ratings.log_prob(params, cells) + selected
+
+    def log_tilt(self, params: Params, cells: Cells) -> jax.Array:
+        """What it adds to a value's log density that its cell was, or was not, rated by choice."""
+        return self.selection(params, cells.user, cells.item).log_tilt(cells.value, cells.shown)
 
     def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
         return self.selection(params, user, item).log_absent()

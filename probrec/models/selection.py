@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
+from jax.scipy.special import logsumexp
 
-from probrec.models.ordinal import OrderedLevels
+from probrec.ops import quadrature
 
 _TAIL = 10.0
 
@@ -27,7 +28,7 @@ class Selection(NamedTuple):
     """A cell whose rating is r is listed with probability kept * Phi(exposure + lift(r)).
 
     Attributes:
-        rating: the distribution of the cells' ratings, normal or over levels.
+        rating: the distribution of the cells' ratings.
         exposure: each cell's probit at the rating `pivot`.
         slope: () the lift for each unit of rating, or (levels - 1,) that between adjacent levels.
         kept: each cell's chance, if it was rated, that no split held it out.
@@ -57,6 +58,11 @@ class Selection(NamedTuple):
         """The log probability of not being listed, whatever the rating."""
         return self._or_held_out(self.log_marginal(rated=False))
 
+    def log_tilt(self, value: Any, shown: Any = False) -> jax.Array:
+        """log P(value | rated) - log P(value); for cells that were `shown`, given not listed."""
+        rated = log_cdf(self.exposure + self.lift(value)) - self.log_marginal(rated=True)
+        return jnp.where(shown, self.log_given(value, False) - self.log_absent(), rated)
+
     def _or_held_out(self, log_unrated: jax.Array) -> jax.Array:
         """log(1 - kept P(rated)), from log(1 - P(rated))."""
         whole = self.kept == 1
@@ -69,10 +75,10 @@ class Selection(NamedTuple):
         if isinstance(rating, dist.Normal):
             blur = jax.lax.rsqrt(1 + (self.slope * rating.scale) ** 2)
             return log_cdf(sign * (self.exposure + self.lift(rating.loc)) * blur)
-        if isinstance(rating, OrderedLevels):
+        if hasattr(rating, "levels"):
             chances = [_cdf(sign * (self.exposure + lift)) for lift in self.lift(rating.levels)]
             return jnp.log(rating.expect(chances) + 1e-18)
-        raise ValueError(
-            f"MNAR cannot integrate out ratings that are {type(rating).__name__}. "
-            "Wrap a model of normal or ordinal ratings, such as GaussianMF or OrdinalMF."
-        )
+        everywhere = jnp.full(jnp.shape(self.exposure), jnp.inf)
+        values, log_masses = quadrature.points(rating, -everywhere, everywhere)
+        log_chances = log_cdf(sign * (self.exposure + self.lift(values)))
+        return logsumexp(log_masses + log_chances, axis=0) - logsumexp(log_masses, axis=0)

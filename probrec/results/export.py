@@ -9,7 +9,7 @@ import pandas as pd
 
 from probrec.data import Interactions
 from probrec.data.columns import as_frame
-from probrec.models.base import SIDES, Cells, Factored, Params, Side, side_of, story
+from probrec.models.base import SIDES, Factored, Params, Side, side_of, story
 from probrec.ops import alignment, memory
 from probrec.results import predicting
 from probrec.results.fitted import Fitted
@@ -72,9 +72,10 @@ def to_arviz(
         constants["weight"] = "entry", data.weight.copy()
     groups["constant_data"] = xr.Dataset(constants, entries | {"cell": coordinates["cell"]})
     if log_likelihood:
-        groups["log_likelihood"] = sampled({"value": (("entry",), _pointwise(fit))}, entries)
+        values = predicting.log_likelihoods(fit, data, np.transpose).T
+        groups["log_likelihood"] = sampled({"value": (("entry",), values)}, entries)
     if posterior_predictive:
-        values = predicting.simulate(fit, data.user_index, data.item_index, fit.seed)
+        values = predicting.simulate(fit, data, fit.seed)
         groups["posterior_predictive"] = sampled({"value": (("entry",), values)}, entries)
 
     groups["posterior"].attrs = {
@@ -156,17 +157,6 @@ def _aligned_factors(fit: Fitted) -> Params:
             users, items = alignment.align(parts.user_factors, parts.item_factors)
             return {"user_factors": users, "item_factors": items}
     raise ValueError(f"{fit.model!r} has no factors to export. Leave factors= out.")
-
-
-def _log_likelihood(model: Any, params: Params, key: Any, *columns: Any) -> Any:
-    cells = Cells(*columns)
-    return cells.weight * model.log_prob(params, cells)
-
-
-def _pointwise(fit: Fitted) -> np.ndarray:
-    """(draws, entries) each training entry's term of the log likelihood."""
-    columns = [np.asarray(column) for column in Cells.of(fit.data) if column is not None]
-    return predicting.over_draws(fit, _log_likelihood, np.transpose, *columns).T
 
 
 def _dimensions(name: str, values: np.ndarray) -> tuple[str, ...]:

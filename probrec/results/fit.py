@@ -41,20 +41,35 @@ class Fit(Fitted):
         """Each level's probability under an ordinal model: a row a cell, a column a level."""
         return predicting.probabilities(self, cells)
 
-    def log_density(self, data: Interactions) -> np.ndarray:
-        """The log predictive density of each entry's value."""
-        return predicting.log_density(self, data)
+    def log_density(self, data: Interactions, *, rated: bool | None = None) -> np.ndarray:
+        """Each entry's log predictive probability, or density if the values are continuous.
 
-    def simulate(self, cells: Any = None, seed: int = 0) -> np.ndarray:
-        """(draws, cells) values from the posterior predictive; by default of the training cells."""
-        _, user, item = self.cell_positions(self.data if cells is None else cells)
+        On levels, a continuous model gives its mass between the midpoints, and the tails to the two
+        ends. Weights are not used.
+
+        Args:
+            rated: whether to take as known that the user chose the item, which says something of
+                the value under `MNAR` and under a model of counts. By default so for counts with
+                no zero, and under `MNAR` for the training data and what a split held out of it.
+        """
+        return predicting.log_density(self, data, rated)
+
+    def simulate(
+        self, cells: Any = None, seed: int = 0, *, rated: bool | None = None
+    ) -> np.ndarray:
+        """(draws, cells) values from the posterior predictive; by default of the training entries.
+
+        `rated` is as in `log_density`; for a frame of cells it is False by default.
+        """
+        cells = self.data if cells is None else cells
+        _, user, _ = self.cell_positions(cells)
         memory.require(
             8 * self.n_draws * len(user),
             "This simulation",
             "Simulate fewer cells.",
             on_device=False,
         )
-        return predicting.simulate(self, user, item, seed)
+        return predicting.simulate(self, cells, seed, rated)
 
     def recommend(
         self,
@@ -134,7 +149,7 @@ class Fit(Fitted):
 
         Args:
             cells: where to record `prediction`; by default the cells that `diagnostics` monitors.
-            log_likelihood: add each training entry's, which `az.loo` and `az.compare` need.
+            log_likelihood: add each training entry's, as in `log_density`, for `az.loo`.
             posterior_predictive: add simulated training values.
             factors: add the factors, rotated so that the draws agree.
         """

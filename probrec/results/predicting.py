@@ -1,8 +1,8 @@
 """Predictions for listed cells. Draws are averaged in batches of cells, never all at once."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,13 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from probrec.data import Interactions
-from probrec.models.base import Neighbourhood, Params
+from probrec.data.selection import is_held_out_of
+from probrec.models.base import AllCells, Cells, Neighbourhood, Params
 from probrec.ops import executors
 from probrec.ops.backend import jit
 from probrec.ops.sampling import random_key
 from probrec.ops.settings import Share, checked
+from probrec.results import densities
 from probrec.results.fitted import Fitted
 
 _BATCH_VALUES = 2**21
@@ -81,10 +83,6 @@ def _simulation(model: Any, params: Params, key: Any, user: Any, item: Any) -> A
 
 def _probabilities(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
     return model.cell(params, user, item).probs
-
-
-def _log_density(model: Any, params: Params, key: Any, user: Any, item: Any, value: Any) -> Any:
-    return model.cell(params, user, item).log_prob(value)
 
 
 def _average(values: np.ndarray) -> np.ndarray:
@@ -201,15 +199,78 @@ def probabilities(fit: Fitted, cells: Any) -> pd.DataFrame:
     )
 
 
-def log_density(fit: Fitted, data: Interactions) -> np.ndarray:
-    """See `Fit.log_density`."""
+def log_density(
+    fit: Fitted, data: Interactions, rated: bool | None = None, rivals: Sequence[Fitted] = ()
+) -> np.ndarray:
+    """See `Fit.log_density`. It is on the same levels as that of each of `rivals`."""
     fit.require_generative("The predictive density")
-    _, user, item = fit.cell_positions(data)
-    total = over_draws(fit, _log_density, lambda a: logsumexp(a, axis=0), user, item, data.value)
+    total = log_likelihoods(fit, data, lambda a: logsumexp(a, axis=0), rated, rivals)
     return total.astype(float) - np.log(fit.n_draws)
 
 
-def simulate(fit: Fitted, user: np.ndarray, item: np.ndarray, seed: int) -> np.ndarray:
+def log_likelihoods(
+    fit: Fitted,
+    data: Interactions,
+    reduce: Callable[[Any], Any],
+    rated: bool | None = None,
+    rivals: Sequence[Fitted] = (),
+) -> np.ndarray:
+    """`reduce` of the (draws, entries) log probabilities of the values; see `densities`."""
+    _, user, item = fit.cell_positions(data)
+    fits = fit, *rivals
+    cells = [_example_cell(each) for each in fits]
+    if cells[0].support.is_discrete and (data.value % 1).any():
+        raise ValueError(
+            f"{type(fit.model).__name__} gives probabilities to whole numbers only, and some of "
+            "these values are not. Round them, or use a model of ratings."
+        )
+    levels = [cell.levels for cell in cells if hasattr(cell, "levels")]
+    ends = densities.bins(data, [each.data for each in fits], levels)
+    observe = _Observe.of(fit, data, rated)
+    columns = user, item, _shown(data, len(user)), data.value, *(() if ends is None else ends)
+    return over_draws(fit, observe, reduce, *columns)
+
+
+def simulate(fit: Fitted, cells: Any, seed: int, rated: bool | None = None) -> np.ndarray:
     """(draws, cells) a simulated value of each cell under each draw."""
     fit.require_generative("Simulation")
-    return over_draws(fit, _simulation, np.transpose, user, item, seed=seed).T
+    _, user, item = fit.cell_positions(cells)
+    observe = _Observe.of(fit, cells, rated)
+    return over_draws(fit, observe, np.transpose, user, item, _shown(cells, len(user)), seed=seed).T
+
+
+class _Observe(NamedTuple):
+    """The `PerDraw` of given values' log probabilities or, given none, of simulated values."""
+
+    tilted: bool = False
+    floor: float | None = None
+
+    @classmethod
+    def of(cls, fit: Fitted, cells: Any, rated: bool | None) -> Self:
+        """How the model says that `cells` came to be listed, if they are taken to have been."""
+        model, is_data = fit.model, isinstance(cells, Interactions)
+        checked("rated", rated, bool | None)
+        if hasattr(model, "log_tilt"):
+            if rated is None:
+                rated = is_data and (cells is fit.data or is_held_out_of(fit.data, cells))
+            return cls(tilted=rated)
+        if isinstance(model, AllCells) and not model.predicts_ratings:  # No entry is a zero.
+            least = min(d.value.min(initial=np.inf) for d in (fit.data, cells)[: 1 + is_data])
+            if least > 0 and (is_data if rated is None else rated):
+                return cls(floor=min(float(least), 1.0) / 2)
+        return cls()
+
+    def __call__(
+        self, model: Any, params: Params, key: Any, user: Any, item: Any, shown: Any, *values: Any
+    ) -> Any:
+        def tilt(value: Any) -> jax.Array:
+            return model.log_tilt(params, Cells(user, item, value, None, shown))
+
+        cell = model.cell(params, user, item)
+        observed = densities.Observed(cell, tilt if self.tilted else None, self.floor)
+        return observed.log_prob(*values) if values else observed.sample(key, user.shape)
+
+
+def _shown(cells: Any, size: int) -> np.ndarray:
+    shown = cells.shown if isinstance(cells, Interactions) else None
+    return np.zeros(size, bool) if shown is None else shown

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import probrec as pr
+from probrec.models.base import Context
 
 
 def interactions(rows, **options):
@@ -46,6 +47,28 @@ def test_excluded_items_make_room_and_the_threshold_can_be_set(train):
     fit, test = pr.fit(pr.Popularity(), train), interactions([("x", "c", 2), ("x", "a", 1)])
     found = pr.evaluate(fit, test, [1, 2], threshold=2, exclude=interactions([("x", "b", 5)]))
     assert found[["hit@1", "precision@2", "also_in_train"]].tolist() == [1, 0.5, 1]
+
+
+def test_a_repeated_cell_counts_once_in_lists(train):
+    rows = [
+        ("x", "c", 1),
+        ("x", "c", 5),
+        ("x", "c", 4),
+        ("x", "e", 4),
+        ("x", "a", 4),
+        ("y", "new", 5),
+    ]
+    fit, repeated = pr.fit(pr.Popularity(), train), interactions([*rows, rows[4]], context=[])
+    found = pr.evaluate(fit, repeated, k=3)
+    expected = pr.evaluate(fit, interactions(rows[2:]), k=3)
+    pd.testing.assert_series_equal(found.filter(like="@"), expected.filter(like="@"))
+    assert found[["recall@3", "also_in_train"]].tolist() == [(1 / 3 + 0) / 2, 2]
+    with pytest.raises(ValueError, match="one entry a cell"):
+        pr.evaluate(fit, repeated, propensities=np.full(7, 0.5))
+
+    twice = pr.Interactions.from_frame(pd.concat([train.to_frame()] * 2), context=[])
+    fit = dataclasses.replace(fit, data=twice, context=Context.of(twice))
+    pd.testing.assert_series_equal(pr.evaluate(fit, repeated, k=3), found)
 
 
 def test_errors_equal_hand_worked_values(train):

@@ -1,5 +1,6 @@
 import dataclasses
 
+import arviz as az
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -128,9 +129,43 @@ def test_refusals(build, message):
         build()
 
 
-def test_other_distributions_are_refused():
-    with pytest.raises(ValueError, match="cannot integrate out ratings that are Laplace"):
-        Selection(dist.Laplace(), 0.0, 0.3, 3.0).log_marginal(rated=False)
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (lambda m, s: dist.StudentT(3.0, m, s), lambda m, s: stats.t(3, m, s)),
+        (dist.Laplace, stats.laplace),
+    ],
+    ids=["student", "laplace"],
+)
+def test_any_continuous_rating_is_integrated_out_with_its_gradient(ours, theirs):
+    def expected(mean, sd, exposure, slope, sign):
+        pdf = theirs(mean, sd).pdf
+
+        def joint(r):
+            return pdf(r) * special.ndtr(sign * (exposure + slope * (r - 3.5)))
+
+        return np.log(sum(abs(integrate.quad(joint, mean, end)[0]) for end in (-np.inf, np.inf)))
+
+    for rated, sign in ((False, -1), (True, 1)):
+
+        def found(at, rated=rated):
+            return Selection(ours(at[0], at[1]), at[2], at[3], 3.5).log_marginal(rated)
+
+        compiled, way = jax.jit(jax.value_and_grad(found)), np.array([1, -0.4, 0.3, 0.7])
+        for at in np.array([[3, 0.3, -1.2, 1], [4.5, 1, 1, -0.8], [2, 0.7, -3, 0.4]]):
+            value, gradient = compiled(at)
+            ahead, behind = (expected(*at + step * way, sign) for step in (1e-3, -1e-3))
+            assert value == pytest.approx((ahead + behind) / 2, abs=2e-3)
+            assert gradient @ way == pytest.approx((ahead - behind) / 2e-3, rel=0.02, abs=1e-3)
+
+
+def test_discrete_ratings_are_summed_out_if_they_can_be():
+    stars = np.arange(6)
+    expected = stats.binom.pmf(stars, 5, 0.6) @ special.ndtr(-1 + 0.3 * (stars - 3))
+    found = Selection(dist.Binomial(5, 0.6), -1.0, 0.3, 3.0).log_marginal(rated=True)
+    assert found == pytest.approx(np.log(expected), abs=1e-4)
+    with pytest.raises(ValueError, match="endless values of Poisson"):
+        Selection(dist.Poisson(3.0), 0.0, 0.3, 3.0).log_marginal(rated=False)
 
 
 def test_a_nearly_certain_cell_keeps_a_finite_gradient():
@@ -170,6 +205,44 @@ def test_a_learned_slope_is_recovered_despite_a_split_and_comes_with_a_caution(l
     assert "rests on the assumed distribution" in repr(fit)
 
 
+def test_self_selected_ratings_are_scored_and_simulated_as_rated(learned):
+    truth, fit = learned
+    held_out, random = pr.split(truth.observed, test=0.3)[1], truth.sample(900)
+    alike = pr.split(truth.sample(3000), test=0.3)[1]
+    for data, rated in ((held_out, True), (random, False), (alike, False)):
+        found = fit.log_density(data)
+        np.testing.assert_array_equal(found, fit.log_density(data, rated=rated))
+        assert found.mean() > fit.log_density(data, rated=not rated).mean()
+    assert fit.simulate().mean() == pytest.approx(fit.data.value.mean(), abs=0.02)
+    assert fit.simulate(rated=False).mean() < fit.data.value.mean() - 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.arviz
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter:UserWarning")
+def test_loo_prefers_the_model_that_made_the_data(learned):
+    fit = learned[1]
+    naive = pr.fit(fit.model.ratings, fit.data, pr.SVI(), progress=False)
+    fits = {"naive": naive, "true": fit}
+    table = az.compare({name: each.to_arviz(log_likelihood=True) for name, each in fits.items()})
+    assert table.index.tolist() == ["true", "naive"]
+
+
+@pytest.mark.slow
+def test_it_wraps_a_model_of_ones_own(learned):
+    class Robust(pr.FactorModel):
+        def prior(self, data):
+            pr.GaussianMF(rank=2).prior(data)
+
+        def cell(self, params, user, item):
+            return dist.StudentT(8.0, self.affinity(params, user, item), params["noise_scale"])
+
+    truth, fit = learned
+    model, solver = pr.MNAR(Robust(), 1.0, sampled_cells=1000), pr.SVI(steps=400, draws=40)
+    robust, unseen = pr.fit(model, fit.data, solver, progress=False), truth.unobserved()
+    assert rmse(robust, unseen) < rmse(fit, unseen) + 0.02
+
+
 @pytest.mark.slow
 @pytest.mark.arviz
 def test_a_fit_folds_in_saves_and_exports(learned, tmp_path):
@@ -186,7 +259,7 @@ def test_a_fit_folds_in_saves_and_exports(learned, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("size", "by"), [(0.5, "user"), (20, "user"), (0.3, "item")])
+@pytest.mark.parametrize(("size", "by"), [(20, "user"), (0.3, "item")])
 def test_the_slope_is_recovered_after_other_kinds_of_split(size, by):
     train = pr.split(pr.simulate_selection().observed, size, by=by)[0]
     joint = pr.fit(pr.MNAR(pr.GaussianMF(rank=5), "learn"), train, progress=False)

@@ -132,12 +132,14 @@ def test_changing_the_export_leaves_the_fit_alone(post):
     assert not any(np.shares_memory(a.values, b) for a in exported for b in own)
 
 
-def test_pointwise_log_likelihood_is_the_weighted_density(post):
+def test_pointwise_log_likelihood_is_of_the_level_whatever_its_weight(post):
     weight = np.linspace(0.5, 2, len(post.data))
     tree = dataclasses.replace(post, data=grid.data(weight=weight)).to_arviz(log_likelihood=True)
     mean = dense(post)[..., grid.FRAME["user"], grid.FRAME["item"]]
-    density = stats.norm.logpdf(grid.FRAME["value"], mean, post.params["noise_scale"][..., None])
-    np.testing.assert_allclose(tree.log_likelihood["value"], weight * density, atol=1e-3)
+    edges, level = np.array([-np.inf, 1.5, 2.5, 3.5, 4.5, np.inf]), post.data.value.astype(int)
+    noise = post.params["noise_scale"][..., None]
+    low, high = (stats.norm.cdf(edges[k], mean, noise) for k in (level - 1, level))
+    np.testing.assert_allclose(tree.log_likelihood["value"], np.log(high - low), atol=1e-3)
     np.testing.assert_allclose(tree.constant_data["weight"], weight)
     np.testing.assert_array_equal(tree.constant_data["entry_item"], grid.FRAME["item"])
 

@@ -31,8 +31,9 @@ def test_predictions_are_those_of_the_mixture_over_draws(posterior, ratings):
         inside = frame[end].between(1, 5, inclusive="neither")
         below = stats.norm.cdf(frame[end], means, noise).mean(0)
         np.testing.assert_allclose(below[inside], tail, atol=1e-4)
-    density = stats.norm.pdf(test.value, means, noise).mean(0)
-    np.testing.assert_allclose(posterior.log_density(test), np.log(density), atol=1e-3)
+    edges, level = np.array([-np.inf, 1.5, 2.5, 3.5, 4.5, np.inf]), test.value.astype(int)
+    low, high = (stats.norm.cdf(edges[k], means, noise).mean(0) for k in (level - 1, level))
+    np.testing.assert_allclose(posterior.log_density(test), np.log(high - low), atol=1e-3)
 
     of_mean = posterior.predict(test, interval=0.8, of="mean")
     np.testing.assert_allclose(of_mean["sd"], means.std(0), atol=1e-4)

@@ -1,0 +1,120 @@
+"""The probability of an observed value, in terms that let any two models be compared.
+
+A value on a scale of levels stands for all that round to it, so a continuous distribution is
+scored by its mass between the midpoints. And where being listed depends on the value, a listed
+value is scored given that it was listed.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import log_ndtr, logsumexp
+from jax.scipy.stats import norm
+
+from probrec.data import Interactions
+from probrec.ops import quadrature
+
+_LARGEST_WHOLE = 2**22  # Single precision has no halves far beyond.
+
+
+def bins(
+    data: Interactions, trained: Sequence[Interactions], levels: Sequence[Any] = ()
+) -> np.ndarray | None:
+    """(2, entries) the ends of the interval that each value stands for; None if it is continuous.
+
+    Args:
+        trained: the training data of all the fits that are to be compared.
+        levels: the levels of those whose models have their own.
+    """
+    everything, value = (data, *trained), data.value.astype(np.float32)
+    is_whole = all(
+        (d.value % 1 == 0).all() and np.abs(d.value).max(initial=0) < _LARGEST_WHOLE
+        for d in everything
+    )
+    are_counts = is_whole and any(d.kind == "counts" for d in trained) and not len(levels)
+    known = [*levels, *(d.levels for d in trained if d.levels is not None)]
+    # Any few values are levels of some scale, so a test alone must show that its own recur.
+    if data.levels is not None and (known or len(data) >= 10 * len(data.levels)):
+        known.append(data.levels)
+    scale = np.unique(np.concatenate([[], *known]).astype(np.float32))
+    if not are_counts and len(scale) and np.isin(value, scale).all():
+        edges = np.r_[-np.inf, scale[:-1] + np.diff(scale) / 2, np.inf]
+        return edges[scale.searchsorted(value) + np.array([[0], [1]])]
+    if not is_whole:
+        return None
+    least = min(d.value.min(initial=1) for d in everything) if are_counts else -np.inf
+    return np.stack([np.where(value > least, value - 0.5, -np.inf), value + 0.5])
+
+
+class Observed(NamedTuple):
+    """The distribution of some cells' values, given how they came to be listed.
+
+    Attributes:
+        cell: their NumPyro distribution before that. One with `levels` is taken to be discrete.
+        tilt: log P(listed | value) - log P(listed), if the value changes the chance.
+        floor: where an unlisted cell is a zero: the value that a listed one is above.
+    """
+
+    cell: Any
+    tilt: Callable[[Any], jax.Array] | None = None
+    floor: Any = None
+
+    def log_prob(self, value: Any, *ends: Any) -> jax.Array:
+        """The log probability of each value's bin, given its two `ends`; else the log density."""
+        cell, tilt = self.cell, self.tilt or jnp.zeros_like
+        if quadrature.is_discrete(cell) or not ends:
+            return cell.log_prob(value) + tilt(value) - self._log_above_floor()
+        low = ends[0] if self.floor is None else jnp.maximum(ends[0], self.floor)
+        return _log_mass(cell, low, ends[1], self.tilt) - self._log_above_floor()
+
+    def _log_above_floor(self) -> Any:
+        if self.floor is None:
+            return 0.0
+        if isinstance(self.cell, dist.Poisson):  # Its `log_prob` rounds a tiny mean away.
+            return jnp.log(-jnp.expm1(-self.cell.rate))
+        if quadrature.is_discrete(self.cell):
+            return jnp.log(-jnp.expm1(self.cell.log_prob(0)))
+        return _log_mass(self.cell, self.floor, jnp.inf)
+
+    def sample(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        """A value for each of the cells, which have that shape."""
+        if self.tilt is None and self.floor is None:
+            return self.cell.expand(shape).sample(key)
+        first, second = jax.random.split(key)
+        if self.tilt is None and quadrature.is_discrete(self.cell):
+            return self._redraw_zeros(second, self.cell.expand(shape).sample(first))
+        low = jnp.broadcast_to(-jnp.inf if self.floor is None else self.floor, shape)
+        values, log_masses = quadrature.points(self.cell, low, jnp.inf, first)
+        log_masses += (self.tilt or jnp.zeros_like)(values)
+        below = jnp.exp(log_masses - log_masses.max(0)).cumsum(0)
+        picked = (below < below[-1] * (1 - jax.random.uniform(second, shape))).sum(0)
+        return jnp.take_along_axis(values, picked[None], axis=0)[0]
+
+    def _redraw_zeros(self, key: jax.Array, counts: jax.Array) -> jax.Array:
+        """By inversion. Zeros come from small means, so it takes few steps."""
+        log_total = self._log_above_floor()
+
+        def step(state: Any) -> Any:
+            count, counts, left = state
+            mass = jnp.exp(self.cell.log_prob(count) - log_total)
+            rest = jnp.where(mass > 1e-12, left - mass, 0)  # Rounding may leave some for ever.
+            return count + 1, jnp.where(left > 0, count, counts), rest
+
+        left = jnp.where(counts == 0, 1 - jax.random.uniform(key, counts.shape), 0)
+        return jax.lax.while_loop(lambda state: (state[2] > 0).any(), step, (1, counts, left))[1]
+
+
+def _log_mass(cell: Any, low: Any, high: Any, tilt: Any = None) -> jax.Array:
+    """That of a continuous distribution in an interval, with its density times exp(tilt)."""
+    if tilt is None and isinstance(cell, dist.Normal):
+        a, b = ((end - cell.loc) / cell.scale for end in (low, high))
+        a, b = jnp.where(a + b > 0, -b, a), jnp.where(a + b > 0, -a, b)  # into the lower tail
+        wide = log_ndtr(b) + jnp.log(-jnp.expm1(log_ndtr(a) - log_ndtr(b)))
+        narrow = norm.logpdf((a + b) / 2) + jnp.log((high - low) / cell.scale)
+        return jnp.where(b - a < 0.01, narrow, wide)
+    values, log_masses = quadrature.points(cell, low, high)
+    return logsumexp(log_masses + (tilt or jnp.zeros_like)(values), axis=0)
