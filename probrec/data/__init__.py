@@ -7,7 +7,7 @@ from probrec.data.features import encode_features
 from probrec.data.files import read
 from probrec.data.ids import locate
 from probrec.data.interactions import Interactions, require_entries
-from probrec.data.simulate import simulate_counts, simulate_ratings
+from probrec.data.simulation.entries import simulate_counts, simulate_ratings
 from probrec.data.simulation.population import Population, simulate_selection
 from probrec.data.splits import kfold, split
 

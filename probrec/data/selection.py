@@ -15,19 +15,19 @@ def chosen(data: Interactions) -> Interactions:
     return data if data.shown is None else replace(data.take(~data.shown), shown=None)
 
 
-def is_held_out_of(train: Interactions, data: Interactions) -> bool:
-    """Whether `data` is what a split kept from `train`, or from data that `train` is a part of."""
+def is_selected_like(train: Interactions, data: Interactions) -> bool:
+    """Whether the entries of `data` are among those of `train`, or were held out of them."""
+    train, data = chosen(train), chosen(data)
+    user = match(train.users, data.users, "user")[data.user_index]
+    item = match(train.items, data.items, "item")[data.item_index]
+    own = cell_keys(train.user_index, train.item_index, train.shape)
+    shared = (user >= 0) & (item >= 0) & np.isin(cell_keys(user, item, train.shape), own)
+    if shared.any():  # A random sample may have been split in the same way, and shares some cells.
+        return bool(shared.all())
     part = train.part
     while part is not None and not part.is_beside(data.part):
         part = part.parent
-    if part is None:
-        return False
-    # Other data may have been split in the same way. It would hardly miss every training cell.
-    train = chosen(train)
-    user = match(train.users, data.users, "user")[data.user_index]
-    item = match(train.items, data.items, "item")[data.item_index]
-    cells = cell_keys(user, item, train.shape)[(user >= 0) & (item >= 0)]
-    return not np.isin(cells, cell_keys(train.user_index, train.item_index, train.shape)).any()
+    return part is not None
 
 
 def _splits(data: Interactions) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

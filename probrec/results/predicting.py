@@ -1,8 +1,9 @@
 """Predictions for listed cells. Draws are averaged in batches of cells, never all at once."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from probrec.data import Interactions
-from probrec.data.selection import is_held_out_of
+from probrec.data.selection import is_selected_like
 from probrec.models.base import AllCells, Cells, Neighbourhood, Params
 from probrec.ops import executors
 from probrec.ops.backend import jit
@@ -239,7 +240,8 @@ def simulate(fit: Fitted, cells: Any, seed: int, rated: bool | None = None) -> n
     return over_draws(fit, observe, np.transpose, user, item, _shown(cells, len(user)), seed=seed).T
 
 
-class _Observe(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Observe:
     """The `PerDraw` of given values' log probabilities or, given none, of simulated values."""
 
     tilted: bool = False
@@ -252,9 +254,9 @@ class _Observe(NamedTuple):
         checked("rated", rated, bool | None)
         if hasattr(model, "log_tilt"):
             if rated is None:
-                rated = is_data and (cells is fit.data or is_held_out_of(fit.data, cells))
+                rated = is_data and is_selected_like(fit.data, cells)
             return cls(tilted=rated)
-        if isinstance(model, AllCells) and not model.predicts_ratings:  # No entry is a zero.
+        if not model.predicts_ratings and isinstance(model, AllCells):  # No entry is a zero.
             least = min(d.value.min(initial=np.inf) for d in (fit.data, cells)[: 1 + is_data])
             if least > 0 and (is_data if rated is None else rated):
                 return cls(floor=min(float(least), 1.0) / 2)

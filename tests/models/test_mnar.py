@@ -209,7 +209,8 @@ def test_self_selected_ratings_are_scored_and_simulated_as_rated(learned):
     truth, fit = learned
     held_out, random = pr.split(truth.observed, test=0.3)[1], truth.sample(900)
     alike = pr.split(truth.sample(3000), test=0.3)[1]
-    for data, rated in ((held_out, True), (random, False), (alike, False)):
+    own = fit.data.take(np.arange(900))
+    for data, rated in ((own, True), (held_out, True), (random, False), (alike, False)):
         found = fit.log_density(data)
         np.testing.assert_array_equal(found, fit.log_density(data, rated=rated))
         assert found.mean() > fit.log_density(data, rated=not rated).mean()
