@@ -44,9 +44,13 @@ def table(text: str, sep: str, header: bool | None, given: dict[str, Any]) -> pd
     head = grid.iloc[:100, :30].fillna("").to_numpy().tolist()
     rows = {n: [cell.strip() for cell in cells] for n, cells in enumerate(head, 1)}
     rows = {n: cells[:width] for n, cells in rows.items() if (width := _width(cells))}
-    if blocks := [n for n, cells in rows.items() if re.fullmatch(r"\d+:", " ".join(cells))]:
-        raise ValueError(f"Row {blocks[0]} is an id that heads other rows. Put it on each of them.")
     plain = [cells for cells in rows.values() if not re.match(_COMMENT, cells[0])] or [[""]]
+    heads = [re.sub(r"\d+", "0", cells[0]) for cells in plain if len(cells) == 1]
+    if "0:" in heads or (len(plain[0]) == 1 and "0" in heads[0] and heads[0] in heads[1:]):
+        raise ValueError(
+            'An id stands alone above other rows. Put it on each of them, or pass layout="lists" '
+            "if each row is a user and then that user's items."
+        )
     width, numeric = mode(map(len, reversed(plain))), is_number(plain[-1][0])
     entries = [n for n, cells in rows.items() if not _is_title(cells, width, numeric, header)]
     # Of two such rows together, the first is a title that mentions users and items.
@@ -108,7 +112,8 @@ def _grid(text: str, sep: str) -> pd.DataFrame:
             skipinitialspace=True,
             skip_blank_lines=False,
         )
-    if '"' in text and len(grid) <= text.count("\n", 0, -1):  # Some cell has several lines.
+    quoted = grid.empty or text.find('"', text.find("\n")) >= 0
+    if quoted and len(grid) <= text.count("\n", 0, -1):  # Some cell has several lines.
         end = r"\s" if sep == " " else re.escape(sep) + r"\n"
         cell = rf' *+(?:{_QUOTED} *|(?:"[^"\n]*"|(?!"))[^{end}]*+)(?:[{end}]|\Z)'
         if rest := re.sub(rf"\A(?:{cell})*+", "", text):
@@ -119,12 +124,15 @@ def _grid(text: str, sep: str) -> pd.DataFrame:
 
 def _entries(grid: pd.DataFrame, names: list[str], numeric: bool) -> pd.DataFrame:
     """Without blank rows, comments and headers. Among ids that are text, `#tag,a` is an entry."""
-    first = pd.Series(grid["0"].unique())
-    if not len(first := first[first.fillna("").lt("0") | first.isin(names[:1])]):
+    first = grid["0"].fillna("")
+    odd = first.lt("0") | first.eq(names[0] if names else "")
+    if not odd.any():
         return grid
-    odd = grid.iloc[np.flatnonzero(grid["0"].isin(first) | grid["0"].isna()), :30].fillna("")
+    odd = grid.iloc[np.flatnonzero(odd), :30].fillna("")
     odd, names = odd.apply(lambda column: column.str.strip()), names[:30]
-    remark = odd["0"].str.match(_COMMENT) & (odd["1"].eq("") | odd["0"].isin(["#", "%"]) | numeric)
+    remark = odd["0"].str.match(_COMMENT) & (
+        odd["1"].eq("") | odd["0"].str.match(r". |.$") | numeric
+    )
     repeat = odd.iloc[:, : len(names) or None].eq(names or "").all(axis=1)
     return grid.drop(odd.index[odd.eq("").all(axis=1) | remark | repeat])
 

@@ -13,7 +13,7 @@ from probrec.data.files.cells import BLANKS, TEXT, is_number, matches
 _DATE = r"\d+[-/.]\w+[-/.]\d+([ T].*)?|(\d+ [A-Za-z]+|[A-Za-z]+ \d+,?) \d{4}.*"
 _TIME = rf"{_DATE}|\d{{9,}}([.,]\d*)?|\d[.,]\d+[eE]\+?(0?[89]|1\d)|(19|20)\d\d[01]\d[0-3]\d"
 _NAME = r"\D+|(?i:col(umn)?|field|var|_c|v|x)[ _]?\d"
-_REMARK = r"(?i)(grand |sub)?totals?:?|sum|average|mean|end|eof|[#%] .*"
+_REMARK = r"(?i)(grand |sub)?totals?:?|sum|count|average|mean|end|eof|rows|records"
 
 
 def assign(
@@ -77,7 +77,7 @@ def refuse_header(table: pd.DataFrame) -> None:
         ids = table[[0, 1]].apply(_as_floats)
         doubt |= ids.iloc[0].eq(ids.max()).all()
     if not below[0].isin(row[:1]).any():
-        word = len(below) > 2 and re.fullmatch(_NAME, row[0]) and _mostly(below[0], r"\d+")
+        word = len(below) > 1 and re.fullmatch(_NAME, row[0]) and _mostly(below[0], r"\d+")
         corner = (word and row[0] not in BLANKS) or _is_corner(row[0])
         doubt |= bool(corner and row[2:]) and all(
             is_number(c) and not re.fullmatch(_TIME, c) for c in row[1:]
@@ -125,17 +125,17 @@ def _by_convention(table: pd.DataFrame, given: dict[Any, Any]) -> dict[Any, Any]
 
 def refuse_remarks(user: pd.Series, item: pd.Series) -> None:
     """Refuse a total, a comment or a row of words among numbers, which would become an entry."""
-    if len(user) < 3 or user.dtype.kind == "i":
+    if len(user) < 3 or user.dtype.kind == item.dtype.kind == "i":
         return
-    words = [~matches(ids.astype("string"), r"-?\d+") & ids.notna().values for ids in (user, item)]
+    words = [_are_words(ids) for ids in (user, item)]
     odd = words[0] & (np.array_equal(*words) and words[0].sum() <= 1 + len(user) // 100)
-    for at in (0, -1):
-        if re.fullmatch(_REMARK, str(user.iloc[at])) and pd.notna(item.iloc[at]):
-            odd[at] |= user.eq(user.iloc[at]).sum() == 1
+    for ids in (user, item)[: 1 + (words[1].sum() == 1)]:  # An item may well be called "End".
+        if re.fullmatch(_REMARK, str(ids.iloc[-1])) and pd.notna(item.iloc[-1]):
+            odd[-1] |= ids.eq(ids.iloc[-1]).sum() == 1
     if odd.any():
         raise ValueError(
-            f"The user {user[odd].iloc[0][:40]!r} in {user.index.name} {user.index[odd][0]} looks "
-            'like a remark or a header. Remove that row, or pass text_ids="user" if it is an entry.'
+            f"The user {str(user[odd].iloc[0])[:40]!r} in row {user.index[odd][0]} looks like a "
+            'remark or a header. Remove that row, or pass text_ids="user" if it is an entry.'
         )
 
 
@@ -153,6 +153,11 @@ def _doubt_of_values(user: pd.Series | None, head: pd.DataFrame) -> str:
         if highest >= 2 - len(time) and (time or highest <= len(user)):
             return f"column {user.name} may hold row numbers"
     return ""
+
+
+def _are_words(ids: pd.Series) -> np.ndarray:
+    codes, labels = ids.factorize()
+    return np.append(~matches(labels.astype(str), r"-?\d+"), False)[codes]
 
 
 def _is_corner(name: str) -> bool:
