@@ -4,6 +4,7 @@ A step works on what docs/saving.md sets out: the header's `fit`, and the arrays
 needs no class that has since changed or gone.
 """
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -38,9 +39,25 @@ def _forget_held_out_cells(fit: dict[str, Any], arrays: dict[str, np.ndarray]) -
     add(extras, "context/extras/whole", np.zeros((*sizes, 0), rows.dtype))
 
 
+def _keep_barred_features_whole(fit: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """Version 1 took "A|B" for one category. In a model that learned so, it stays a single tag."""
+    for side in ("user", "item"):
+        frame = fit["data"]["interactions"][f"{side}_features"]
+        if not frame or f"context/extras/{side}_traits" not in arrays:
+            continue
+        for column in (column.get("categories", column) for column in frame["columns"]):
+            place = f"data/{column['array']}"
+            cells = json.loads(arrays[place].tobytes()) if "dtype" in column else []
+            tags = [["tuple", [c]] if isinstance(c, str) and "|" in c else c for c in cells]
+            if tags != cells:
+                arrays[place] = np.frombuffer(json.dumps(tags).encode(), np.uint8)
+                column["dtype"] = "object"
+
+
 _STEPS: dict[int, list[Step]] = {
     1: [
         _forget_held_out_cells,
+        _keep_barred_features_whole,
     ]
 }
 """For each earlier version, the steps that turn it into the next, in order."""

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import probrec as pr
+from probrec.data import encode_features, from_arrays, to_arrays
+from probrec.results import migration
 from tests.fixtures import make
 
 FOLDER = Path(make.__file__).parent / "version_1"
@@ -70,3 +72,15 @@ def test_it_folds_in_explains_exports_and_is_saved_again(name, tmp_path):
         again = pr.load(tmp_path / "again.npz", make.CLASSES)
         np.testing.assert_equal(again.params, whole.params)
         pd.testing.assert_frame_equal(again.predict(make.CELLS), whole.predict(make.CELLS))
+
+
+@pytest.mark.parametrize("dtype", [str, "category"])
+def test_barred_features_keep_the_columns_that_were_learned(dtype):
+    genres = pd.DataFrame({"genres": ["A|B", "A|C", "B|C", "A"] * 3}, dtype=dtype).rename_axis("id")
+    header, arrays = to_arrays(pr.Interactions.from_matrix(np.eye(12)).with_features(items=genres))
+    arrays = {f"data/{name}": array for name, array in arrays.items()}
+    arrays["context/extras/item_traits"] = np.zeros((12, 4))
+    migration._keep_barred_features_whole({"data": {"interactions": header}}, arrays)
+    data = from_arrays(header, {name.removeprefix("data/"): a for name, a in arrays.items()})
+    expected = pd.get_dummies(genres["genres"]).to_numpy() - 0.25
+    np.testing.assert_array_equal(encode_features(data.item_features), expected)
