@@ -128,7 +128,7 @@ def refuse_remarks(user: pd.Series, item: pd.Series) -> None:
     if len(user) < 3 or user.dtype.kind == item.dtype.kind == "i":
         return
     words = [_are_words(ids) for ids in (user, item)]
-    odd = words[0] & (np.array_equal(*words) and words[0].sum() <= 1 + len(user) // 100)
+    odd = words[0] & ((words[0] == words[1]).all() and words[0].sum() <= 1 + len(user) // 100)
     for ids in (user, item)[: 1 + (words[1].sum() == 1)]:  # An item may well be called "End".
         if re.fullmatch(_REMARK, str(ids.iloc[-1])) and pd.notna(item.iloc[-1]):
             odd[-1] |= ids.eq(ids.iloc[-1]).sum() == 1
