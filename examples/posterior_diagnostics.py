@@ -102,7 +102,7 @@ def main(argv=None):
     train, test = pr.split(data, seed=options.seed)
 
     nuts = pr.NUTS(chains=4, warmup=draws, draws=draws)
-    ordinal = common.fit(pr.OrdinalMF(rank=2).adapt(data), train, nuts)
+    ordinal = common.fit(pr.OrdinalMF(rank=2), train, nuts)
     gaussian = common.fit(pr.GaussianMF(rank=2), train, nuts)
     print(f"Gaussian. {gaussian.diagnostics}\nOrdinal. {ordinal.diagnostics}")
     posteriors = {

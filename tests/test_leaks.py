@@ -49,6 +49,13 @@ def test_propensities_are_the_same(twins):
         np.testing.assert_array_equal(first(anchor), second(anchor))
 
 
+@pytest.mark.real_data
+def test_mnar_does_not_list_the_held_out_coats(data_folder):
+    train, test = pr.split(pr.datasets.coat(data_folder).train)
+    fit = pr.fit(pr.MNAR(pr.GaussianMF(rank=10), slope=0.5), train, progress=False)
+    assert pr.evaluate(fit, test, interval=None)["ndcg@10"] < 0.2  # The test's cells give 0.34.
+
+
 @pytest.mark.slow
 def test_searches_are_the_same(twins):
     pair, anchor = grid.Pair("MNAR", "SVI"), pr.Interactions.from_frame(UNLISTED)

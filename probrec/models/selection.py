@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax.scipy.special import logsumexp
 
 from probrec.ops import quadrature
 
@@ -78,7 +77,5 @@ class Selection(NamedTuple):
         if hasattr(rating, "levels"):
             chances = [_cdf(sign * (self.exposure + lift)) for lift in self.lift(rating.levels)]
             return jnp.log(rating.expect(chances) + 1e-18)
-        everywhere = jnp.full(jnp.shape(self.exposure), jnp.inf)
-        values, log_masses = quadrature.points(rating, -everywhere, everywhere)
-        log_chances = log_cdf(sign * (self.exposure + self.lift(values)))
-        return logsumexp(log_masses + log_chances, axis=0) - logsumexp(log_masses, axis=0)
+        chance = quadrature.expect(rating, lambda r: _cdf(sign * (self.exposure + self.lift(r))))
+        return jnp.log(chance + 1e-18)

@@ -1,5 +1,6 @@
 """Any scalar distribution as a few weighted points, to integrate over it with `log_prob` alone."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,21 +20,47 @@ def points(
 ) -> tuple[jax.Array, jax.Array]:
     """(points, ...) values and the logarithms of their masses, which sum to that of the interval.
 
+    With a `key` the points are shifted at random, so that values can be drawn from among them.
+    """
+    count, point = _rule(distribution, low, high, key)
+    return jax.vmap(point)(jnp.arange(count))
+
+
+def expect(distribution: Any, function: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    """The expectation of a function, a point at a time: its gradient is then far quicker."""
+    count, point = _rule(distribution, -jnp.inf, jnp.inf, None)
+
+    def terms(number: Any) -> tuple[jax.Array, jax.Array]:
+        value, log_mass = point(number)
+        return jnp.exp(log_mass) * function(value), jnp.exp(log_mass)
+
+    @jax.checkpoint
+    def add(sums: Any, number: jax.Array) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, sums, terms(number)), None
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(terms, 0))
+    (total, mass), _ = jax.lax.scan(add, zeros, jnp.arange(count))
+    return total / mass
+
+
+def _rule(distribution: Any, low: Any, high: Any, key: Any) -> tuple[int, Callable[..., Any]]:
+    """The number of points, and a function from a point's number to its value and log mass.
+
     A continuous distribution gets a Gauss-Legendre rule on each side of its mean, or of the
     interval's nearer end, in u = d / (d + s) for a distance d. With s the distance over which the
-    density falls there, one rule serves light and heavy tails, however far out. A `key` gives an
-    even grid with a random shift instead, from which values can be drawn. A discrete distribution
-    gives all its values.
+    density falls there, one rule serves light and heavy tails, however far out. A discrete
+    distribution gives all its values.
     """
     shape = jnp.broadcast_shapes(distribution.batch_shape, jnp.shape(low), jnp.shape(high))
-
-    def leading(values: Any) -> jax.Array:
-        return jnp.asarray(values).reshape(-1, *(1,) * len(shape))
-
     if is_discrete(distribution):
-        values = leading(_values(distribution))
-        inside = (low < values) & (values <= high)
-        return values.astype(float), jnp.where(inside, distribution.log_prob(values), -jnp.inf)
+        values = jnp.ravel(_values(distribution))
+
+        def atom(number: Any) -> tuple[jax.Array, jax.Array]:
+            value = jnp.broadcast_to(values[number], shape)
+            inside = (low < value) & (value <= high)
+            return value, jnp.where(inside, distribution.log_prob(value), -jnp.inf)
+
+        return len(values), atom
 
     support = distribution.support
     low = jnp.maximum(low, getattr(support, "lower_bound", -jnp.inf))
@@ -41,22 +68,22 @@ def points(
     center = jnp.broadcast_to(jnp.clip(_center(distribution), low, high), shape)
     height, slope = jax.jvp(distribution.log_prob, (center,), (jnp.ones_like(center),))
     reach = jax.lax.stop_gradient(1 / jnp.maximum(jnp.abs(slope) + jnp.exp(height), 1e-30))
-    if key is None:
-        places, weights = (leading(a) for a in np.polynomial.legendre.leggauss(_POINTS))
-        places, weights = (places + 1) / 2, weights / 2
-    else:
-        shift = jax.random.uniform(key, shape, minval=1e-4, maxval=1 - 1e-4)
-        places, weights = (leading(np.arange(_POINTS)) + shift) / _POINTS, jnp.array(1 / _POINTS)
+    below, above = (1 / (1 + reach / length) for length in (center - low, high - center))
+    roots, weights = np.polynomial.legendre.leggauss(_POINTS)
+    places, widths, shift = jnp.array((roots + 1) / 2), jnp.array(weights / 2), jnp.zeros(())
+    if key is not None:
+        places, widths = jnp.arange(_POINTS) / _POINTS, jnp.full(_POINTS, 1 / _POINTS)
+        shift = jax.random.uniform(key, shape, minval=1e-4, maxval=1 - 1e-4) / _POINTS
 
-    def side(sign: int, length: jax.Array) -> tuple[jax.Array, jax.Array]:
-        end = 1 / (1 + reach / length)
-        u = end * places
-        values = center + sign * reach * u / (1 - u)
-        log_mass = distribution.log_prob(values) + jnp.log(weights * end * reach / (1 - u) ** 2)
-        return jnp.where(length > 0, values, center), jnp.where(length > 0, log_mass, -jnp.inf)
+    def point(number: Any) -> tuple[jax.Array, jax.Array]:
+        side, place = divmod(number, _POINTS)
+        end = jnp.where(side, above, below)
+        u = end * (places[place] + shift)
+        value = center + (2 * side - 1) * reach * u / (1 - u)
+        width = widths[place] * end * reach / (1 - u) ** 2
+        return value, jnp.where(end > 0, distribution.log_prob(value) + jnp.log(width), -jnp.inf)
 
-    below, above = side(-1, center - low), side(1, high - center)
-    return jnp.concatenate([below[0], above[0]]), jnp.concatenate([below[1], above[1]])
+    return 2 * _POINTS, point
 
 
 def _values(distribution: Any) -> jax.Array:
