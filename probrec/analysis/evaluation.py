@@ -226,7 +226,10 @@ def _list_estimates(
     listing: Any,
 ) -> Estimates:
     lists = fit.recommend(test.users[counts > 0], k, **listing)
-    user, item = test.users.get_indexer(lists["user"]), fit.positions(lists["item"], "item")
+    user, item = (
+        match(test.users, pd.Index(lists["user"]), "user"),
+        fit.positions(lists["item"], "item"),
+    )
     tested = match(test.items, fit.data.items, "item")[item]
     listed = pd.Index(np.where(tested < 0, -1, cell_keys(user, tested, test.shape)))
     wanted = _keys(test)[relevant]

@@ -4,12 +4,16 @@ An id is any hashable value. Whole floats are integers (1.0 is 1), text is never
 ("1" is not 1), and a missing id is an error.
 """
 
+import threading
 from datetime import datetime
 from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+_LOOKING_UP = threading.Lock()
+"""pandas fills an index's hash table on first use, and another thread may read it half full."""
 
 
 def as_ids(ids: Any, kind: str) -> pd.Index:
@@ -23,7 +27,8 @@ def as_ids(ids: Any, kind: str) -> pd.Index:
         ids = np.asarray(ids)
     if ids.ndim != 1:
         raise ValueError(f"{kind} ids must be a flat list, not an array of shape {ids.shape}.")
-    index = pd.Index(ids, copy=False, tupleize_cols=False).rename(None)
+    dtype = object if ids.dtype == object else None  # `_narrowed` infers their type.
+    index = pd.Index(ids, dtype, copy=False, tupleize_cols=False).rename(None)
     if (absent := index.isna()).any():
         raise ValueError(
             f"{absent.sum():,} {kind} id(s) are missing, the first at position {absent.argmax()}. "
@@ -113,7 +118,8 @@ def match(catalogue: pd.Index, ids: pd.Index, kind: str) -> np.ndarray:
     if catalogue.dtype != ids.dtype:
         # Compared as objects, so that pandas neither parses text as dates nor rounds integers.
         catalogue, ids = catalogue.astype(object), ids.astype(object)
-    positions = catalogue.get_indexer(ids).astype(np.int32)
+    with _LOOKING_UP:
+        positions = catalogue.get_indexer(ids).astype(np.int32)
     if catalogue.dtype == object and (positions < 0).any():
         spelled = {str(known): known for known in catalogue}
         for stranger in ids[positions < 0].unique():

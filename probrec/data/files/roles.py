@@ -147,7 +147,7 @@ def _doubt_of_values(user: pd.Series | None, head: pd.DataFrame) -> str:
     stars, low_times = value.max() <= 10, any(column.max() <= 10 for column in time)
     if low_times and not stars:
         return f"column {time[0].name} looks like ratings rather than times"
-    shifted = (low_times or not stars) if time else value.median() > 100
+    shifted = (low_times or not stars) if time else value.dropna().median() > 100
     if shifted and user is not None and user.is_unique:
         highest = _as_floats(user).max(skipna=False)
         if highest >= 2 - len(time) and (time or highest <= len(user)):
