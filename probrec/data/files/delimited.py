@@ -16,7 +16,8 @@ from probrec.data.files.cells import TEXT, is_number
 _SEPARATORS = ("\t", "::", ";", ",", "|", " ")  # A tie goes to the earlier one.
 _QUOTED = r'"(?:[^"]++|"")*+"'
 _OPENED = rf"(?<![^\s,;:|]){_QUOTED}"  # At the start of a cell.
-_COMMENT = r"%|//|#(?:[^A-Z]|[A-Z][a-z]|$)"  # Not a spreadsheet's error, such as #N/A.
+# In a group, or pandas 2 anchors only the first alternative.
+_COMMENT = r"(?:%|//|#(?:[^A-Z]|[A-Z][a-z]|$))"  # Not a spreadsheet's error, such as #N/A.
 
 
 def find_separator(text: str, given: dict[str, Any]) -> str:
@@ -131,7 +132,7 @@ def _entries(grid: pd.DataFrame, names: list[str], numeric: bool) -> pd.DataFram
     odd = grid.iloc[np.flatnonzero(odd), :30].fillna("")
     odd, names = odd.apply(lambda column: column.str.strip()), names[:30]
     remark = odd["0"].str.match(_COMMENT) & (
-        odd["1"].eq("") | odd["0"].str.match(r". |.$") | numeric
+        odd["1"].eq("") | odd["0"].str.match(r".(?: |$)") | numeric
     )
     repeat = odd.iloc[:, : len(names) or None].eq(names or "").all(axis=1)
     return grid.drop(odd.index[odd.eq("").all(axis=1) | remark | repeat])
