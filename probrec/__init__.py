@@ -1,13 +1,14 @@
 """Probabilistic recommendation on JAX, NumPyro, optax and ArviZ."""
 
-from probrec.analysis import checks, latent, plots
-from probrec.analysis.anchoring import fit_anchored
-from probrec.analysis.evaluation import compare, evaluate
-from probrec.analysis.overlapping import overlap
-from probrec.analysis.prior_predictive import simulate_prior
-from probrec.analysis.propensities import estimate_propensities, reweight
-from probrec.analysis.slopes import sensitivity
-from probrec.analysis.tuning import tune
+from probrec.analysis import plots
+from probrec.analysis.evaluation.scoring import compare, evaluate
+from probrec.analysis.evaluation.tuning import tune
+from probrec.analysis.interpretation import checks, latent
+from probrec.analysis.interpretation.overlap import overlap
+from probrec.analysis.interpretation.prior_predictive import simulate_prior
+from probrec.analysis.selection.anchoring import fit_anchored
+from probrec.analysis.selection.propensities import estimate_propensities, reweight
+from probrec.analysis.selection.sensitivity import sensitivity
 from probrec.data import (
     Interactions,
     datasets,
@@ -19,35 +20,36 @@ from probrec.data import (
     split,
 )
 from probrec.fitting import fit, solvers_for
+from probrec.models import likelihoods, priors, terms
 from probrec.models.base import FactorModel, Model, dot
-from probrec.models.baselines import Biases, GlobalMean, Popularity
+from probrec.models.baselines.constant import GlobalMean, Popularity
+from probrec.models.baselines.neighbours import ItemKNN, UserKNN
+from probrec.models.baselines.svd import ImputedSVD
 from probrec.models.counts import are_counts
-from probrec.models.gaussian import GaussianMF
-from probrec.models.hierarchical import HierarchicalMF
 from probrec.models.implicit import ImplicitMF
-from probrec.models.mnar import MNAR
-from probrec.models.neighbours import ItemKNN, UserKNN
-from probrec.models.nonnegative import GaussianNMF
-from probrec.models.ordinal import OrdinalMF
-from probrec.models.poisson import PoissonNMF
-from probrec.models.svd import ImputedSVD
+from probrec.models.mf import MF
+from probrec.models.named import Biases, GaussianMF, HierarchicalMF, OrdinalMF
+from probrec.models.nmf.gaussian import GaussianNMF
+from probrec.models.nmf.poisson import PoissonNMF
+from probrec.models.selection.mnar import MNAR
 from probrec.results.fit import Fit, load
-from probrec.solvers.als import ALS
+from probrec.solvers.blocks.als import ALS
+from probrec.solvers.blocks.gibbs import Gibbs
 from probrec.solvers.convergence import ConvergenceWarning
 from probrec.solvers.direct import Direct
-from probrec.solvers.gibbs import Gibbs
-from probrec.solvers.hals import HALS
-from probrec.solvers.map import MAP
-from probrec.solvers.multiplicative import Multiplicative
-from probrec.solvers.nuts import NUTS
-from probrec.solvers.sgd import SGD
-from probrec.solvers.svi import SVI
+from probrec.solvers.gradient.map import MAP
+from probrec.solvers.gradient.nuts import NUTS
+from probrec.solvers.gradient.sgd import SGD
+from probrec.solvers.gradient.svi import SVI
+from probrec.solvers.nmf.hals import HALS
+from probrec.solvers.nmf.multiplicative import Multiplicative
 from probrec.testing import check_model
 
 __all__ = [
     "ALS",
     "HALS",
     "MAP",
+    "MF",
     "MNAR",
     "NUTS",
     "SGD",
@@ -84,9 +86,11 @@ __all__ = [
     "fit_anchored",
     "kfold",
     "latent",
+    "likelihoods",
     "load",
     "overlap",
     "plots",
+    "priors",
     "read",
     "reweight",
     "sensitivity",
@@ -96,5 +100,6 @@ __all__ = [
     "simulate_selection",
     "solvers_for",
     "split",
+    "terms",
     "tune",
 ]

@@ -22,7 +22,7 @@ from probrec.settling import settle
 from probrec.solvers.base import Problem, Solver, known_solvers
 from probrec.solvers.convergence import ConvergenceWarning
 from probrec.solvers.loop import Checkpoint, Loop
-from probrec.solvers.shares import check_shares
+from probrec.solvers.multiprocess import check_shares
 
 
 def solvers_for(model: Recommender) -> list[str]:

@@ -13,10 +13,10 @@ from probrec.data.part import Part
 from probrec.models.base import Context, Model
 from probrec.results.fitted import Fitted
 from probrec.results.validation import validation_loss
-from probrec.solvers.als import ALS
 from probrec.solvers.base import Problem, known_solvers
+from probrec.solvers.blocks.als import ALS
+from probrec.solvers.gradient.map import MAP
 from probrec.solvers.loop import Loop
-from probrec.solvers.map import MAP
 
 _FEWEST_HELD_OUT = 30
 _TRIAL_SOLVERS = {"ALS": ALS(sweeps=12, tolerance=1e-3), "SVI": MAP(steps=200)}

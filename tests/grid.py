@@ -14,6 +14,7 @@ import pytest
 import probrec as pr
 
 MODELS = {
+    "MF": lambda: pr.MF(rank=2, factor_prior=pr.priors.Hierarchical(2)),
     "GaussianMF": lambda: pr.GaussianMF(rank=2),
     "HierarchicalMF": lambda: pr.HierarchicalMF(rank=2, directions=2),
     "OrdinalMF": lambda: pr.OrdinalMF(rank=2, prior_scale=0.7),

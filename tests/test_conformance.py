@@ -34,7 +34,7 @@ def cheap(pair):
 
 def is_ordinal(pair):
     """Then new values need compiling too."""
-    return pair.model_name == "OrdinalMF"
+    return pair.model_name in ("OrdinalMF", "MF")
 
 
 def means(fit, cells=UNLISTED):
@@ -294,7 +294,10 @@ def test_negative_values_to_a_model_of_counts_name_a_suitable_model(pair):
         pair.fit(grid.data(value=FRAME["value"] - 3))
 
 
-@pairs(is_ordinal, quick=lambda pair: True)
+@pairs(
+    lambda pair: pair.model_name == "OrdinalMF" and pair.solver_name in ("SVI", "MAP", "NUTS"),
+    quick=lambda pair: True,
+)
 def test_hundreds_of_levels_to_the_ordinal_model_name_a_suitable_model(pair):
     for model in (pair.model, pr.MNAR(pair.model, slope=0.1)):
         with pytest.raises(ValueError, match=r"300.*GaussianMF"):

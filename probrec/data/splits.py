@@ -13,9 +13,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from probrec.data.inclusion import inclusion_chances
 from probrec.data.interactions import Interactions, require_entries
 from probrec.data.part import Part
-from probrec.data.selection import inclusion_chances
 from probrec.ops.settings import Share, checked
 
 

@@ -1,6 +1,6 @@
 """Confidence-weighted matrix factorization for counts and events."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,22 +9,59 @@ import numpyro.distributions as dist
 from jax.tree_util import Partial
 
 from probrec.data import Interactions
-from probrec.models import priors
-from probrec.models.base import SIDES, Cells, Context, FactorModel, Params, Side, Validate, opposite
+from probrec.models import priors, scales
+from probrec.models.base import SIDES, Cells, Context, Params, Side, Validate, opposite
+from probrec.models.composed import Assumptions, Composed
 from probrec.models.counts import density, typical_count
+from probrec.models.likelihoods import Likelihood
+from probrec.models.priors.base import Rows
 from probrec.ops.backend import full_precision
-from probrec.ops.regression import Residuals, RowConditional
+from probrec.ops.regression import RowConditional
 from probrec.ops.search import line_search
 from probrec.ops.settings import Count, NonNegative, Positive
 
 
-def _settled(scale: float | None) -> Any:
+def _chosen(scale: float | None) -> Any:
     if scale is None:
         raise ValueError("ImplicitMF's open scales are chosen by fit. Use fit.model, or give them.")
     return scale
 
 
-class ImplicitMF(FactorModel):
+class _Preference(Likelihood):
+    """A preference of 0 or 1, read with unit noise. `ImplicitMF` adds the confidences."""
+
+    normal: ClassVar[bool] = True
+
+    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> dist.Normal:
+        return dist.Normal(predictor, 1.0)
+
+    def intercept(self, data: Context) -> None:
+        return None
+
+
+class _Frequency(priors.Normal):
+    """A penalty that grows with a row's entries, and with its cells at `cell_weight` each."""
+
+    exponent: float | None = None
+    cell_weight: float = 0.0
+
+    def scale_site(self, data: Any, name: str) -> Any:
+        return _chosen(self.prior_scale)
+
+    def rows(self, params: Params, data: Any, side: Side) -> Rows:
+        return super().rows(params | {"prior_scale": self.prior_scale}, data, side)
+
+    def weight(self, data: Any, side: Side) -> jax.Array:
+        if self.exponent is None:
+            return super().weight(data, side)
+        cells = len(data.counts(opposite(side)))
+        return (data.counts(side) + self.cell_weight * cells) ** self.exponent
+
+    def units(self, data: Context) -> dict[str, Any]:
+        return dict.fromkeys(super().units(data), 0.3)
+
+
+class ImplicitMF(Composed):
     """Every cell is evidence of a preference, and more so the larger its count n.
 
         p_u, q_i ~ Normal(0, prior_scale^2 I)
@@ -58,13 +95,12 @@ class ImplicitMF(FactorModel):
     generative = False
     learns_scales = False
 
-    def prior(self, data: Context) -> None:
-        for side in SIDES:
-            sd = _settled(self.prior_scale) * jax.lax.rsqrt(self._prior_weight(data, side))[:, None]
-            priors.normal_rows(f"{side}_factors", sd, len(sd), self.rank)
+    def assumptions(self) -> Assumptions:
+        return Assumptions(_Preference(), self._rows_prior())
 
-    def cell(self, params: Params, user: Any, item: Any) -> dist.Normal:
-        return dist.Normal(self.affinity(params, user, item), 1.0)
+    def _rows_prior(self) -> _Frequency:
+        share = 1.0 if self.alpha is None else 1 / (1 + self.alpha)
+        return _Frequency(self.prior_scale, None, False, False, self.frequency_exponent, share)
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:
         confidence, preference = self.terms(cells.value)
@@ -81,19 +117,10 @@ class ImplicitMF(FactorModel):
     def terms(self, count: Any) -> tuple[Any, Any]:
         """A count's confidence and preference."""
         strength = jnp.log1p(count / self.count_scale) if self.confidence == "log" else count
-        return 1 + _settled(self.alpha) * strength, jnp.sign(count)
-
-    def _prior_weight(self, data: Context, side: Side) -> jax.Array:
-        counts, cells = data.counts(side), len(data.counts(opposite(side)))
-        if self.frequency_exponent is None or self.alpha is None:
-            return jnp.ones_like(counts)
-        return (counts + cells / (1 + self.alpha)) ** self.frequency_exponent
-
-    def units(self, data: Context) -> dict[str, Any]:
-        return dict.fromkeys(("user_factors", "item_factors"), 0.3)
+        return 1 + _chosen(self.alpha) * strength, jnp.sign(count)
 
     def adapt(self, data: Interactions) -> Self:
-        priors.require_non_negative(self, data)
+        scales.require_non_negative(self, data)
         confidence = self.confidence
         if confidence is None:
             chosen_freely = self.alpha is None and data.value.min() < data.value.max()
@@ -102,27 +129,9 @@ class ImplicitMF(FactorModel):
             return self.replace(confidence=confidence)
         return self.replace(confidence="log", count_scale=typical_count(data))
 
-    # The closed forms. `check_model` holds them to the story above.
-
     def conditional(self, params: Params, data: Context, side: Side) -> RowConditional:
-        return RowConditional(
-            params[f"{side}_factors"],
-            params[f"{opposite(side)}_factors"],
-            Partial(type(self).terms, self),
-            prior_precision=jnp.eye(self.rank) / _settled(self.prior_scale) ** 2,
-            prior_weight=self._prior_weight(data, side),
-            background=True,
-        )
-
-    def unstack(self, rows: jax.Array, side: Side) -> Params:
-        return {f"{side}_factors": rows}
-
-    def update_rest(
-        self, params: Params, data: Context, side: Side, residuals: Residuals, key: Any
-    ) -> Params:
-        if key is not None or side == "item":
-            return {}
-        return priors.balanced(params, *(self._prior_weight(data, s) for s in SIDES))
+        listed, terms = super().conditional(params, data, side), Partial(type(self).terms, self)
+        return listed.replace(terms=terms, background=True, constant=0.0)
 
     def settle(self, data: Interactions, validate: Validate) -> Self:
         """Search for alpha, then for the penalty, which is measured against the confidences."""
@@ -133,8 +142,8 @@ class ImplicitMF(FactorModel):
 
         def candidate(alpha: float, share: float) -> Any:
             model = self.replace(alpha=alpha)
-            weight = np.mean([model._prior_weight(context, side).mean() for side in SIDES])
-            penalty = share * (1 + alpha * strength) * priors.noise_norm(data) / weight
+            weight = np.mean([model._rows_prior().weight(context, side).mean() for side in SIDES])
+            penalty = share * (1 + alpha * strength) * scales.noise_norm(data) / weight
             return model.replace(prior_scale=self.prior_scale or penalty**-0.5)
 
         share, alpha = 0.45, self.alpha

@@ -49,13 +49,18 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
 
 
 @functools.cache
-def compiled(function: Callable[..., Any], *static: str, level: int = 1) -> Any:
+def compiled(
+    function: Callable[..., Any], *static: str, level: int = 1, long_loops: bool = False
+) -> Any:
     """`jit`, set up for one core's work on small blocks. It cannot be called under `jit`.
 
     On a CPU, optimization level 1 gathers rows three times faster than level 3, and level 3
-    scatters them four times faster.
+    scatters them four times faster. Only the newer emitters vectorise `long_loops` of special
+    functions, which makes those eight times faster.
     """
     wanted = _CPU_OPTIONS | {"xla_backend_optimization_level": level} if on_cpu() else {}
+    if long_loops:
+        wanted.pop("xla_cpu_use_fusion_emitters", None)
     options = {name: value for name, value in wanted.items() if _is_accepted(name, value)}
     return jit(function, static_argnames=static, compiler_options=options or None)
 

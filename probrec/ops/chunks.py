@@ -24,6 +24,9 @@ _MANY = 2**21
 _NARROW = (np.uint8, np.uint16, np.float16)
 """Types for the values of many entries. With few, another type would only compile again."""
 
+_NUMBERS = np.int32
+"""Values of this type number the entries, and reach the kernel as they are."""
+
 
 class Groups(NamedTuple):
     """Groups of one shape. Padding has the column, or the row, one past the last."""
@@ -81,7 +84,8 @@ def map_groups(
 
         def loaded(block: Groups) -> Any:
             weight = jnp.ones((), float) if block.weight is None else block.weight
-            return load(block.column.astype(int), block.value.astype(float), weight)
+            value = block.value if block.value.dtype == _NUMBERS else block.value.astype(float)
+            return load(block.column.astype(int), value, weight)
 
         def add(sums: Any, owner: jax.Array, terms: Any) -> Any:
             options: dict[str, Any] = {"indices_are_sorted": short, "mode": "promise_in_bounds"}
@@ -214,7 +218,9 @@ def lay_out(
     real = jax.dtypes.canonicalize_dtype(float)
     sources = [column, value] + ([] if weight is None else [weight])
     types: list[Any] = [np.uint16 if n_columns < 2**16 else np.int32, real, real]
-    if len(value) > _MANY and len(executor.local) == executor.shards:
+    if value.dtype == _NUMBERS:
+        types[1] = _NUMBERS
+    elif len(value) > _MANY and len(executor.local) == executor.shards:
         types[1] = next((t for t in _NARROW if _holds(t, value)), real)
     flat = [shareable((ends[-1],), dtype) for dtype in types[: len(sources)]]
     flat[0][:] = n_columns

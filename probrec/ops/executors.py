@@ -19,7 +19,7 @@ Kernel = Callable[[Any, Any], Any]
 
 T = TypeVar("T")
 
-_THREAD_NAME = "probrec"
+_thread = threading.local()
 
 
 class Executor(Protocol):
@@ -39,6 +39,12 @@ class Executor(Protocol):
     def map(self, kernel: Kernel, shared: Any, placed: Any) -> list[Any]:
         """The kernel's results for all shards, in pieces that `join` puts together."""
 
+    def scatter(self, entries: Any) -> Any:
+        """Divide whole host arrays, whose length is a multiple of `shards`, for `whole`."""
+
+    def whole(self, function: Kernel, shared: Any, scattered: Any) -> Any:
+        """`function` of all the scattered entries at once. XLA divides the work among devices."""
+
 
 def join(pieces: list[T]) -> T:
     """Concatenate a list of like pytrees along their first axis."""
@@ -51,8 +57,9 @@ def cores() -> int:
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores(), thread_name_prefix=_THREAD_NAME)
+def _pool(depth: int) -> ThreadPoolExecutor:
+    """A worker that waited for its own pool could deadlock, so each depth of nesting has one."""
+    return ThreadPoolExecutor(cores(), "probrec", lambda: setattr(_thread, "depth", depth + 1))
 
 
 def in_threads(
@@ -60,8 +67,7 @@ def in_threads(
 ) -> list[T]:
     """`[function(a) for a in arguments]`, on all cores, with the results computed."""
     refuse_forked()
-    nested = threading.current_thread().name.startswith(_THREAD_NAME)  # Waiting would deadlock.
-    if len(arguments) < 2 or nested or not at_once:
+    if len(arguments) < 2 or not at_once:
         return [function(argument) for argument in arguments]
     x64 = jax.enable_x64.value  # a `with` block sets it for the calling thread alone
 
@@ -69,7 +75,7 @@ def in_threads(
         with jax.enable_x64(x64):
             return jax.block_until_ready(function(argument))
 
-    return list(_pool().map(call, arguments))
+    return list(_pool(getattr(_thread, "depth", 0)).map(call, arguments))
 
 
 class Threads:
@@ -89,6 +95,12 @@ class Threads:
     def map(self, kernel: Kernel, shared: Any, placed: list[Any]) -> list[Any]:
         return in_threads(functools.partial(compiled(kernel), shared), placed)
 
+    def scatter(self, entries: Any) -> Any:
+        return jax.device_put(entries)
+
+    def whole(self, function: Kernel, shared: Any, scattered: Any) -> Any:
+        return compiled(function, long_loops=True)(shared, scattered)
+
 
 class Mesh:
     """One shard on each device, which may belong to several processes.
@@ -101,7 +113,7 @@ class Mesh:
         self.shards = len(devices)
         self.local = [s for s, d in enumerate(devices) if d.process_index == jax.process_index()]
 
-    def _assemble(self, pieces: Sequence[Any], shape: tuple[int, ...], *axes: str) -> jax.Array:
+    def _assemble(self, pieces: Any, shape: tuple[int, ...], *axes: str) -> jax.Array:
         devices = self.mesh.devices[self.local]
         return jax.make_array_from_single_device_arrays(
             shape,
@@ -114,10 +126,32 @@ class Mesh:
             lambda a: self._assemble(a[:, None], (self.shards, *a.shape[1:]), "shard"), stacked
         )
 
-    def map(self, kernel: Kernel, shared: Any, placed: Any) -> list[Any]:
+    def _call(self, function: Kernel, shared: Any, placed: Any) -> Any:
         shared = jax.tree.map(lambda a: self._assemble([a] * len(self.local), np.shape(a)), shared)
-        gathered = _sharded(kernel, self.mesh)(shared, placed)
-        return [jax.tree.map(lambda a: jax.device_put(a.addressable_data(0), _home()), gathered)]
+        results = function(shared, placed)
+        return jax.tree.map(lambda a: jax.device_put(a.addressable_data(0), _home()), results)
+
+    def map(self, kernel: Kernel, shared: Any, placed: Any) -> list[Any]:
+        return [self._call(_sharded(kernel, self.mesh), shared, placed)]
+
+    def scatter(self, entries: Any) -> Any:
+        def divided(whole: np.ndarray) -> jax.Array:
+            return self._assemble(whole.reshape(self.shards, -1)[self.local], whole.shape, "shard")
+
+        return jax.tree.map(divided, entries)
+
+    def whole(self, function: Kernel, shared: Any, scattered: Any) -> Any:
+        return self._call(_replicating(function, self.mesh), shared, scattered)
+
+
+@functools.cache
+def _replicating(function: Kernel, mesh: jax.sharding.Mesh) -> Kernel:
+    everywhere = NamedSharding(mesh, PartitionSpec())
+
+    def replicated(shared: Any, scattered: Any) -> Any:
+        return jax.lax.with_sharding_constraint(function(shared, scattered), everywhere)
+
+    return compiled(replicated, long_loops=True)
 
 
 def _home() -> Any:

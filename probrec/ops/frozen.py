@@ -5,15 +5,19 @@ from typing import Any, Self, dataclass_transform
 
 import jax
 
-_STATIC = (type(None), bool, int, str, tuple)
+
+def _is_static(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return not any(isinstance(part, Frozen) for part in value)
+    return isinstance(value, type(None) | bool | int | str)
 
 
 @dataclass_transform(frozen_default=True)
 class Frozen:
     """A subclass is a frozen dataclass and a pytree, with no decorator.
 
-    `None`, booleans, integers, strings and tuples are static. Floats, arrays and nested
-    pytrees are leaves, so changing one does not compile anything again.
+    `None`, booleans, integers, strings and tuples of plain values are static. Floats, arrays and
+    nested pytrees are leaves, so changing one does not compile anything again.
     """
 
     def __init_subclass__(cls) -> None:
@@ -30,8 +34,8 @@ class Frozen:
 
     def _flatten(self) -> tuple[list[Any], Any]:
         fields = self.fields()
-        static = tuple((name, v) for name, v in fields.items() if isinstance(v, _STATIC))
-        leaves = {name: v for name, v in fields.items() if not isinstance(v, _STATIC)}
+        static = tuple((name, v) for name, v in fields.items() if _is_static(v))
+        leaves = {name: v for name, v in fields.items() if not _is_static(v)}
         return list(leaves.values()), (tuple(leaves), static)
 
     @classmethod

@@ -43,6 +43,14 @@ class Residuals(NamedTuple):
 
     errors: jax.Array  # precision times error
     squares: jax.Array  # precision times squared error
+    mass: jax.Array  # precision, over the listed cells
+
+
+class Working(Frozen):
+    """What stands in for each entry's value and weight, in a layout that holds entries' numbers."""
+
+    value: jax.Array
+    weight: jax.Array
 
 
 class Basis(Frozen):
@@ -88,6 +96,7 @@ class Regression(Frozen):
     overshoot: Any = 1.0  # how many times to go the way to the mode
     basis: Basis | None = None  # for CG, that of `given`
     steps: int = 0  # of CG
+    working: Working | None = None
 
     @classmethod
     def exact(
@@ -143,28 +152,49 @@ class _Block(NamedTuple):
         fitted = self.fitted(rows)
         error = self.target - fitted
         squares = self.precision * error**2 - (self.precision - self.excess) * fitted**2
-        return Residuals((self.precision * error).sum(1), squares.sum(1))
+        return Residuals((self.precision * error).sum(1), squares.sum(1), self.precision.sum(1))
+
+
+def _pick(table: jax.Array | None, index: jax.Array, default: float) -> jax.Array:
+    return jnp.full(index.shape, default, float) if table is None else take(table, index)
+
+
+def _block(given: RowConditional, column: jax.Array, value: jax.Array, weight: Any) -> _Block:
+    precision, target = given.terms(value)
+    listed = column < len(given.columns)
+    precision = listed * precision * weight * _pick(given.column_precision, column, 1)
+    excess = precision - listed if given.background else precision
+    target = target - _pick(given.offset, column, 0)
+    return _Block(take(given.columns, column), precision, excess, target)
+
+
+def row_system(
+    given: RowConditional, column: jax.Array, value: jax.Array, weight: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The first row's precision, (D, D), and the pull of each of its entries, (entries, D).
+
+    Its conditional mean is the inverse of the one times the sum of the others and the prior's pull.
+    """
+    block, first = _block(given, column[None], value[None], weight[None]), jnp.zeros((), int)
+    scale = _pick(given.row_precision, first, 1)
+    prior = _pick(given.prior_weight, first, 1) * given.prior_precision + _gram(given)
+    pulls = block.design * (block.precision * block.target)[..., None]
+    return scale * block.gram()[0] + prior, scale * pulls[0]
 
 
 def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Residuals | None]:
     """The kernel: new values, (slots, D), for one shard's rows, and their residuals if asked."""
     given = problem.given
 
-    def pick(table: jax.Array | None, index: jax.Array, default: float) -> jax.Array:
-        return jnp.full(index.shape, default, float) if table is None else take(table, index)
-
     def load(column: jax.Array, value: jax.Array, weight: jax.Array) -> _Block:
-        precision, target = given.terms(value)
-        listed = column < len(given.columns)
-        precision = listed * precision * weight * pick(given.column_precision, column, 1)
-        excess = precision - listed if given.background else precision
-        target = target - pick(given.offset, column, 0)
-        return _Block(take(given.columns, column), precision, excess, target)
+        if problem.working is not None:
+            value, weight = take(problem.working.value, value), take(problem.working.weight, value)
+        return _block(given, column, value, weight)
 
     def solve(row: jax.Array, total: Total) -> tuple[jax.Array, Residuals | None]:
         rows = take(given.rows, row)
-        scale = pick(given.row_precision, row, 1)[:, None]
-        weight = pick(given.prior_weight, row, 1)[:, None]
+        scale = _pick(given.row_precision, row, 1)[:, None]
+        weight = _pick(given.prior_weight, row, 1)[:, None]
         away = rows if given.prior_mean is None else rows - take(given.prior_mean, row)
 
         def background(z: jax.Array) -> jax.Array:
@@ -197,9 +227,9 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
 
         residuals = None
         if problem.measure:
-            errors, squares = total(_Block.residuals, rows)
+            errors, squares, mass = (scale[:, 0] * s for s in total(_Block.residuals, rows))
             unlisted = (rows * background(rows)).sum(1)
-            residuals = Residuals(scale[:, 0] * errors, scale[:, 0] * squares + unlisted)
+            residuals = Residuals(errors, squares + unlisted, mass)
         return (rows if problem.basis is None else rows @ problem.basis.forward.T), residuals
 
     with full_precision():

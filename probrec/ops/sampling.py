@@ -16,6 +16,11 @@ def random_key(seed: int, *stream: int) -> jax.Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
+def split(key: Any, count: int) -> Any:
+    """So many keys or, for a step toward the mode, as many Nones."""
+    return [None] * count if key is None else jax.random.split(key, count)
+
+
 def variates(
     key: jax.Array, normal: Sequence[tuple[int, ...]], gamma: Sequence[Any]
 ) -> tuple[list[jax.Array], list[jax.Array]]:
@@ -23,6 +28,8 @@ def variates(
 
     All come from one call of the generator, since each call takes about half a second to compile.
     """
+    if not (normal or gamma):
+        return [], []
     shapes = jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, map(jnp.asarray, gamma))])
     normal = [*normal, (2, _TRIES, len(shapes))]
     *normals, tries = _cut(jax.random.normal(key, (sum(map(_size, normal)),)), normal)

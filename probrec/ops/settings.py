@@ -36,6 +36,8 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
 
     Numbers, booleans, literals and unions of these are checked; other types pass as they are.
     """
+    if isinstance(value, jax.core.Tracer):  # It was checked before it was traced.
+        return value
     union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     if isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0:
         value = value.item()

@@ -8,28 +8,29 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from probrec.data.ids import as_ids
 from probrec.models.base import (
-    Conjugate,
+    Cells,
     Context,
     Factored,
     Factors,
     Neighbourhood,
     Params,
     Side,
+    is_conjugate,
     select_rows,
+    visits_entries,
 )
+from probrec.ops import regression
 from probrec.ops.alignment import align
 from probrec.ops.backend import jit
-from probrec.ops.regression import RowConditional
 from probrec.ops.settings import Count, checked
 from probrec.results import predicting
 from probrec.results.fitted import Fitted
-from probrec.results.searching import tie_order
+from probrec.results.topk import tie_order
 
 _BLOCK_VALUES = 2**22
 
@@ -69,11 +70,6 @@ def factors(fit: Fitted, side: Side) -> pd.DataFrame:
     return frame
 
 
-def informed(fit: Fitted, side: Side) -> np.ndarray:
-    """(rows,) whether the fit knows more of a user or item than the prior does."""
-    return (fit.context.counts(side) > 0) | fit.model.describes(fit.data, side)
-
-
 def directions(fit: Fitted, side: Side) -> np.ndarray:
     """(rows, draws * rank) vectors whose inner products are cosines, averaged over the draws."""
     vectors = _stacked(_factor_draws(fit), f"{side}_factors", axis=1)
@@ -99,7 +95,7 @@ def similar(fit: Fitted, side: Side, ids: Any, k: int) -> pd.DataFrame:
     """See `Fit.similar_items`."""
     k = checked("k", k, Count)
     ids = as_ids(ids, side).unique()
-    rows, eligible = _rows(fit, side, ids), informed(fit, side)
+    rows, eligible = _rows(fit, side, ids), fit.informed(side)
     if len(rows) and not eligible[rows].any():
         raise ValueError(
             f"The {side} {ids.tolist()[0]!r} has no training entry, so nothing is known to be "
@@ -133,16 +129,17 @@ def similar(fit: Fitted, side: Side, ids: Any, k: int) -> pd.DataFrame:
     )
 
 
-def explain(fit: Fitted, user: Any, item: Any) -> pd.DataFrame:
+def explain(fit: Fitted, user: Any, item: Any, context: Any) -> pd.DataFrame:
     """See `Fit.explain`."""
     row = _rows(fit, "user", as_ids([user], "user"))
     column = _rows(fit, "item", as_ids([item], "item"))
+    cell = Cells(row, column, columns=fit.columns_at(context, row, column))
     if isinstance(fit.model, Neighbourhood):
         parts = _neighbour_parts(fit, row.item(), column.item())
     elif isinstance(fit.model, Factored):
-        parts = _factor_parts(fit, row.item(), column.item())
+        parts = _factor_parts(fit, cell)
     else:
-        parts = [_part("score", predicting.scores(fit, row, column).item())]
+        parts = [_part("score", predicting.scores(fit, cell).item())]
     return pd.concat(parts, ignore_index=True)
 
 
@@ -168,15 +165,20 @@ def _neighbour_parts(fit: Fitted, user: int, item: int) -> list[pd.DataFrame]:
     ]
 
 
-def _factor_parts(fit: Fitted, user: int, item: int) -> list[pd.DataFrame]:
+def _factor_parts(fit: Fitted, cell: Cells) -> list[pd.DataFrame]:
+    user, item = cell.user.item(), cell.item.item()
+
     def terms(draw: Factors) -> list[float]:
         latent = draw.user_factors[user].astype(float) @ draw.item_factors[item]
         return [draw.mean, draw.user_bias[user], draw.item_bias[item], latent]
 
     *plain, latent = np.mean([terms(draw) for draw in _factor_draws(fit)], axis=0)
     parts = [*map(_part, ("mean", "user bias", "item bias"), plain)]
+    if cell.columns:
+        added = [fit.model.addends(draw, cell.columns) for draw in _each_draw(fit)]
+        parts += [_part(name, np.mean([each[name] for each in added])) for name in added[0]]
     entries = np.flatnonzero(fit.data.user_index == user)
-    if isinstance(fit.model, Conjugate) and len(entries) and latent:
+    if is_conjugate(fit.model) and len(entries) and latent:
         amounts = np.mean([*_entry_amounts(fit, user, item, entries)], axis=0)
         ids = fit.data.items.take(fit.data.item_index[entries])
         parts.append(_part("latent", amounts, ids, fit.data.value[entries]))
@@ -185,15 +187,18 @@ def _factor_parts(fit: Fitted, user: int, item: int) -> list[pd.DataFrame]:
 
 
 @jit
-def _one_user(model: Any, params: Params, context: Context, item: int) -> tuple[Any, jax.Array]:
-    """The conditional of one user's row z, and the `d` whose z . d is an item's latent part."""
-    conditional = model.conditional(params, context, "user")
+def _system(model: Any, params: Params, context: Context, cells: Cells, item: int) -> Any:
+    """One user's `row_system`, and the `d` whose z . d is an item's latent part."""
+    conditional, working = model.conditional(params, context, "user"), cells
+    if visits_entries(model):
+        working = model.update_entries(params, context, cells, None, {})[1]
 
     def latent(rows: jax.Array) -> jax.Array:
         parts = model.factors(params | model.unstack(rows, "user"))
         return (parts.user_factors[0] * parts.item_factors[item]).sum()
 
-    return conditional, jax.grad(latent)(conditional.rows)[0]
+    system = regression.row_system(conditional, cells.item, working.value, working.weight)
+    return *system, jax.grad(latent)(conditional.rows)[0]
 
 
 def _entry_amounts(fit: Fitted, user: int, item: int, entries: np.ndarray) -> Iterator[np.ndarray]:
@@ -201,31 +206,9 @@ def _entry_amounts(fit: Fitted, user: int, item: int, entries: np.ndarray) -> It
 
     The mean of a row's conditional is linear in its targets (Hu, Koren and Volinsky, 2008).
     """
-    data, alone = fit.data, slice(user, user + 1)
-    context = jax.device_put(fit.context.select("user", alone))
-    weight = 1.0 if data.weight is None else data.weight[entries]
+    alone, cells = slice(user, user + 1), Cells.of(fit.data.take(entries), fit.lookups)
+    given = jax.device_put((fit.context.select("user", alone), cells._replace(user=0 * cells.user)))
     for draw in _each_draw(fit):
-        conditional, direction = _one_user(
-            fit.model, select_rows(draw, "user", alone), context, item
-        )
-        shares = _row_shares(conditional, data.item_index[entries], data.value[entries], weight)
-        yield shares @ np.asarray(direction)
-
-
-def _row_shares(given: RowConditional, listed: np.ndarray, value: np.ndarray, weight: Any) -> Any:
-    """(entries, D) terms that sum to one row's conditional mean, less its prior mean's term."""
-
-    def pick(table: Any, index: Any, default: float) -> Any:
-        return default if table is None else np.asarray(table)[index].astype(float)
-
-    terms = given.terms(jnp.asarray(value))
-    precision, target = (np.broadcast_to(a, value.shape).astype(float) for a in terms)
-    precision *= weight * pick(given.row_precision, 0, 1) * pick(given.column_precision, listed, 1)
-    design = pick(given.columns, listed, 0)
-    system = design.T * precision @ design
-    system += pick(given.prior_weight, 0, 1) * np.asarray(given.prior_precision)
-    if given.background:
-        unlisted = np.delete(np.asarray(given.columns, float), listed, axis=0)
-        system += unlisted.T @ unlisted
-    pulls = design.T * precision * (target - pick(given.offset, listed, 0))
-    return np.linalg.solve(system, pulls).T
+        found = _system(fit.model, select_rows(draw, "user", alone), *given, item)
+        precision, pulls, direction = (np.asarray(a, float) for a in found)
+        yield pulls @ np.linalg.solve(precision, direction)

@@ -7,12 +7,10 @@ import jax
 import numpy as np
 import pandas as pd
 
-from probrec.data import Interactions
-from probrec.data.columns import as_frame
-from probrec.models.base import SIDES, Factored, Params, Side, side_of, story
+from probrec.models.base import SIDES, Cells, Factored, Params, Side, side_of, story
 from probrec.ops import alignment, memory
 from probrec.results import predicting
-from probrec.results.fitted import Fitted
+from probrec.results.fitted import Fitted, ids_of
 from probrec.solvers import convergence
 
 _MOST_ROWS = 500
@@ -35,18 +33,20 @@ def to_arviz(
     if posterior_predictive:
         fit.require_generative("A posterior predictive simulation")
     if cells is None:
-        user, item = convergence.monitored_cells(fit.context)
-        cells = pd.DataFrame({"user": fit.data.users[user], "item": fit.data.items[item]})
-    elif not isinstance(cells, Interactions):
-        cells = as_frame(cells)
-    _require_memory(fit, len(cells), log_likelihood + posterior_predictive, factors)
+        cells = fit.monitored
+        frame = pd.DataFrame(
+            {"user": fit.data.users[cells.user], "item": fit.data.items[cells.item]}
+        )
+    else:
+        frame, cells = ids_of(cells), fit.cells(cells)
+    _require_memory(fit, len(frame), log_likelihood + posterior_predictive, factors)
 
     import arviz as az
     import xarray as xr
 
     data = fit.data
     entries = {"entry": np.arange(len(data))}
-    variables, coordinates = _posterior(fit, cells, factors)
+    variables, coordinates = _posterior(fit, frame, cells, factors)
     # The ids are variables, since ArviZ 1.x cannot summarise a dimension with several coordinates.
     constants = {
         "cell_user": coordinates.pop("cell_user"),
@@ -101,23 +101,28 @@ def _require_memory(fit: Fitted, cells: int, by_entry: int, factors: bool) -> No
     memory.require(sum(parts.values()), "This ArviZ export", remedy, on_device=False)
 
 
-def _posterior(fit: Fitted, cells: Any, factors: bool) -> tuple[Variables, dict[str, Any]]:
+def _posterior(
+    fit: Fitted, frame: pd.DataFrame, cells: Cells, factors: bool
+) -> tuple[Variables, dict[str, Any]]:
     """The identified quantities, shared ones first, and their coordinates."""
-    frame, user, item = fit.cell_positions(cells)
-    first = ~frame.duplicated().to_numpy()
-    frame, positions = frame[first], {"user": user[first], "item": item[first]}
+    first = ~frame.assign(**{f"_{n}": a for n, a in (cells.columns or {}).items()}).duplicated()
+    frame, cells = frame[first], cells.take(first.to_numpy())
     if frame.empty:
         raise ValueError("cells is empty. Give at least one, or leave it out for a sample.")
     ids = [pd.Index(frame[side], tupleize_cols=False) for side in SIDES]
     coordinates: dict[str, Any] = {
-        "cell": _labels(*ids),
+        "cell": _labels(*ids, *([range(len(frame))] if frame.duplicated().any() else [])),
         "cell_user": ("cell", _coordinate(ids[0])),
         "cell_item": ("cell", _coordinate(ids[1])),
     }
 
     sites = _identified(fit)
     variables = {n: (_dimensions(n, a), a.copy()) for n, a in sites.items() if not side_of(n)}
-    predictions = predicting.over_draws(fit, predicting.score_of, np.transpose, *positions.values())
+    for site, lookup in fit.lookups.items():
+        if site in variables and lookup.groups is not None:
+            variables[site] = (f"{site}_group",), variables[site][1][:, :-1]
+            coordinates[f"{site}_group"] = _coordinate(pd.Index(lookup.groups))
+    predictions = predicting.over_draws(fit, predicting.score_of, np.transpose, cells)
     variables |= _noise(fit) | {"prediction": (("cell",), predictions.T)}
 
     sites |= _aligned_factors(fit) if factors else {}
@@ -126,7 +131,7 @@ def _posterior(fit: Fitted, cells: Any, factors: bool) -> tuple[Variables, dict[
             catalogue = getattr(fit.data, f"{side}s")
             rows = np.arange(len(catalogue))
             if len(rows) > _MOST_ROWS and not factors:
-                rows = np.intersect1d(rows, positions[side])
+                rows = np.intersect1d(rows, getattr(cells, side))
             if len(rows):
                 variables[name] = _dimensions(name, values), values[:, rows]
                 coordinates[side] = _coordinate(catalogue[rows])
@@ -142,10 +147,13 @@ def _identified(fit: Fitted) -> Params:
 
 def _noise(fit: Fitted) -> Variables:
     """The monitored cells' mean standard deviation, if no one site stands for the noise."""
-    if fit.model.generative and "noise_scale" not in fit.params:
-        _, variances = convergence.monitor(fit.model, fit.context, fit.params)
+    if fit.model.generative:
+        _, variances = convergence.monitor(fit.model, fit.monitored, fit.params)
         noise = np.sqrt(variances).mean(-1).ravel()
-        if np.isfinite(noise).all() and (noise != noise[0]).any():
+        scale = fit.draws.get("noise_scale", np.full_like(noise, noise[0]))
+        if np.isfinite(noise).all() and not (
+            scale.shape == noise.shape and np.allclose(noise, scale)
+        ):
             return {"noise_sd": ((), noise)}
     return {}
 

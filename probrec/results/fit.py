@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -25,6 +26,9 @@ class Fit(Fitted):
         self, cells: Any, interval: float | None = None, of: Literal["rating", "mean"] = "rating"
     ) -> pd.DataFrame:
         """Predict cells given as `Interactions` or as a frame with user and item columns.
+
+        A model that reads time or context takes those columns too. With no time, `terms.Drift` is
+        integrated out.
 
         Args:
             interval: a probability, such as 0.9, to add `sd`, `lower` and `upper`. It needs a
@@ -84,6 +88,7 @@ class Fit(Fitted):
         popularity_penalty: float = 0.0,
         tail_quota: int = 0,
         seed: int = 0,
+        context: Mapping[str, Any] | None = None,
         devices: Sequence[Any] | None = None,
     ) -> pd.DataFrame:
         """Each user's best `k` items of the catalogue; fewer if fewer are left.
@@ -101,12 +106,16 @@ class Fit(Fitted):
             popularity_penalty: subtract this times log(1 + the item's entries) from each score.
             tail_quota: places kept for items outside the most popular 20%.
             seed: also sets the random order of items with equal scores.
+            context: a value for each context column that the model reads, and perhaps a "time",
+                such as `{"position": 0}`.
             devices: JAX devices to spread the users over.
 
         Returns:
             `user`, `item`, `rank` (from 1) and `score`, which is not clipped.
         """
-        listing = ranking.Listing(k, by, interval, popularity_penalty, tail_quota, seen, seed)
+        listing = ranking.Listing(
+            k, by, interval, popularity_penalty, tail_quota, seen, seed, context
+        )
         return ranking.recommend(self, users, listing, candidates, exclude, devices)
 
     def fold_in(self, data: Interactions, side: Side | None = None) -> "Fit":
@@ -129,9 +138,14 @@ class Fit(Fitted):
         """Like `similar_items`, for users."""
         return explaining.similar(self, "user", user, k)
 
-    def explain(self, user: Any, item: Any) -> pd.DataFrame:
-        """One score as a sum of parts: mean, biases, latent part and the user's own items."""
-        return explaining.explain(self, user, item)
+    def explain(
+        self, user: Any, item: Any, context: Mapping[str, Any] | None = None
+    ) -> pd.DataFrame:
+        """One score as a sum of parts: mean, biases, terms, latent part and the user's own items.
+
+        `context` is as in `recommend`.
+        """
+        return explaining.explain(self, user, item, context)
 
     def factors(self, side: Side = "item") -> pd.DataFrame:
         """The users' or items' biases and factors, indexed by raw id."""
@@ -165,7 +179,7 @@ class Fit(Fitted):
             raise ValueError(
                 f"{type(self.model).__name__} has no generative story, so no log joint."
             )
-        draws, cells = self.draws, Cells.of(self.data)
+        draws, cells = self.draws, jax.device_put(Cells.of(self.data, self.lookups))
         values = [
             float(story.log_joint(self.model, self.context, {n: draws[n][d] for n in draws}, cells))
             for d in range(self.n_draws)
@@ -180,7 +194,7 @@ class Fit(Fitted):
             return None
         refuse_forked()
         divergences = int(np.sum((self.stats or {}).get("diverging", 0)))
-        return convergence.diagnose(self.model, self.context, self.params, divergences)
+        return convergence.diagnose(self.model, self.monitored, self.params, divergences)
 
     @property
     def notes(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -9,10 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from probrec.data import Interactions, cells_of, locate
-from probrec.models.base import Context, Model, Params, Side, side_of, story
+from probrec.data import Interactions, cells_of, columns_of, locate
+from probrec.data.columns import as_frame
+from probrec.models.base import (
+    Cells,
+    Context,
+    Lookup,
+    Model,
+    Params,
+    Side,
+    described,
+    side_of,
+    story,
+)
+from probrec.models.base.columns import encoded
 from probrec.ops.backend import refuse_forked, shareable
 from probrec.ops.sampling import random_key
+from probrec.solvers import convergence
 from probrec.solvers.base import Solver
 
 
@@ -72,6 +86,16 @@ class Fitted:
             for name, a in draws.items()
         }
 
+    @functools.cached_property
+    def lookups(self) -> dict[str, Lookup]:
+        """How the model encodes a cell's time and context."""
+        return self.model.lookups(self.data)
+
+    @functools.cached_property
+    def monitored(self) -> Cells:
+        """The cells by which convergence is judged."""
+        return convergence.monitored_cells(self.model, self.data, self.context)
+
     def positions(self, ids: Any, side: Side) -> np.ndarray:
         """The rows of raw user or item ids; -1 for an id that is not in the catalogue."""
         refuse_forked()
@@ -79,13 +103,47 @@ class Fitted:
 
     def cell_positions(self, cells: Any) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
         """A frame of the cells' raw ids, and their users' and items' rows."""
-        users, items = cells_of(cells)
-        frame = pd.DataFrame({"user": users, "item": items})
-        return frame, self.positions(users, "user"), self.positions(items, "item")
+        frame = ids_of(cells)
+        return frame, self.positions(frame["user"], "user"), self.positions(frame["item"], "item")
+
+    def cells(self, cells: Any) -> Cells:
+        """`Interactions` or a frame as the model takes them, with their time and context."""
+        _, user, item = self.cell_positions(cells)
+        if self.lookups and not isinstance(cells, Interactions):
+            cells = as_frame(cells).rename(columns={self.data.source.get("time", "time"): "time"})
+        return Cells(user, item, columns=encoded(self.lookups, cells, user, item))
+
+    def columns_at(self, context: Mapping[str, Any] | None, user: Any, item: Any) -> Params:
+        """The model's columns at positions that broadcast, for one value of each raw column."""
+        if not isinstance(context := {} if context is None else context, Mapping):
+            raise ValueError(f'context must be like {{"position": 0}}, not {context!r}.')
+        known = ["time", *(() if self.data.context is None else self.data.context.columns)]
+        for name, value in context.items():
+            if name not in known or pd.api.types.is_list_like(value):
+                raise ValueError(
+                    f"context takes one value for each of some of {known}, not {name!r}: {value!r}."
+                )
+        row = pd.DataFrame([{"user": 0, "item": 0, **context}])
+        return encoded(self.lookups, row, user, item, np.zeros((1,) * np.ndim(user), int))
+
+    @functools.cached_property
+    def typical_context(self) -> dict[str, Any]:
+        """Of the columns that the model reads, the latest time and the commonest values."""
+        raw = columns_of(self.data, {lookup.column for lookup in self.lookups.values()})
+        return {
+            name: pd.Series(values).max()
+            if name == "time"
+            else pd.Series(values).value_counts().index[0]
+            for name, values in raw.items()
+        }
 
     def known(self, positions: np.ndarray, side: Side) -> np.ndarray:
         """Whether each row has a training entry."""
         return (positions >= 0) & (self.context.counts(side)[positions] > 0)
+
+    def informed(self, side: Side) -> np.ndarray:
+        """(rows,) whether the fit knows more of each user or item than the prior does."""
+        return (self.context.counts(side) > 0) | described(self.context.extras, self.data, side)
 
     def require_posterior(self, what: str) -> None:
         """Refuse to give parameter uncertainty from a point estimate."""
@@ -102,6 +160,12 @@ class Fitted:
                 f"{what} needs a distribution over the values, and {type(self.model).__name__} "
                 "only has scores. Use a model such as GaussianMF or PoissonNMF."
             )
+
+
+def ids_of(cells: Any) -> pd.DataFrame:
+    """The raw `user` and `item` of each row of `Interactions` or a frame."""
+    users, items = cells_of(cells)
+    return pd.DataFrame({"user": users, "item": items})
 
 
 def _on_device(parts: list[Any]) -> jax.Array:

@@ -1,38 +1,30 @@
 """Fold-in: rows for new users or items, with everything else held fixed."""
 
-import functools
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jax.tree_util import Partial
 
 from probrec.data import Interactions, require_entries
 from probrec.models.base import (
     SIDES,
     Baseline,
     Cells,
-    Conjugate,
     Context,
+    Lookup,
     Params,
     Side,
+    described,
     opposite,
-    select_rows,
     side_of,
     story,
 )
+from probrec.models.base.columns import encoded
 from probrec.models.intake import as_taken
-from probrec.ops import chunks, executors, memory, regression, sampling
-from probrec.ops.backend import jit
+from probrec.ops import memory, sampling
 from probrec.ops.settings import checked
 from probrec.results.fitted import Fitted
-from probrec.solvers import sweeps
-from probrec.solvers.descent import Descent
-from probrec.solvers.map import negative_log_joint
-from probrec.solvers.svi import MeanField, negative_elbo
-from probrec.solvers.target import Target
+from probrec.results.refitting import refit
 
 _ROUNDS = 5
 """Alternations between rows that depend on each other: new users and new items, say."""
@@ -47,6 +39,7 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
     new = as_taken(fit.model, new, fit.data.kind)
     if len(new):
         fit.model.adapt(new)  # for its refusals
+        fit.cells(new)  # likewise
         _check_scale(fit, new)
     data, old = fit.data.extend(new), fit.context
     context = Context.of(data, fit.model.extend_extras(old.extras, data)).replace(
@@ -57,6 +50,10 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
     )
     key = sampling.random_key(fit.seed, len(data))
     draws = _grown(fit, context, key)
+    lookups = fit.model.lookups(data)
+    cells = Cells.of(data, lookups)
+    groups = _regrouped(draws, encoded(fit.lookups, data, cells.user, cells.item), cells, lookups)
+    draws |= groups
     new = new.reindex(data.users, data.items)
     _redraw_described(fit, context, draws, new, key)
     wanted = _rows_to_solve(fit, new, side)
@@ -67,9 +64,7 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
             params = fit.model.fold_in({n: a[0] for n, a in draws.items()}, data, which, rows)
             draws = {name: np.asarray(a)[None] for name, a in params.items()}
             continue
-        solved = _solve(fit, data, context, draws, which, rows, jax.random.fold_in(key, turn))
-        for name, value in solved.items():
-            draws[name][:, rows] = value
+        refit(fit, context, cells, list(groups), draws, which, rows, jax.random.fold_in(key, turn))
     leading = next(iter(fit.params.values())).shape[:2] if fit.is_posterior else ()
     params = {name: a.reshape(leading + a.shape[1:]) for name, a in draws.items()}
     return {"data": data, "context": context, "params": params}
@@ -91,7 +86,7 @@ def _redraw_described(
 ) -> None:
     """Give a new row from the prior to each id with no entries that `new` has features of."""
     for side in SIDES:
-        rows = np.flatnonzero(fit.model.describes(new, side) & (context.counts(side) == 0))
+        rows = np.flatnonzero(described(context.extras, new, side) & (context.counts(side) == 0))
         if len(rows := rows[rows < len(fit.context.counts(side))]):
             few = context.select(side, rows).select(opposite(side), slice(1))
             for name, value in story.prior_rows(fit.model, few, draws, key).items():
@@ -129,88 +124,15 @@ def _grown(fit: Fitted, context: Context, key: jax.Array) -> Params:
     return draws | {name: np.concatenate([draws[name], a], axis=1) for name, a in rows.items()}
 
 
-def _solve(
-    fit: Fitted,
-    data: Interactions,
-    context: Context,
-    draws: Params,
-    side: Side,
-    rows: np.ndarray,
-    key: jax.Array,
-) -> Params:
-    """The sites of some rows of one side, (draws, rows, ...), given their entries."""
-    index = getattr(data, f"{side}_index")
-    mine = data.take(np.isin(index, rows))
-    row = np.searchsorted(rows, getattr(mine, f"{side}_index"))
-    context, draws = context.select(side, rows), select_rows(draws, side, rows, axis=1)
-    keys = jax.random.split(key, len(next(iter(draws.values()))))
-    if isinstance(fit.model, Conjugate):
-        entries = chunks.block_entries(sweeps.row_dimension(fit.model, context))
-        plan = chunks.plan(np.bincount(row), entries, shards=1)
-        column, columns = (
-            getattr(mine, f"{opposite(side)}_index"),
-            len(context.counts(opposite(side))),
-        )
-        shards, slot = chunks.lay_out(
-            plan, row, column, mine.value, mine.weight, columns, executors.Threads(1)
-        )
-        random = keys if fit.is_posterior else None
-        return _by_conditional(fit.model, context, draws, shards[0], slot, random, side)
+def _regrouped(draws: Params, old: Params, new: Cells, lookups: dict[str, Lookup]) -> Params:
+    """The sites with a row for each group, rearranged for the groups that the entries now form.
 
-    cells = Cells.of(mine)._replace(**{side: jnp.asarray(row)})
-    free = tuple(name for name in story.sampled(fit.model, context) if side_of(name) == side)
-
-    def given_draw(number: int) -> Params:
-        params = {name: a[number] for name, a in draws.items()}
-        return _by_descent(fit.model, context, params, cells, keys[number], free, fit.is_posterior)
-
-    # Each draw is a fit of its own. One call for each uses every core and lets Ctrl-C through.
-    solved = executors.in_threads(given_draw, range(len(keys)))
-    return jax.tree.map(lambda *arrays: np.stack(arrays), *solved)
-
-
-@functools.partial(jit, static_argnames="side")
-def _by_conditional(
-    model: Any, context: Context, draws: Params, shard: Any, slot: Any, keys: Any, side: Side
-) -> Params:
-    """The conditional's mode or a draw from it, in turn with the rows' other sites, if any."""
-
-    def solve(params: Params, key: Any) -> Params:
-        own = {name: a for name, a in params.items() if side_of(name) == side}
-
-        def step(turn: int, own: Params) -> Params:
-            now = params | own
-            pair = (None, None) if key is None else jax.random.split(jax.random.fold_in(key, turn))
-            problem = sweeps.prepare(model, context, now, pair[0], side)
-            pieces = [regression.solve_shard(problem, shard)]
-            rows, rest, _ = sweeps.finish(model, context, now, pair[1], pieces, slot, side)
-            return {name: (own | rest | rows)[name] for name in own}
-
-        stacked = model.unstack(model.conditional(params, context, side).rows, side)
-        return jax.lax.fori_loop(0, _ROUNDS if own.keys() - stacked.keys() else 1, step, own)
-
-    return jax.lax.map(lambda arguments: solve(*arguments), (draws, keys))
-
-
-@functools.partial(jit, static_argnames=("names", "posterior"))
-def _by_descent(
-    model: Any,
-    context: Context,
-    params: Params,
-    cells: Cells,
-    key: Any,
-    names: tuple[str, ...],
-    posterior: bool,
-) -> Params:
-    """Given the rest of `params`, the rows' mode or one draw from a mean-field fit to them."""
-    start = story.initial(model, context, {})
-    target = Target(model, context, {n: a for n, a in params.items() if n not in names})
-    free: Any = target.unconstrain(params | {name: start[name] for name in names})
-    descent = Descent(Partial(negative_log_joint), optax.lbfgs(), 0.0, 150)
-    if posterior:
-        descent, free = Descent(Partial(negative_elbo), None, 0.15, 200), MeanField.around(free)
-    for_steps, for_draw = jax.random.split(key)
-    state = descent.begin(free, cells)
-    (free, _), _ = descent.advance(state, target, cells, for_steps, descent.steps, None)
-    solved = target.constrain(free.draw(for_draw) if posterior else free)
-    return {name: a for name, a in solved.items() if side_of(name) == side_of(names[0])}
+    A new group starts from the last row, which stands for any unseen one.
+    """
+    sites = {}
+    for site, lookup in lookups.items():
+        if lookup.groups is not None:
+            source = np.full(len(lookup.groups) + 1, -1)
+            np.maximum.at(source, new.columns[site], old[site])
+            sites[site] = draws[site][:, source]
+    return sites

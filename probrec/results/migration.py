@@ -14,6 +14,10 @@ Step = Callable[[dict[str, Any], dict[str, np.ndarray]], None]
 """Changes a file's `fit` and its arrays in place."""
 
 
+def _add(arrays: dict[str, np.ndarray], group: dict[str, Any], place: str, array: Any) -> None:
+    group[place.rpartition("/")[2]], arrays[place] = {"array": place}, np.asarray(array)
+
+
 def _forget_held_out_cells(fit: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     """Version 1 listed the cells that a split held out. Their share stands in, as if at random."""
     data, extras = fit["data"], fit["context"]["fields"]["extras"]["dict"]
@@ -25,18 +29,17 @@ def _forget_held_out_cells(fit: dict[str, Any], arrays: dict[str, np.ndarray]) -
     if "held_out_by_user" not in extras:  # Only MNAR read them.
         return
 
-    def add(group: dict[str, Any], place: str, array: np.ndarray) -> None:
-        group[place.rpartition("/")[2]], arrays[place] = {"array": place}, array
-
     sizes = []
     for side, withheld in (("user", share), ("item", 0)):
         for name in (f"{side}_held_out", f"held_out_by_{side}", f"held_out_room_{side}s"):
             del arrays[extras.pop(name)["array"]]
         rows, draws = arrays[f"context/extras/{side}_probit"], arrays[f"params/{side}_exposure"]
-        add(extras, f"context/extras/{side}_withheld", np.full_like(rows, withheld))
-        add(fit["params"]["dict"], f"params/{side}_withheld", np.full_like(draws, withheld))
+        _add(arrays, extras, f"context/extras/{side}_withheld", np.full_like(rows, withheld))
+        _add(
+            arrays, fit["params"]["dict"], f"params/{side}_withheld", np.full_like(draws, withheld)
+        )
         sizes.append(len(rows))
-    add(extras, "context/extras/whole", np.zeros((*sizes, 0), rows.dtype))
+    _add(arrays, extras, "context/extras/whole", np.zeros((*sizes, 0), rows.dtype))
 
 
 def _keep_barred_features_whole(fit: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -54,10 +57,22 @@ def _keep_barred_features_whole(fit: dict[str, Any], arrays: dict[str, np.ndarra
                 column["dtype"] = "object"
 
 
+def _restate_uneven_noise(fit: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """Version 1's hierarchical model had a precision for a scale, and fixed its weights' shapes."""
+    if "params/noise_precision" not in arrays or "context/extras/doubt_of_users" not in arrays:
+        return
+    params = fit["params"]["dict"]
+    precision = arrays.pop(params.pop("noise_precision")["array"])
+    _add(arrays, params, "params/noise_scale", precision**-0.5)
+    for side, shape in (("user", 5), ("item", 20)):
+        _add(arrays, params, f"params/noise_shape_of_{side}s", np.full_like(precision, shape))
+
+
 _STEPS: dict[int, list[Step]] = {
     1: [
         _forget_held_out_cells,
         _keep_barred_features_whole,
+        _restate_uneven_noise,
     ]
 }
 """For each earlier version, the steps that turn it into the next, in order."""

@@ -13,20 +13,20 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from probrec.data import Interactions
-from probrec.data.selection import is_selected_like
+from probrec.data.inclusion import is_selected_like
 from probrec.models.base import AllCells, Cells, Neighbourhood, Params
 from probrec.ops import executors
 from probrec.ops.backend import jit
 from probrec.ops.sampling import random_key
 from probrec.ops.settings import Share, checked
 from probrec.results import densities
-from probrec.results.fitted import Fitted
+from probrec.results.fitted import Fitted, ids_of
 
 _BATCH_VALUES = 2**21
 _SIMULATIONS = 2000
 
 PerDraw = Callable[..., Any]
-"""`per_draw(model, params, key, user, item, *columns)`, a pytree of arrays (cells, ...)."""
+"""`per_draw(model, params, key, cells, *columns)`, a pytree of arrays (cells, ...)."""
 
 
 @functools.partial(jit, static_argnames="per_draw")
@@ -42,6 +42,7 @@ def over_draws(
     fit: Fitted,
     per_draw: PerDraw,
     reduce: Callable[[Any], Any],
+    cells: Cells,
     *columns: np.ndarray,
     seed: int | None = None,
     repeats: int = 1,
@@ -50,51 +51,53 @@ def over_draws(
 
     With `repeats`, each draw is used that many times, which only makes sense with a `seed`.
     """
-    cells = len(columns[0])
+    count = len(cells.user)
     most = min(max(_BATCH_VALUES // (fit.n_draws * repeats), 64), 2**16)
-    size = 2 ** int(min(np.log2(most), np.ceil(np.log2(max(cells, 256)))))  # few shapes to compile
+    size = 2 ** int(min(np.log2(most), np.ceil(np.log2(max(count, 256)))))  # few shapes to compile
     draws = fit.padded_draws
 
     def batch(begin: int) -> np.ndarray:
-        some = [np.tile(np.resize(c[begin : begin + size], size), repeats) for c in columns]
+        some = jax.tree.map(
+            lambda c: np.tile(np.resize(c[begin : begin + size], size), repeats), (cells, *columns)
+        )
         key = None if seed is None else random_key(seed, begin)
         values = jax.tree.map(
             lambda a: np.asarray(a).reshape(-1, size, *a.shape[2:]),
             _each_draw(per_draw, fit.model, draws, key, *some),
         )
-        return np.array(reduce(values)[: cells - begin])
+        return np.array(reduce(values)[: count - begin])
 
     # With no cells, one empty batch gives the result its shape.
-    return np.concatenate(executors.in_threads(batch, range(0, max(cells, 1), size)))
+    return np.concatenate(executors.in_threads(batch, range(0, max(count, 1), size)))
 
 
-def score_of(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
+def score_of(model: Any, params: Params, key: Any, cells: Cells) -> Any:
     """The `PerDraw` of the unclipped prediction."""
-    return model.score(params, user, item)
+    return cells.apply(model.score, params)
 
 
-def _moments(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
-    cell = model.cell(params, user, item)
-    return model.score(params, user, item), jnp.broadcast_to(cell.variance, user.shape)
+def _moments(model: Any, params: Params, key: Any, cells: Cells) -> Any:
+    cell = cells.apply(model.cell, params)
+    return cells.apply(model.score, params), jnp.broadcast_to(cell.variance, cells.user.shape)
 
 
-def _simulation(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
-    return model.cell(params, user, item).expand(user.shape).sample(key)
+def _simulation(model: Any, params: Params, key: Any, cells: Cells) -> Any:
+    return cells.apply(model.cell, params).expand(cells.user.shape).sample(key)
 
 
-def _probabilities(model: Any, params: Params, key: Any, user: Any, item: Any) -> Any:
-    return model.cell(params, user, item).probs
+def _probabilities(model: Any, params: Params, key: Any, cells: Cells) -> Any:
+    return cells.apply(model.cell, params).probs
 
 
 def _average(values: np.ndarray) -> np.ndarray:
     return values.mean(0, dtype=float)
 
 
-def scores(fit: Fitted, user: np.ndarray, item: np.ndarray) -> np.ndarray:
+def scores(fit: Fitted, cells: Cells) -> np.ndarray:
     """(cells,) the unclipped predictions at some positions."""
     if isinstance(fit.model, Neighbourhood):
-        return fit.model.score_cells(fit.params, fit.data, user, item)
-    return over_draws(fit, score_of, _average, user, item)
+        return fit.model.score_cells(fit.params, fit.data, cells.user, cells.item)
+    return over_draws(fit, score_of, _average, cells)
 
 
 def clipped(fit: Fitted, values: np.ndarray) -> np.ndarray:
@@ -106,28 +109,28 @@ def predict(fit: Fitted, cells: Any, interval: float | None, of: str) -> pd.Data
     """See `Fit.predict`."""
     interval = checked("interval", interval, Share | None)
     checked("of", of, Literal["rating", "mean"])
-    frame, user, item = fit.cell_positions(cells)
-    frame["mean"] = clipped(fit, scores(fit, user, item))
-    frame["known"] = fit.known(user, "user") & fit.known(item, "item")
+    frame, cells = ids_of(cells), fit.cells(cells)
+    frame["mean"] = clipped(fit, scores(fit, cells))
+    frame["known"] = fit.known(cells.user, "user") & fit.known(cells.item, "item")
     if interval is not None:
         fit.require_posterior("An interval")
         tails = np.array([1 - interval, 1 + interval]) / 2
-        spread = (_mean_spread if of == "mean" else _rating_spread)(fit, user, item, tails)
+        spread = (_mean_spread if of == "mean" else _rating_spread)(fit, cells, tails)
         frame["sd"] = spread[:, 0]
         frame[["lower", "upper"]] = clipped(fit, spread[:, 1:])
     return frame
 
 
-def _mean_spread(fit: Fitted, user: Any, item: Any, tails: np.ndarray) -> np.ndarray:
+def _mean_spread(fit: Fitted, cells: Cells, tails: np.ndarray) -> np.ndarray:
     """(cells, 3): the standard deviation and two quantiles."""
 
     def summary(means: np.ndarray) -> np.ndarray:
         return np.column_stack([means.std(0, dtype=float), *np.quantile(means, tails, axis=0)])
 
-    return over_draws(fit, score_of, summary, user, item)
+    return over_draws(fit, score_of, summary, cells)
 
 
-def _rating_spread(fit: Fitted, user: Any, item: Any, tails: np.ndarray) -> np.ndarray:
+def _rating_spread(fit: Fitted, cells: Cells, tails: np.ndarray) -> np.ndarray:
     """Like `_mean_spread`, noise included: exact for normal and ordinal cells, else simulated."""
     fit.require_generative('An interval for the rating (of="mean" gives one for the score)')
 
@@ -139,21 +142,20 @@ def _rating_spread(fit: Fitted, user: Any, item: Any, tails: np.ndarray) -> np.n
 
     cell = _example_cell(fit)
     if isinstance(cell, dist.Normal):
-        return over_draws(fit, _moments, normal_summary, user, item)
+        return over_draws(fit, _moments, normal_summary, cells)
     if hasattr(cell, "levels"):
-        below = over_draws(fit, _probabilities, _average, user, item).cumsum(1)
+        below = over_draws(fit, _probabilities, _average, cells).cumsum(1)
         bounds = _levels(fit)[(below[:, :-1, None] < tails).sum(1)]
     else:
         bounds = over_draws(
             fit,
             _simulation,
             lambda values: np.quantile(values, tails, axis=0, method="inverted_cdf").T,
-            user,
-            item,
+            cells,
             seed=fit.seed,
             repeats=-(-_SIMULATIONS // fit.n_draws),
         )
-    return np.column_stack([over_draws(fit, _moments, total_sd, user, item), bounds])
+    return np.column_stack([over_draws(fit, _moments, total_sd, cells), bounds])
 
 
 @jit
@@ -179,8 +181,8 @@ def _mixture_quantiles(means: Any, variances: Any, tails: Any) -> jax.Array:
 
 
 def _example_cell(fit: Fitted) -> Any:
-    first = np.zeros(1, int)
-    return fit.model.cell({name: jnp.asarray(a[0]) for name, a in fit.draws.items()}, first, first)
+    first = Cells.of(fit.data.take([0]), fit.lookups)
+    return first.apply(fit.model.cell, {name: jnp.asarray(a[0]) for name, a in fit.draws.items()})
 
 
 def _levels(fit: Fitted) -> np.ndarray:
@@ -192,9 +194,9 @@ def probabilities(fit: Fitted, cells: Any) -> pd.DataFrame:
     """See `Fit.probabilities`."""
     fit.require_generative("A level's probability")
     if not hasattr(_example_cell(fit), "levels"):
-        raise ValueError(f"{type(fit.model).__name__} has no levels. Use OrdinalMF.")
-    frame, user, item = fit.cell_positions(cells)
-    table = over_draws(fit, _probabilities, _average, user, item)
+        raise ValueError(f"{type(fit.model).__name__} has no levels. Use MF() or OrdinalMF.")
+    frame, cells = ids_of(cells), fit.cells(cells)
+    table = over_draws(fit, _probabilities, _average, cells)
     return pd.DataFrame(
         table, pd.MultiIndex.from_frame(frame), pd.Index(_levels(fit), name="level")
     )
@@ -217,7 +219,6 @@ def log_likelihoods(
     rivals: Sequence[Fitted] = (),
 ) -> np.ndarray:
     """`reduce` of the (draws, entries) log probabilities of the values; see `densities`."""
-    _, user, item = fit.cell_positions(data)
     fits = fit, *rivals
     cells = [_example_cell(each) for each in fits]
     if cells[0].support.is_discrete and (data.value % 1).any():
@@ -228,16 +229,15 @@ def log_likelihoods(
     levels = [cell.levels for cell in cells if hasattr(cell, "levels")]
     ends = densities.bins(data, [each.data for each in fits], levels)
     observe = _Observe.of(fit, data, rated)
-    columns = user, item, _shown(data, len(user)), data.value, *(() if ends is None else ends)
-    return over_draws(fit, observe, reduce, *columns)
+    listed = _with_shown(fit, data)._replace(value=data.value)
+    return over_draws(fit, observe, reduce, listed, *(() if ends is None else ends))
 
 
 def simulate(fit: Fitted, cells: Any, seed: int, rated: bool | None = None) -> np.ndarray:
     """(draws, cells) a simulated value of each cell under each draw."""
     fit.require_generative("Simulation")
-    _, user, item = fit.cell_positions(cells)
     observe = _Observe.of(fit, cells, rated)
-    return over_draws(fit, observe, np.transpose, user, item, _shown(cells, len(user)), seed=seed).T
+    return over_draws(fit, observe, np.transpose, _with_shown(fit, cells), seed=seed).T
 
 
 @dataclasses.dataclass(frozen=True)
@@ -262,17 +262,17 @@ class _Observe:
                 return cls(floor=min(float(least), 1.0) / 2)
         return cls()
 
-    def __call__(
-        self, model: Any, params: Params, key: Any, user: Any, item: Any, shown: Any, *values: Any
-    ) -> Any:
+    def __call__(self, model: Any, params: Params, key: Any, cells: Cells, *ends: Any) -> Any:
         def tilt(value: Any) -> jax.Array:
-            return model.log_tilt(params, Cells(user, item, value, None, shown))
+            return model.log_tilt(params, cells._replace(value=value))
 
-        cell = model.cell(params, user, item)
+        cell = cells.apply(model.cell, params)
         observed = densities.Observed(cell, tilt if self.tilted else None, self.floor)
-        return observed.log_prob(*values) if values else observed.sample(key, user.shape)
+        if cells.value is None:
+            return observed.sample(key, cells.user.shape)
+        return observed.log_prob(cells.value, *ends)
 
 
-def _shown(cells: Any, size: int) -> np.ndarray:
-    shown = cells.shown if isinstance(cells, Interactions) else None
-    return np.zeros(size, bool) if shown is None else shown
+def _with_shown(fit: Fitted, given: Any) -> Cells:
+    cells, shown = fit.cells(given), given.shown if isinstance(given, Interactions) else None
+    return cells._replace(shown=np.zeros(len(cells.user), bool) if shown is None else shown)

@@ -11,7 +11,7 @@ from probrec.data import Interactions
 from probrec.data.ids import as_ids
 from probrec.ops import executors, memory
 from probrec.ops.settings import Count, NonNegative, Settings, Share, Whole
-from probrec.results import searching
+from probrec.results import topk
 from probrec.results.fitted import Fitted
 
 HEAD_SHARE = 0.2
@@ -28,22 +28,24 @@ class Listing(Settings):
     tail_quota: Whole = 0
     seen: bool = False
     seed: Whole = 0
+    context: Any | None = None
 
 
 def in_tail(item_counts: np.ndarray) -> np.ndarray:
     """(items,) whether each item is in the long tail."""
-    order = searching.tie_order(len(item_counts))
+    order = topk.tie_order(len(item_counts))
     ranked = order[np.argsort(-item_counts[order], kind="stable")]
     return ~np.isin(np.arange(len(order)), ranked[: int(np.ceil(HEAD_SHARE * len(order)))])
 
 
-def _scoring(fit: Fitted, listing: Listing, users: int) -> searching.Scoring:
+def _scoring(fit: Fitted, listing: Listing, users: np.ndarray) -> topk.Scoring:
     bound = float(ndtri((1 + listing.interval) / 2))
-    chosen = np.random.default_rng(listing.seed).integers(fit.n_draws, size=users)
-    return searching.Scoring(
+    chosen = np.random.default_rng(listing.seed).integers(fit.n_draws, size=len(users))
+    return topk.Scoring(
         adjustment=-listing.popularity_penalty * np.log1p(fit.context.item_counts),
         sds={"upper": bound, "lower": -bound}.get(listing.by),
         chosen=chosen if listing.by == "thompson" else None,
+        columns=fit.columns_at(listing.context, users[:, None], np.arange(fit.data.n_items)[None]),
     )
 
 
@@ -102,7 +104,7 @@ def recommend(
         barred = barred + _pairs(fit, users, exclude)
     elif exclude is not None:
         open_items[fit.positions(exclude, "item")] = False
-    items = searching.tie_order(data.n_items, listing.seed)
+    items = topk.tie_order(data.n_items, listing.seed)
     items = items[open_items[items]]
 
     size = 60 * len(rows) * min(listing.k, len(items))
@@ -110,10 +112,10 @@ def recommend(
         size, "Making these lists", "Ask for fewer users at a time, or a lower k.", on_device=False
     )
 
-    scoring, filters = _scoring(fit, listing, len(rows)), searching.Filters(barred, only)
+    scoring, filters = _scoring(fit, listing, rows), topk.Filters(barred, only)
 
     def best(items: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        return searching.best(fit, scoring, rows, items, k, filters, devices)
+        return topk.best(fit, scoring, rows, items, k, filters, devices)
 
     scores, chosen = best(items, listing.k)
     if listing.tail_quota:

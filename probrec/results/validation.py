@@ -3,7 +3,7 @@
 import numpy as np
 
 from probrec.data import Interactions, locate
-from probrec.models.base import Recommender
+from probrec.models.base import Recommender, described
 from probrec.results import predicting, ranking
 from probrec.results.fitted import Fitted
 
@@ -13,8 +13,11 @@ _DEPTH = 20
 
 def require_known_users(model: Recommender, data: Interactions, validation: Interactions) -> None:
     """Refuse validation on strangers alone, who get the same answers whatever was learned."""
-    known = np.append((data.user_counts > 0) | model.describes(data, "user"), False)
-    if not known[locate(data.users, validation.users[validation.user_counts > 0], "user")].any():
+    users = locate(data.users, validation.users[validation.user_counts > 0], "user")
+    users = users[users >= 0]
+    if not (
+        data.user_counts[users].any() or described(model.extras(data), data, "user")[users].any()
+    ):
         raise ValueError(
             "No validation user has a training entry, so validation cannot tell a good fit from "
             "a bad one. Move part of each one's history to the training data: history, rest = "
@@ -24,14 +27,17 @@ def require_known_users(model: Recommender, data: Interactions, validation: Inte
 
 def validation_loss(fit: Fitted, held_out: Interactions) -> float:
     """Weighted RMSE if the model predicts ratings; else minus the nDCG@20 of the held-out items."""
-    frame, user, item = fit.cell_positions(held_out)
     if fit.model.predicts_ratings:
-        errors = predicting.clipped(fit, predicting.scores(fit, user, item)) - held_out.value
+        errors = (
+            predicting.clipped(fit, predicting.scores(fit, fit.cells(held_out))) - held_out.value
+        )
         return float(np.sqrt(np.average(errors**2, weights=held_out.weight)))
-    frame = frame[held_out.value > 0].drop_duplicates()
+    frame = fit.cell_positions(held_out)[0][held_out.value > 0].drop_duplicates()
     relevant = frame["user"].value_counts(sort=False)
     relevant = relevant.iloc[:: 1 + len(relevant) // _MOST_USERS]
-    hits = ranking.recommend(fit, relevant.index, ranking.Listing(_DEPTH), None, None).merge(frame)
+    hits = ranking.recommend(
+        fit, relevant.index, ranking.Listing(_DEPTH, context=fit.typical_context), None, None
+    ).merge(frame)
     discount = 1 / np.log2(np.arange(2, _DEPTH + 2))
     ideal = discount.cumsum()[hits["user"].map(relevant).to_numpy(int).clip(max=_DEPTH) - 1]
     return -float((discount[hits["rank"] - 1] / ideal).sum() / max(len(relevant), 1))

@@ -12,7 +12,18 @@ import numpy as np
 import pandas as pd
 
 from probrec.data import Interactions
-from probrec.models.base import Cells, Context, Model, Params, Recommender, side_of, story
+from probrec.models.base import (
+    Cells,
+    Conjugate,
+    Context,
+    Lookup,
+    Model,
+    Params,
+    Recommender,
+    is_conjugate,
+    side_of,
+    story,
+)
 from probrec.ops import memory
 from probrec.ops.backend import compiled
 from probrec.ops.sampling import random_key
@@ -42,9 +53,19 @@ class Problem:
     cache: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
+    def lookups(self) -> dict[str, Lookup]:
+        """How the model encodes a cell's time and context."""
+        return self.model.lookups(self.data)
+
+    @functools.cached_property
     def cells(self) -> Cells:
         """The entries, on the device."""
-        return Cells.of(self.data)
+        return jax.device_put(Cells.of(self.data, self.lookups))
+
+    @property
+    def holds_all(self) -> bool:
+        """Whether `data` has every entry, and not one process's share of them."""
+        return bool((self.data.user_counts == self.context.user_counts).all())
 
     def key(self, *stream: int) -> jax.Array:
         """The random key of a numbered stream, such as (purpose, chain, step)."""
@@ -102,7 +123,7 @@ class Solver(Settings, abc.ABC):
     @classmethod
     def refusal(cls, model: Recommender) -> str | None:
         """Why this solver cannot fit the model, or None if it can."""
-        if not isinstance(model, cls.needs):
+        if not (is_conjugate(model) if cls.needs is Conjugate else isinstance(model, cls.needs)):
             return cls.lacking
         return model.refusal(cls.posterior) if isinstance(model, Model) else None
 

@@ -4,20 +4,23 @@ Factors are identified only up to rotation, so their R-hat is large in a perfect
 """
 
 import contextlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.models.base import Context, Model, Params
-from probrec.ops import mixing
+from probrec.data import Interactions
+from probrec.models.base import Cells, Context, Model, Params
+from probrec.models.base.columns import encoded
+from probrec.ops import executors, mixing
 from probrec.ops.backend import jit
 
 MOST_R_HAT = 1.05
 MOST_ERROR = 0.05
 SHARE = 0.95
 _MONITORED = 400
+_DRAWS_AT_ONCE = 50
 
 
 class ConvergenceWarning(UserWarning):
@@ -78,10 +81,11 @@ class Diagnostics(NamedTuple):
         )
 
 
-def monitored_cells(context: Context) -> tuple[np.ndarray, np.ndarray]:
-    """Positions of distinct cells of users and items with entries, the same on every call.
+def monitored_cells(model: Model, data: Interactions, context: Context) -> Cells:
+    """Distinct cells of users and items with entries, the same on every call.
 
-    Half are drawn in proportion to activity, as test cells are, and half evenly.
+    Half are drawn in proportion to activity, as test cells are, and half evenly. Each has the time
+    and the context of one of its user's entries.
     """
     random = np.random.default_rng(0)
 
@@ -92,35 +96,44 @@ def monitored_cells(context: Context) -> tuple[np.ndarray, np.ndarray]:
         )
 
     user, item = np.unique([rows(context.user_counts), rows(context.item_counts)], axis=1)
-    return user, item
+    if not (lookups := model.lookups(data)):
+        return Cells(user, item)
+    entry = np.zeros(data.n_users, int)
+    np.maximum.at(entry, data.user_index, np.arange(len(data)))
+    return Cells(user, item, columns=encoded(lookups, data, user, item, entry[user]))
 
 
 @jit
-def _moments(model: Model, params: Params, user: Any, item: Any) -> tuple[jax.Array, jax.Array]:
+def _moments(model: Model, params: Params, cells: Cells) -> tuple[jax.Array, jax.Array]:
     def one(draw: Params) -> tuple[jax.Array, jax.Array]:
         variance = 0.0  # makes the rule stricter for a distribution that has none
         with contextlib.suppress(NotImplementedError):
-            variance = model.cell(draw, user, item).variance
-        return model.score(draw, user, item), jnp.broadcast_to(variance, user.shape)
+            variance = cells.apply(model.cell, draw).variance
+        return cells.apply(model.score, draw), jnp.broadcast_to(variance, cells.user.shape)
 
     return jax.lax.map(one, params)
 
 
-def monitor(model: Model, context: Context, params: Params) -> tuple[np.ndarray, np.ndarray]:
-    """The monitored cells' predictions and noise variances, each (chains, draws, cells)."""
-    cells = monitored_cells(context)
-    chains = len(next(iter(params.values())))
-    moments = [
-        _moments(model, {name: a[chain] for name, a in params.items()}, *cells)
-        for chain in range(chains)
-    ]
-    means, variances = np.stack(moments, axis=1)
+def monitor(model: Model, cells: Cells, params: Params) -> tuple[np.ndarray, np.ndarray]:
+    """The cells' predictions and noise variances, each (chains, draws, cells)."""
+    chains, draws = next(iter(params.values())).shape[:2]
+    size = min(draws, _DRAWS_AT_ONCE)
+
+    def chain_moments(chain: int) -> np.ndarray:
+        batches = []
+        for begin in range(0, draws, size):
+            start = min(begin, draws - size)  # The last batch overlaps, to have the same shape.
+            some = {name: a[chain, start : start + size] for name, a in params.items()}
+            batches.append(np.stack(_moments(model, some, cells))[:, begin - start :])
+        return np.hstack(batches)
+
+    means, variances = np.stack(executors.in_threads(chain_moments, range(chains)), axis=1)
     return means, variances
 
 
-def diagnose(model: Model, context: Context, params: Params, divergences: int = 0) -> Diagnostics:
+def diagnose(model: Model, cells: Cells, params: Params, divergences: int = 0) -> Diagnostics:
     """Apply the rule to draws of shape (chains, draws, ...)."""
-    means, variances = monitor(model, context, params)
+    means, variances = monitor(model, cells, params)
     chains, draws, _ = means.shape
     if draws < 4:
         return Diagnostics(chains, draws, divergences, np.nan, np.nan, np.nan)

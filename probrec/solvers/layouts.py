@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probrec.models.base import SIDES, Side, opposite
+from probrec.models.base import SIDES, Side, opposite, visits_entries
 from probrec.ops import chunks, executors, processes
 from probrec.solvers.base import Problem
 
@@ -12,7 +12,11 @@ _ENTRIES_PER_THREAD = 15_000
 def layouts(
     problem: Problem, dimension: int
 ) -> tuple[executors.Executor, dict[Side, chunks.Layout]]:
-    """Both layouts, in blocks that suit rows of `dimension` floats. They are built once."""
+    """Both layouts, in blocks that suit rows of `dimension` floats. They are built once.
+
+    For a model with working values they hold each entry's number in place of its value.
+    """
+    numbered = visits_entries(problem.model)
     data, planned, devices = problem.data, problem.whole or problem.context, problem.devices
     executor = executors.choose(devices, planned.user_counts.sum() / _ENTRIES_PER_THREAD)
     entries, shared = chunks.block_entries(dimension), executors.spans_processes(devices)
@@ -22,18 +26,22 @@ def layouts(
         plan = chunks.plan(planned.counts(side).astype(np.int64), entries, executor.shards)
         arrays = [getattr(data, f"{side}_index"), getattr(data, f"{other}_index"), data.value]
         arrays += [] if data.weight is None else [data.weight]
-        if devices and shared:
+        if numbered:
+            arrays[2:] = [np.arange(len(data), dtype=np.int32)]
+        if shared and problem.holds_all:
+            arrays = [array[np.isin(plan.shard, executor.local)[arrays[0]]] for array in arrays]
+        elif devices and shared:
             home = np.array([device.process_index for device in devices], np.int32)
             arrays[2:] = [array.astype(np.float64) for array in arrays[2:]]
             arrays = processes.exchange(home[plan.shard][arrays[0]], arrays)
         row, column, value = arrays[:3]
-        weight = None if data.weight is None else arrays[3]
+        weight = arrays[3] if len(arrays) > 3 else None
         return chunks.lay_out(
             plan, row, column, value, weight, len(planned.counts(other)), executor
         )
 
-    if ("layouts", entries) not in problem.cache:
+    if ("layouts", entries, numbered) not in problem.cache:
         # Processes exchange entries in step with each other, so there one side goes at a time.
         built = map(layout, SIDES) if shared else executors.in_threads(layout, SIDES)
-        problem.cache["layouts", entries] = dict(zip(SIDES, built, strict=True))
-    return executor, problem.cache["layouts", entries]
+        problem.cache["layouts", entries, numbered] = dict(zip(SIDES, built, strict=True))
+    return executor, problem.cache["layouts", entries, numbered]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import probrec as pr
-from probrec.analysis import checks
+from probrec.analysis.interpretation import checks
 from tests import grid
 
 MODEL = pr.GaussianMF(rank=2, noise_scale=0.5, prior_scale=0.8, bias_scale=0.4)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.spatial.distance import pdist
 
-from probrec.analysis import latent
+from probrec.analysis.interpretation import latent
 from tests import grid
 
 HALVES = np.repeat(np.eye(2), 10, axis=0) * np.arange(1, 21)[:, None]

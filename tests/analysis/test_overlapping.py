@@ -4,12 +4,12 @@ import pytest
 from scipy import stats
 
 import probrec as pr
-from probrec.analysis import overlapping
+from probrec.analysis.interpretation import overlap
 
 
 @pytest.mark.parametrize("side", ["user", "item"])
 def test_the_report_counts_what_a_dense_product_does(ratings, side, monkeypatch):
-    monkeypatch.setattr(overlapping, "_BLOCK_VALUES", 500)
+    monkeypatch.setattr(overlap, "_BLOCK_VALUES", 500)
     data = ratings[0].take(ratings[0].user_index != 3)
     listed = (data.to_sparse().toarray() > 0).astype(int)
     listed = listed if side == "user" else listed.T

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from probrec.analysis import checks, plots
+from probrec.analysis import plots
+from probrec.analysis.interpretation import checks
 from tests import grid
 
 AWKWARD = ["$5 or $10", r"$\nonsense$ <b>", "_hidden"]

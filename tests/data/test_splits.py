@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from probrec.data import from_arrays, kfold, simulate_ratings, split, to_arrays
+from probrec.data.inclusion import inclusion_chances, kept_shares
 from probrec.data.part import Part
-from probrec.data.selection import inclusion_chances, kept_shares
 
 
 def timed(n_users=60, seed=0):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import probrec as pr
-from probrec.models import covariates
+from probrec.models.priors import covariates
 from tests import grid
 
 

@@ -11,9 +11,9 @@ from scipy import integrate, special, stats
 
 import probrec as pr
 from probrec.models.base import Cells, Context, select_rows, story
-from probrec.models.mnar import rating_model
-from probrec.models.ordinal import OrderedLevels
-from probrec.models.selection import Selection, log_cdf
+from probrec.models.likelihoods.levels import OrderedLevels
+from probrec.models.selection.mnar import rating_model
+from probrec.models.selection.probit import Selection, log_cdf
 
 TRUTH = pr.simulate_selection(23, 17, slope=0.4, density=0.4, noise=1.2, stars=True)
 TRAIN = pr.split(TRUTH.observed, test=0.3)[0]
@@ -28,7 +28,8 @@ def at_random(model, data):
     model = model.adapt(data)
     context, random = Context.of(data, model.extras(data)), np.random.default_rng(0)
     params = {n: random.normal(0, 0.4, a.shape) for n, a in story.shapes(model, context).items()}
-    params |= {"slope": np.array(model.slope), "pivot": 3.4, "noise_scale": 0.8, "global_mean": 3}
+    params |= {"slope": np.array(model.slope), "pivot": 3.4, "global_mean": 3}
+    params |= {"noise_scale": 0.8} if "noise_scale" in params else {}
     params |= {name: a for name, a in context.extras.items() if name.endswith("withheld")}
     params |= {"levels": np.arange(1, 6), "cutpoints": np.array([-2, -0.7, 0.5, 1.8])}
     return model, context, jax.tree.map(lambda a: jnp.asarray(a, float), params)

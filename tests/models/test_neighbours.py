@@ -4,7 +4,7 @@ import pytest
 import surprise
 
 import probrec as pr
-from probrec.models import neighbours
+from probrec.models.baselines import neighbours
 from tests import grid
 
 # Continuous values, so that no two neighbours tie.

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import probrec as pr
-from probrec.models.ordinal import OrderedLevels
+from probrec.models.likelihoods.levels import OrderedLevels
 
 LEVELS = jnp.array([0.5, 1.0, 2.0, 4.5])
 CUTS = jnp.array([-1.0, 0.2, 2.0])

@@ -9,8 +9,8 @@ import pytest
 from scipy import integrate, special, stats
 
 import probrec as pr
-from probrec.models.ordinal import OrderedLevels
-from probrec.models.selection import Selection
+from probrec.models.likelihoods.levels import OrderedLevels
+from probrec.models.selection.probit import Selection
 from probrec.results.densities import Observed, bins
 from tests import grid
 

@@ -178,7 +178,7 @@ def test_a_hierarchical_rating_contributes_its_effect_on_the_conditional_mean():
     for draw in ({name: a[n] for name, a in fit.draws.items()} for n in range(fit.n_draws)):
         rows = draw["item_rows"].astype(float)
         design = np.column_stack([rows[:, :2], np.ones(20)])[own["item"]]
-        precision = draw["noise_precision"] * draw["user_noise_weight"][4]
+        precision = draw["noise_scale"] ** -2 * draw["user_noise_weight"][4]
         precision = precision * draw["item_noise_weight"][own["item"]]
         inverse = np.linalg.inv(design.T * precision @ design + draw["precision_of_users"])
         errors = own["value"].to_numpy() - draw["global_mean"] - rows[own["item"], 2]

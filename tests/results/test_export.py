@@ -11,7 +11,6 @@ from scipy import stats
 
 import probrec as pr
 from probrec.results import export
-from probrec.solvers.convergence import monitored_cells
 from tests import grid
 
 pytestmark = pytest.mark.arviz
@@ -75,7 +74,7 @@ def test_the_default_holds_identified_quantities_only(post):
     assert set(tree.posterior.data_vars) == expected
     assert not hasattr(tree, "log_likelihood")
     assert not hasattr(tree, "posterior_predictive")
-    user, item = monitored_cells(post.context)
+    user, item = post.monitored[:2]
     np.testing.assert_allclose(
         tree.posterior["prediction"], dense(post)[..., user, item], atol=1e-5
     )
@@ -204,10 +203,16 @@ def test_nuts_gives_an_energy_plot():
 def test_a_hierarchical_fit_gives_predictions_and_mean_noise():
     fit = grid.fitted("HierarchicalMF", "Gibbs")
     posterior = fit.to_arviz().posterior
-    assert list(posterior.data_vars) == ["noise_sd", "prediction"]
-    p, (user, item) = fit.params, monitored_cells(fit.context)
+    assert sorted(posterior.data_vars) == [
+        "noise_scale",
+        "noise_shape_of_items",
+        "noise_shape_of_users",
+        "noise_sd",
+        "prediction",
+    ]
+    p, (user, item) = fit.params, fit.monitored[:2]
     weights = p["user_noise_weight"][..., user] * p["item_noise_weight"][..., item]
-    noise = (p["noise_precision"][..., None] * weights) ** -0.5
+    noise = (p["noise_scale"][..., None] ** -2 * weights) ** -0.5
     np.testing.assert_allclose(posterior["noise_sd"], noise.mean(-1), rtol=1e-5)
 
 

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import probrec as pr
-from probrec.results import searching
+from probrec.results import topk
 from probrec.results.ranking import in_tail
 
 
@@ -33,8 +33,8 @@ def assert_best(fit, lists, scores, k):
 @pytest.fixture(params=["one tile", "many tiles"])
 def tiles(request, monkeypatch):
     if request.param == "many tiles":
-        monkeypatch.setattr(searching, "_tile_limits", lambda: (16 * 13, 13))
-        monkeypatch.setattr(searching, "_RUN", 2)
+        monkeypatch.setattr(topk, "_tile_limits", lambda: (16 * 13, 13))
+        monkeypatch.setattr(topk, "_RUN", 2)
 
 
 @pytest.mark.usefixtures("tiles")

@@ -14,7 +14,7 @@ import probrec as pr
 from probrec.models.base import Model
 from probrec.ops import npz
 from probrec.solvers import loop
-from probrec.solvers.sweeps import Sweeper
+from probrec.solvers.blocks.sweeps import Sweeper
 from tests import grid
 from tests.grid import pairs
 
@@ -93,8 +93,8 @@ def test_a_run_resumes_from_the_middle_of_any_sweep(solver, calls_a_sweep, path)
 
 
 def test_a_run_that_lengthens_itself_resumes_after_doubling(path, monkeypatch):
-    monkeypatch.setattr("probrec.solvers.gibbs._MOST_DRAWS", 20)
-    monkeypatch.setattr("probrec.solvers.gibbs._MOST_SWEEPS", 80)
+    monkeypatch.setattr("probrec.solvers.blocks.gibbs._MOST_DRAWS", 20)
+    monkeypatch.setattr("probrec.solvers.blocks.gibbs._MOST_SWEEPS", 80)
     arguments = pr.GaussianMF(rank=2), grid.data(), pr.Gibbs(warmup=0)
     whole = grid.quick_fit(*arguments)
     assert len(whole.history) > 40

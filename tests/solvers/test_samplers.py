@@ -9,8 +9,9 @@ from scipy import stats
 import probrec as pr
 from probrec.models.base import SIDES, Context, story
 from probrec.ops import mixing, regression
-from probrec.solvers import convergence, sweeps
+from probrec.solvers import convergence
 from probrec.solvers.base import Problem
+from probrec.solvers.blocks import sweeps
 from probrec.solvers.layouts import layouts
 
 
@@ -95,7 +96,7 @@ def test_gibbs_passes_gewekes_test_and_a_broken_conditional_fails_it(model):
 
 def summaries(fit):
     """Each monitored prediction's mean and variance, with their Monte Carlo variances."""
-    draws = convergence.monitor(fit.model, fit.context, fit.params)[0].astype(float)
+    draws = convergence.monitor(fit.model, fit.monitored, fit.params)[0].astype(float)
     for values in (draws, (draws - draws.mean((0, 1))) ** 2):
         yield values.mean((0, 1)), values.var((0, 1)) / mixing.effective_size(values)
 
@@ -119,7 +120,7 @@ def test_nuts_converges_on_what_is_identified_and_its_intervals_cover():
     data = pr.simulate_ratings(100, 80, rank=3, density=0.5, levels=None)
     train, test = pr.split(data, test=0.5)
     fit = pr.fit(pr.GaussianMF(rank=3), train, pr.NUTS(4, 500, 500), progress=False)
-    predictions = convergence.monitor(fit.model, fit.context, fit.params)[0]
+    predictions = convergence.monitor(fit.model, fit.monitored, fit.params)[0]
     for draws in (predictions, fit.params["noise_scale"][..., None]):
         assert mixing.r_hat(draws).max() <= 1.02
         assert mixing.effective_size(draws).min() >= 400
@@ -159,7 +160,7 @@ def test_one_divergence_fails_the_rule():
 
 def test_a_default_run_goes_on_and_thins_until_it_converges(ratings, monkeypatch):
     monkeypatch.setattr(convergence, "MOST_ERROR", 0.0)
-    monkeypatch.setattr("probrec.solvers.gibbs._MOST_SWEEPS", 800)
+    monkeypatch.setattr("probrec.solvers.blocks.gibbs._MOST_SWEEPS", 800)
     with pytest.warns(pr.ConvergenceWarning):
         grown, thinned = (
             pr.fit(pr.GaussianMF(rank=2), ratings[0], solver, progress=False)

@@ -8,7 +8,7 @@ import pytest
 from jax.tree_util import Partial
 
 import probrec as pr
-from probrec.solvers import sgd
+from probrec.solvers.gradient import sgd
 from tests import grid
 
 DATA = grid.data()

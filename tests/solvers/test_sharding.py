@@ -13,7 +13,7 @@ import pytest
 
 import probrec as pr
 from probrec.ops import backend, executors
-from probrec.solvers import sweeps
+from probrec.solvers.blocks import sweeps
 from tests import grid
 from tests.solvers import sharded_run
 

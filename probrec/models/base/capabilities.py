@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from probrec.data import Interactions
-from probrec.models.base.context import Context, Params, Side
+from probrec.models.base.context import Cells, Context, Params, Side
 from probrec.models.base.model import Factors
 from probrec.ops.nonnegative import RowLoss
-from probrec.ops.regression import Residuals, RowConditional
+from probrec.ops.regression import Residuals, RowConditional, Working
 
 
 @runtime_checkable
@@ -36,6 +36,42 @@ class Conjugate(Protocol):
 
         For a mode, `residuals` may be zero in place of the true ones after the users' half-step.
         """
+
+
+@runtime_checkable
+class Augmented(Conjugate, Protocol):
+    """Rows are Gaussian given a working value and weight for each entry, which are drawn too."""
+
+    def has_closed_forms(self) -> bool:
+        """False if a part lacks its own, so that the model is not conjugate after all."""
+
+    def draws_latents(self) -> bool:
+        """Whether working values are random. Then Gibbs cannot weight an entry."""
+
+    def visits_entries(self) -> bool:
+        """False if the working values are the entries' own, so that `update_entries` is not run."""
+
+    def update_entries(
+        self, params: Params, data: Context, cells: Cells, key: Any, free: Params | None = None
+    ) -> tuple[Params, Working, jax.Array]:
+        """A step in the sites that need the entries: the parameters after it, the working values,
+        and the log likelihood before it.
+
+        They are draws, or move toward the mode if `key` is None. Given `free`, only the sites that
+        it names move, and only where its masks are true.
+        """
+
+
+def is_conjugate(model: Any) -> bool:
+    """Whether the block engine can solve a model."""
+    return (
+        model.has_closed_forms() if isinstance(model, Augmented) else isinstance(model, Conjugate)
+    )
+
+
+def visits_entries(model: Any) -> bool:
+    """Whether a conjugate model's sweep has a step over the entries."""
+    return isinstance(model, Augmented) and model.visits_entries()
 
 
 @runtime_checkable

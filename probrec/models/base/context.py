@@ -1,13 +1,13 @@
 """The training data as a model sees it: arrays of positions, and a summary."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from probrec.data import Interactions
+from probrec.models.base.columns import Lookup, encoded
 from probrec.ops.frozen import Frozen
 
 Side = Literal["user", "item"]
@@ -33,21 +33,47 @@ def select_rows(arrays: Params, side: Side, rows: Any, axis: int = 0) -> Params:
     return {name: a[index] if side_of(name) == side else a for name, a in arrays.items()}
 
 
+def described(extras: Params, data: Interactions, side: Side) -> np.ndarray:
+    """(rows,) whether a model knows each by its side features.
+
+    A model that reads them has the extra `user_traits` or `item_traits`.
+    """
+    features = getattr(data, f"{side}_features")
+    if features is None or f"{side}_traits" not in extras:
+        return np.zeros(len(getattr(data, f"{side}s")), bool)
+    return features.notna().any(axis=1).to_numpy()
+
+
 class Cells(NamedTuple):
-    """Listed entries; each field has shape (entries,)."""
+    """Listed cells as one value. Each array has shape (entries,).
+
+    Attributes:
+        shown: as in `Interactions`.
+        columns: their time and context, as the model's `lookups` encode them.
+    """
 
     user: Any
     item: Any
-    value: Any
-    weight: Any
-    shown: Any = None  # as in `Interactions`
+    value: Any = None
+    weight: Any = None
+    shown: Any = None
+    columns: Any = None
 
     @classmethod
-    def of(cls, data: Interactions) -> Self:
-        weight = np.ones(len(data)) if data.weight is None else data.weight
-        positions = jnp.asarray(data.user_index), jnp.asarray(data.item_index)
-        shown = None if data.shown is None else jnp.asarray(data.shown)
-        return cls(*positions, jnp.asarray(data.value, float), jnp.asarray(weight, float), shown)
+    def of(cls, data: Interactions, lookups: Mapping[str, Lookup] | None = None) -> Self:
+        """The entries of `data`, on the host."""
+        positions, real = (data.user_index, data.item_index), jax.dtypes.canonicalize_dtype(float)
+        weight = np.ones(len(data), real) if data.weight is None else np.asarray(data.weight, real)
+        columns = encoded(lookups or {}, data, *positions)
+        return cls(*positions, np.asarray(data.value, real), weight, data.shown, columns)
+
+    def apply(self, method: Callable[..., Any], params: Params) -> Any:
+        """A model's `cell` or `score` at these cells."""
+        return method(params, self.user, self.item, **(self.columns or {}))
+
+    def take(self, entries: Any) -> Self:
+        """Some of the cells."""
+        return jax.tree.map(lambda a: a[entries], self)
 
 
 class Context(Frozen):
@@ -132,3 +158,9 @@ class Context(Frozen):
             return {name: 0 * a[:1] if side_of(name) else a for name, a in arrays.items()}
 
         return type(self)(**blanked(self.fields()) | {"extras": blanked(self.extras)})
+
+
+class Space(Context):
+    """The context that a composed model's parts see: `center` and `spread` are the predictor's."""
+
+    rank: int

@@ -1,6 +1,7 @@
 """What every model and baseline is."""
 
 import abc
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,9 +12,11 @@ from numpyro.distributions import Distribution
 
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
+from probrec.models.base.columns import Lookup, plain_lookup
+from probrec.models.base.component import Component
 from probrec.models.base.context import Cells, Context, Params, Side, side_of
 from probrec.ops.backend import precision
-from probrec.ops.settings import Settings
+from probrec.ops.chunks import take
 
 
 def dot(users: Any, items: Any) -> jax.Array:
@@ -47,8 +50,13 @@ class Factors(NamedTuple):
         latent = dot(self.user_factors[user], self.item_factors[item])
         return latent + (self.mean + self.user_bias[user]) + self.item_bias[item]
 
+    def of_entries(self, user: Any, item: Any) -> jax.Array:
+        """`affinity` for a long list of cells, in a form that stores no gathered factors."""
+        latent = (take(self.user_factors, user) * take(self.item_factors, item)).sum(1)
+        return latent + (self.mean + take(self.user_bias, user)) + take(self.item_bias, item)
 
-class Recommender(Settings, abc.ABC):
+
+class Recommender(Component, abc.ABC):
     """Anything `fit` takes: a `Model` or a `Baseline`. Subclasses are frozen dataclasses."""
 
     default_solver: ClassVar[str]
@@ -62,22 +70,6 @@ class Recommender(Settings, abc.ABC):
 
     takes_repeats: ClassVar[bool] = False
     """Whether a cell may have several entries. If not, `fit` merges them."""
-
-    def adapt(self, data: Interactions) -> Self:
-        """Refuse data that does not suit, and fill in settings that are plain facts of it."""
-        return self
-
-    def extras(self, data: Interactions) -> Params:
-        """Arrays to compute once from the training data, found later in `Context.extras`."""
-        return {}
-
-    def extend_extras(self, extras: Params, data: Interactions) -> Params:
-        """The extras for a fold-in: `data` is the training data with more rows or entries."""
-        return self.extras(data)
-
-    def describes(self, data: Interactions, side: Side) -> np.ndarray:
-        """(rows,) whether the model knows something of a user or item apart from its entries."""
-        return np.zeros(len(getattr(data, f"{side}s")), bool)
 
     @abc.abstractmethod
     def score(self, params: Params, user: Any, item: Any) -> Any:
@@ -130,25 +122,25 @@ class Model(Recommender):
 
     @abc.abstractmethod
     def cell(self, params: Params, user: Any, item: Any) -> Distribution:
-        """The distribution of the values at positions that broadcast against each other."""
+        """The distribution of the values at positions that broadcast against each other.
 
-    def score(self, params: Params, user: Any, item: Any) -> Any:
-        return self.cell(params, user, item).mean
+        Keyword-only arguments after `item` get the cells' "time", or context columns, by name.
+        """
+
+    def score(self, params: Params, user: Any, item: Any, **columns: Any) -> Any:
+        return self.cell(params, user, item, **columns).mean
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:
         """(entries,) the log likelihood of each listed entry, before its weight."""
-        return self.cell(params, cells.user, cells.item).log_prob(cells.value)
+        return cells.apply(self.cell, params).log_prob(cells.value)
 
-    def units(self, data: Context) -> dict[str, Any]:
-        """The typical size of real-valued sites, which scales starts and optimiser steps.
+    def own_columns(self) -> list[str]:
+        """The columns that `cell` names."""
+        arguments = inspect.signature(self.cell).parameters.values()
+        return [argument.name for argument in arguments if argument.kind is argument.KEYWORD_ONLY]
 
-        A site left out gets its prior's standard deviation if it has rows, and 1 otherwise.
-        """
-        return {}
-
-    def starts(self, data: Context) -> Params:
-        """Where sites should start. A site left out starts at its prior's mean."""
-        return {}
+    def lookups(self, data: Interactions) -> dict[str, Lookup]:
+        return super().lookups(data) | {n: plain_lookup(data, n) for n in self.own_columns()}
 
     def settle(self, data: Interactions, validate: "Validate") -> Self:
         """The model with its open scales fixed, for a solver that gives a point estimate.
@@ -157,20 +149,12 @@ class Model(Recommender):
         """
         return self
 
-    def refusal(self, posterior: bool) -> str | None:
-        """Why the model has no posterior, or no point estimate, if it has none."""
-        return None
-
     def identified(self, names: Iterable[str]) -> list[str]:
         """Those of the sites whose values the data pins down, so that chains should agree on them.
 
         By default the shared ones: factors, at least, can rotate without changing a prediction.
         """
-        return [name for name in names if not side_of(name)]
-
-    def remarks(self, params: Params, data: Context) -> list[str]:
-        """What the user of a fit must be told. `params` has a leading axis of draws."""
-        return []
+        return super().identified(name for name in names if self.parts() or not side_of(name))
 
 
 Validate = Callable[[Any], float]
@@ -184,6 +168,10 @@ class FactorModel(Model):
     def factors(self, params: Params) -> Factors:
         """The biases and factors."""
         return Factors.of(params)
+
+    def addends(self, params: Params, columns: Params) -> Params:
+        """By name, what time and context add to the affinity, for `explain`."""
+        return {}
 
     def affinity(self, params: Params, user: Any, item: Any) -> jax.Array:
         """The mean, the biases and the factors' inner product, summed."""

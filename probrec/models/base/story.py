@@ -42,7 +42,7 @@ class Run(NamedTuple):
         return total
 
 
-def run_prior(model: Model, data: Context, choose: Choose) -> Run:
+def run_prior(model: Any, data: Context, choose: Choose) -> Run:
     """Run the prior with `choose` in place of sampling."""
 
     def substitute(site: dict[str, Any]) -> Any:
@@ -150,7 +150,7 @@ def shapes(model: Model, data: Context) -> dict[str, jax.ShapeDtypeStruct]:
     return initial.eval_shape(model, data, {})
 
 
-def sampled(model: Model, data: Context) -> dict[str, bool]:
+def sampled(model: Any, data: Context) -> dict[str, bool]:
     """The names of the sample sites, each with whether it is a scale or a precision."""
     sites = {}
 

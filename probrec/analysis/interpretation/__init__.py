@@ -1,0 +1,1 @@
+"""What a model assumes, and what a fit has learned."""

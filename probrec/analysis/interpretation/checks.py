@@ -1,0 +1,191 @@
+"""Checks of what the models assume. Each returns a frame, and leaves the verdict to its reader."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from probrec.analysis.evaluation import metrics
+from probrec.analysis.evaluation.scoring import evaluate
+from probrec.analysis.evaluation.tuning import tune
+from probrec.data import Interactions, split
+from probrec.fitting import fit as fit_model
+from probrec.models.base import SIDES, Recommender
+from probrec.ops.settings import checked
+from probrec.results import predicting
+from probrec.results.fit import Fit
+from probrec.solvers.base import Solver
+
+_MOST_LEVELS = 12
+_RIVALS = 20
+
+
+def rank_curve(
+    model: Recommender,
+    data: Interactions,
+    ranks: Iterable[int] = (1, 2, 4, 8, 16, 32),
+    **options: Any,
+) -> pd.DataFrame:
+    """Low rank: the validation metric and its standard error, by rank. `options` go to `tune`.
+
+    If the matrix has low rank, the curve levels off or turns.
+    """
+    return tune(model, data, rank=list(ranks), **options).trials.set_index("rank")
+
+
+def error_by_activity(fit: Fit, test: Interactions) -> pd.DataFrame:
+    """Additive and bilinear: test errors by the user's, then the item's, training entries.
+
+    The error should fall as entries grow, and `residual`, the mean of rating less prediction,
+    should stay within a few standard errors of zero.
+    """
+    errors = test.value - _predictions(fit, test)
+    tables = {}
+    for side, rows in zip(SIDES, fit.cell_positions(test)[1:], strict=True):
+        counts = np.where(rows >= 0, fit.context.counts(side)[rows], 0)
+        tables[side] = _summaries(test, errors, _octaves(counts))
+    return pd.concat(tables, names=["side", "training_entries"])
+
+
+def residuals(
+    fit: Fit, test: Interactions, by: Literal["prediction", "rating"] = "prediction"
+) -> pd.DataFrame:
+    """Constant Gaussian noise: the mean and `sd` of rating less prediction, by level.
+
+    By "prediction", `residual` should be near zero and `sd` level. By "rating", `residual` rises
+    even under a true model, as noise is part of the rating: that shows how far predictions shrink.
+    """
+    checked("by", by, Literal["prediction", "rating"])
+    predictions = _predictions(fit, test)
+    levels = _levels(test.value if by == "rating" else predictions)
+    return _summaries(test, test.value - predictions, levels).rename_axis(by)
+
+
+def calibration(
+    fit: Fit,
+    test: Interactions,
+    intervals: Iterable[float] = (0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95),
+) -> pd.DataFrame:
+    """The noise's shape: the share of test values that each of a posterior's intervals covers.
+
+    An ordinal model's intervals run from level to level, so they cover more than they promise.
+    """
+    _require_ratings(test, fit)
+    fit.require_posterior("Calibration")
+    names = ["interval_coverage", "interval_coverage_se", "interval_width"]
+    rows = {share: evaluate(fit, test, None, interval=share)[names] for share in intervals}
+    table = pd.DataFrame(rows, names).T.rename_axis("interval")
+    return table.rename(columns=lambda name: name.removeprefix("interval_"))
+
+
+def rating_by_popularity(data: Interactions) -> pd.DataFrame:
+    """Ignorable missingness: the mean of items' mean ratings, by their number of entries.
+
+    If the much rated are the well rated, people choose what they like. A level table does not
+    prove the opposite, so also see what `sensitivity` makes of a range of slopes.
+    """
+    _require_ratings(data)
+    means = pd.Series(data.value, dtype=float).groupby(data.item_index).mean()
+    groups = means.groupby(_octaves(data.item_counts[means.index]), observed=True)
+    return groups.agg(items="size", rating="mean", rating_se="sem").rename_axis("entries")
+
+
+def temporal_split(
+    model: Recommender, data: Interactions, solver: Solver | None = None, seed: int = 0
+) -> pd.DataFrame:
+    """Stable tastes: RMSE or nDCG@10 when the latest fifth is held out, against a random fifth.
+
+    The rows are kinds of `split`. "latest" differs from "user" only in that each user's test
+    entries come last, so it isolates drift. "time" against "random" adds the arrival of new
+    users and items, whose share of the test entries is `unknown`.
+    """
+    splits = {by: split(data, by=by, seed=seed) for by in ("user", "latest", "random", "time")}
+    rows = {}
+    for by, (train, test) in splits.items():
+        fit = fit_model(model, train, solver, seed=seed, progress=False)
+        metric, k = ("rmse", None) if fit.model.predicts_ratings else ("ndcg@10", 10)
+        scores = evaluate(fit, test, k, interval=None)
+        rows[by] = {name: scores[name] for name in (metric, f"{metric}_se")}
+        rows[by]["unknown"] = scores["unknown"] / len(test)
+    return pd.DataFrame(rows).T.rename_axis("split")
+
+
+def implicit_against_ratings(
+    model: Recommender, data: Interactions, solver: Solver | None = None, seed: int = 0
+) -> pd.DataFrame:
+    """Zero means no interaction: fit to which cells are rated, then look at held-out ratings.
+
+    For each rating, `score` is the mean score and `beats_unrated` how often the item outranks a
+    random one that the user never rated. Where even the lowest ratings are far above a half,
+    the model has learned what people try, which is not the same as what they like.
+    """
+    _require_ratings(data)
+    train, test = split(data, seed=seed)
+    fit = fit_model(model, _as_events(train), solver, seed=seed, progress=False)
+
+    cells, user, random = fit.cells(test), test.user_index, np.random.default_rng(seed)
+    score, listed = predicting.scores(fit, cells), _as_events(data).to_sparse()
+    wins, contests = np.zeros((2, len(test)))
+    for _ in range(_RIVALS):
+        rival = random.integers(data.n_items, size=len(test), dtype=user.dtype)
+        unrated = listed[user, rival] == 0
+        wins += (
+            unrated * (1 + np.sign(score - predicting.scores(fit, cells._replace(item=rival)))) / 2
+        )
+        contests += unrated
+    share = pd.Series(wins) / contests
+    groups = pd.DataFrame({"score": score, "share": share}).groupby(_levels(test.value))
+    table = groups.agg(
+        entries=("score", "size"), score=("score", "mean"), beats_unrated=("share", "mean")
+    )
+    return table.rename_axis("rating")
+
+
+def _as_events(data: Interactions) -> Interactions:
+    return dataclasses.replace(
+        data, value=np.ones_like(data.value), has_values=False, scale=None, kind="counts"
+    )
+
+
+def _require_ratings(data: Interactions, fit: Fit | None = None) -> None:
+    if not (isinstance(data, Interactions) and len(data) and data.has_values):
+        raise ValueError(f"This check needs Interactions with ratings, not {data!r:.80}.")
+    if fit is not None and not fit.model.predicts_ratings:
+        raise ValueError(
+            f"{type(fit.model).__name__} only ranks, so it has no errors to check. Use a model "
+            "of ratings, such as GaussianMF."
+        )
+
+
+def _predictions(fit: Fit, test: Interactions) -> np.ndarray:
+    _require_ratings(test, fit)
+    return fit.predict(test)["mean"].to_numpy()
+
+
+def _summaries(test: Interactions, errors: np.ndarray, groups: Any) -> pd.DataFrame:
+    """A row for each group of test entries. Standard errors are over users, as in `evaluate`."""
+    rows = {}
+    for group, some in pd.Series(errors).groupby(groups, observed=True):
+        mean = metrics.averager(test.user_index[some.index], test.n_users)
+        estimates: dict[str, Any] = {"residual": mean(some), "rmse": mean(some**2).root()}
+        rows[group] = metrics.with_errors({"entries": len(some), "sd": some.std(), **estimates})
+    columns = ["entries", "residual", "residual_se", "sd", "rmse", "rmse_se"]
+    return pd.DataFrame(rows).T[columns].astype({"entries": int})
+
+
+def _octaves(counts: np.ndarray) -> pd.Categorical:
+    """Counts in the bands "0", "1", "2-3", "4-7" and so on."""
+    band = np.frexp(counts)[1]
+    names = ["0", "1", *(f"{2**n}-{2 ** (n + 1) - 1}" for n in range(1, band.max()))]
+    return pd.Categorical.from_codes(band, names, ordered=True)
+
+
+def _levels(values: np.ndarray) -> np.ndarray:
+    """The values if few are distinct; else each becomes the mean of its tenth."""
+    series = pd.Series(values, dtype=float)
+    if series.nunique() > _MOST_LEVELS:
+        tenths = pd.qcut(series, 10, labels=False, duplicates="drop")
+        series = series.groupby(tenths).transform("mean")
+    return series.to_numpy()

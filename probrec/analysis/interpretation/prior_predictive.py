@@ -1,0 +1,47 @@
+"""What a model expects before it has seen the values."""
+
+import jax
+import numpy as np
+
+from probrec.data import Interactions, require_entries
+from probrec.models.base import Cells, Context, Model, story
+from probrec.models.intake import as_taken
+from probrec.ops import memory, sampling
+from probrec.ops.backend import jit, refuse_forked
+from probrec.ops.settings import Count, Whole, checked
+
+
+@jit
+def _simulate(model: Model, context: Context, cells: Cells, key: jax.Array) -> jax.Array:
+    for_prior, for_cells = jax.random.split(key)
+    held = {n: a for n, a in story.complete(model, context, {}, None).items() if n == "global_mean"}
+    params = story.complete(model, context, held, for_prior)
+    return cells.apply(model.cell, params).expand(cells.user.shape).sample(for_cells)
+
+
+def simulate_prior(model: Model, data: Interactions, draws: int = 100, seed: int = 0) -> np.ndarray:
+    """(draws, entries) values of the cells of `data`, with parameters drawn from the prior.
+
+    Values are not clipped: a prior that puts ratings far off the scale should be seen to.
+    A site named `global_mean` stays at its prior's center, since a vague one would swamp the rest.
+    """
+    require_entries("data", data)
+    refuse_forked()
+    data = as_taken(model, data) if isinstance(model, Model) else data
+    if not (isinstance(model, Model) and (model := model.adapt(data)).generative):
+        raise ValueError(
+            f"{type(model).__name__} has no distribution over the values, so it cannot simulate "
+            "them. Use a model such as GaussianMF or PoissonNMF(count_scale=False)."
+        )
+    key = sampling.random_key(checked("seed", seed, Whole))
+    size = 8 * checked("draws", draws, Count) * len(data)
+    memory.require(size, "This simulation", "Use fewer draws or fewer cells.")
+    context = jax.device_put(Context.of(data, model.extras(data)))
+    cells = jax.device_put(Cells.of(data, model.lookups(data)))
+    try:
+        values = [
+            _simulate(model, context, cells, jax.random.fold_in(key, n)) for n in range(draws)
+        ]
+    except NotImplementedError as error:
+        raise ValueError(f"{model!r} has a flat prior, which cannot be drawn from.") from error
+    return np.stack(values)

@@ -1,0 +1,1 @@
+"""Correcting for self-selection."""

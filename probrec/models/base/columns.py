@@ -1,0 +1,76 @@
+"""From a cell's time and context to arrays that compiled code can take."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from probrec.data import Interactions, columns_of, locate
+
+
+class Lookup(NamedTuple):
+    """How to make one array of cells' users, items and raw `column`, all of which broadcast.
+
+    Attributes:
+        groups: if the array indexes the site of the lookup's name, what its rows stand for. That
+            site then has one more row, the last, for any other group.
+    """
+
+    column: str
+    encode: Callable[[Any, Any, np.ndarray], np.ndarray]
+    groups: np.ndarray | None = None
+
+
+def encoded(
+    lookups: Mapping[str, Lookup], table: Any, user: Any, item: Any, rows: Any = slice(None)
+) -> dict[str, Any]:
+    """Each lookup's array, from some `rows` of `Interactions` or a frame, at these positions."""
+    if not lookups:
+        return {}
+    raw = columns_of(table, {lookup.column: None for lookup in lookups.values()})
+    return {name: each.encode(user, item, raw[each.column][rows]) for name, each in lookups.items()}
+
+
+def as_numbers(raw: np.ndarray, column: str) -> np.ndarray:
+    """A column that has to be numeric, as float64."""
+    if raw.dtype.kind not in "biuf" and raw.size:
+        raise ValueError(
+            f"The column {column!r} must hold numbers, not {raw.ravel()[:1].tolist()[0]!r}. "
+            f"Convert it or, for categories, use terms.Group({column!r})."
+        )
+    return raw.astype(float)
+
+
+def category_codes(seen: np.ndarray, column: str) -> Callable[[np.ndarray], np.ndarray]:
+    """The function from values to their places among those `seen`, sorted, or -1."""
+    categories = pd.Index(pd.factorize(seen, sort=True)[1])
+    return lambda raw: locate(categories, raw.ravel(), column).reshape(raw.shape)
+
+
+def plain_lookup(data: Interactions, column: str) -> Lookup:
+    """For a model's own `cell`: numbers and times as they are, and categories by their places."""
+    seen = columns_of(data, [column])[column]
+    codes = None if seen.dtype.kind in "biuf" else category_codes(seen, column)
+
+    def encode(user: Any, item: Any, raw: np.ndarray) -> np.ndarray:
+        if codes is not None:
+            if (unseen := (places := codes(raw)) < 0).any():
+                raise ValueError(
+                    f"The {column} {raw[unseen].tolist()[0]!r} is not in the training data, so "
+                    f"the model has no place for it. Drop such rows, or use terms.Group."
+                )
+            return places
+        if np.isnan(numbers := as_numbers(raw, column)).any():
+            raise ValueError(
+                f"The model reads the column {column!r}, which some cells lack. Add it to the "
+                f"data or, for lists, pass context={{{column!r}: ...}}."
+            )
+        # Whole numbers stay integers, so that they can index a site.
+        return numbers.astype(np.int32) if _are_indices(seen) and _are_indices(raw) else numbers
+
+    return Lookup(column, encode)
+
+
+def _are_indices(raw: np.ndarray) -> bool:
+    return raw.dtype.kind in "biu" and np.abs(raw.astype(float)).max(initial=0) < 2**31

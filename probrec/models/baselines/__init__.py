@@ -1,0 +1,1 @@
+"""Methods with no generative story, which every model must beat."""

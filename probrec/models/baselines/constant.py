@@ -1,0 +1,45 @@
+"""The baselines that every method must beat."""
+
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+
+from probrec.data import Interactions
+from probrec.models import scales
+from probrec.models.base import Baseline, Params
+from probrec.models.baselines import offsets
+
+
+def _everywhere(score: Any, user: Any, item: Any) -> Any:
+    return jnp.broadcast_to(score, jnp.broadcast_shapes(user.shape, item.shape))
+
+
+class GlobalMean(Baseline):
+    """Predicts the weighted mean of the training ratings in every cell."""
+
+    axes: ClassVar = {"global_mean": ()}
+    kind = "ratings"
+
+    def adapt(self, data: Interactions) -> Self:
+        scales.require_values(self, data)
+        return self
+
+    def estimate(self, data: Interactions) -> Params:
+        return {"global_mean": offsets.mean_value(data)}
+
+    def score(self, params: Params, user: Any, item: Any) -> Any:
+        return _everywhere(params["global_mean"], user, item)
+
+
+class Popularity(Baseline):
+    """Ranks items by their number of distinct users. It predicts no rating."""
+
+    predicts_ratings = False
+    axes: ClassVar = {"item_popularity": ("item",)}
+
+    def estimate(self, data: Interactions) -> Params:
+        picks = data.take(data.value > 0) if data.kind == "counts" else data  # not returns
+        return {"item_popularity": picks.item_counts}
+
+    def score(self, params: Params, user: Any, item: Any) -> Any:
+        return _everywhere(params["item_popularity"][item], user, item)

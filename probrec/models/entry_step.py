@@ -1,0 +1,151 @@
+"""The part of a sweep that visits the entries: terms, a likelihood's own sites, working values.
+
+Each function draws from a conditional or, given None for its randomness, moves toward its mode.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from numpyro.distributions import Distribution
+from numpyro.distributions.transforms import biject_to
+
+from probrec.models.base import Cells, Params, Side, Space, side_of, story
+from probrec.models.intercept import gaussian_step
+from probrec.models.likelihoods import Likelihood
+from probrec.models.terms import Group
+from probrec.ops import langevin, sampling
+from probrec.ops.regression import Working
+
+if TYPE_CHECKING:
+    from probrec.models.composed import Assumptions
+
+
+def update(
+    parts: "Assumptions", params: Params, data: Space, cells: Cells, key: Any, free: Params | None
+) -> tuple[Params, Working, jax.Array]:
+    """See `Augmented.update_entries`."""
+    likelihood = parts.likelihood
+    blocks = [block for block in parts.blocks if free is None or block.site in free]
+    traded = [block for block in blocks if isinstance(block, Group) and free is None]
+    own: dict[Side | None, list[str]] = {}
+    for name in likelihood.curvatures(params, data):
+        if free is None or name in free:
+            own.setdefault(side_of(name), []).append(name)
+
+    shapes = [data.counts(group.by).shape if group.by else () for group in traded]
+    shapes += [langevin.noise_shape(_stacked(params, names).shape) for names in own.values()]
+    shapes += [(params[block.site].size + 3,) for block in blocks]
+    keys = sampling.split(key, 2)
+    jolts = iter([None] * len(shapes) if key is None else sampling.variates(keys[0], shapes, [])[0])
+
+    for group in traded:
+        params = params | _traded(parts, params, data, group, next(jolts))
+    params = params | story.run_prior(likelihood, data, lambda name, _: params[name]).params
+    predictor = parts.factor_prior.factors(params).of_entries(cells.user, cells.item)
+    addends = {b.site: b.value(params, cells.columns[b.site]) for b in parts.blocks}
+    whole = predictor + sum(addends.values())
+    before = likelihood.cell(params, whole, cells.user, cells.item).log_prob(cells.value)
+    for names in own.values():
+        params = params | _moved(likelihood, params, data, cells, whole, names, next(jolts))
+
+    weight, target = likelihood.working(params, whole, cells, keys[1])
+    weight, error = cells.weight * weight, target - whole
+    precision = weight * likelihood.noise(params).at(cells.user, cells.item)
+    for block in blocks:
+        encoded, wanted = cells.columns[block.site], error + addends[block.site]
+        new = block.update(params, data, encoded, precision, wanted, next(jolts), free is None)
+        if free is not None:
+            new = {block.site: jnp.where(free[block.site], new[block.site], params[block.site])}
+        params = params | new
+        error = wanted - block.value(params, encoded)
+    log_likelihood = (cells.weight * before).sum()
+    return params, Working(predictor + error, weight), log_likelihood
+
+
+def _traded(parts: "Assumptions", params: Params, data: Space, group: Group, jolts: Any) -> Params:
+    """Trade a group's effects for their owners' biases, or for the intercept.
+
+    Only their sum is tied to the data, so updating each given the other would take ages to.
+    """
+    prior, intercept, jolts = (
+        parts.factor_prior,
+        parts.intercept(data),
+        0 if jolts is None else jolts,
+    )
+    effects, precision = params[group.site][:-1], params[group.scale_site] ** -2
+
+    def lowered(rise: Any) -> Params:
+        return {group.site: params[group.site].at[:-1].add(-rise)}
+
+    if group.by is None and intercept:
+        rise = intercept.rise(params, precision * effects.sum(), precision * len(effects), jolts)
+        return intercept.raised(params, rise) | lowered(rise)
+    if group.by is None or not prior.has_biases():
+        return {}
+    rows, owners = prior.rows(params, data, group.by), group.owners(data)
+    sums = jnp.zeros((len(rows.values), 2)).at[owners].add(jnp.stack([effects, 0 * effects + 1], 1))
+    pull, mass = (own + precision * s for own, s in zip(rows.bias_evidence(), sums.T, strict=True))
+    rise = gaussian_step(pull, mass, jolts)
+    return prior.unstack(rows.values.at[:, -1].add(rise), group.by) | lowered(rise[owners])
+
+
+def _stacked(arrays: Params, names: list[str]) -> jax.Array:
+    """(rows, D) sites of one side, or shared ones as one row, side by side."""
+    rows = len(arrays[names[0]]) if side_of(names[0]) else 1
+    return jnp.hstack([jnp.reshape(arrays[name], (rows, -1)) for name in names])
+
+
+def _moved(
+    likelihood: Likelihood,
+    params: Params,
+    data: Space,
+    cells: Cells,
+    predictor: jax.Array,
+    names: list[str],
+    jolts: Any,
+) -> Params:
+    """The likelihood's sites after a Langevin step in `names`, which share a side or have none."""
+    side, sites = side_of(names[0]), story.run_prior(likelihood, data, lambda n, _: params[n]).sites
+    free = {name: biject_to(sites[name]["fn"].support).inv(params[name]) for name in names}
+
+    def run(values: jax.Array) -> tuple[Params, list[jax.Array]]:
+        sizes, priors = [_stacked(free, [name]).shape[1] for name in names], []
+        pieces = dict(zip(names, jax.lax.split(values, sizes, axis=1), strict=True))
+
+        def choose(name: str, fn: Distribution) -> jax.Array:
+            if name not in pieces:
+                return params[name]
+            transform, piece = biject_to(fn.support), pieces[name].reshape(free[name].shape)
+            value = transform(piece)
+            priors.append(
+                0 * piece if jolts is None else transform.log_abs_det_jacobian(piece, value)
+            )
+            return value
+
+        done = story.run_prior(likelihood, data, choose)
+        # A shared site may be the parent of any other. Rows have no children.
+        counted = [
+            s for n, s in done.sites.items() if s["type"] == "sample" and (n in names or not side)
+        ]
+        return done.params, priors + [site["fn"].log_prob(site["value"]) for site in counted]
+
+    def density(values: jax.Array) -> tuple[Any, Any]:
+        new, priors = run(values)
+        cell = likelihood.cell(params | new, predictor, cells.user, cells.item)
+        guesses = likelihood.curvatures(params | new, data)
+        guesses = {n: jnp.broadcast_to(_like(guesses[n], free[n]), free[n].shape) for n in names}
+        return (cells.weight * cell.log_prob(cells.value), priors), _stacked(guesses, names)
+
+    def by_row(addends: Any) -> Any:
+        if side is None:
+            return sum(jnp.sum(a) for a in jax.tree.leaves(addends))
+        total = jnp.zeros(len(data.counts(side))).at[getattr(cells, side)].add(addends[0])
+        return total + sum(prior.reshape(len(total), -1).sum(1) for prior in addends[1])
+
+    return run(langevin.step(density, _stacked(free, names), jolts, by_row))[0]
+
+
+def _like(guess: Any, site: jax.Array) -> jax.Array:
+    """A guess for each row, given the site's trailing axes."""
+    return jnp.reshape(guess, jnp.shape(guess) + (1,) * (site.ndim - jnp.ndim(guess)))

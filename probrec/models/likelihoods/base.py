@@ -1,0 +1,82 @@
+"""What a likelihood states, and what it gives the block engine."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+from numpyro.distributions import Distribution
+
+from probrec.models.base import Cells, Component, Context, Params, Side, side_of, story
+from probrec.models.intercept import Intercept
+from probrec.ops.regression import Residuals
+
+
+class Noise(NamedTuple):
+    """Factors of every entry's working precision: a shared one, and one for each user and item."""
+
+    shared: Any = 1.0
+    user: Any = None
+    item: Any = None
+
+    def at(self, user: Any, item: Any) -> Any:
+        """Their product at positions that broadcast against each other."""
+        return self.shared * (1.0 if self.user is None else self.user[user] * self.item[item])
+
+
+class Likelihood(Component):
+    """The distribution of a value given its predictor.
+
+    `cell` is all that SVI, NUTS and MAP need, and `working` adds Gibbs and ALS. Sites that `prior`
+    samples are learned by every solver with no further code.
+    """
+
+    normal: ClassVar[bool] = False
+    """Whether a value is its own working target, so that the engine need not visit the entries."""
+
+    latent: ClassVar[bool] = True
+    """Whether `working` draws anything."""
+
+    def prior(self, data: Context) -> None:
+        """NumPyro statements for the likelihood's own sites, if it has any."""
+
+    @abc.abstractmethod
+    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> Distribution:
+        """The distribution of the values of cells, given their predictors and positions."""
+
+    def working(self, params: Params, predictor: Any, cells: Cells, key: Any) -> tuple[Any, Any]:
+        """Each entry's precision and target, given which it is a normal reading of its predictor.
+
+        Given a random key, draw them from their conditional. Given None, return those of a
+        parabola that touches the log likelihood at `predictor` and lies below it, as EM does.
+        """
+        raise NotImplementedError
+
+    def predictor_scale(self, data: Context) -> tuple[Any, Any]:
+        """The predictor's typical value and spread, which are the units of every prior."""
+        return data.center, data.spread
+
+    def intercept(self, data: Context) -> Intercept | None:
+        """The site that moves all predictors alike."""
+        return Intercept("global_mean", data.center, 10 * data.spread)
+
+    def noise(self, params: Params) -> Noise:
+        """What multiplies the precisions that `working` gives."""
+        return Noise()
+
+    def update(
+        self, params: Params, data: Context, side: Side, residuals: Residuals, key: jax.Array
+    ) -> Params:
+        """Draws of the sites of `noise`, given the working residuals of each row of `side`."""
+        return {}
+
+    def curvatures(self, params: Params, data: Context) -> Params:
+        """For each site that `update` leaves out, roughly the precision of its unconstrained value.
+
+        The engine moves those sites by Langevin steps of that size, with the working values
+        integrated out.
+        """
+        total = data.user_weights.sum()
+        return {
+            name: 1 + (data.weights(side) if (side := side_of(name)) else total)
+            for name in story.sampled(self, data)
+        }

@@ -1,0 +1,40 @@
+"""Values that are 0 or 1, such as whether something shown was clicked."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from probrec.data import Interactions
+from probrec.models.base import Cells, Context, Params
+from probrec.models.likelihoods import levels
+from probrec.models.likelihoods.base import Likelihood
+from probrec.models.likelihoods.levels import Link, OrderedLevels
+
+
+class Bernoulli(Likelihood):
+    """P(value = 1) = F(predictor), in the listed cells: a 0 is an entry, and no entry says nothing.
+
+    Args:
+        link: F is the normal distribution function ("probit") or the sigmoid ("logit").
+    """
+
+    link: Link = "probit"
+
+    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> OrderedLevels:
+        return OrderedLevels(predictor, jnp.zeros(1), jnp.arange(2.0), link=self.link)
+
+    def working(self, params: Params, predictor: Any, cells: Cells, key: Any) -> tuple[Any, Any]:
+        return self.cell(params, predictor, cells.user, cells.item).latent(cells.value, key)
+
+    def predictor_scale(self, data: Context) -> tuple[Any, Any]:
+        rate = jnp.clip(data.center, 1e-4, 1 - 1e-4)
+        return levels.quantile(self.link, rate), levels.LATENT_SPREAD[self.link]
+
+    def adapt(self, data: Interactions) -> Self:
+        if len(strays := data.value[~np.isin(data.value, (0, 1))]):
+            raise ValueError(
+                f"Bernoulli needs values of 0 or 1, and {len(strays):,} are not, such as "
+                f"{strays[0]:g}. Use likelihoods.Ordinal(), or make them 0 and 1."
+            )
+        return self

@@ -1,0 +1,74 @@
+"""Normal noise, on the values or on their logarithms."""
+
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from probrec.data import Interactions
+from probrec.models import scales
+from probrec.models.base import Cells, Context, Params
+from probrec.models.likelihoods.noise import Noisy, typical_noise
+from probrec.ops.settings import Positive
+
+
+class Gaussian(Noisy):
+    """value ~ Normal(predictor, noise_scale^2), whose mode minimises squared error.
+
+    Args:
+        noise_scale: a number is fixed. Left out, it is set from the training data.
+        uneven: whether each user and each item has a noise level of their own.
+    """
+
+    noise_scale: Positive | None = None
+
+    normal: ClassVar[bool] = True
+    latent: ClassVar[bool] = False
+
+    def learns_scale(self) -> bool:
+        return self.noise_scale is None
+
+    def prior(self, data: Context) -> None:
+        scales.site("noise_scale", self.noise_scale, typical_noise(data))
+        super().prior(data)
+
+    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> dist.Distribution:
+        return dist.Normal(predictor, self.scale(params, user, item))
+
+    def working(self, params: Params, predictor: Any, cells: Cells, key: Any) -> tuple[Any, Any]:
+        return 1.0, cells.value
+
+
+class LogNormal(Gaussian):
+    """log value ~ Normal(predictor, noise_scale^2), for positive amounts with a heavy tail.
+
+    Args:
+        noise_scale, uneven: as in `Gaussian`, on the scale of the logarithms.
+    """
+
+    normal: ClassVar[bool] = False
+
+    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> dist.Distribution:
+        return dist.LogNormal(predictor, self.scale(params, user, item))
+
+    def working(self, params: Params, predictor: Any, cells: Cells, key: Any) -> tuple[Any, Any]:
+        return 1.0, jnp.log(cells.value)
+
+    def adapt(self, data: Interactions) -> Self:
+        if data.value.min() <= 0:
+            raise ValueError(
+                f"LogNormal needs positive values, and the lowest is {data.value.min():g}. "
+                "Use likelihood=likelihoods.StudentT() or Gaussian()."
+            )
+        return self
+
+    def extras(self, data: Interactions) -> Params:
+        logs = np.log(data.value, dtype=float)
+        return {"log_center": logs.mean(), "log_spread": logs.std() or 1.0}
+
+    def extend_extras(self, extras: Params, data: Interactions) -> Params:
+        return extras
+
+    def predictor_scale(self, data: Context) -> tuple[Any, Any]:
+        return data.extras["log_center"], data.extras["log_spread"]

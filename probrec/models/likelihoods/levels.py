@@ -1,0 +1,129 @@
+"""A value that is the level in which a noisy predictor falls."""
+
+from typing import Any, ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions import constraints
+
+from probrec.ops import gaussian, logistic
+from probrec.ops.chunks import take
+
+Link = Literal["probit", "logit"]
+
+LATENT_SPREAD = {"probit": 1.2, "logit": 2.0}
+"""The typical spread of predictor and noise together, when the noise has scale 1."""
+
+_NOISE: dict[str, Any] = {"probit": gaussian, "logit": logistic}
+_MOST_CURVATURE = {"probit": 1.0, "logit": 0.5}
+_END = 1e4
+
+
+def level_counts(levels: np.ndarray, values: np.ndarray, weights: Any = None) -> np.ndarray:
+    """(levels,) how many of the values are nearest to each."""
+    index = np.searchsorted((levels[1:] + levels[:-1]) / 2, values)
+    return np.bincount(index, weights, len(levels))
+
+
+def quantile(link: Link, share: Any) -> jax.Array:
+    """Where to cut, for a typical predictor and its noise to fall below that often."""
+    inverse = jax.scipy.special.ndtri if link == "probit" else jax.scipy.special.logit
+    return 1.2 * inverse(share)
+
+
+class OrderedLevels(dist.Distribution):
+    """Is `levels[k]` or less with probability `F((cutpoints[k] - affinity) / scale)`.
+
+    F is the normal distribution function for the "probit" link, and the sigmoid for "logit". With
+    `row`, each cell has that row of a table of cut points.
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {"affinity": constraints.real}  # type: ignore[misc]
+    support = constraints.real
+    pytree_data_fields = ("affinity", "cutpoints", "levels", "scale", "row")
+    pytree_aux_fields = ("link",)
+
+    def __init__(
+        self,
+        affinity: Any,
+        cutpoints: Any,
+        levels: Any,
+        scale: Any = 1.0,
+        link: Link = "logit",
+        row: Any = None,
+    ) -> None:
+        self.affinity, self.cutpoints, self.levels = affinity, cutpoints, levels
+        self.scale, self.link, self.row = scale, link, row
+        super().__init__(batch_shape=jnp.shape(affinity), validate_args=False)
+
+    @property
+    def _cuts(self) -> jax.Array:
+        return self.cutpoints if self.row is None else self.cutpoints[self.row]
+
+    def _chances(self) -> list[jax.Array]:
+        cuts = (self._cuts[..., k] for k in range(len(self.levels) - 1))
+        above = [_NOISE[self.link].cdf((self.affinity - cut) / self.scale) for cut in cuts]
+        above = [jnp.ones(self.batch_shape), *above, jnp.zeros(self.batch_shape)]
+        return [above[k] - above[k + 1] for k in range(len(self.levels))]
+
+    @property
+    def probs(self) -> jax.Array:
+        """(..., levels) the probability of each level."""
+        return jnp.stack(self._chances(), -1)
+
+    def expect(self, outcomes: Any) -> jax.Array:
+        """The expectation of `outcomes[k]`, which may broadcast against the cells, over levels."""
+        terms = (x * chance for x, chance in zip(outcomes, self._chances(), strict=True))
+        return sum(terms, jnp.zeros(self.batch_shape))
+
+    @property
+    def mean(self) -> jax.Array:
+        return self.expect(self.levels)
+
+    @property
+    def variance(self) -> jax.Array:
+        mean = self.mean
+        return self.expect([(level - mean) ** 2 for level in self.levels])
+
+    def index(self, value: Any) -> jax.Array:
+        """The position of the level nearest to each value."""
+        borders = (self.levels[1:] + self.levels[:-1]) / 2
+        return jnp.searchsorted(borders, value, method="compare_all")
+
+    def _bounds(self, level: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The least and the most standardised noise that would give each level."""
+        edges = jnp.pad(
+            jnp.atleast_2d(self.cutpoints), ((0, 0), (1, 1)), constant_values=(-_END, _END)
+        )
+        place = (
+            level
+            if self.row is None
+            else level + edges.shape[1] * jnp.where(self.row < 0, self.row + len(edges), self.row)
+        )
+        low, high = (take(edges.ravel(), place + step) for step in (0, 1))
+        return (low - self.affinity) / self.scale, (high - self.affinity) / self.scale
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+        level = self.index(value)
+        is_level = jnp.abs(value - self.levels[level]) <= 1e-5 * jnp.abs(self.levels).max()
+        return jnp.where(is_level, _NOISE[self.link].log_mass(*self._bounds(level)), -jnp.inf)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        draw = jax.random.normal if self.link == "probit" else jax.random.logistic
+        latent = self.affinity + self.scale * draw(key, sample_shape + self.batch_shape)
+        return self.levels[(latent[..., None] > self._cuts).sum(-1)]
+
+    def latent(self, value: Any, key: Any) -> tuple[Any, jax.Array]:
+        """`Likelihood.working`: the noisy predictor behind each value (Albert and Chib, 1993)."""
+        noise, (low, high) = _NOISE[self.link], self._bounds(self.index(value))
+        if key is None:
+            precision = _MOST_CURVATURE[self.link]
+            slope = jax.grad(lambda shift: noise.log_mass(low - shift, high - shift).sum())
+            return precision, self.affinity + self.scale * slope(0 * low) / precision
+        shape = *low.shape, 1 if self.link == "probit" else 2
+        uniform = jax.random.uniform(key, shape, minval=1e-8)
+        error = noise.truncated(low, high, (uniform[..., 0]))
+        precision = 1.0 if self.link == "probit" else noise.precision(error, uniform[..., 1])
+        return precision, self.affinity + self.scale * error

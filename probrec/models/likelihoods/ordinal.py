@@ -1,0 +1,128 @@
+"""Ratings that are ordered levels."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from probrec.data import Interactions
+from probrec.models.base import Cells, Context, Params
+from probrec.models.intercept import Intercept
+from probrec.models.likelihoods import levels
+from probrec.models.likelihoods.levels import Link, OrderedLevels
+from probrec.models.likelihoods.noise import Noisy
+from probrec.ops.settings import Positive
+
+MOST_LEVELS = 30
+
+
+class Ordinal(Noisy):
+    """P(value <= level k) = F(c_k - predictor), with ordered cut points c.
+
+    The middle cut point and the logarithms of the gaps are normal. Built outwards from the middle,
+    a rare end level's cut point can move without dragging the others.
+
+    Args:
+        levels: the possible values, at most 30; by default those in the training data.
+        link: F is the normal distribution function ("probit") or the sigmoid ("logit").
+        per_user: whether people use the scale differently. Each user's log gaps are then the
+            shared ones plus Normal(0, gap_scale^2).
+        gap_scale: a number is fixed. Left out, it is set from the training data.
+        uneven: whether each user and each item has a noise level of their own.
+    """
+
+    levels: tuple[float, ...] | None = None
+    link: Link = "probit"
+    per_user: bool = False
+    gap_scale: Positive | None = None
+
+    def ordinal_levels(self) -> tuple[float, ...]:
+        return self.levels or ()
+
+    @property
+    def _gaps(self) -> int:
+        return max(len(self.ordinal_levels()) - 2, 0)
+
+    def prior(self, data: Context) -> None:
+        super().prior(data)
+        if not (cuts := len(numpyro.deterministic("levels", jnp.array(self.levels))) - 1):
+            return
+        middle = numpyro.sample("middle_cutpoint", self.intercept(data).prior)
+        gaps = dist.Normal(jnp.log(2 * data.spread / cuts), 1.0).expand([self._gaps])
+        log_gaps = numpyro.sample("log_gaps", gaps) if self._gaps else jnp.zeros(0)
+        numpyro.deterministic("cutpoints", _cutpoints(middle, log_gaps))
+        if self.per_user and self._gaps:
+            if self.gap_scale is None:
+                scale = numpyro.sample("gap_scale", dist.HalfNormal(0.3))
+            else:
+                scale = numpyro.deterministic("gap_scale", self.gap_scale)
+            own = numpyro.sample("user_gaps", dist.Normal().expand([data.n_users, self._gaps]))
+            numpyro.deterministic("user_cutpoints", _cutpoints(middle, log_gaps + scale * own))
+
+    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> OrderedLevels:
+        cuts = params.get("cutpoints", jnp.zeros(0))
+        cuts, row = (params["user_cutpoints"], user) if "user_cutpoints" in params else (cuts, None)
+        scale = self.scale(params, user, item)
+        return OrderedLevels(predictor, cuts, params["levels"], scale, self.link, row)
+
+    def working(self, params: Params, predictor: Any, cells: Cells, key: Any) -> tuple[Any, Any]:
+        return self.cell(params, predictor, cells.user, cells.item).latent(cells.value, key)
+
+    def predictor_scale(self, data: Context) -> tuple[Any, Any]:
+        return 0.0, levels.LATENT_SPREAD[self.link]
+
+    def intercept(self, data: Context) -> Intercept:
+        return Intercept("middle_cutpoint", 0.0, 1.5 * data.spread, sign=-1)
+
+    def adapt(self, data: Interactions) -> Self:
+        seen = np.unique(data.value).astype(float)
+        known = seen if self.levels is None else np.unique(self.levels)
+        if len(known) > MOST_LEVELS:
+            raise ValueError(
+                f"An ordinal model takes at most {MOST_LEVELS} levels, and there are "
+                f"{len(known):,}. Use GaussianMF or MF(), or round the values."
+            )
+        strays = [value for value in seen if not np.isclose(value, known, atol=0).any()]
+        if strays:
+            raise ValueError(f"The value {strays[0]:g} is not in levels=. Add it, or leave it out.")
+        return self.replace(levels=known)
+
+    def extras(self, data: Interactions) -> Params:
+        counts = levels.level_counts(np.array(self.levels), data.value, data.weight)
+        return {"level_shares": (counts / counts.mean() + 0.01) / (1.01 * len(counts))}
+
+    def extend_extras(self, extras: Params, data: Interactions) -> Params:
+        return extras
+
+    def starts(self, data: Context) -> Params:
+        cuts = levels.quantile(self.link, jnp.cumsum(data.extras["level_shares"])[:-1])
+        starts = super().starts(data) | {"log_gaps": jnp.log(jnp.diff(cuts)), "gap_scale": 0.15}
+        return starts | ({"middle_cutpoint": cuts[len(cuts) // 2]} if len(cuts) else {})
+
+    def identified(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name != "user_gaps"]
+
+    def curvatures(self, params: Params, data: Context) -> Params:
+        # An entry in a level tells about as much of its log gap as a count does of its log mean.
+        shares, total = 1.5 * data.extras["level_shares"][1:-1], data.user_weights.sum()
+        variance = params.get("gap_scale", 0.0) ** 2
+        guesses = {
+            "middle_cutpoint": 1 + total * 2 / data.spread**2,
+            "log_gaps": 1 + total * shares,
+            "gap_scale": 2 + total * variance * shares.sum(),
+            "user_gaps": 1 + data.user_weights[:, None] * variance * shares,
+        }
+        return {name: guesses[name] for name in super().curvatures(params, data)}
+
+
+def _cutpoints(middle: Any, log_gaps: jax.Array) -> jax.Array:
+    """(..., gaps + 1) the gaps laid outwards from the middle cut point."""
+    gaps = log_gaps.shape[-1]
+    below = np.arange(gaps)[:, None] < np.arange(gaps + 1)
+    return middle + (jnp.exp(log_gaps)[..., None] * (below - 1.0 * below[:, [-(-gaps // 2)]])).sum(
+        -2
+    )

@@ -1,0 +1,52 @@
+"""Noise with heavy tails."""
+
+from typing import Annotated, Any, ClassVar
+
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+
+from probrec.models.base import Cells, Context, Params
+from probrec.models.likelihoods.gaussian import Gaussian
+from probrec.ops import sampling
+from probrec.ops.settings import Bound
+
+
+class StudentT(Gaussian):
+    """value ~ StudentT(freedom, predictor, noise_scale), so that wild values count for little.
+
+    It is normal noise with a Gamma(freedom / 2, freedom / 2) precision for each entry.
+
+    Args:
+        noise_scale, uneven: as in `Gaussian`.
+        freedom: the degrees of freedom, above 2 so that there is a variance. None learns them.
+    """
+
+    freedom: Annotated[float, Bound(lambda x: x > 2, "a number above 2")] | None = 4.0
+
+    normal: ClassVar[bool] = False
+    latent: ClassVar[bool] = True
+
+    def prior(self, data: Context) -> None:
+        super().prior(data)
+        freedom: Any = self.freedom
+        if freedom is None:
+            freedom = 2 + jnp.exp(numpyro.sample("log_excess_freedom", dist.Normal(1.0, 1.0)))
+        numpyro.deterministic("freedom", freedom)
+
+    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> dist.Distribution:
+        return dist.StudentT(params["freedom"], predictor, self.scale(params, user, item))
+
+    def working(self, params: Params, predictor: Any, cells: Cells, key: Any) -> tuple[Any, Any]:
+        error = (cells.value - predictor) / self.scale(params, cells.user, cells.item)
+        gamma = jnp.full_like(error, (params["freedom"] + 1) / 2)
+        if key is not None:
+            _, (gamma,) = sampling.variates(key, [], [gamma])
+        return 2 * gamma / (params["freedom"] + error**2), cells.value
+
+    def curvatures(self, params: Params, data: Context) -> Params:
+        if self.freedom is not None:
+            return {}
+        freedom = params["freedom"]  # The information is about 3.5 / (freedom + 1)^4 an entry.
+        each = 3.5 * (freedom - 2) ** 2 / (freedom + 1) ** 4
+        return {"log_excess_freedom": 1 + 2 * each * data.user_weights.sum()}

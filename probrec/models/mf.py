@@ -1,0 +1,112 @@
+"""`MF`: any likelihood, prior and terms, and the choice of those that are left out."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from probrec.data import Interactions
+from probrec.models import likelihoods, priors, scales, terms
+from probrec.models.base import Component
+from probrec.models.composed import Assumptions, Composed
+from probrec.models.likelihoods import Likelihood
+from probrec.models.likelihoods.ordinal import MOST_LEVELS
+from probrec.models.priors import Prior
+from probrec.models.terms import Term
+from probrec.ops.settings import Whole
+
+_HEAVY_SKEW = 2.0
+
+
+class MF(Composed):
+    """Matrix factorization from parts, each of which is one assumption.
+
+        predictor = mu + b_u + b_i + p_u . q_i + the terms
+        value ~ likelihood(predictor)        [p_u, b_u], [q_i, b_i] ~ factor_prior
+
+    With no arguments it is the most accurate model for the data, and `fit.model` shows each choice.
+
+    Args:
+        rank: the length of the factors; by default chosen from the training data.
+        likelihood: one of `likelihoods`. By default `Bernoulli` for 0s and 1s, `Ordinal` for up to
+            30 levels, `LogNormal` for positive values with a heavy tail, and else `Gaussian`.
+            Under the hierarchical prior, noise and cut points differ between users.
+        factor_prior: one of `priors`; by default `Hierarchical()`.
+        terms: some of `terms`. By default `Drift()` if the data has times; `[]` for none.
+    """
+
+    rank: Whole | None = None
+    likelihood: Likelihood | None = None
+    factor_prior: Prior | None = None
+    terms: tuple[Term, ...] | None = None
+
+    @property
+    def default_solver(self) -> str:  # type: ignore[override]
+        return "Gibbs" if self.has_closed_forms() else "SVI"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given: list[tuple[str, Any, type, str]] = [
+            ("likelihood", self.likelihood, Likelihood, "likelihoods.Ordinal()"),
+            ("factor_prior", self.factor_prior, Prior, "priors.Normal()"),
+            *(("terms", term, Term, '[terms.Linear("position")]') for term in self.terms or ()),
+        ]
+        for name, part, kind, example in given:
+            if not (isinstance(part, kind) or (part is None and name != "terms")):
+                raise ValueError(f"MF's {name} must be like {example}, not {part!r}.")
+        sites = [block.site for block in self.assumptions().blocks]
+        if twice := {site for site in sites if sites.count(site) > 1}:
+            raise ValueError(
+                f"Two terms have the site {twice.pop()!r}. Drop one, or give it a name=."
+            )
+
+    def assumptions(self) -> Assumptions:
+        likelihood = self.likelihood or likelihoods.Gaussian()
+        return Assumptions(likelihood, self.factor_prior or priors.Hierarchical(), self.terms or ())
+
+    def adapt(self, data: Interactions) -> Self:
+        scales.require_values(self, data)
+        prior = self.assumptions().factor_prior
+        likelihood = self.likelihood or _suiting(data, rich=bool(prior.refusal(posterior=False)))
+        chosen = _drift(data) if self.terms is None else self.terms
+        return self.replace(
+            rank=16 if self.rank is None else self.rank,
+            likelihood=likelihood.adapt(data),
+            factor_prior=prior.adapt(data),
+            terms=[term.adapt(data) for term in chosen],
+        )
+
+
+def _drift(data: Interactions) -> list[Component]:
+    if data.time is None or np.isnan(data.time).all():
+        return []
+    drift = terms.Drift().adapt(data)
+    return [drift] if drift.blocks() else []
+
+
+def _suiting(data: Interactions, rich: bool) -> Likelihood:
+    """The likelihood for these values. A `rich` one has no mode."""
+    levels, value = data.levels, data.value.astype(float)
+    # Gibbs draws one latent value for an entry, which cannot be counted a fraction of a time.
+    if data.weight is not None and not np.isin(data.weight, (0, 1)).all():
+        return likelihoods.Gaussian(uneven=rich)
+    if levels is not None and levels.tolist() == [0, 1]:
+        return likelihoods.Bernoulli()
+    if levels is not None and 1 < len(levels := _whole_scale(levels, data.scale)) <= MOST_LEVELS:
+        return likelihoods.Ordinal(levels=tuple(levels), per_user=rich, uneven=rich)
+    skew = np.mean((value - value.mean()) ** 3) / (value.std() or 1) ** 3
+    if value.min() > 0 and skew > _HEAVY_SKEW:
+        return likelihoods.LogNormal(uneven=rich)
+    return likelihoods.Gaussian(uneven=rich)
+
+
+def _whole_scale(levels: np.ndarray, scale: tuple[float, float] | None) -> np.ndarray:
+    """The levels, with any that are missing from an even grid, so that those can occur too."""
+    known = np.union1d(levels, scale or ())
+    if len(known) < 2:
+        return known
+    places = (known - known[0]) / np.diff(known).min()
+    if places[-1] > 2 * len(known) or not np.allclose(places, places.round(), atol=1e-3):
+        return known
+    grid = np.linspace(known[0], known[-1], round(places[-1]) + 1)
+    grid[places.round().astype(int)] = known
+    return grid

@@ -1,0 +1,1 @@
+"""Factorizations into non-negative parts."""

@@ -1,0 +1,55 @@
+"""What a prior states, and what it gives the block engine."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from probrec.models.base import Component, Factors, Params, Side, Space
+
+
+class Rows(NamedTuple):
+    """One side's rows, of which the r-th is Normal(mean_r, (weight_r precision)^-1)."""
+
+    values: jax.Array  # (n, D): the factors, then the bias if there is one
+    precision: jax.Array  # (D, D)
+    weight: Any = None  # (n,)
+    mean: Any = None  # (n, D)
+
+    def bias_evidence(self) -> tuple[jax.Array, jax.Array]:
+        """(n,) the slope and the curvature of the log prior in each row's bias."""
+        away = self.values if self.mean is None else self.values - self.mean
+        weight = jnp.ones(len(away)) if self.weight is None else self.weight
+        return -weight * (away * self.precision[-1]).sum(1), weight * self.precision[-1, -1]
+
+
+class Prior(Component):
+    """The distribution of the rows."""
+
+    has_mean: ClassVar[bool] = False
+    """Whether the biases have a learned mean, which can stand in for the global one."""
+
+    def has_biases(self) -> bool:
+        """Whether each row ends with a bias."""
+        return True
+
+    @abc.abstractmethod
+    def prior(self, data: Space) -> None:
+        """NumPyro statements for both sides' rows, and for what they share."""
+
+    @abc.abstractmethod
+    def rows(self, params: Params, data: Space, side: Side) -> Rows:
+        """One side's rows and their normal prior, given the shared sites."""
+
+    @abc.abstractmethod
+    def unstack(self, rows: jax.Array, side: Side) -> Params:
+        """The sites that `Rows.values` stands for."""
+
+    def factors(self, params: Params) -> Factors:
+        """Where the biases and factors are."""
+        return Factors.of(params)
+
+    def update(self, params: Params, data: Space, side: Side, key: Any) -> Params:
+        """New values for the prior's sites once `side` is solved: draws or, with no key, modes."""
+        return {}

@@ -1,0 +1,107 @@
+"""Independent normal factors and biases: the ridge penalty."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from probrec.models import scales
+from probrec.models.base import SIDES, Params, Side, Space
+from probrec.models.priors.base import Prior, Rows
+from probrec.ops import sampling
+from probrec.ops.settings import Positive
+
+
+class Normal(Prior):
+    """p_u, q_i ~ Normal(0, prior_scale^2 I), and b_u, b_i ~ Normal(0, bias_scale^2).
+
+    Args:
+        prior_scale, bias_scale: a number is fixed. One left out is set from the training data.
+        biases: whether users and items have biases.
+        weighted: divide each row's prior variance by its number of entries ("weighted-lambda").
+    """
+
+    prior_scale: Positive | None = None
+    bias_scale: Positive | None = None
+    biases: bool = True
+    weighted: bool = False
+
+    def has_biases(self) -> bool:
+        return self.biases
+
+    def prior(self, data: Space) -> None:
+        sds = {name: self.scale_site(data, name) for name in self.typical_scales(data)}
+        for side in SIDES:
+            shrink = jax.lax.rsqrt(self.weight(data, side))
+            if self.biases:
+                scales.normal_rows(f"{side}_bias", sds["bias_scale"] * shrink, len(shrink))
+            sd = sds.get("prior_scale", 1.0) * shrink[:, None]
+            scales.normal_rows(f"{side}_factors", sd, len(shrink), data.rank)
+
+    def scale_site(self, data: Space, name: str) -> Any:
+        """The site of one of the scales."""
+        return scales.site(name, getattr(self, name), self.typical_scales(data)[name])
+
+    def weight(self, data: Space, side: Side) -> jax.Array:
+        """(rows,) what multiplies each row's prior precision."""
+        counts = data.counts(side)
+        return jnp.maximum(counts, 1) if self.weighted else jnp.ones_like(counts)
+
+    def typical_scales(self, data: Space) -> Params:
+        """The scales that this prior has, each with the low end of its plausible range."""
+        factors = {"prior_scale": 0.3 * jnp.sqrt(data.spread)} if data.rank else {}
+        return factors | ({"bias_scale": 0.2 * data.spread} if self.biases else {})
+
+    def units(self, data: Any) -> dict[str, Any]:
+        sizes = {"bias": data.spread, "factors": jnp.sqrt(data.spread)}
+        return {f"{side}_{part}": size for side in SIDES for part, size in sizes.items()}
+
+    def starts(self, data: Any) -> Params:
+        rows = sum(self.weight(data, side).mean() for side in SIDES) / 2
+        return {
+            "prior_scale": 0.35 * jnp.sqrt(data.spread * rows),
+            "bias_scale": 0.4 * data.spread * jnp.sqrt(rows),
+        }
+
+    def identified(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not name.endswith("_factors")]
+
+    def rows(self, params: Params, data: Space, side: Side) -> Rows:
+        rows, sds = params[f"{side}_factors"], jnp.full(data.rank, params.get("prior_scale", 1.0))
+        if self.biases:
+            rows = jnp.column_stack([rows, params[f"{side}_bias"]])
+            sds = jnp.append(sds, params["bias_scale"])
+        return Rows(rows, jnp.diag(sds**-2), self.weight(data, side))
+
+    def unstack(self, rows: jax.Array, side: Side) -> Params:
+        if self.biases:
+            return {f"{side}_factors": rows[:, :-1], f"{side}_bias": rows[:, -1]}
+        return {f"{side}_factors": rows}
+
+    def update(self, params: Params, data: Space, side: Side, key: Any) -> Params:
+        weights = {s: self.weight(data, s) for s in SIDES}
+        if key is None:
+            return _balanced(params, weights) if side == "user" else {}
+        learned = {
+            n: low for n, low in self.typical_scales(data).items() if getattr(self, n) is None
+        }
+        sites = {"prior_scale": "factors", "bias_scale": "bias"}
+        rows = {n: {s: params[f"{s}_{sites[n]}"] for s in SIDES} for n in learned}
+        counts = [sum(a.size for a in rows[name].values()) for name in learned]
+        _, gammas = sampling.variates(key, [], [scales.posterior_shape(n) for n in counts])
+        return {
+            name: scales.drawn(low, sum((weights[s] @ rows[name][s] ** 2).sum() for s in SIDES), g)
+            for (name, low), g in zip(learned.items(), gammas, strict=True)
+        }
+
+
+def _balanced(params: Params, weights: dict[Side, jax.Array]) -> Params:
+    """Both sides' factors, each column rescaled to the least weighted ridge penalty.
+
+    No prediction changes. Alternating solves alone take dozens of sweeps to get there.
+    """
+    users, items = params["user_factors"], params["item_factors"]
+    ratio = (weights["item"] @ items**2) / (weights["user"] @ users**2)
+    stretch = jnp.where(jnp.isfinite(jnp.log(ratio)), ratio, 1) ** 0.25
+    return {"user_factors": users * stretch, "item_factors": items / stretch}

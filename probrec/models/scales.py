@@ -1,0 +1,72 @@
+"""Pieces that several stories share."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from probrec.data import Interactions
+
+
+def site(name: str, fixed: float | None, typical: Any) -> Any:
+    """A scale site: `fixed` if that is a number, else learned.
+
+    A learned scale's precision is exponential with mean 1 / typical^2. That is conjugate, keeps
+    the scale from collapsing to zero, and has a heavy tail above.
+    """
+    if fixed is not None:
+        return numpyro.deterministic(name, fixed)
+    precision = dist.Exponential(typical**2)
+    return numpyro.sample(name, dist.TransformedDistribution(precision, _INVERSE_ROOT))
+
+
+_INVERSE_ROOT = dist.transforms.PowerTransform(-0.5)
+
+
+def posterior_shape(count: Any) -> Any:
+    """The Gamma shape of a learned scale's precision, given so many centred normal values."""
+    return 1 + count / 2
+
+
+def drawn(typical: Any, squares: Any, gamma: Any) -> jax.Array:
+    """A learned scale, from those values' sum of squares and a Gamma(`posterior_shape`, 1) draw."""
+    return jnp.sqrt((typical**2 + squares / 2) / gamma)
+
+
+def normal_rows(name: str, sd: Any, *shape: int) -> jax.Array:
+    """A site of independent centred normal values."""
+    return numpyro.sample(name, dist.Normal(0.0, sd).expand(shape).to_event(len(shape)))
+
+
+def noise_norm(data: Interactions) -> float:
+    """About the largest singular value of unit noise in the listed cells.
+
+    A ridge penalty removes every direction weaker than itself, so this is its natural unit.
+    """
+    total = len(data) if data.weight is None else (data.weight.astype(float) ** 2).sum()
+    rows = (np.count_nonzero(counts) for counts in (data.user_counts, data.item_counts))
+    return float(sum(np.sqrt(total / n) for n in rows))
+
+
+def require_values(model: object, data: Interactions) -> None:
+    """Refuse events where a model needs ratings."""
+    if not data.has_values:
+        raise ValueError(
+            f"{type(model).__name__} needs ratings, and the data has no value column. Name one "
+            "with value=, or use a model of events: ImplicitMF or PoissonNMF."
+        )
+
+
+def require_non_negative(model: object, data: Interactions) -> None:
+    """Refuse negative values where a model needs counts."""
+    if data.value.min() < 0:
+        otherwise = "" if data.kind == "counts" else " If they are ratings, use GaussianMF."
+        raise ValueError(
+            f"{type(model).__name__} needs values of 0 or more, and {(data.value < 0).sum():,} "
+            f"are negative (the lowest is {data.value.min():g}). If they are returns, drop them "
+            f"with data.take(data.value > 0), or zero them in the frame with "
+            f"clip(lower=0).{otherwise}"
+        )

@@ -1,0 +1,69 @@
+"""What a term states, and what it gives the block engine."""
+
+import abc
+from typing import Any
+
+import jax
+
+from probrec.data import Interactions
+from probrec.models.base import Component, Context, Lookup, Params
+
+
+class Term(Component):
+    """An addend of the predictor: one `Block`, or the sum of several."""
+
+    @abc.abstractmethod
+    def blocks(self) -> tuple["Block", ...]:
+        """The blocks that are solved in turn."""
+
+    def parts(self) -> tuple[Component, ...]:
+        return tuple(block for block in self.blocks() if block is not self)
+
+
+class Block(Term):
+    """A term that is linear in one site, whose conditional is normal."""
+
+    column: str
+
+    @property
+    def label(self) -> str:
+        """What the block is called in its sites' names, and in an explanation."""
+        return self.column
+
+    @property
+    @abc.abstractmethod
+    def site(self) -> str:
+        """The name of the site that it is linear in."""
+
+    def blocks(self) -> tuple["Block", ...]:
+        return (self,)
+
+    @abc.abstractmethod
+    def lookups(self, data: Interactions) -> dict[str, Lookup]:
+        """Under the name of `site`, how to encode cells for `value`."""
+
+    @abc.abstractmethod
+    def prior(self, data: Context) -> None:
+        """NumPyro statements for the block's sites."""
+
+    @abc.abstractmethod
+    def value(self, params: Params, encoded: Any) -> jax.Array:
+        """What it adds to the predictors of some cells."""
+
+    @abc.abstractmethod
+    def update(
+        self,
+        params: Params,
+        data: Context,
+        encoded: Any,
+        precision: Any,
+        target: Any,
+        jolts: Any,
+        learn: bool,
+    ) -> Params:
+        """New values of its sites, given each entry's normal reading of `value`.
+
+        Args:
+            jolts: to draw with, standard normal values: three more than `site` has. None for modes.
+            learn: whether its other sites move too.
+        """

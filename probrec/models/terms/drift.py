@@ -1,0 +1,73 @@
+"""Moods that pass: a user's level in one sitting, and everyone's on one day."""
+
+from typing import Literal, Self
+
+import numpy as np
+
+from probrec.data import Interactions, columns_of
+from probrec.models.terms.base import Block, Term
+from probrec.models.terms.group import Group
+from probrec.ops.settings import NonNegative, Positive
+
+_STEPS = (0.0, 2.0, 10.0, 300.0)
+"""The default gaps, in typical pauses between a user's entries."""
+
+_CALENDAR_WINDOWS = 200
+
+
+class Drift(Term):
+    """Adds `Group` effects of a user's time, at several scales, and of the calendar.
+
+    At each gap, a user's entries are cut into sittings wherever a pause is longer. Each sitting has
+    an effect, and a cell within the gap of one shares it. For a cell further off, or with no time,
+    the effect is integrated out. The sites are `effect_of_drift_1`, `scale_of_drift_1` and so on,
+    from the shortest gap up, and those of `calendar`.
+
+    Args:
+        gaps: in the unit of the times, or seconds for dates. By default 0 (the same instant) and
+            multiples of the median pause, so that any unit gives the same fit.
+        calendar: the width of windows that all users share; False for none. By default a
+            200th of the training period.
+        scale: of every effect. Left out, each has its own, set from the training data.
+    """
+
+    gaps: tuple[NonNegative, ...] | None = None
+    calendar: Positive | Literal[False] | None = None
+    scale: Positive | None = None
+
+    def blocks(self) -> tuple[Block, ...]:
+        own = (
+            Group("time", "user", self.scale, gap=gap, name=f"drift_{number}")
+            for number, gap in enumerate(self.gaps or (), 1)
+        )
+        if self.calendar is None or self.calendar is False:
+            return tuple(own)
+        return *own, Group("time", None, self.scale, width=self.calendar, name="calendar")
+
+    def adapt(self, data: Interactions) -> Self:
+        if self.gaps is not None and self.calendar is not None:
+            return self
+        time = columns_of(data, ["time"])["time"]
+        if np.isnan(time).all():
+            raise ValueError("Drift needs times, and the data has none. Load it with time=.")
+        order = np.lexsort((time, data.user_index))
+        pauses = np.diff(time[order])[np.diff(data.user_index[order]) == 0]
+        pauses, span = pauses[~np.isnan(pauses)], np.nanmax(time) - np.nanmin(time)
+        typical = np.median(pauses[pauses > 0]) if (pauses > 0).any() else 0.0
+        gaps = _distinct([step * typical for step in _STEPS], pauses)
+        return self.replace(
+            gaps=gaps if self.gaps is None else self.gaps,
+            calendar=(span / _CALENDAR_WINDOWS or False)
+            if self.calendar is None
+            else self.calendar,
+        )
+
+
+def _distinct(gaps: list[float], pauses: np.ndarray) -> tuple[float, ...]:
+    """The gaps whose sittings differ from single entries, from whole users and from each other."""
+    kept, cuts = [], len(pauses)
+    for gap in gaps:
+        if 0 < (longer := int((pauses > gap).sum())) < 0.9 * cuts:
+            kept.append(gap)
+            cuts = longer
+    return tuple(kept)

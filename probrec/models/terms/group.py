@@ -1,0 +1,147 @@
+"""A normal effect for each group of cells."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from probrec.data import Interactions, columns_of
+from probrec.models.base import Context, Lookup, Params, Side
+from probrec.models.base.columns import as_numbers, category_codes
+from probrec.models.intercept import gaussian_step
+from probrec.models.terms.base import Block
+from probrec.models.terms.grouping import Grouping
+from probrec.ops import langevin
+from probrec.ops.settings import NonNegative, Positive
+
+
+class Group(Block):
+    """Adds an effect ~ Normal(0, scale^2) for each value of a column.
+
+    The site `effect_of_<name>` has a row for each group in the training data, and a last one with
+    no entries. That one stands for every unseen group, and so integrates it out. A learned
+    `scale_of_<name>` is half-normal, so effects that the data does not support shrink away.
+
+    Args:
+        column: the name of a context column, or "time".
+        by: "user" or "item", for an effect for each combination of the two.
+        scale: a number is fixed. Left out, it is set from the training data.
+        width: for numbers, group them in windows this wide.
+        gap: for numbers, group those that follow each other within this distance.
+        name: for the sites; by default the column's, followed by `_by_user` or `_by_item`.
+    """
+
+    by: Side | None = None
+    scale: Positive | None = None
+    width: Positive | None = dataclasses.field(default=None, kw_only=True)
+    gap: NonNegative | None = dataclasses.field(default=None, kw_only=True)
+    name: str | None = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def label(self) -> str:
+        return self.name or (f"{self.column}_by_{self.by}" if self.by else self.column)
+
+    @property
+    def site(self) -> str:
+        return f"effect_of_{self.label}"
+
+    @property
+    def scale_site(self) -> str:
+        return f"scale_of_{self.label}"
+
+    def _scale_prior(self, data: Context) -> dist.Distribution:
+        return dist.HalfNormal(0.5 * data.spread)
+
+    def prior(self, data: Context) -> None:
+        if self.scale is None:
+            scale = numpyro.sample(self.scale_site, self._scale_prior(data))
+        else:
+            scale = numpyro.deterministic(self.scale_site, self.scale)
+        numpyro.sample(self.site, dist.Normal(0.0, scale).expand([len(self.owners(data)) + 1]))
+
+    def value(self, params: Params, encoded: Any) -> jax.Array:
+        return params[self.site][encoded]
+
+    def update(
+        self,
+        params: Params,
+        data: Context,
+        encoded: Any,
+        precision: Any,
+        target: Any,
+        jolts: Any,
+        learn: bool,
+    ) -> Params:
+        """The scale with the effects integrated out, and then the effects."""
+        scale, groups = params[self.scale_site], len(params[self.site])
+        sums = jnp.stack([precision, precision * target], 1)
+        mass, pull = jnp.zeros((groups, 2)).at[encoded].add(sums).T
+
+        def density(free: jax.Array) -> tuple[Any, Any]:
+            scale = jnp.exp(free[0, 0])
+            ratio = mass * scale**2
+            evidence = ((pull * scale) ** 2 / (1 + ratio) - jnp.log1p(ratio)) / 2
+            addends = evidence, self._scale_prior(data).log_prob(scale) + free
+            return addends, 1 + 2 * jnp.sum((ratio / (1 + ratio)) ** 2)
+
+        if self.scale is None and learn and jolts is not None:
+            free = langevin.step(density, jnp.log(scale).reshape(1, 1), jolts[None, :3])
+            scale = jnp.exp(free[0, 0])
+        effects = gaussian_step(pull, mass + scale**-2, 0.0 if jolts is None else jolts[3:])
+        return {self.scale_site: scale, self.site: effects}
+
+    def units(self, data: Context) -> dict[str, Any]:
+        return {self.site: 0.3 * data.spread}
+
+    def starts(self, data: Context) -> Params:
+        return {self.scale_site: 0.1 * data.spread}
+
+    def identified(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name != self.site or not self.by]
+
+    # On the host: which groups there are, and which one a cell is in.
+
+    def adapt(self, data: Interactions) -> Self:
+        columns_of(data, [self.column])  # for its refusal
+        return self
+
+    def _grouping(self, data: Interactions) -> tuple[Grouping, Callable[..., np.ndarray]]:
+        """The training entries' groups, and the function from raw values to their keys."""
+        seen = columns_of(data, [self.column])[self.column]
+        numeric = self.column == "time" or self.width is not None or self.gap is not None
+        codes = None if numeric else category_codes(seen, self.column)
+
+        def keys(raw: np.ndarray) -> np.ndarray:
+            if codes is not None:
+                return codes(raw).astype(float)
+            numbers = as_numbers(raw, self.column)
+            return numbers // self.width if self.width else numbers
+
+        owner = self._owner(data.user_index, data.item_index) + np.zeros(len(data), int)
+        return Grouping(owner, keys(seen), self.gap or 0.0), keys
+
+    def _owner(self, user: Any, item: Any) -> Any:
+        return {None: 0, "user": user, "item": item}[self.by]
+
+    def lookups(self, data: Interactions) -> dict[str, Lookup]:
+        grouping, keys = self._grouping(data)
+
+        def groups(user: Any, item: Any, raw: np.ndarray) -> np.ndarray:
+            return grouping(self._owner(user, item), keys(raw))
+
+        firsts = columns_of(data, [self.column])[self.column][grouping.first]
+        return {self.site: Lookup(self.column, groups, firsts)}
+
+    def extras(self, data: Interactions) -> Params:
+        first = self._grouping(data)[0].first
+        owners = self._owner(data.user_index[first], data.item_index[first]) + 0 * first
+        return {f"owners_of_{self.label}": owners}
+
+    def owners(self, data: Context) -> jax.Array:
+        """(groups,) the position of each group's user or item, or 0 if groups are shared."""
+        return jnp.asarray(data.extras[f"owners_of_{self.label}"], int)

@@ -1,0 +1,42 @@
+"""Which group a cell is in, given the groups that the training entries form."""
+
+from typing import Any
+
+import numpy as np
+
+
+class Grouping:
+    """Entries of one owner whose keys follow each other within `gap` are one group.
+
+    Attributes:
+        first: (groups,) the position of each group's first entry.
+    """
+
+    def __init__(self, owner: np.ndarray, key: np.ndarray, gap: float) -> None:
+        keyed = np.flatnonzero(~np.isnan(key))
+        self._gap = gap
+        self._distinct, rank = np.unique(key[keyed], return_inverse=True)
+        places, at = np.unique(self._place(owner[keyed], rank), return_index=True)
+        owner, key = owner[keyed[at]], key[keyed[at]]
+        starts = (np.diff(owner, prepend=-1) != 0) | (np.diff(key, prepend=-np.inf) > gap)
+        ends = np.roll(starts, -1)
+        self.first, self._places = keyed[at[starts]], places[starts]
+        # A last group that nothing matches stands on either side of the others.
+        self._owner = np.append(owner[starts], -2)
+        self._low, self._high = np.append(key[starts], 0), np.append(key[ends], 0)
+
+    def _place(self, owner: Any, rank: np.ndarray) -> np.ndarray:
+        return np.asarray(owner, np.int64) * (len(self._distinct) + 1) + rank
+
+    def __call__(self, owner: Any, key: np.ndarray) -> np.ndarray:
+        """The nearest of the owner's groups that is within the gap of each key, or else -1."""
+        rank = self._distinct.searchsorted(key, side="right") - 1
+        after = self._places.searchsorted(self._place(owner, rank), side="right")
+
+        def distance(group: np.ndarray) -> np.ndarray:
+            outside = np.maximum(self._low[group] - key, key - self._high[group])
+            return np.where(self._owner[group] == owner, outside, np.inf)
+
+        behind, ahead = distance(after - 1), distance(after)
+        nearest = np.where(behind <= ahead, after - 1, after)
+        return np.where(np.minimum(behind, ahead) <= self._gap, nearest, -1).astype(np.int32)

@@ -1,0 +1,76 @@
+"""A slope on a numeric column."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from probrec.data import Interactions, columns_of
+from probrec.models.base import Context, Lookup, Params
+from probrec.models.base.columns import as_numbers
+from probrec.models.intercept import gaussian_step
+from probrec.models.terms.base import Block
+from probrec.ops.settings import Positive
+
+
+class Linear(Block):
+    """Adds `coefficient * (x - center)`, where x is a numeric column.
+
+    The site `coefficient_of_<column>` is in units of the predictor for each unit of x. Its prior
+    is normal, and lets one `spread` of x move the predictor by twice the predictor's own spread.
+    A cell with no time is at the center.
+
+    Args:
+        column: the name of a context column, or "time".
+        center, spread: by default the mean and standard deviation of x in the training data.
+    """
+
+    center: float | None = None
+    spread: Positive | None = None
+
+    @property
+    def site(self) -> str:
+        return f"coefficient_of_{self.label}"
+
+    def _width(self, data: Context) -> Any:
+        return 2 * data.spread / self.spread
+
+    def prior(self, data: Context) -> None:
+        numpyro.sample(self.site, dist.Normal(0.0, self._width(data)))
+
+    def value(self, params: Params, encoded: Any) -> jax.Array:
+        return params[self.site] * encoded
+
+    def adapt(self, data: Interactions) -> Self:
+        x = as_numbers(columns_of(data, [self.column])[self.column], self.column)
+        if self.center is not None and self.spread is not None:
+            return self
+        if not len(x := x[~np.isnan(x)]):
+            raise ValueError("Linear needs times, and the data has none. Load it with time=.")
+        center = x.mean() if self.center is None else self.center
+        return self.replace(center=center, spread=self.spread or x.std() or 1.0)
+
+    def lookups(self, data: Interactions) -> dict[str, Lookup]:
+        def centred(user: Any, item: Any, raw: np.ndarray) -> np.ndarray:
+            return np.nan_to_num(as_numbers(raw, self.column) - self.center)
+
+        return {self.site: Lookup(self.column, centred)}
+
+    def units(self, data: Context) -> dict[str, Any]:
+        return {self.site: self._width(data) / 2}
+
+    def update(
+        self,
+        params: Params,
+        data: Context,
+        encoded: Any,
+        precision: Any,
+        target: Any,
+        jolts: Any,
+        learn: bool,
+    ) -> Params:
+        x, jolt = encoded * self._width(data), 0.0 if jolts is None else jolts[0]
+        drawn = gaussian_step((precision * x * target).sum(), 1 + (precision * x**2).sum(), jolt)
+        return {self.site: drawn * self._width(data)}

@@ -1,0 +1,133 @@
+"""Blocked Gibbs sampling."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from probrec.models.base import Conjugate, Params, visits_entries
+from probrec.ops import executors
+from probrec.ops.backend import one_blas_thread
+from probrec.ops.settings import Bound, Count, Whole
+from probrec.solvers import convergence
+from probrec.solvers.base import Problem, Solution, Solver
+from probrec.solvers.blocks.sweeps import KEYS, State, Sweep, Sweeper
+from probrec.solvers.loop import Loop
+
+_FEWEST_DRAWS = 200
+_MOST_DRAWS = 400
+_DRAW_BYTES = 2**30
+_CHECK_EVERY = 100
+_MOST_SWEEPS = 3200
+_LOG_JOINT = "log joint"
+
+
+class _State(NamedTuple):
+    chains: list[State]
+    kept: Params  # NumPy arrays (chains, draws, ...), with the log joint among them
+    thin: Any
+
+
+class Gibbs(Solver):
+    """Draws all users given the items, all items given the users, and the shared sites, in turn.
+
+    Args:
+        chains: independent chains; the convergence check needs two.
+        warmup: sweeps to discard.
+        draws: draws to keep from each chain. Left out, the run goes on until it passes the
+            convergence check, for up to 3,200 sweeps, and is thinned to at most 400 draws, or to
+            200 if 400 would take over 1 GB.
+        thin: sweeps for each kept draw. It lengthens a run without using more memory.
+        overrelaxation: how far a row's draw leans to the opposite side of its conditional mean
+            from the last. The posterior is the same, and chains mix faster. 0 is plain Gibbs.
+    """
+
+    chains: Count = 2
+    warmup: Whole = 100
+    draws: Count | None = None
+    thin: Count = 1
+    overrelaxation: Annotated[float, Bound(lambda x: 0 <= x < 1, "from 0 to under 1")] = 0.7
+
+    needs = Conjugate
+    lacking = "its rows have no Gaussian conditional"
+    posterior = True
+    markov = True
+    sharded = True
+
+    def solve(self, problem: Problem, loop: Loop) -> Solution:
+        _check_weights(problem)
+        roomy = _MOST_DRAWS * self.chains * problem.parameter_bytes() <= _DRAW_BYTES
+        draws = self.draws or (_MOST_DRAWS if roomy else _FEWEST_DRAWS)
+        remedy = (
+            "Keep fewer draws (raise thin to run as long), or use fewer chains or a lower rank."
+        )
+        rank = getattr(problem.model, "rank", 0)
+        problem.require_memory(2 * self.chains * (draws + 4), remedy, extra=64.0 * rank**2)
+        monitored = convergence.monitored_cells(problem.model, problem.data, problem.context)
+        sweeper = Sweeper(problem, overrelaxation=self.overrelaxation)
+
+        def sweep(state: _State, done: int, count: int) -> tuple[_State, float]:
+            kept, thin, since = state.kept, int(state.thin), done + 1 - self.warmup
+            if since > draws * thin:  # Keep every other draw, and go on for as long again.
+                kept, thin = {name: _halved(a) for name, a in kept.items()}, 2 * thin
+
+            def advance(chain: int) -> Sweep:
+                keys = [problem.key(1, chain, done, use) for use in range(KEYS)]
+                return sweeper.sweep(state.chains[chain], keys)
+
+            swept = each_chain(advance)
+            for chain, (_, params, objective) in enumerate(swept):
+                if since > 0 and since % thin == 0:
+                    for name, value in (params | {_LOG_JOINT: -objective}).items():
+                        kept[name][chain, since // thin - 1] = value
+            objective = float(np.mean([each.objective for each in swept]))
+            return _State([each.state for each in swept], kept, thin), objective
+
+        def each_chain(function: Callable[[int], Any]) -> list[Any]:
+            return executors.in_threads(function, range(self.chains), sweeper.is_local)
+
+        def filled(state: _State, done: int) -> Params:
+            return {n: a[:, : (done - self.warmup) // state.thin] for n, a in state.kept.items()}
+
+        def converged(state: _State, done: int) -> bool:
+            since = done - self.warmup
+            if (
+                self.draws
+                or since < _FEWEST_DRAWS * self.thin
+                or since % (_CHECK_EVERY * state.thin)
+            ):
+                return False
+            diagnostics = convergence.diagnose(problem.model, monitored, filled(state, done))
+            return diagnostics._replace(chains=2).converged  # More sweeps add no chain.
+
+        def first_state() -> _State:
+            chains = each_chain(lambda n: sweeper.begin(problem.initial(n), problem.key(2, n)))
+            sites = chains[0].params | {_LOG_JOINT: np.zeros(())}
+            kept = {n: np.zeros((self.chains, draws, *a.shape), a.dtype) for n, a in sites.items()}
+            return _State(chains, kept, self.thin)
+
+        longest = (self.draws or _MOST_SWEEPS) * self.thin
+        with one_blas_thread():
+            state, history = loop.run(
+                "Gibbs", sweep, first_state(), self.warmup + longest, until=converged
+            )
+        kept = {n: np.ascontiguousarray(a) for n, a in filled(state, history.index[-1]).items()}
+        log_joint = kept.pop(_LOG_JOINT)
+        return Solution(kept, history, {"lp": log_joint})
+
+
+def _check_weights(problem: Problem) -> None:
+    model, weight = problem.model, problem.data.weight
+    if weight is None or not (visits_entries(model) and model.draws_latents()):
+        return
+    if not np.isin(weight, (0, 1)).all():
+        raise ValueError(
+            "Under this likelihood Gibbs draws one latent value for each entry, which cannot "
+            "carry a weight. Use SVI or NUTS, or a Gaussian likelihood."
+        )
+
+
+def _halved(kept: np.ndarray) -> np.ndarray:
+    halved = np.zeros(kept.shape, kept.dtype)
+    halved[:, : kept.shape[1] // 2] = kept[:, 1::2]
+    return halved

@@ -1,0 +1,213 @@
+"""The block engine. ALS is the mode of each of a sweep's steps, and Gibbs a draw from it."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probrec.models.base import Cells, Context, Params, Side, opposite, story, visits_entries
+from probrec.ops import chunks, executors, regression, releasing
+from probrec.ops.backend import compiled
+from probrec.ops.regression import Basis, Regression, Residuals, Working
+from probrec.solvers.base import Problem
+from probrec.solvers.layouts import layouts
+
+KEYS = 5
+"""The random keys of a sweep: two for each side, and one for the entries."""
+
+_NO_KEYS = (None,) * KEYS
+
+_MANY_FLOATS = 2**22
+"""With this many in the rows, freed copies of them are a good part of the peak memory."""
+
+_FEW_FLOATS = 2**16
+"""With fewer, optimizing the code around CG's kernel takes longer than all that it could save."""
+
+_ENTRY_MULTIPLE = 48
+"""Entries are padded to a multiple of this and the shards, so most meshes draw the same numbers."""
+
+
+class State(NamedTuple):
+    """Where the next sweep starts."""
+
+    params: Params
+    working: Working | None = None
+
+
+class Sweep(NamedTuple):
+    """A sweep's result."""
+
+    state: State
+    params: Params  # as solved, before the updates that prepare the next sweep
+    objective: float  # minus their log joint
+
+
+class Sweeper:
+    """Holds the entries, and updates in turn the users, the items and what needs the entries.
+
+    Args:
+        steps: of conjugate gradients for each mode; None solves exactly.
+        overrelaxation: see `Gibbs`.
+    """
+
+    def __init__(
+        self, problem: Problem, steps: int | None = None, overrelaxation: float = 0.0
+    ) -> None:
+        self.model, self.context = problem.model, jax.device_put(problem.context)
+        self.steps, self.overrelaxation = steps, overrelaxation
+        self.entries = float(problem.context.user_counts.sum(dtype=float))
+        dimension = row_dimension(self.model, self.context)
+        self.executor, self.layouts = layouts(problem, dimension)
+        floats = sum(problem.data.shape) * dimension
+        self.large = floats > _MANY_FLOATS
+        self.compiled = partial(compiled, level=0 if steps and floats < _FEW_FLOATS else 1)
+        self.cells = None
+        if visits_entries(self.model):
+            cells = Cells.of(problem.data, problem.lookups)
+            self.cells = self.executor.scatter(_padded(cells, self.executor.shards))
+
+    @property
+    def is_local(self) -> bool:
+        """Whether sweeps can run side by side. A mesh's devices must all take them in one order."""
+        return isinstance(self.executor, executors.Threads)
+
+    def begin(self, params: Params, key: Any = None) -> State:
+        """The state before the first sweep."""
+        return State(params) if self.cells is None else self._entry_step(params, key).state
+
+    def sweep(self, state: State, keys: Any = _NO_KEYS) -> Sweep:
+        """Move every block to its mode or, given `KEYS` random keys, draw it."""
+        params, working = state
+        params, _, _ = self.half_step(params, "user", keys[:2], working, report=False)
+        params, due, objective = self.half_step(
+            params, "item", keys[2:4], working, report=not working
+        )
+        if working is None:
+            return Sweep(State(params | due), params, objective)
+        return self._entry_step(params, keys[4])
+
+    def _entry_step(self, params: Params, key: Any) -> Sweep:
+        shared = self.model, self.context, params, key
+        state, terms = self.executor.whole(visit_entries, shared, self.cells)
+        return Sweep(state, params, _total(terms))
+
+    def half_step(
+        self,
+        params: Params,
+        side: Side,
+        keys: Any = (None, None),
+        working: Working | None = None,
+        *,
+        report: bool = True,
+    ) -> tuple[Params, Params, float]:
+        """Take the mode of `side`'s rows or, given two random keys, draw them.
+
+        Returns the new parameters, the update of the other sites that is due next, and minus the
+        log joint before that update. Without `report`, only parameters that are already updated.
+        """
+        if self.large:
+            releasing.release_freed()
+        given: tuple[Any, ...] = self.model, self.context, params
+        layout = self.layouts[side]
+        measure = report or side == "item" or keys[0] is not None
+        if self.steps is None:
+            options = keys[0], side, measure, self.overrelaxation
+            problem = self.compiled(prepare, "side", "measure")(*given, *options)
+        else:
+            basis = Basis.of(self.compiled(_moments, "side")(*given, side))
+            problem = self.compiled(_prepare_steps, "side", "measure", "steps")(
+                *given, basis, side, measure, self.steps
+            )
+        pieces = layout.run(self.executor, regression.solve_shard, problem.replace(working=working))
+        del problem
+        given += keys[1], pieces, layout.slot, side
+        if not report:
+            return params | self.compiled(_finish_at_once, "side")(*given), {}, 0.0
+        rows, rest, terms = self.compiled(finish, "side", "report")(*given, report)
+        return params | rows, rest, _total(terms)
+
+
+def _total(terms: Any) -> float:
+    return sum(np.sum(np.asarray(term), dtype=float) for term in terms)
+
+
+def _padded(cells: Cells, shards: int) -> Cells:
+    """With copies of the last entry that have no weight."""
+    room = -len(cells.user) % math.lcm(_ENTRY_MULTIPLE, shards)
+    padded = jax.tree.map(lambda a: np.pad(a, (0, room), "edge"), cells)
+    return padded._replace(weight=np.pad(cells.weight, (0, room)))
+
+
+def visit_entries(shared: Any, cells: Cells) -> tuple[State, tuple[Any, ...]]:
+    """The step over the entries, and the terms of the objective before it."""
+    model, context, params, key = shared
+    *state, log_likelihood = model.update_entries(params, context, cells, key)
+    return State(*state), (-log_likelihood, -story.log_prior(model, context, params))
+
+
+def row_dimension(model: Any, context: Context) -> int:
+    """The length of the rows that a conjugate model's conditional describes."""
+    params = story.shapes(model, context)
+    return jax.eval_shape(lambda p: model.conditional(p, context, "user").rows, params).shape[1]
+
+
+def prepare(
+    model: Any,
+    context: Context,
+    params: Params,
+    key: Any,
+    side: Side,
+    measure: bool = True,
+    overrelaxation: float = 0.0,
+) -> Regression:
+    """What the kernel needs to solve one side exactly."""
+    return Regression.exact(model.conditional(params, context, side), measure, key, overrelaxation)
+
+
+def _moments(model: Any, context: Context, params: Params, side: Side) -> jax.Array:
+    given = model.conditional(params, context, side)
+    return regression.moments(given, context.counts(opposite(side)))
+
+
+def _prepare_steps(
+    model: Any,
+    context: Context,
+    params: Params,
+    basis: Basis,
+    side: Side,
+    measure: bool,
+    steps: int,
+) -> Regression:
+    return Regression.by_steps(model.conditional(params, context, side), measure, basis, steps)
+
+
+def finish(
+    model: Any,
+    context: Context,
+    params: Params,
+    key: Any,
+    pieces: Any,
+    slot: Any,
+    side: Side,
+    report: bool = False,
+) -> tuple[Params, Params, tuple[Any, ...]]:
+    """From the kernel's results: the side's sites, the others' update, the objective's terms."""
+    solved, residuals = chunks.in_row_order(pieces, slot)
+    residuals = residuals or Residuals(*jnp.zeros((3, len(solved))))
+    rows = model.unstack(solved, side)
+    params = params | rows
+    terms: tuple[Any, ...] = ()
+    if report:
+        constant = model.conditional(params, context, side).constant
+        terms = residuals.squares / 2, -constant, -story.log_prior(model, context, params)
+    return rows, model.update_rest(params, context, side, residuals, key), terms
+
+
+def _finish_at_once(
+    model: Any, context: Context, params: Params, key: Any, pieces: Any, slot: Any, side: Side
+) -> Params:
+    rows, rest, _ = finish(model, context, params, key, pieces, slot, side)
+    return rows | rest

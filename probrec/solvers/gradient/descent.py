@@ -1,0 +1,125 @@
+"""Gradient descent with optax on a loss of the entries, in full or in mini-batches."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+
+from probrec.models.base import Cells
+from probrec.ops.backend import jit
+from probrec.ops.frozen import Frozen
+from probrec.solvers.gradient.target import Target
+from probrec.solvers.loop import Loop
+
+Loss = Callable[[Any, Target, Cells, Any, Any], jax.Array]
+"""`loss(variables, target, cells, share, key)`: defined at module level, to stay compiled."""
+
+REMEDY = "Lower the optimizer's learning rate, or leave the optimizer out to use the default."
+
+
+def check_optimizer(optimizer: Any) -> None:
+    """Refuse what is not an optax optimizer."""
+    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
+        raise ValueError(
+            f"optimizer must be an optax optimizer, such as optax.adam(0.01), not {optimizer!r}."
+        )
+
+
+class Descent(Frozen):
+    """A loss and how to lower it. The optimizer sees the loss for each entry.
+
+    Attributes:
+        optimizer: None for Adam at `rate`, decaying to zero along a cosine over all steps.
+        steps: passes over the entries.
+    """
+
+    loss: Loss  # a jax.tree_util.Partial
+    optimizer: Any
+    rate: float
+    steps: float  # A float is a leaf, so runs of any length share one compilation.
+    batch_size: int | None = None
+
+    def _optimizer(self, entries: int) -> optax.GradientTransformationExtraArgs:
+        updates = self.steps * -(-entries // (self.batch_size or entries))
+        decay = optax.cosine_decay_schedule(1.0, 1)
+        default = optax.adam(
+            lambda done: self.rate * decay(done / updates), b2=0.99, eps=1e-8 / entries
+        )
+        return optax.with_extra_args_support(self.optimizer or default)
+
+    @jit
+    def begin(self, variables: Any, cells: Cells) -> tuple[Any, Any]:
+        state = self._optimizer(len(cells.user)).init(variables)
+        return variables, jax.tree.map(lambda a: jnp.asarray(a, jnp.result_type(a)), state)
+
+    @jit
+    def advance(
+        self, state: Any, target: Target, cells: Cells, key: Any, count: Any, batches: Any
+    ) -> tuple[Any, jax.Array]:
+        """`count` updates, each on a row of `batches` or on all entries; and the loss."""
+        entries = len(cells.user)
+        optimizer = self._optimizer(entries)
+        searching = optax.tree_utils.tree_get_all_with_path(state[1], "value")
+
+        def update(step: int, carry: Any) -> Any:
+            (variables, inner), total = carry
+            some, share = cells, 1.0
+            if batches is not None:
+                some = jax.tree.map(lambda a: a[batches[step]], cells)
+                share = batches.shape[1] / entries
+            # A line search needs a loss that stays the same from one call to the next.
+            subkey = None if searching else jax.random.fold_in(key, step)
+
+            def mean_loss(variables: Any) -> jax.Array:
+                return self.loss(variables, target, some, share, subkey) / entries
+
+            value, gradient = jax.value_and_grad(mean_loss)(variables)
+            extra = {"value": value, "grad": gradient, "value_fn": mean_loss}
+            updates, inner = optimizer.update(gradient, inner, variables, **extra)
+            return (optax.apply_updates(variables, updates), inner), total + value
+
+        state, total = jax.lax.fori_loop(0, count, update, (state, jnp.zeros(())))
+        finite = sum(jnp.sum(0 * leaf) for leaf in jax.tree.leaves(state[0]))
+        return state, total / count * entries + finite
+
+    def run(
+        self,
+        label: str,
+        variables: Any,
+        target: Target,
+        cells: Cells,
+        keys: Callable[[int], jax.Array],
+        loop: Loop,
+        **options: Any,
+    ) -> tuple[Any, pd.DataFrame]:
+        """Descend from `variables`. The history has each stretch's mean loss; see `Loop.run`."""
+        entries, target = len(cells.user), jax.device_put(target)
+        size = min(self.batch_size or entries, entries)
+        descent = self.replace(steps=float(self.steps))
+
+        def advance(state: Any, done: int, count: int) -> tuple[Any, jax.Array]:
+            key, batches = keys(done), None
+            if size < entries:
+                order = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(
+                    entries
+                )
+                # The last batch is filled up from the first.
+                batches = np.resize(order.astype(np.int32), (-(-entries // size), size))
+                count = len(batches)
+            return descent.advance(state, target, cells, key, count, batches)
+
+        stride = 1 if size < entries else int(np.clip(2_000_000 // entries, 1, 10))
+        (variables, _), history = loop.run(
+            label,
+            advance,
+            descent.begin(variables, cells),
+            int(self.steps),
+            stride=stride,
+            remedy=REMEDY,
+            **options,
+        )
+        return variables, history

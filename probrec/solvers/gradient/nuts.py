@@ -1,0 +1,137 @@
+"""The No-U-Turn sampler, from NumPyro."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax.tree_util import Partial
+
+from probrec.models.base import Cells, Params
+from probrec.ops import executors
+from probrec.ops.backend import jit
+from probrec.ops.settings import Count, Share, Whole
+from probrec.solvers.base import Problem, Solution, Solver
+from probrec.solvers.gradient.descent import Descent
+from probrec.solvers.gradient.map import negative_log_joint, require_gradient_memory
+from probrec.solvers.gradient.target import Target
+from probrec.solvers.loop import Loop
+
+
+class NUTS(Solver):
+    """Hamiltonian Monte Carlo on the story itself. Each chain starts near a mode of its own.
+
+    Args:
+        chains: independent chains, run side by side on the CPU's cores.
+        warmup: steps that adapt the step size and the mass matrix, and are discarded.
+        draws: draws to keep from each chain.
+        thin: steps for each kept draw.
+        target_accept: higher takes smaller steps, which cures divergences.
+        max_depth: a step takes at most 2^max_depth gradients.
+    """
+
+    chains: Count = 4
+    warmup: Whole = 500
+    draws: Count = 500
+    thin: Count = 1
+    target_accept: Share = 0.8
+    max_depth: Count = 10
+
+    posterior = True
+    markov = True
+
+    def _kernel(self, target: Target, cells: Cells, key: Any, free: Params) -> tuple[Any, Any]:
+        kernel = numpyro.infer.NUTS(
+            potential_fn=lambda free: -target.log_density(free, cells, jacobian=True),
+            step_size=0.05,
+            target_accept_prob=self.target_accept,
+            max_tree_depth=self.max_depth,
+        )
+        return kernel, kernel.init(key, self.warmup, free)
+
+    @jit
+    def _begin(self, target: Target, cells: Cells, key: Any, params: Params) -> Any:
+        return self._kernel(target, cells, key, target.unconstrain(params))[1]
+
+    @jit
+    def _step(self, target: Target, cells: Cells, state: Any) -> tuple[Any, Params, Params]:
+        kernel, _ = self._kernel(target, cells, state.rng_key, state.z)
+        state = kernel.sample(state, (), {})
+        stats = {
+            "lp": -state.potential_energy,
+            "energy": state.energy,
+            "diverging": state.diverging,
+            "acceptance_rate": state.accept_prob,
+            "n_steps": state.num_steps,
+            "step_size": state.adapt_state.step_size,
+        }
+        return state, target.constrain(state.z), stats
+
+    def solve(self, problem: Problem, loop: Loop) -> Solution:
+        copies = self.chains * (2 * self.draws + 4 * self.max_depth)
+        require_gradient_memory(problem, None, copies)
+        target, cells = jax.device_put(Target(problem.model, problem.context, {})), problem.cells
+        keys = [jax.random.key_data(problem.key(1, chain)) for chain in range(self.chains)]
+        states = [
+            self._begin(target, cells, key, _warm_start(problem, loop, chain))
+            for chain, key in enumerate(keys)
+        ]
+        states = jax.tree.map(lambda a: jnp.asarray(a, a.dtype), states)  # no weak types
+        lowered = type(self)._step.lower(self, target, cells, states[0])
+        step = functools.partial(lowered.compile(), self, target, cells)
+        kept = jax.tree.map(
+            lambda a: np.zeros((self.chains, self.draws, *a.shape), a.dtype), lowered.out_info[1:]
+        )
+
+        def advance(carry: tuple[Any, Any], done: int, count: int) -> tuple[Any, float]:
+            states, kept = carry
+
+            def run_chain(chain: int) -> Any:
+                state = states[chain]
+                for since in range(done - self.warmup, done - self.warmup + count):
+                    state, *drawn = step(state)
+                    if since >= 0:
+                        _keep(
+                            kept, tuple(drawn), (chain, since // self.thin), since % self.thin == 0
+                        )
+                return state
+
+            states = executors.in_threads(run_chain, range(self.chains))
+            return (states, kept), float(np.mean([state.potential_energy for state in states]))
+
+        stride = int(np.clip(20_000 // len(problem.data), 1, 10))
+        steps = self.warmup + self.draws * self.thin
+        (_, (params, stats)), history = loop.run(
+            "NUTS", advance, (states, kept), steps, stride=stride
+        )
+        return Solution(params, history, stats)
+
+
+def _keep(kept: Any, drawn: Any, where: tuple[int, int], first: bool) -> None:
+    """Store a draw. Thinning overwrites it with later ones, but never hides a divergence."""
+    diverged = not first and kept[1]["diverging"][where]
+    for store, value in zip(jax.tree.leaves(kept), jax.tree.leaves(drawn), strict=True):
+        store[where] = value
+    kept[1]["diverging"][where] |= diverged
+
+
+def _warm_start(problem: Problem, loop: Loop, chain: int) -> Params:
+    """Values near a mode, for a chain to start from.
+
+    Learned scales are held at their starting values meanwhile: from small random factors they
+    would collapse to zero, and take the factors with them.
+    """
+    params = problem.initial(chain)
+    target = Target(problem.model, problem.context, {}).holding_scales(params)
+    descent = Descent(Partial(negative_log_joint), None, 0.05, 200)
+    free, _ = descent.run(
+        "Start",
+        target.unconstrain(params),
+        target,
+        problem.cells,
+        lambda done: problem.key(2, chain, done),
+        loop.aside(),
+    )
+    return target.constrain(free)

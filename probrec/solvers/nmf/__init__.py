@@ -1,0 +1,1 @@
+"""Solvers for non-negative factors."""
