@@ -12,17 +12,17 @@ import pandas as pd
 from probrec.data import Interactions, require_entries
 from probrec.models import intake
 from probrec.models.base import Context, Model, Params, Recommender, side_of, story
-from probrec.ops import executors, processes, releasing
+from probrec.ops import executors, releasing
 from probrec.ops.backend import refuse_forked
 from probrec.ops.digest import fingerprint
 from probrec.ops.settings import Whole, checked
 from probrec.results.fit import Fit
 from probrec.results.validation import require_known_users, validation_loss
 from probrec.settling import settle
+from probrec.solvers import multiprocess
 from probrec.solvers.base import Problem, Solver, known_solvers
 from probrec.solvers.convergence import ConvergenceWarning
 from probrec.solvers.loop import Checkpoint, Loop
-from probrec.solvers.multiprocess import check_shares
 
 
 def solvers_for(model: Recommender) -> list[str]:
@@ -62,20 +62,24 @@ def fit(
     seed = checked("seed", seed, Whole)
     refuse_forked()
     releasing.release_compiled_code()
+    if shared := executors.spans_processes(devices):
+        if validation is not None or checkpoint is not None:
+            raise ValueError("validation= and checkpoint= work within one process. Leave them out.")
+        multiprocess.check_shares(model, data, solver, seed)
+        if is_whole := multiprocess.needs_whole(model, intake.as_taken(model, data), solver):
+            data = multiprocess.whole(data)
     data = intake.as_taken(model, data)
     if not len(data):
         raise ValueError("Every count is 0, so there is nothing to fit. Check the value column.")
     if isinstance(model, Model):
         intake.check_weights(data)
     model = asked = model.adapt(data)
-    shared = executors.spans_processes(devices)
-    extras = model.extras(data)
-    context = Context.of(data, extras, processes.gather) if shared else Context.of(data, extras)
-    problem, trials = Problem(model, data, context, seed, devices=devices), None
+    _paired(model, solver, devices)  # The parts that were left open may not suit the solver.
     if shared:
-        if validation is not None or checkpoint is not None:
-            raise ValueError("validation= and checkpoint= work within one process. Leave them out.")
-        check_shares(problem, solver)
+        context = multiprocess.context_of(model, data, is_whole)
+    else:
+        context = Context.of(data, model.extras(data))
+    problem, trials = Problem(model, data, context, seed, devices=devices), None
     if isinstance(model, Model):
         if not (solver.posterior and model.learns_scales):
             model, trials = settle(problem, progress)

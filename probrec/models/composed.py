@@ -54,6 +54,12 @@ def noisy_value(precision: Any, value: jax.Array) -> tuple[Any, jax.Array]:
     return precision, value
 
 
+def _keeps_up(kind: type, forms: set[str], story: set[str]) -> bool:
+    """False if a subclass changes the story and inherits closed forms that are of another."""
+    latest = next(vars(base) for base in kind.__mro__ if (forms | story) & vars(base).keys())
+    return bool(forms & latest.keys())
+
+
 class Composed(FactorModel):
     """value ~ likelihood(mu + b_u + b_i + p_u . q_i + the terms), with rows from a prior.
 
@@ -168,8 +174,11 @@ class Composed(FactorModel):
 
     def has_closed_forms(self) -> bool:
         kind, likelihood = type(self), type(self.assumptions().likelihood)
-        outdated = kind.cell is not Composed.cell and kind.conditional is Composed.conditional
-        return not outdated and (likelihood.normal or likelihood.working is not Likelihood.working)
+        return (
+            _keeps_up(kind, {"conditional"}, {"cell", "log_prob", "affinity", "addends"})
+            and _keeps_up(likelihood, {"working", "normal"}, {"cell"})
+            and (likelihood.normal or likelihood.working is not Likelihood.working)
+        )
 
     def draws_latents(self) -> bool:
         return self.assumptions().likelihood.latent

@@ -13,7 +13,15 @@ def gather(array: np.ndarray) -> np.ndarray:
     """Every process's array, stacked. It travels as bytes, so 64-bit values stay exact."""
     raw = np.frombuffer(np.ascontiguousarray(array).tobytes(), np.uint8)
     stacked = np.array(multihost_utils.process_allgather(raw))
-    return stacked.view(array.dtype).reshape(-1, *array.shape)
+    return stacked.view(array.dtype).reshape(jax.process_count(), *array.shape)
+
+
+def gather_bytes(raw: bytes) -> list[bytes]:
+    """Every process's bytes, of any lengths. They pass through the devices in batches."""
+    sizes = gather(np.array(len(raw)))
+    padded = np.frombuffer(raw.ljust(sizes.max()), np.uint8)
+    batches = [gather(padded[begin : begin + _BATCH]) for begin in range(0, len(padded), _BATCH)]
+    return [b"".join(batch[n] for batch in batches)[:size] for n, size in enumerate(sizes)]
 
 
 def exchange(destination: np.ndarray, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

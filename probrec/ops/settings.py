@@ -80,9 +80,16 @@ class Settings(Frozen):
             object.__setattr__(self, name, checked(label, value, annotations[name]))
 
     def __repr__(self) -> str:
-        def brief(value: Any) -> str:
-            text = f"{value:.4g}" if isinstance(value, float) else repr(value)
-            return text if len(text) < 40 or isinstance(value, Settings) else "..."
-
-        shown = [f"{name}={brief(v)}" for name, v in self.fields().items() if v is not None]
+        shown = [f"{name}={_brief(v)}" for name, v in self.fields().items() if v is not None]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _brief(value: Any) -> str:
+    """A setting as it is shown: parts in full, and a long sequence of numbers by its ends."""
+    if isinstance(value, tuple):
+        shown = [_brief(entry) for entry in value]
+        if len(shown) > 6 and not isinstance(value[0], Settings):
+            shown[2:-1] = ["..."]
+        return f"[{', '.join(shown)}]"
+    text = f"{value:.4g}" if isinstance(value, float) else repr(value)
+    return text if len(text) < 40 or isinstance(value, Settings | str) else "..."

@@ -206,7 +206,7 @@ def _entry_amounts(fit: Fitted, user: int, item: int, entries: np.ndarray) -> It
 
     The mean of a row's conditional is linear in its targets (Hu, Koren and Volinsky, 2008).
     """
-    alone, cells = slice(user, user + 1), Cells.of(fit.data.take(entries), fit.lookups)
+    alone, cells = slice(user, user + 1), Cells.of(fit.data, fit.lookups, entries)
     given = jax.device_put((fit.context.select("user", alone), cells._replace(user=0 * cells.user)))
     for draw in _each_draw(fit):
         found = _system(fit.model, select_rows(draw, "user", alone), *given, item)

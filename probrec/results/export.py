@@ -10,7 +10,7 @@ import pandas as pd
 from probrec.models.base import SIDES, Cells, Factored, Params, Side, side_of, story
 from probrec.ops import alignment, memory
 from probrec.results import predicting
-from probrec.results.fitted import Fitted, ids_of
+from probrec.results.fitted import Fitted
 from probrec.solvers import convergence
 
 _MOST_ROWS = 500
@@ -38,7 +38,7 @@ def to_arviz(
             {"user": fit.data.users[cells.user], "item": fit.data.items[cells.item]}
         )
     else:
-        frame, cells = ids_of(cells), fit.cells(cells)
+        frame, cells = fit.ids(cells), fit.cells(cells)
     _require_memory(fit, len(frame), log_likelihood + posterior_predictive, factors)
 
     import arviz as az
@@ -62,7 +62,12 @@ def to_arviz(
             name: (_SAMPLE + dims, a.reshape(*shape, *a.shape[1:]))
             for name, (dims, a) in variables.items()
         }
-        return xr.Dataset(chained, dict(zip(_SAMPLE, map(range, shape), strict=True)) | coordinates)
+        group = xr.Dataset(
+            chained, dict(zip(_SAMPLE, map(range, shape), strict=True)) | coordinates
+        )
+        # A column's name may have a slash, which in a tree or a netCDF file separates groups.
+        names = map(str, {*group.variables, *group.dims})
+        return group.rename({name: name.replace("/", " per ") for name in names if "/" in name})
 
     groups = {"posterior": sampled(variables, coordinates)}
     if fit.stats:
@@ -120,7 +125,7 @@ def _posterior(
     variables = {n: (_dimensions(n, a), a.copy()) for n, a in sites.items() if not side_of(n)}
     for site, lookup in fit.lookups.items():
         if site in variables and lookup.groups is not None:
-            variables[site] = (f"{site}_group",), variables[site][1][:, :-1]
+            variables[site] = (f"{site}_group",), variables[site][1][:, : len(lookup.groups)]
             coordinates[f"{site}_group"] = _coordinate(pd.Index(lookup.groups))
     predictions = predicting.over_draws(fit, predicting.score_of, np.transpose, cells)
     variables |= _noise(fit) | {"prediction": (("cell",), predictions.T)}

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from probrec.data import Interactions, cells_of, columns_of, locate
-from probrec.data.columns import as_frame
+from probrec.data.columns import as_frame, candidates, find_columns
 from probrec.models.base import (
+    SIDES,
     Cells,
     Context,
     Lookup,
@@ -101,30 +102,66 @@ class Fitted:
         refuse_forked()
         return locate(getattr(self.data, f"{side}s"), ids, side)
 
+    def ids(self, cells: Any) -> pd.DataFrame:
+        """The raw `user` and `item` of each row of `Interactions` or a frame."""
+        if not isinstance(cells, Interactions):
+            cells = self._by_role(as_frame(cells))
+        return pd.DataFrame(dict(zip(SIDES, cells_of(cells), strict=True)))
+
+    @property
+    def _context_names(self) -> list[Any]:
+        return [] if self.data.context is None else list(self.data.context)
+
+    def _by_role(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The frame less its context, with each role's column named for it where that is sure.
+
+        So no other column, such as "client" or "date", is taken for the user or the time.
+        """
+        frame, source = frame.drop(columns=self._context_names, errors="ignore"), self.data.source
+        sure = {}
+        for role in (*SIDES, "time"):
+            own = [source[role]] if role in source and source[role] not in SIDES else []
+            names = [*own, role] if role == "time" else [role, *own]
+            if present := [name for name in names if name in frame]:
+                sure[role] = frame[present[0]].array
+                frame = frame.drop(columns=present)
+                while rivals := candidates(list(frame.columns), role):
+                    frame = frame.drop(columns=rivals)
+        return frame.assign(**sure)
+
     def cell_positions(self, cells: Any) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
         """A frame of the cells' raw ids, and their users' and items' rows."""
-        frame = ids_of(cells)
+        frame = self.ids(cells)
         return frame, self.positions(frame["user"], "user"), self.positions(frame["item"], "item")
 
     def cells(self, cells: Any) -> Cells:
         """`Interactions` or a frame as the model takes them, with their time and context."""
         _, user, item = self.cell_positions(cells)
-        if self.lookups and not isinstance(cells, Interactions):
-            cells = as_frame(cells).rename(columns={self.data.source.get("time", "time"): "time"})
-        return Cells(user, item, columns=encoded(self.lookups, cells, user, item))
+        return Cells(user, item, columns=self._encoded(cells, user, item))
+
+    def _encoded(self, cells: Any, user: Any, item: Any, rows: Any = slice(None)) -> Params:
+        read = {lookup.column for lookup in self.lookups.values()}
+        if "time" in read and not isinstance(cells, Interactions):
+            frame = as_frame(cells)
+            others = self._by_role(frame)
+            name = find_columns(others, dict.fromkeys((*SIDES, "time"))).get("time")
+            cells = frame.loc[:, frame.columns.isin(read - {"time"})].assign(user=0, item=0)
+            cells = cells if name is None else cells.assign(time=others[name].array)
+        return encoded(self.lookups, cells, user, item, rows)
 
     def columns_at(self, context: Mapping[str, Any] | None, user: Any, item: Any) -> Params:
         """The model's columns at positions that broadcast, for one value of each raw column."""
         if not isinstance(context := {} if context is None else context, Mapping):
             raise ValueError(f'context must be like {{"position": 0}}, not {context!r}.')
-        known = ["time", *(() if self.data.context is None else self.data.context.columns)]
+        known = ["time", *self._context_names]
         for name, value in context.items():
-            if name not in known or pd.api.types.is_list_like(value):
+            is_known = name in known or name == self.data.source.get("time")
+            if not is_known or pd.api.types.is_list_like(value):
                 raise ValueError(
                     f"context takes one value for each of some of {known}, not {name!r}: {value!r}."
                 )
         row = pd.DataFrame([{"user": 0, "item": 0, **context}])
-        return encoded(self.lookups, row, user, item, np.zeros((1,) * np.ndim(user), int))
+        return self._encoded(row, user, item, np.zeros((1,) * np.ndim(user), int))
 
     @functools.cached_property
     def typical_context(self) -> dict[str, Any]:
@@ -160,12 +197,6 @@ class Fitted:
                 f"{what} needs a distribution over the values, and {type(self.model).__name__} "
                 "only has scores. Use a model such as GaussianMF or PoissonNMF."
             )
-
-
-def ids_of(cells: Any) -> pd.DataFrame:
-    """The raw `user` and `item` of each row of `Interactions` or a frame."""
-    users, items = cells_of(cells)
-    return pd.DataFrame({"user": users, "item": items})
 
 
 def _on_device(parts: list[Any]) -> jax.Array:

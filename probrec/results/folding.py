@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from probrec.data import Interactions, require_entries
+from probrec.data.cleaning import cell_keys
 from probrec.models.base import (
     SIDES,
     Baseline,
@@ -52,9 +53,9 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
     draws = _grown(fit, context, key)
     lookups = fit.model.lookups(data)
     cells = Cells.of(data, lookups)
-    groups = _regrouped(draws, encoded(fit.lookups, data, cells.user, cells.item), cells, lookups)
-    draws |= groups
     new = new.reindex(data.users, data.items)
+    groups = _regrouped(fit, new, data, cells, lookups)
+    draws |= groups
     _redraw_described(fit, context, draws, new, key)
     wanted = _rows_to_solve(fit, new, side)
     touched = [np.isin(getattr(data, f"{s}_index"), rows) for s, rows in wanted.items()]
@@ -124,15 +125,23 @@ def _grown(fit: Fitted, context: Context, key: jax.Array) -> Params:
     return draws | {name: np.concatenate([draws[name], a], axis=1) for name, a in rows.items()}
 
 
-def _regrouped(draws: Params, old: Params, new: Cells, lookups: dict[str, Lookup]) -> Params:
-    """The sites with a row for each group, rearranged for the groups that the entries now form.
+def _regrouped(
+    fit: Fitted, new: Interactions, data: Interactions, cells: Cells, lookups: dict[str, Lookup]
+) -> Params:
+    """The sites with a row for each group, rearranged for the groups that `data` now forms.
 
     A new group starts from the last row, which stands for any unseen one.
     """
-    sites = {}
-    for site, lookup in lookups.items():
-        if lookup.groups is not None:
-            source = np.full(len(lookup.groups) + 1, -1)
-            np.maximum.at(source, new.columns[site], old[site])
-            sites[site] = draws[site][:, source]
+    sites, old = {}, encoded(fit.lookups, data, cells.user, cells.item)
+    for site, (_, _, groups, alone) in lookups.items():
+        if groups is None or (before := fit.lookups[site]).groups is None:
+            continue
+        source = np.full(len(groups) + len(alone) + 1, -1)
+        np.maximum.at(source, cells.columns[site], old[site])
+        # Entries that are a group by themselves keep their order, but for those that are replaced.
+        was = fit.data.user_index[before.alone], fit.data.item_index[before.alone]
+        keys = cell_keys(*was, data.shape), cell_keys(new.user_index, new.item_index, data.shape)
+        kept = np.flatnonzero(~np.isin(*keys) | (data.context is not None))
+        source[len(groups) :][: len(kept)] = len(before.groups) + kept
+        sites[site] = fit.draws[site][:, source]
     return sites

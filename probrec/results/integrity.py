@@ -78,7 +78,7 @@ def _check_array(
 
 def _check_rows(path: str, array: Any, data: Interactions, leading: Shape, finite: bool) -> None:
     """Hold an array to the naming rule: `user_...` has a row for each user."""
-    if side := side_of(path.rpartition("/")[2]):
+    if side := side_of(path.removeprefix("params/").removeprefix("context/extras/")):
         leading = (*leading, len(getattr(data, f"{side}s")))
     shape = (*leading, *np.shape(array)[len(leading) :])
     _check_array(path, array, shape, "biuf" if finite else np.asarray(array).dtype.kind, finite)

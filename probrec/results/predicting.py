@@ -20,7 +20,7 @@ from probrec.ops.backend import jit
 from probrec.ops.sampling import random_key
 from probrec.ops.settings import Share, checked
 from probrec.results import densities
-from probrec.results.fitted import Fitted, ids_of
+from probrec.results.fitted import Fitted
 
 _BATCH_VALUES = 2**21
 _SIMULATIONS = 2000
@@ -109,7 +109,7 @@ def predict(fit: Fitted, cells: Any, interval: float | None, of: str) -> pd.Data
     """See `Fit.predict`."""
     interval = checked("interval", interval, Share | None)
     checked("of", of, Literal["rating", "mean"])
-    frame, cells = ids_of(cells), fit.cells(cells)
+    frame, cells = fit.ids(cells), fit.cells(cells)
     frame["mean"] = clipped(fit, scores(fit, cells))
     frame["known"] = fit.known(cells.user, "user") & fit.known(cells.item, "item")
     if interval is not None:
@@ -181,7 +181,7 @@ def _mixture_quantiles(means: Any, variances: Any, tails: Any) -> jax.Array:
 
 
 def _example_cell(fit: Fitted) -> Any:
-    first = Cells.of(fit.data.take([0]), fit.lookups)
+    first = Cells.of(fit.data, fit.lookups, slice(1))
     return first.apply(fit.model.cell, {name: jnp.asarray(a[0]) for name, a in fit.draws.items()})
 
 
@@ -195,7 +195,7 @@ def probabilities(fit: Fitted, cells: Any) -> pd.DataFrame:
     fit.require_generative("A level's probability")
     if not hasattr(_example_cell(fit), "levels"):
         raise ValueError(f"{type(fit.model).__name__} has no levels. Use MF() or OrdinalMF.")
-    frame, cells = ids_of(cells), fit.cells(cells)
+    frame, cells = fit.ids(cells), fit.cells(cells)
     table = over_draws(fit, _probabilities, _average, cells)
     return pd.DataFrame(
         table, pd.MultiIndex.from_frame(frame), pd.Index(_levels(fit), name="level")

@@ -1,33 +1,70 @@
-"""What the processes of one job must agree on."""
+"""What the processes of one job must agree on, and how much of the data each holds."""
 
+import functools
+import io
+import json
 from typing import Any
 
+import jax
 import numpy as np
 
+from probrec.data import Interactions, from_arrays, to_arrays
+from probrec.models.base import Component, Context, Model, visits_entries
 from probrec.ops import processes
 from probrec.ops.digest import fingerprint
-from probrec.solvers.base import Problem, Solver
+from probrec.solvers.base import Solver
 
 
-def check_shares(problem: Problem, solver: Solver) -> None:
+def check_shares(model: Any, data: Interactions, solver: Solver, seed: int) -> None:
     """Refuse, on every process alike, a job whose processes would compute different things."""
-    model, data, context = problem.model, problem.data, problem.context
-
-    def refuse(candidate: Any) -> float:
-        raise ValueError(
-            "Scales are not chosen across processes. Give them, from a fit to a sample."
-        )
-
-    if not (solver.posterior and model.learns_scales):
-        model.settle(data, refuse)
     ids = repr((data.users.tolist(), data.items.tolist())).encode()
-    shared = model, solver, str(problem.seed), context.extras, ids, data.weight is None
-    if len(np.unique(processes.gather(np.array(fingerprint(*shared), "S")))) > 1:
+    columns = repr(None if data.context is None else list(data.context))
+    if not _agree(model, solver, str(seed), ids, data.weight is None, columns):
         raise ValueError(
-            "The processes differ in their model, solver, seed or catalogues. Give each the same "
-            "users= and items=, and every setting that the model would take from the data. "
-            "HierarchicalMF summarises all the ratings first, so it runs in one process."
+            "The processes differ in their model, solver, seed, catalogues or columns. Make the "
+            "same call in each, and give each the same users= and items=."
         )
-    whole_users = ((data.user_counts == context.user_counts) | (data.user_counts == 0)).all()
-    if not processes.gather(np.array(whole_users)).all():
+    if processes.gather(data.user_counts > 0).sum(0).max() > 1:
         raise ValueError("A user's entries are on several processes. Share the data out by user.")
+
+
+def needs_whole(model: Any, share: Interactions, solver: Solver) -> bool:
+    """Whether the model must see all the entries on the host. Every process gets one answer."""
+    if visits_entries(model) or _has_extras(model):
+        return True
+    model = model.adapt(share)
+    if not _agree(model) or visits_entries(model):
+        return True
+    return not (solver.posterior and model.learns_scales) and _searches(model, share)
+
+
+def whole(share: Interactions) -> Interactions:
+    """Every process's entries, by user, so that their order does not depend on the sharing."""
+    header, arrays = to_arrays(share)
+    named: dict[str, Any] = {"header": json.dumps(header), **arrays}
+    np.savez(packed := io.BytesIO(), **named)
+    files = (np.load(io.BytesIO(raw)) for raw in processes.gather_bytes(packed.getvalue()))
+    shares = (from_arrays(json.loads(file["header"].item()), file) for file in files)
+    data = functools.reduce(Interactions.extend, shares)
+    return data.take(np.argsort(data.user_index, kind="stable"))
+
+
+def context_of(model: Any, data: Interactions, is_whole: bool) -> Context:
+    """One context for all processes, even if their machines round differently."""
+    if not is_whole:
+        return Context.of(data, gather=processes.gather)
+    return jax.tree.map(lambda a: processes.gather(a)[0, ...], Context.of(data, model.extras(data)))
+
+
+def _agree(*values: Any) -> bool:
+    return len(np.unique(processes.gather(np.array(fingerprint(*values), "S")))) == 1
+
+
+def _has_extras(part: Component) -> bool:
+    return type(part).extras is not Component.extras or any(map(_has_extras, part.parts()))
+
+
+def _searches(model: Model, share: Interactions) -> bool:
+    tried: list[Model] = []
+    model.settle(share, lambda candidate: tried.append(candidate) or 1.0)  # type: ignore[func-returns-value]
+    return bool(tried)

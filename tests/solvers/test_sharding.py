@@ -1,6 +1,7 @@
 """Meshes and processes give the single device's result, and kernels lower for accelerators."""
 
 import contextlib
+import dataclasses
 import os
 import socket
 import subprocess
@@ -79,7 +80,11 @@ def test_the_distributed_example():
     ("model", "solver"),
     [
         (pr.ImplicitMF(2, 0.5, 0.6), pr.ALS(1)),
-        pytest.param(pr.HierarchicalMF(2, 2), pr.Gibbs(1, 0, 2), marks=pytest.mark.slow),
+        pytest.param(
+            pr.MF(2, factor_prior=pr.priors.Hierarchical(2), terms=[pr.terms.Drift()]),
+            pr.Gibbs(1, 0, 2),
+            marks=pytest.mark.slow,
+        ),
         pytest.param(pr.PoissonNMF(2, shape=1.3), pr.Multiplicative(1), marks=pytest.mark.slow),
     ],
 )
@@ -105,7 +110,9 @@ def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
 
     for module in (executors, sweeps):
         monkeypatch.setattr(module, "compiled", exporting)
-    pr.fit(model, grid.data(), solver, progress=False).recommend()
+    data = dataclasses.replace(grid.data(), time=np.arange(len(grid.data())) ** 2)
+    pr.fit(model, data, solver, progress=False).recommend()
+    assert ("visit_entries" in exported) == isinstance(model, pr.MF)
     assert len(exported) >= 2
     assert "HIGHEST" in exported["_best_of_tile"]
     assert not any("lapack" in text for text in exported.values())

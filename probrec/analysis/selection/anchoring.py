@@ -93,8 +93,9 @@ def _unchosen(train: Interactions, anchor: Interactions) -> Interactions:
         )
     taken = cell_keys(train.user_index, train.item_index, train.shape)
     new = known & ~pd.Index(cell_keys(user, item, train.shape)).isin(taken)
-    entries = user[new], item[new], anchor.value[new]
-    return Interactions(train.users, train.items, *entries, shown=np.ones(new.sum(), bool))
+    kept, shown = anchor.take(new), np.ones(new.sum(), bool)
+    entries = user[new], item[new], kept.value, kept.time
+    return Interactions(train.users, train.items, *entries, shown=shown, context=kept.context)
 
 
 def _search(

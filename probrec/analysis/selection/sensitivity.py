@@ -61,10 +61,8 @@ def sensitivity(
         # With one seed, the fits share their random numbers and differ by the slope alone.
         result = fit(MNAR(ratings, slope), train, solver, seed=seed, progress=False)
         usual = result.typical_context
-        means, lists = (
-            result.predict(cells.assign(**usual))["mean"],
-            result.recommend(users, k, context=usual)[["user", "item"]],
-        )
+        means = result.predict(cells.join(pd.DataFrame(usual, cells.index)))["mean"]
+        lists = result.recommend(users, k, context=usual)[["user", "item"]]
         reference = reference or (means, lists)
         row = {
             "slope": slope,

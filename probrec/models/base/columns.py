@@ -15,11 +15,14 @@ class Lookup(NamedTuple):
     Attributes:
         groups: if the array indexes the site of the lookup's name, what its rows stand for. That
             site then has one more row, the last, for any other group.
+        alone: the training entries that lack the column. Each is a group of its own, and those
+            rows follow the `groups`.
     """
 
     column: str
     encode: Callable[[Any, Any, np.ndarray], np.ndarray]
     groups: np.ndarray | None = None
+    alone: np.ndarray = np.zeros(0, int)
 
 
 def encoded(
@@ -30,6 +33,16 @@ def encoded(
         return {}
     raw = columns_of(table, {lookup.column: None for lookup in lookups.values()})
     return {name: each.encode(user, item, raw[each.column][rows]) for name, each in lookups.items()}
+
+
+def of_training(lookups: Mapping[str, Lookup], data: Interactions, entries: Any) -> dict[str, Any]:
+    """`encoded` for some of the entries of the data that the lookups were made from."""
+    arrays = encoded(lookups, data, data.user_index[entries], data.item_index[entries], entries)
+    for name, (_, _, groups, alone) in lookups.items():
+        if groups is not None and len(alone):
+            own = len(groups) + alone.searchsorted(np.arange(len(data))[entries])
+            arrays[name] = np.where(arrays[name] < 0, own, arrays[name]).astype(np.int32)
+    return arrays
 
 
 def as_numbers(raw: np.ndarray, column: str) -> np.ndarray:
@@ -52,6 +65,7 @@ def plain_lookup(data: Interactions, column: str) -> Lookup:
     """For a model's own `cell`: numbers and times as they are, and categories by their places."""
     seen = columns_of(data, [column])[column]
     codes = None if seen.dtype.kind in "biuf" else category_codes(seen, column)
+    indices = seen.dtype.kind in "biu" and _are_indices(seen.astype(float))
 
     def encode(user: Any, item: Any, raw: np.ndarray) -> np.ndarray:
         if codes is not None:
@@ -67,10 +81,10 @@ def plain_lookup(data: Interactions, column: str) -> Lookup:
                 f"data or, for lists, pass context={{{column!r}: ...}}."
             )
         # Whole numbers stay integers, so that they can index a site.
-        return numbers.astype(np.int32) if _are_indices(seen) and _are_indices(raw) else numbers
+        return numbers.astype(np.int32) if indices and _are_indices(numbers) else numbers
 
     return Lookup(column, encode)
 
 
-def _are_indices(raw: np.ndarray) -> bool:
-    return raw.dtype.kind in "biu" and np.abs(raw.astype(float)).max(initial=0) < 2**31
+def _are_indices(numbers: np.ndarray) -> bool:
+    return not (numbers % 1).any() and np.abs(numbers).max(initial=0) < 2**31

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from probrec.data import Interactions
-from probrec.models.base.columns import Lookup, encoded
+from probrec.models.base.columns import Lookup, of_training
 from probrec.ops.frozen import Frozen
 
 Side = Literal["user", "item"]
@@ -60,12 +60,22 @@ class Cells(NamedTuple):
     columns: Any = None
 
     @classmethod
-    def of(cls, data: Interactions, lookups: Mapping[str, Lookup] | None = None) -> Self:
-        """The entries of `data`, on the host."""
-        positions, real = (data.user_index, data.item_index), jax.dtypes.canonicalize_dtype(float)
-        weight = np.ones(len(data), real) if data.weight is None else np.asarray(data.weight, real)
-        columns = encoded(lookups or {}, data, *positions)
-        return cls(*positions, np.asarray(data.value, real), weight, data.shown, columns)
+    def of(
+        cls,
+        data: Interactions,
+        lookups: Mapping[str, Lookup] | None = None,
+        entries: Any = slice(None),
+    ) -> Self:
+        """The entries of `data`, or some of them, on the host. `lookups` are those of `data`."""
+        real = jax.dtypes.canonicalize_dtype(float)
+        some = cls(data.user_index, data.item_index, data.value, data.weight, data.shown)
+        some = some.take(entries)
+        weight = np.ones(len(some.user), real) if data.weight is None else some.weight
+        return some._replace(
+            value=np.asarray(some.value, real),
+            weight=np.asarray(weight, real),
+            columns=of_training(lookups or {}, data, entries),
+        )
 
     def apply(self, method: Callable[..., Any], params: Params) -> Any:
         """A model's `cell` or `score` at these cells."""

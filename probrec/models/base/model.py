@@ -125,6 +125,9 @@ class Model(Recommender):
         """The distribution of the values at positions that broadcast against each other.
 
         Keyword-only arguments after `item` get the cells' "time", or context columns, by name.
+        Numbers come as they are, in single precision unless `jax_enable_x64` is on. Dates are
+        epoch seconds, and so good to about a minute: for finer steps, load times that count from
+        the start of the data. A category is its place among the sorted training values.
         """
 
     def score(self, params: Params, user: Any, item: Any, **columns: Any) -> Any:

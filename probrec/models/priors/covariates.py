@@ -10,12 +10,14 @@ from probrec.ops.svd import truncated_svd
 
 
 def _listed(data: Interactions, side: Side) -> tuple[scipy.sparse.csr_array, np.ndarray]:
-    """The 0/1 matrix with rows of unit length, and each row's number of entries."""
+    """The 0/1 matrix with rows of unit length, and each row's number of distinct cells."""
     cells, shape = (data.user_index, data.item_index), data.shape
     if side == "item":
         cells, shape = cells[::-1], shape[::-1]
-    counts = getattr(data, f"{side}_counts")
-    return scipy.sparse.csr_array((counts[cells[0]] ** -0.5, cells), shape), counts
+    listed = scipy.sparse.csr_array((np.ones(len(data)), cells), shape)
+    counts = np.diff(listed.indptr)
+    listed.data = np.repeat(counts, counts) ** -0.5
+    return listed, counts
 
 
 def learn_basis(data: Interactions, side: Side, directions: int) -> Params:
@@ -27,7 +29,7 @@ def learn_basis(data: Interactions, side: Side, directions: int) -> Params:
     rated = listed[counts > 0]
     offset = aslinearoperator(np.ones((rated.shape[0], 1))) @ aslinearoperator(rated.mean(0)[None])
     _, _, basis = truncated_svd(aslinearoperator(rated) - offset, directions)
-    return {f"basis_of_{side}s": basis, f"origin_of_{side}s": counts / len(data) @ listed @ basis}
+    return {f"basis_of_{side}s": basis, f"origin_of_{side}s": counts / listed.nnz @ listed @ basis}
 
 
 def _traits(data: Interactions, side: Side, reference: np.ndarray) -> np.ndarray:
@@ -45,7 +47,7 @@ def covariates(data: Interactions, side: Side, known: Params) -> Params:
     that is typical of its traits, and `doubt_of_{side}s` is each direction's variance about that.
     """
     listed, counts = _listed(data, side)
-    directions, share = known[f"basis_of_{side}s"], counts / len(data)
+    directions, share = known[f"basis_of_{side}s"], counts / listed.nnz
     history = listed[:, : len(directions)] @ directions - known[f"origin_of_{side}s"]
 
     described = getattr(data, f"{side}_features") is not None

@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from scipy.special import ndtri
 
 from probrec.data import Interactions
+from probrec.data.cleaning import cell_keys, has_repeats
 from probrec.data.inclusion import chosen, kept_shares, rated_share
 from probrec.models import scales
 from probrec.models.base import (
@@ -25,6 +26,7 @@ from probrec.models.base import (
     Params,
     Validate,
 )
+from probrec.models.composed import Composed
 from probrec.models.named import GaussianMF, OrdinalMF
 from probrec.models.selection.probit import Selection
 from probrec.ops import tiles
@@ -105,6 +107,12 @@ class MNAR(Model):
     @property
     def _learns_slope(self) -> bool:
         return isinstance(self.slope, str)
+
+    @property
+    def takes_repeats(self) -> bool:  # type: ignore[override]
+        """Merging drops the context, so if a term reads that, repeats are refused instead."""
+        blocks = self.ratings.assumptions().blocks if isinstance(self.ratings, Composed) else ()
+        return any(block.column != "time" for block in blocks)
 
     def parts(self) -> tuple[Component, ...]:
         return (self.ratings,)
@@ -237,6 +245,11 @@ class MNAR(Model):
 
 def _selection_extras(data: Interactions) -> Params:
     """The share of each row's ratings that a split withheld, and its rated share in probits."""
+    if has_repeats(cell_keys(data.user_index, data.item_index, data.shape)):
+        raise ValueError(
+            "Under MNAR a cell is rated once, and entries with context cannot be merged. Keep one "
+            "entry for each cell, or leave out the terms that read context."
+        )
     data = chosen(data)
     (users, items), base = kept_shares(data), ndtri(rated_share(data))
 

@@ -7,6 +7,7 @@ import numpy as np
 from probrec.data import Interactions, columns_of
 from probrec.models.terms.base import Block, Term
 from probrec.models.terms.group import Group
+from probrec.models.terms.grouping import SLACK
 from probrec.ops.settings import NonNegative, Positive
 
 _STEPS = (0.0, 2.0, 10.0, 300.0)
@@ -29,11 +30,14 @@ class Drift(Term):
         calendar: the width of windows that all users share; False for none. By default a
             200th of the training period.
         scale: of every effect. Left out, each has its own, set from the training data.
+        origin: a time at which a window begins. By default 0 or, for the default windows, just
+            after the last training time.
     """
 
     gaps: tuple[NonNegative, ...] | None = None
     calendar: Positive | Literal[False] | None = None
     scale: Positive | None = None
+    origin: float | None = None
 
     def blocks(self) -> tuple[Block, ...]:
         own = (
@@ -42,7 +46,8 @@ class Drift(Term):
         )
         if self.calendar is None or self.calendar is False:
             return tuple(own)
-        return *own, Group("time", None, self.scale, width=self.calendar, name="calendar")
+        shared = Group("time", None, self.scale, width=self.calendar, origin=self.origin)
+        return *own, shared.replace(name="calendar")
 
     def adapt(self, data: Interactions) -> Self:
         if self.gaps is not None and self.calendar is not None:
@@ -54,13 +59,12 @@ class Drift(Term):
         pauses = np.diff(time[order])[np.diff(data.user_index[order]) == 0]
         pauses, span = pauses[~np.isnan(pauses)], np.nanmax(time) - np.nanmin(time)
         typical = np.median(pauses[pauses > 0]) if (pauses > 0).any() else 0.0
-        gaps = _distinct([step * typical for step in _STEPS], pauses)
-        return self.replace(
-            gaps=gaps if self.gaps is None else self.gaps,
-            calendar=(span / _CALENDAR_WINDOWS or False)
-            if self.calendar is None
-            else self.calendar,
-        )
+        gaps = _distinct([step * typical * (1 + SLACK) for step in _STEPS], pauses)
+        drift = self.replace(gaps=gaps if self.gaps is None else self.gaps)
+        if self.calendar is not None or not (width := span / _CALENDAR_WINDOWS):
+            return drift.replace(calendar=self.calendar or False)
+        origin = np.nanmax(time) + SLACK * width if self.origin is None else self.origin
+        return drift.replace(calendar=width, origin=origin)
 
 
 def _distinct(gaps: list[float], pauses: np.ndarray) -> tuple[float, ...]:

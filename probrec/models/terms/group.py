@@ -32,6 +32,7 @@ class Group(Block):
         by: "user" or "item", for an effect for each combination of the two.
         scale: a number is fixed. Left out, it is set from the training data.
         width: for numbers, group them in windows this wide.
+        origin: where one of those windows begins; by default at 0.
         gap: for numbers, group those that follow each other within this distance.
         name: for the sites; by default the column's, followed by `_by_user` or `_by_item`.
     """
@@ -39,6 +40,7 @@ class Group(Block):
     by: Side | None = None
     scale: Positive | None = None
     width: Positive | None = dataclasses.field(default=None, kw_only=True)
+    origin: float | None = dataclasses.field(default=None, kw_only=True)
     gap: NonNegative | None = dataclasses.field(default=None, kw_only=True)
     name: str | None = dataclasses.field(default=None, kw_only=True)
 
@@ -120,7 +122,7 @@ class Group(Block):
             if codes is not None:
                 return codes(raw).astype(float)
             numbers = as_numbers(raw, self.column)
-            return numbers // self.width if self.width else numbers
+            return (numbers - (self.origin or 0)) // self.width if self.width else numbers
 
         owner = self._owner(data.user_index, data.item_index) + np.zeros(len(data), int)
         return Grouping(owner, keys(seen), self.gap or 0.0), keys
@@ -135,10 +137,11 @@ class Group(Block):
             return grouping(self._owner(user, item), keys(raw))
 
         firsts = columns_of(data, [self.column])[self.column][grouping.first]
-        return {self.site: Lookup(self.column, groups, firsts)}
+        return {self.site: Lookup(self.column, groups, firsts, grouping.alone)}
 
     def extras(self, data: Interactions) -> Params:
-        first = self._grouping(data)[0].first
+        grouping = self._grouping(data)[0]
+        first = np.append(grouping.first, grouping.alone)
         owners = self._owner(data.user_index[first], data.item_index[first]) + 0 * first
         return {f"owners_of_{self.label}": owners}
 

@@ -4,16 +4,20 @@ from typing import Any
 
 import numpy as np
 
+SLACK = 2**-17
+"""A relative margin that keeps the rounding of another unit from deciding a tie."""
+
 
 class Grouping:
     """Entries of one owner whose keys follow each other within `gap` are one group.
 
     Attributes:
         first: (groups,) the position of each group's first entry.
+        alone: the positions of the entries with no key, which are in none of the groups.
     """
 
     def __init__(self, owner: np.ndarray, key: np.ndarray, gap: float) -> None:
-        keyed = np.flatnonzero(~np.isnan(key))
+        keyed, self.alone = np.flatnonzero(~np.isnan(key)), np.flatnonzero(np.isnan(key))
         self._gap = gap
         self._distinct, rank = np.unique(key[keyed], return_inverse=True)
         places, at = np.unique(self._place(owner[keyed], rank), return_index=True)
@@ -38,5 +42,5 @@ class Grouping:
             return np.where(self._owner[group] == owner, outside, np.inf)
 
         behind, ahead = distance(after - 1), distance(after)
-        nearest = np.where(behind <= ahead, after - 1, after)
+        nearest = np.where(behind <= ahead * (1 + SLACK), after - 1, after)
         return np.where(np.minimum(behind, ahead) <= self._gap, nearest, -1).astype(np.int32)
