@@ -14,7 +14,7 @@ from probrec.models.base import Cells, Params, Side, Space, side_of, story
 from probrec.models.intercept import gaussian_step
 from probrec.models.likelihoods import Likelihood
 from probrec.models.terms import Group
-from probrec.ops import langevin, sampling
+from probrec.ops import metropolis, sampling
 from probrec.ops.regression import Working
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def update(
             own.setdefault(side_of(name), []).append(name)
 
     shapes = [data.counts(group.by).shape if group.by else () for group in traded]
-    shapes += [langevin.noise_shape(_stacked(params, names).shape) for names in own.values()]
+    shapes += [metropolis.noise_shape(_stacked(params, names).shape) for names in own.values()]
     shapes += [(params[block.site].size + 3,) for block in blocks]
     keys = sampling.split(key, 2)
     jolts = iter([None] * len(shapes) if key is None else sampling.variates(keys[0], shapes, [])[0])
@@ -143,7 +143,7 @@ def _moved(
         total = jnp.zeros(len(data.counts(side))).at[getattr(cells, side)].add(addends[0])
         return total + sum(prior.reshape(len(total), -1).sum(1) for prior in addends[1])
 
-    return run(langevin.step(density, _stacked(free, names), jolts, by_row))[0]
+    return run(metropolis.langevin(density, _stacked(free, names), jolts, by_row))[0]
 
 
 def _like(guess: Any, site: jax.Array) -> jax.Array:

@@ -9,7 +9,6 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from probrec.ops import gaussian, logistic
-from probrec.ops.chunks import take
 
 Link = Literal["probit", "logit"]
 
@@ -94,15 +93,11 @@ class OrderedLevels(dist.Distribution):
 
     def _bounds(self, level: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The least and the most standardised noise that would give each level."""
-        edges = jnp.pad(
-            jnp.atleast_2d(self.cutpoints), ((0, 0), (1, 1)), constant_values=(-_END, _END)
-        )
-        place = (
-            level
-            if self.row is None
-            else level + edges.shape[1] * jnp.where(self.row < 0, self.row + len(edges), self.row)
-        )
-        low, high = (take(edges.ravel(), place + step) for step in (0, 1))
+        cuts = jnp.atleast_2d(self.cutpoints)
+        edges = jnp.pad(cuts, ((0, 0), (1, 1)), constant_values=(-_END, _END))
+        pairs = jnp.stack([edges[:, :-1], edges[:, 1:]], -1)
+        ends = pairs[0 if self.row is None else self.row, level]
+        low, high = ends[..., 0], ends[..., 1]
         return (low - self.affinity) / self.scale, (high - self.affinity) / self.scale
 
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:

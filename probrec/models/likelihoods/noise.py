@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from probrec.models import scales
 from probrec.models.base import SIDES, Context, Params, Side
 from probrec.models.likelihoods.base import Likelihood, Noise
-from probrec.ops import langevin, sampling
+from probrec.ops import metropolis, sampling
 from probrec.ops.regression import Residuals
 
 _TYPICAL_SHAPE = {"user": 5.0, "item": 20.0}
@@ -75,7 +75,7 @@ class Noisy(Likelihood):
         shape = params.get(f"noise_shape_of_{side}s")
         for_scale = scales.posterior_shape(counts.sum())
         (jolts,), (for_scale, *for_weights) = sampling.variates(
-            key, [(1, 3)], [for_scale, *([] if shape is None else [shape + counts / 2])]
+            key, [(3,)], [for_scale, *([] if shape is None else [shape + counts / 2])]
         )
         if self.uneven:
             squares = squares / params[f"{side}_noise_weight"]
@@ -96,10 +96,9 @@ def typical_noise(data: Context) -> Any:
 def _next_shape(side: Side, shape: Any, weights: jax.Array, jolts: jax.Array) -> jax.Array:
     rows, evidence = len(weights), jnp.sum(jnp.log(weights) + 1 - weights)
 
-    def density(free: jax.Array) -> tuple[Any, Any]:
+    def addends(free: jax.Array) -> Any:
         a = 1 + jnp.exp(free)
         normalizer = a * (jnp.log(a) - 1) - jax.lax.lgamma(a)
-        addends = rows * normalizer, a * evidence, _shape_prior(side).log_prob(a) + free
-        return addends, 1 + 0.6 * rows * (1 - 1 / a) ** 2
+        return rows * normalizer, a * evidence, _shape_prior(side).log_prob(a) + free
 
-    return 1 + jnp.exp(langevin.step(density, jnp.log(shape - 1).reshape(1, 1), jolts)[0, 0])
+    return 1 + jnp.exp(metropolis.walk(addends, jnp.log(shape - 1), 1 + 0.3 * rows, jolts))

@@ -10,11 +10,12 @@ import numpyro
 import numpyro.distributions as dist
 
 from probrec.data import Interactions
+from probrec.models import scales
 from probrec.models.base import Cells, Context, Params
 from probrec.models.intercept import Intercept
 from probrec.models.likelihoods import levels
 from probrec.models.likelihoods.levels import Link, OrderedLevels
-from probrec.models.likelihoods.noise import Noisy
+from probrec.models.likelihoods.noise import Noisy, typical_noise
 from probrec.ops.settings import Positive
 
 MOST_LEVELS = 30
@@ -32,7 +33,8 @@ class Ordinal(Noisy):
         per_user: whether people use the scale differently. Each user's log gaps are then the
             shared ones plus Normal(0, gap_scale^2).
         gap_scale: a number is fixed. Left out, it is set from the training data.
-        uneven: whether each user and each item has a noise level of their own.
+        uneven: whether each user and each item has a noise level of their own. The outer cut
+            points, and not the noise, then set the predictor's unit, and `noise_scale` is learned.
     """
 
     levels: tuple[float, ...] | None = None
@@ -47,6 +49,14 @@ class Ordinal(Noisy):
     def _gaps(self) -> int:
         return max(len(self.ordinal_levels()) - 2, 0)
 
+    def learns_scale(self) -> bool:
+        # Weights could shrink as all else grew, and chains would drift along that ridge.
+        return self.uneven and self._gaps > 0
+
+    def _guess(self, data: Context) -> jax.Array:
+        """The cut points that the levels' shares suggest."""
+        return levels.quantile(self.link, jnp.cumsum(data.extras["level_shares"])[:-1])
+
     def prior(self, data: Context) -> None:
         super().prior(data)
         if not (cuts := len(numpyro.deterministic("levels", jnp.array(self.levels))) - 1):
@@ -54,6 +64,9 @@ class Ordinal(Noisy):
         middle = numpyro.sample("middle_cutpoint", self.intercept(data).prior)
         gaps = dist.Normal(jnp.log(2 * data.spread / cuts), 1.0).expand([self._gaps])
         log_gaps = numpyro.sample("log_gaps", gaps) if self._gaps else jnp.zeros(0)
+        if self.learns_scale():
+            scales.site("noise_scale", None, typical_noise(data))
+            log_gaps = jax.nn.log_softmax(log_gaps) + jnp.log(jnp.ptp(self._guess(data)))
         numpyro.deterministic("cutpoints", _cutpoints(middle, log_gaps))
         if self.per_user and self._gaps:
             if self.gap_scale is None:
@@ -99,19 +112,20 @@ class Ordinal(Noisy):
         return extras
 
     def starts(self, data: Context) -> Params:
-        cuts = levels.quantile(self.link, jnp.cumsum(data.extras["level_shares"])[:-1])
+        cuts = self._guess(data)
         starts = super().starts(data) | {"log_gaps": jnp.log(jnp.diff(cuts)), "gap_scale": 0.15}
         return starts | ({"middle_cutpoint": cuts[len(cuts) // 2]} if len(cuts) else {})
 
     def identified(self, names: Iterable[str]) -> list[str]:
-        return [name for name in names if name != "user_gaps"]
+        free = ("user_gaps", "log_gaps") if self.learns_scale() else ("user_gaps",)
+        return [name for name in names if name not in free]
 
     def curvatures(self, params: Params, data: Context) -> Params:
         # An entry in a level tells about as much of its log gap as a count does of its log mean.
         shares, total = 1.5 * data.extras["level_shares"][1:-1], data.user_weights.sum()
-        variance = params.get("gap_scale", 0.0) ** 2
+        variance, noise = params.get("gap_scale", 0.0) ** 2, params.get("noise_scale", 1.0)
         guesses = {
-            "middle_cutpoint": 1 + total * 2 / data.spread**2,
+            "middle_cutpoint": 1 + total * 2 / (data.spread**2 * noise),
             "log_gaps": 1 + total * shares,
             "gap_scale": 2 + total * variance * shares.sum(),
             "user_gaps": 1 + data.user_weights[:, None] * variance * shares,

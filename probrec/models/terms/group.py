@@ -1,6 +1,7 @@
 """A normal effect for each group of cells."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -16,8 +17,10 @@ from probrec.models.base.columns import as_numbers, category_codes
 from probrec.models.intercept import gaussian_step
 from probrec.models.terms.base import Block
 from probrec.models.terms.grouping import Grouping
-from probrec.ops import langevin
+from probrec.ops import metropolis
 from probrec.ops.settings import NonNegative, Positive
+
+_OVERRELAXATION = 0.7
 
 
 class Group(Block):
@@ -79,29 +82,31 @@ class Group(Block):
         jolts: Any,
         learn: bool,
     ) -> Params:
-        """The scale with the effects integrated out, and then the effects."""
+        """The scale with the effects integrated out, and then the effects, overrelaxed."""
         scale, groups = params[self.scale_site], len(params[self.site])
         sums = jnp.stack([precision, precision * target], 1)
         mass, pull = jnp.zeros((groups, 2)).at[encoded].add(sums).T
 
-        def density(free: jax.Array) -> tuple[Any, Any]:
-            scale = jnp.exp(free[0, 0])
-            ratio = mass * scale**2
-            evidence = ((pull * scale) ** 2 / (1 + ratio) - jnp.log1p(ratio)) / 2
-            addends = evidence, self._scale_prior(data).log_prob(scale) + free
-            return addends, 1 + 2 * jnp.sum((ratio / (1 + ratio)) ** 2)
+        def addends(free: jax.Array) -> Any:
+            ratio = mass * jnp.exp(2 * free)
+            evidence = (pull**2 * jnp.exp(2 * free) / (1 + ratio) - jnp.log1p(ratio)) / 2
+            return evidence, self._scale_prior(data).log_prob(jnp.exp(free)) + free
 
-        if self.scale is None and learn and jolts is not None:
-            free = langevin.step(density, jnp.log(scale).reshape(1, 1), jolts[None, :3])
-            scale = jnp.exp(free[0, 0])
-        effects = gaussian_step(pull, mass + scale**-2, 0.0 if jolts is None else jolts[3:])
-        return {self.scale_site: scale, self.site: effects}
+        if jolts is None:
+            return {self.site: gaussian_step(pull, mass + scale**-2, 0.0)}
+        precision = mass + scale**-2
+        score = (params[self.site] - pull / precision) * jnp.sqrt(precision)
+        if self.scale is None and learn:
+            curvature = 1 + 2 * jnp.sum((mass / (mass + (0.2 * data.spread) ** -2)) ** 2)
+            scale = jnp.exp(metropolis.walk(addends, jnp.log(scale), curvature, jolts))
+        score = math.sqrt(1 - _OVERRELAXATION**2) * jolts[3:] - _OVERRELAXATION * score
+        return {self.scale_site: scale, self.site: gaussian_step(pull, mass + scale**-2, score)}
 
     def units(self, data: Context) -> dict[str, Any]:
         return {self.site: 0.3 * data.spread}
 
     def starts(self, data: Context) -> Params:
-        return {self.scale_site: 0.1 * data.spread}
+        return {self.scale_site: 0.15 * data.spread}
 
     def identified(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name != self.site or not self.by]

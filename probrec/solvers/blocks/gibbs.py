@@ -17,7 +17,7 @@ from probrec.solvers.loop import Loop
 _FEWEST_DRAWS = 200
 _MOST_DRAWS = 400
 _DRAW_BYTES = 2**30
-_CHECK_EVERY = 100
+_CHECK_EVERY = 50
 _MOST_SWEEPS = 3200
 _LOG_JOINT = "log joint"
 

@@ -1,6 +1,7 @@
 """The block engine. ALS is the mode of each of a sweep's steps, and Gibbs a draw from it."""
 
 import math
+import operator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.models.base import Cells, Context, Params, Side, opposite, story, visits_entries
+from probrec.models.base import SIDES, Cells, Context, Params, Side, opposite, story, visits_entries
 from probrec.ops import chunks, executors, regression, releasing
 from probrec.ops.backend import compiled
 from probrec.ops.regression import Basis, Regression, Residuals, Working
@@ -64,7 +65,7 @@ class Sweeper:
         floats = sum(problem.data.shape) * dimension
         self.large = floats > _MANY_FLOATS
         self.compiled = partial(compiled, level=0 if steps and floats < _FEW_FLOATS else 1)
-        self.cells = None
+        self.cells: Any = None
         if visits_entries(self.model):
             cells = Cells.of(problem.data, problem.lookups)
             self.cells = self.executor.scatter(_padded(cells, self.executor.shards))
@@ -76,7 +77,18 @@ class Sweeper:
 
     def begin(self, params: Params, key: Any = None) -> State:
         """The state before the first sweep."""
-        return State(params) if self.cells is None else self._entry_step(params, key).state
+        if self.cells is None:
+            return State(params)
+
+        def rehearse() -> None:
+            """Compile the other steps meanwhile, on another core."""
+            blank = Working(*jnp.zeros((2, len(self.cells.user)), float))
+            for side in SIDES if self.is_local else ():
+                self.half_step(params, side, (key, key), blank, report=False)
+            self._log_prior(params)
+
+        tasks = [partial(self._entry_step, params, key), rehearse]
+        return executors.in_threads(operator.call, tasks, self.is_local)[0][0]
 
     def sweep(self, state: State, keys: Any = _NO_KEYS) -> Sweep:
         """Move every block to its mode or, given `KEYS` random keys, draw it."""
@@ -87,12 +99,16 @@ class Sweeper:
         )
         if working is None:
             return Sweep(State(params | due), params, objective)
-        return self._entry_step(params, keys[4])
+        state, log_likelihood = self._entry_step(params, keys[4])
+        return Sweep(state, params, -_total([log_likelihood, self._log_prior(params)]))
 
-    def _entry_step(self, params: Params, key: Any) -> Sweep:
-        shared = self.model, self.context, params, key
-        state, terms = self.executor.whole(visit_entries, shared, self.cells)
-        return Sweep(state, params, _total(terms))
+    def _entry_step(self, params: Params, key: Any) -> tuple[State, jax.Array]:
+        return self.executor.whole(
+            visit_entries, (self.model, self.context, params, key), self.cells
+        )
+
+    def _log_prior(self, params: Params) -> jax.Array:
+        return compiled(story.log_prior)(self.model, self.context, params)
 
     def half_step(
         self,
@@ -141,11 +157,11 @@ def _padded(cells: Cells, shards: int) -> Cells:
     return padded._replace(weight=np.pad(cells.weight, (0, room)))
 
 
-def visit_entries(shared: Any, cells: Cells) -> tuple[State, tuple[Any, ...]]:
-    """The step over the entries, and the terms of the objective before it."""
+def visit_entries(shared: Any, cells: Cells) -> tuple[State, jax.Array]:
+    """The step over the entries, and the log likelihood before it."""
     model, context, params, key = shared
     *state, log_likelihood = model.update_entries(params, context, cells, key)
-    return State(*state), (-log_likelihood, -story.log_prior(model, context, params))
+    return State(*state), log_likelihood
 
 
 def row_dimension(model: Any, context: Context) -> int:

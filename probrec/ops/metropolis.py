@@ -1,4 +1,4 @@
-"""One step of Metropolis-adjusted Langevin dynamics, for sites that have no closed form."""
+"""Metropolis steps, for sites that have no closed form."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class _Point(NamedTuple):
 
 
 def noise_shape(shape: tuple[int, ...]) -> tuple[int, int]:
-    """That of the standard normal values which `step` needs."""
+    """That of the standard normal values which `langevin` needs."""
     return shape[0], shape[1] + 2
 
 
@@ -30,7 +30,17 @@ def _total(addends: Any) -> Any:
     return sum(jnp.sum(a) for a in jax.tree.leaves(addends))
 
 
-def step(
+def walk(addends: Callable[[Any], Any], value: Any, curvature: Any, noise: jax.Array) -> jax.Array:
+    """A random-walk step of one number, from three standard normal values. It compiles quickly.
+
+    The log density is the sum of `addends`. `curvature` guesses at it, whatever the value.
+    """
+    proposed = value + 2 * noise[0] * jnp.exp(noise[1]) * jax.lax.rsqrt(curvature)
+    gain = _total(jax.tree.map(jnp.subtract, addends(proposed), addends(value)))
+    return jnp.where(jnp.log(gaussian.cdf(noise[2])) < gain, proposed, value)
+
+
+def langevin(
     density: Density,
     values: jax.Array,
     noise: jax.Array | None,
