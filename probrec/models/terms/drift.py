@@ -10,7 +10,7 @@ from probrec.models.terms.group import Group
 from probrec.models.terms.grouping import SLACK
 from probrec.ops.settings import NonNegative, Positive
 
-_STEPS = (0.0, 2.0, 10.0, 300.0)
+_STEPS = (0.0, 2.0, 20.0)
 """The default gaps, in typical pauses between a user's entries."""
 
 _CALENDAR_WINDOWS = 200
