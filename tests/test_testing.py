@@ -10,7 +10,7 @@ from tests import grid
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=() if name == "GaussianMF" else pytest.mark.slow)
+        pytest.param(name, marks=() if name == "PoissonNMF" else pytest.mark.slow)
         for name, model in grid.MODELS.items()
         if isinstance(model(), pr.Model)
     ],
@@ -50,6 +50,26 @@ class Drifted(pr.GaussianMF):
         return right.replace(prior_precision=2 * right.prior_precision)
 
 
+class Shifted(pr.GaussianMF):
+    def update_rest(self, params, data, side, residuals, key):
+        right = super().update_rest(params, data, side, residuals, key)
+        return right | {"global_mean": right["global_mean"] + 100}
+
+
+class Timid(pr.GaussianMF):
+    """Right about every mode, but its noise is drawn too small."""
+
+    def update_rest(self, params, data, side, residuals, key):
+        right = super().update_rest(params, data, side, residuals, key)
+        return right if key is None else right | {"noise_scale": 0.9 * right["noise_scale"]}
+
+
+class Overpenalised(pr.GaussianNMF):
+    def row_loss(self, params, data, side):
+        right = super().row_loss(params, data, side)
+        return right.replace(ridge=2 * right.ridge)
+
+
 @pytest.mark.parametrize(
     ("model", "fault"),
     [
@@ -57,6 +77,9 @@ class Drifted(pr.GaussianMF):
         (Unbroadcast(), "check of broadcasting"),
         (Impossible(), "not finite"),
         pytest.param(Drifted(rank=2), "gradient is 0", marks=pytest.mark.slow),
+        pytest.param(Shifted(rank=2), "update_rest lowers the log joint", marks=pytest.mark.slow),
+        pytest.param(Timid(rank=2), "moves the distribution of", marks=pytest.mark.slow),
+        (Overpenalised(rank=2, prior_scale=0.5), "row_loss does not have the gradient"),
         (pr.GlobalMean(), "no story"),
     ],
 )

@@ -1,97 +1,16 @@
 """Do the samplers draw from the posterior that the story states?"""
 
-import jax
-import jax.numpy as jnp
+import dataclasses
+
 import numpy as np
+import pandas as pd
 import pytest
-from scipy import stats
 
 import probrec as pr
-from probrec.models.base import SIDES, Context, story
-from probrec.ops import mixing, regression
+from probrec.ops import mixing
 from probrec.solvers import convergence
-from probrec.solvers.base import Problem
-from probrec.solvers.blocks import sweeps
-from probrec.solvers.layouts import layouts
 
-
-def breakable(kind):
-    class Breakable(kind):
-        fault: float = 1.0
-
-        def conditional(self, params, data, side):
-            right = super().conditional(params, data, side)
-            return right.replace(prior_precision=self.fault * right.prior_precision)
-
-    return Breakable
-
-
-def geweke(model, replicates=1500, rounds=12):
-    """A function from a model to the least p-value of Geweke's joint-distribution test.
-
-    Drawing values given parameters and then sweeping must leave the prior as it is.
-    """
-    numbers = np.where(np.random.default_rng(0).random((6, 5)) < 0.7, 0.0, np.nan)
-    numbers[-1] = numbers[:, -1] = np.nan  # a user and an item with no entries
-    numbers[numbers == 0] = np.arange(np.sum(numbers == 0))
-    data = pr.Interactions.from_matrix(numbers)  # Each entry's value is its position.
-    context = Context.of(data, model.extras(data)).replace(
-        center=jnp.zeros(()), spread=jnp.ones(())
-    )
-    placed = layouts(Problem(model, data, context), 16)[1]
-    context, cells = jax.device_put(context), (data.user_index, data.item_index)
-
-    def one_round(model, params, key):
-        keys = jax.random.split(key, 5)
-        values = model.cell(params, *cells).sample(keys[4])
-        for side, (first, second) in zip(SIDES, (keys[:2], keys[2:4]), strict=True):
-            shard = [g._replace(value=values[g.value.astype(int)]) for g in placed[side].shards[0]]
-            problem = sweeps.prepare(
-                model, context, params, first, side, True, pr.Gibbs().overrelaxation
-            )
-            pieces = [regression.solve_shard(problem, shard)]
-            rows, rest, _ = sweeps.finish(
-                model, context, params, second, pieces, placed[side].slot, side
-            )
-            params = params | rows | rest
-        return params, None
-
-    def summary(params):
-        cell = model.cell(params, 0, 0)
-        ends = [a.ravel()[np.array([0, -1])] for a in params.values() if a.size]
-        return jnp.concatenate([*ends, jnp.stack([cell.mean, cell.variance])])
-
-    @jax.jit
-    def run(model):
-        def replicate(key):
-            start, *_ = keys = jax.random.split(key, rounds + 1)
-            before = story.complete(model, context, {}, start)
-            after, _ = jax.lax.scan(lambda p, k: one_round(model, p, k), before, keys[1:])
-            return summary(dict(sorted(before.items()))), summary(after)
-
-        return jax.lax.map(replicate, jax.random.split(jax.random.key(0), 2 * replicates))
-
-    def least_p_value(model):
-        before, after = jax.device_get(run(model))
-        return stats.ks_2samp(before[:replicates], after[replicates:], method="asymp").pvalue.min()
-
-    return least_p_value
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "model",
-    [
-        breakable(pr.GaussianMF)(rank=2, weighted=True),
-        breakable(pr.HierarchicalMF)(rank=1, directions=2),
-    ],
-    ids=["gaussian", "hierarchical"],
-)
-def test_gibbs_passes_gewekes_test_and_a_broken_conditional_fails_it(model):
-    with jax.enable_x64():  # The priors' tails are heavy.
-        least_p_value = geweke(model)
-        assert least_p_value(model) > 1e-3
-        assert least_p_value(model.replace(fault=1.3)) < 1e-6
+TERMS = [pr.terms.Linear("x"), pr.terms.Group("y", scale=0.5)]
 
 
 def summaries(fit):
@@ -103,12 +22,18 @@ def summaries(fit):
 
 @pytest.mark.parametrize(
     "model",
-    [pr.GaussianMF(rank=2), pytest.param(pr.HierarchicalMF(2, 2), marks=pytest.mark.slow)],
-    ids=["gaussian", "hierarchical"],
+    [
+        pr.GaussianMF(rank=2),
+        pytest.param(pr.MF(2, None, pr.priors.Hierarchical(2), TERMS), marks=pytest.mark.slow),
+    ],
+    ids=["gaussian", "composed"],
 )
 def test_gibbs_and_nuts_agree_within_monte_carlo_error(ratings, model):
-    gibbs = pr.fit(model, ratings[0], pr.Gibbs(draws=1000), progress=False)
-    nuts = pr.fit(model, ratings[0], pr.NUTS(2, 300, 500, target_accept=0.9), progress=False)
+    entry = np.arange(len(ratings[0]))
+    data = dataclasses.replace(ratings[0], context=pd.DataFrame({"x": entry % 5, "y": entry % 3}))
+    data = dataclasses.replace(data, value=(data.value + (entry % 3 == 0)).clip(max=5))
+    gibbs = pr.fit(model, data, pr.Gibbs(draws=1000), progress=False)
+    nuts = pr.fit(model, data, pr.NUTS(2, 300, 500, target_accept=0.9), progress=False)
     for (a, a_error), (b, b_error) in zip(summaries(gibbs), summaries(nuts), strict=True):
         z = (a - b) / np.sqrt(a_error + b_error)
         assert np.sqrt(np.mean(z**2)) < 1.25
