@@ -58,14 +58,13 @@ def _keep_barred_features_whole(fit: dict[str, Any], arrays: dict[str, np.ndarra
 
 
 def _restate_uneven_noise(fit: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    """Version 1's hierarchical model had a precision for a scale, and fixed its weights' shapes."""
+    """Version 1's hierarchical model had a precision for a scale, and fixed the weights' shape."""
     if "params/noise_precision" not in arrays or "context/extras/doubt_of_users" not in arrays:
         return
     params = fit["params"]["dict"]
     precision = arrays.pop(params.pop("noise_precision")["array"])
     _add(arrays, params, "params/noise_scale", precision**-0.5)
-    for side, shape in (("user", 5), ("item", 20)):
-        _add(arrays, params, f"params/noise_shape_of_{side}s", np.full_like(precision, shape))
+    _add(arrays, params, "params/noise_shape_of_users", np.full_like(precision, 5))
 
 
 _STEPS: dict[int, list[Step]] = {

@@ -148,6 +148,6 @@ def test_users_who_give_only_fives_do_not_narrow_the_others_intervals():
     fans = np.random.default_rng(0).random(data.n_users) < 0.3
     data = dataclasses.replace(data, value=np.where(fans[data.user_index], 5, data.value))
     train, test = pr.split(data)
-    fit = grid.quick_fit(pr.HierarchicalMF(), train)
+    fit = pr.fit(pr.HierarchicalMF(), train, progress=False)
     others = test.take(~fans[test.user_index])
     assert 0.87 <= pr.evaluate(fit, others, None)["interval_coverage"] <= 0.93

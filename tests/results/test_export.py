@@ -203,8 +203,12 @@ def test_nuts_gives_an_energy_plot():
 def test_a_hierarchical_fit_gives_predictions_and_mean_noise():
     fit = grid.fitted("HierarchicalMF", "Gibbs")
     posterior = fit.to_arviz().posterior
-    shapes = {"noise_shape_of_users", "noise_shape_of_items"}
-    assert set(posterior.data_vars) == {"noise_scale", "noise_sd", "prediction", *shapes}
+    assert set(posterior.data_vars) == {
+        "noise_scale",
+        "noise_sd",
+        "prediction",
+        "noise_shape_of_users",
+    }
     p, (user, item) = fit.params, fit.monitored[:2]
     weights = p["user_noise_weight"][..., user] * p["item_noise_weight"][..., item]
     noise = (p["noise_scale"][..., None] ** -2 * weights) ** -0.5

@@ -44,7 +44,7 @@ def test_every_answer_is_the_same(name):
     if isinstance(fit.model, pr.MNAR) and fit.data.part:
         del asked["log_joint"]  # Its likelihood was of the held-out cells too.
     if "noise_shape_of_users" in fit.params:
-        asked.pop("log_joint", None)  # The noise's shapes were fixed, and now have a prior.
+        asked.pop("log_joint", None)  # The noise's shape was fixed, and now has a prior.
     for question, ask in asked.items():
         tolerance = 2e-3 if question == "fold_in" else 1e-4  # Some fold-ins are a descent.
         np.testing.assert_allclose(ask(), answers[question], 1e-5, tolerance, err_msg=question)

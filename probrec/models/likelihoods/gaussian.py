@@ -12,6 +12,8 @@ from probrec.models.base import Cells, Context, Params
 from probrec.models.likelihoods.noise import Noisy, typical_noise
 from probrec.ops.settings import Positive
 
+_FEWEST_REPEATS = 4
+
 
 class Gaussian(Noisy):
     """value ~ Normal(predictor, noise_scale^2), whose mode minimises squared error.
@@ -39,6 +41,23 @@ class Gaussian(Noisy):
     def working(self, params: Params, predictor: Any, cells: Cells, key: Any) -> tuple[Any, Any]:
         return 1.0, cells.value
 
+    def extras(self, data: Interactions) -> Params:
+        constant = _constant_users(data) if self.uneven else np.zeros(0)
+        return {"user_constant": constant} if constant.any() else {}
+
+    def extend_extras(self, extras: Params, data: Interactions) -> Params:
+        if (known := extras.get("user_constant")) is None:
+            return {}
+        return {"user_constant": np.pad(known, (0, data.n_users - len(known)))}
+
+
+def _constant_users(data: Interactions) -> np.ndarray:
+    """(users,) whether each has given one value several times, and no other."""
+    some = np.zeros(data.n_users, data.value.dtype)
+    some[data.user_index] = data.value
+    others = np.bincount(data.user_index, data.value != some[data.user_index], data.n_users)
+    return (others == 0) & (data.user_counts >= _FEWEST_REPEATS)
+
 
 class LogNormal(Gaussian):
     """log value ~ Normal(predictor, noise_scale^2), for positive amounts with a heavy tail.
@@ -65,10 +84,7 @@ class LogNormal(Gaussian):
 
     def extras(self, data: Interactions) -> Params:
         logs = np.log(data.value, dtype=float)
-        return {"log_center": logs.mean(), "log_spread": logs.std() or 1.0}
-
-    def extend_extras(self, extras: Params, data: Interactions) -> Params:
-        return extras
+        return super().extras(data) | {"log_center": logs.mean(), "log_spread": logs.std() or 1.0}
 
     def predictor_scale(self, data: Context) -> tuple[Any, Any]:
         return data.extras["log_center"], data.extras["log_spread"]

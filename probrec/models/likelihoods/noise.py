@@ -14,24 +14,27 @@ from probrec.models.likelihoods.base import Likelihood, Noise
 from probrec.ops import metropolis, sampling
 from probrec.ops.regression import Residuals
 
-_TYPICAL_SHAPE = {"user": 5.0, "item": 20.0}
-"""Users differ in noise more than items do."""
+_ITEM_SHAPE, _TYPICAL_USER_SHAPE = 20.0, 5.0
+"""Items differ in noise less than users do."""
+
+_CONSTANT_NOISE = 0.5
+"""That of a user who always gives one value, in spreads of the values."""
 
 
-def _shape_prior(side: Side) -> dist.Distribution:
-    """Above 1, so that the noise of a row with no entries has a finite variance."""
+def _shape_prior() -> dist.Distribution:
+    """Above 1, so that the noise of a user with no entries has a finite variance."""
     above_one = dist.transforms.AffineTransform(1.0, 1.0, domain=dist.constraints.positive)
-    excess = dist.LogNormal(jnp.log(_TYPICAL_SHAPE[side] - 1), 1.0)
+    excess = dist.LogNormal(jnp.log(_TYPICAL_USER_SHAPE - 1), 1.0)
     return dist.TransformedDistribution(excess, above_one)
 
 
 class Noisy(Likelihood):
     """A likelihood whose noise has the scale `noise_scale / sqrt(w_u w_i)`.
 
-        w_u ~ Gamma(a, a), with a learned shape a, and likewise w_i; or all w are 1
+        w_u ~ Gamma(a, a), with a learned shape a, and w_i ~ Gamma(20, 20); or all w are 1
 
-    The shape is learned because users who always give one rating would otherwise pull the shared
-    scale down, and narrow everyone else's intervals.
+    Users marked by the extra `user_constant` have a fixed noise level instead. They can be fitted
+    exactly, so they would pull the shared scale to zero, and narrow everyone else's intervals.
     """
 
     uneven: bool = dataclasses.field(default=False, kw_only=True)
@@ -41,14 +44,22 @@ class Noisy(Likelihood):
         return False
 
     def prior(self, data: Context) -> None:
-        for side in SIDES if self.uneven else ():
-            shape = numpyro.sample(f"noise_shape_of_{side}s", _shape_prior(side))
+        if not self.uneven:
+            return
+        shapes = numpyro.sample("noise_shape_of_users", _shape_prior()), _ITEM_SHAPE
+        for side, shape in zip(SIDES, shapes, strict=True):
             weights = dist.Gamma(shape, shape).expand([len(data.counts(side))])
             numpyro.sample(f"{side}_noise_weight", weights)
+        if "user_constant" in data.extras:
+            fixed = data.extras["user_constant"] / (_CONSTANT_NOISE * data.spread) ** 2
+            numpyro.deterministic("user_noise_precision", fixed)
 
     def noise(self, params: Params) -> Noise:
-        weights = (params.get(f"{side}_noise_weight") for side in SIDES)
-        return Noise(params.get("noise_scale", 1.0) ** -2, *weights)
+        shared = params.get("noise_scale", 1.0) ** -2
+        user, item = (params.get(f"{side}_noise_weight") for side in SIDES)
+        if (fixed := params.get("user_noise_precision")) is not None:
+            user = jnp.where(fixed > 0, fixed / shared, user)
+        return Noise(shared, user, item)
 
     def scale(self, params: Params, user: Any, item: Any) -> Any:
         """The noise's scale at positions that broadcast against each other."""
@@ -57,8 +68,7 @@ class Noisy(Likelihood):
         return params.get("noise_scale", 1.0)
 
     def starts(self, data: Context) -> Params:
-        shapes = {f"noise_shape_of_{side}s": _TYPICAL_SHAPE[side] for side in SIDES}
-        return shapes | {"noise_scale": 0.7 * data.spread}
+        return {"noise_shape_of_users": _TYPICAL_USER_SHAPE, "noise_scale": 0.7 * data.spread}
 
     def refusal(self, posterior: bool) -> str | None:
         return "the joint mode of uneven noise is degenerate" if self.uneven > posterior else None
@@ -69,22 +79,24 @@ class Noisy(Likelihood):
     def update(
         self, params: Params, data: Context, side: Side, residuals: Residuals, key: jax.Array
     ) -> Params:
-        if not (self.uneven or self.learns_scale()):
+        # The items' residuals mix those of users whose noise has the shared scale with others'.
+        learns_scale = self.learns_scale() and not (self.uneven and side == "item")
+        if not (self.uneven or learns_scale):
             return {}
-        new, counts, squares = {}, data.weights(side), residuals.squares
-        shape = params.get(f"noise_shape_of_{side}s")
-        for_scale = scales.posterior_shape(counts.sum())
-        (jolts,), (for_scale, *for_weights) = sampling.variates(
-            key, [(3,)], [for_scale, *([] if shape is None else [shape + counts / 2])]
-        )
+        pooled = 1 - data.extras.get("user_constant", 0) if side == "user" else 1
+        new, counts, squares = {}, pooled * data.weights(side), pooled * residuals.squares
+        shape = params.get(f"noise_shape_of_{side}s", _ITEM_SHAPE)
+        gammas = [scales.posterior_shape(counts.sum()), *[shape + counts / 2] * self.uneven]
+        (jolts,), gammas = sampling.variates(key, [(3,)], gammas)
         if self.uneven:
             squares = squares / params[f"{side}_noise_weight"]
-            weights = new[f"{side}_noise_weight"] = for_weights[0] / (shape + squares / 2)
-            new[f"noise_shape_of_{side}s"] = _next_shape(side, shape, weights, jolts)
+            weights = new[f"{side}_noise_weight"] = gammas[1] / (shape + squares / 2)
             squares *= weights
-        if self.learns_scale():
+            if side == "user":
+                new["noise_shape_of_users"] = _next_shape(shape, weights, jolts)
+        if learns_scale:
             total = squares.sum() * params["noise_scale"] ** 2
-            new["noise_scale"] = scales.drawn(typical_noise(data), total, for_scale)
+            new["noise_scale"] = scales.drawn(typical_noise(data), total, gammas[0])
         return new
 
 
@@ -93,12 +105,12 @@ def typical_noise(data: Context) -> Any:
     return 0.2 * data.spread
 
 
-def _next_shape(side: Side, shape: Any, weights: jax.Array, jolts: jax.Array) -> jax.Array:
+def _next_shape(shape: Any, weights: jax.Array, jolts: jax.Array) -> jax.Array:
     rows, evidence = len(weights), jnp.sum(jnp.log(weights) + 1 - weights)
 
     def addends(free: jax.Array) -> Any:
         a = 1 + jnp.exp(free)
         normalizer = a * (jnp.log(a) - 1) - jax.lax.lgamma(a)
-        return rows * normalizer, a * evidence, _shape_prior(side).log_prob(a) + free
+        return rows * normalizer, a * evidence, _shape_prior().log_prob(a) + free
 
     return 1 + jnp.exp(metropolis.walk(addends, jnp.log(shape - 1), 1 + 0.3 * rows, jolts))
