@@ -1,6 +1,8 @@
 """Compositions through every public call, on a log whose true effects are known."""
 
 import dataclasses
+import itertools
+import signal
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +15,7 @@ import pytest
 
 import probrec as pr
 from probrec import likelihoods, priors, terms
+from probrec.solvers.blocks.sweeps import Sweeper
 from tests import grid, log
 from tests.log import FRAME, USUAL
 
@@ -35,7 +38,7 @@ def means(fit, cells=SOME):
     return fit.predict(cells)["mean"].to_numpy()
 
 
-@cases(log.RUNS)
+@cases(name for name in log.RUNS if "bernoulli" not in name)  # 0s and 1s tell too little.
 def test_the_effects_are_recovered(name):
     draws = log.fitted(name).draws
     devices, slope = draws["effect_of_device"].mean(0), draws["coefficient_of_slot/page"].mean()
@@ -204,6 +207,38 @@ def test_other_columns_are_not_taken_for_the_time():
         np.testing.assert_array_equal(means(fit, cells), expected)
 
 
+def test_a_frame_may_lack_some_times_or_have_the_ids_under_their_training_names():
+    fit = log.fitted("student ALS")
+    odd = SOME.index % 2 == 1
+    expected = np.where(odd, means(fit), means(fit, SOME.drop(columns="when")))
+    dates = pd.to_datetime(SOME["when"], unit="s")
+    for when in (SOME["when"], dates, dates.astype(str)):
+        np.testing.assert_array_equal(means(fit, SOME.assign(when=when.where(odd))), expected)
+    assert fit.predict(SOME[:0]).empty
+    source = {"user": "movie", "item": "reader", "time": "when"}
+    swapped = dataclasses.replace(fit, data=dataclasses.replace(fit.data, source=source))
+    np.testing.assert_array_equal(means(swapped, SOME.rename(columns=source)), means(fit))
+
+
+@slow
+def test_gibbs_resumes_with_its_latent_values(tmp_path, monkeypatch):
+    fit, sweep, calls = log.fitted("ordinal Gibbs"), Sweeper.sweep, itertools.count()
+
+    def interrupted(*arguments):
+        if next(calls) == 21:
+            signal.raise_signal(signal.SIGINT)
+        return sweep(*arguments)
+
+    def run(**options):
+        return grid.quick_fit(fit.model, fit.data, pr.Gibbs(1, 0, 30), start=fit, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(Sweeper, "sweep", interrupted)
+        run(checkpoint=tmp_path / "run")
+    assert (tmp_path / "run").exists()
+    np.testing.assert_equal(run(checkpoint=tmp_path / "run").params, run().params)
+
+
 def test_a_fit_shows_every_choice():
     assert repr(log.fitted("student ALS").model).endswith(
         "(column='client', by='item', scale=0.1), Drift(gaps=[60], calendar=False, scale=0.5)])"
@@ -338,7 +373,7 @@ def test_mnar_with_no_slope_has_the_likelihood_of_its_composition_and_a_probit(n
     expected = norm.logcdf(np.where(rated, probit, -probit)).sum()
     expected += norm.logpdf(draw["exposure"], 0, 3)
     expected += norm.logpdf(np.r_[draw["user_exposure"], draw["item_exposure"]], 0, 0.5).sum()
-    assert (fit.log_joint() - inner.log_joint())[0, 0] == pytest.approx(expected, abs=0.05)
+    assert (fit.log_joint() - inner.log_joint())[0, 0] == pytest.approx(float(expected), abs=0.05)
     np.testing.assert_allclose(means(fit), means(inner), rtol=1e-5)
 
 

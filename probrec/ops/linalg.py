@@ -6,6 +6,13 @@ import jax
 import jax.numpy as jnp
 
 
+def gram(design: jax.Array, weight: jax.Array) -> jax.Array:
+    """(n, D, D) the weighted sums of outer products of the rows of `design`, (n, width, D)."""
+    # XLA's fast batched product wants this layout, and would undo a bare transpose.
+    weighted = jnp.swapaxes(design * weight[..., None], 1, 2)
+    return jnp.einsum("cdw,cwe->cde", jax.lax.optimization_barrier(weighted), design)
+
+
 def cholesky_solve(
     precision: jax.Array, shift: jax.Array, noise: jax.Array | None = None
 ) -> jax.Array:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from probrec.ops import linalg
 from probrec.ops.backend import full_precision, precision
 from probrec.ops.chunks import Groups, Total, map_groups, take, with_padding_row
 from probrec.ops.frozen import Frozen
@@ -75,9 +76,7 @@ class _Block(NamedTuple):
         return jnp.einsum("cwk,cw->ck", self.design, jnp.broadcast_to(amounts, self.value.shape))
 
     def gram(self, amounts: jax.Array) -> jax.Array:
-        # XLA's fast batched product wants this layout, and would undo a bare transpose.
-        weighted = jnp.swapaxes(self.design * amounts[..., None], 1, 2)
-        return jnp.einsum("ckw,cwl->ckl", jax.lax.optimization_barrier(weighted), self.design)
+        return linalg.gram(self.design, amounts)
 
 
 def _sums(update: Update, block: _Block, rows: jax.Array) -> tuple[jax.Array, Any, Any]:

@@ -144,9 +144,7 @@ class _Block(NamedTuple):
         return self.combine(self.precision * self.target - self.excess * self.fitted(rows))
 
     def gram(self) -> jax.Array:
-        # XLA's fast batched product wants this layout, and would undo a bare transpose.
-        weighted = jnp.swapaxes(self.design * self.excess[..., None], 1, 2)
-        return jnp.einsum("cdw,cwe->cde", jax.lax.optimization_barrier(weighted), self.design)
+        return linalg.gram(self.design, self.excess)
 
     def residuals(self, rows: jax.Array) -> Residuals:
         fitted = self.fitted(rows)

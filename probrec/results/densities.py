@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import log_ndtr, logsumexp
+from jax.scipy.special import logsumexp
 from jax.scipy.stats import norm
 
 from probrec.data import Interactions
-from probrec.ops import quadrature
+from probrec.ops import gaussian, quadrature
 
 _LARGEST_WHOLE = 2**22  # Single precision has no halves far beyond.
 
@@ -112,9 +112,7 @@ def _log_mass(cell: Any, low: Any, high: Any, tilt: Any = None) -> jax.Array:
     """That of a continuous distribution in an interval, with its density times exp(tilt)."""
     if tilt is None and isinstance(cell, dist.Normal):
         a, b = ((end - cell.loc) / cell.scale for end in (low, high))
-        a, b = jnp.where(a + b > 0, -b, a), jnp.where(a + b > 0, -a, b)  # into the lower tail
-        wide = log_ndtr(b) + jnp.log(-jnp.expm1(log_ndtr(a) - log_ndtr(b)))
         narrow = norm.logpdf((a + b) / 2) + jnp.log((high - low) / cell.scale)
-        return jnp.where(b - a < 0.01, narrow, wide)
+        return jnp.where(b - a < 0.01, narrow, gaussian.log_mass(a, b))
     values, log_masses = quadrature.points(cell, low, high)
     return logsumexp(log_masses + (tilt or jnp.zeros_like)(values), axis=0)

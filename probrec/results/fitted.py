@@ -122,12 +122,11 @@ class Fitted:
         for role in (*SIDES, "time"):
             own = [source[role]] if role in source and source[role] not in SIDES else []
             names = [*own, role] if role == "time" else [role, *own]
-            if present := [name for name in names if name in frame]:
+            if present := [name for name in names if list(frame).count(name) == 1]:
                 sure[role] = frame[present[0]].array
                 frame = frame.drop(columns=present)
-                while rivals := candidates(list(frame.columns), role):
-                    frame = frame.drop(columns=rivals)
-        return frame.assign(**sure)
+        rivals = [name for name in frame if any(candidates([name], role) for role in sure)]
+        return frame.drop(columns=rivals).assign(**sure)
 
     def cell_positions(self, cells: Any) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
         """A frame of the cells' raw ids, and their users' and items' rows."""

@@ -180,7 +180,7 @@ class MNAR(Model):
         return self.replace(ratings=ratings, sampled_cells=self.sampled_cells or enough)
 
     def extras(self, data: Interactions) -> Params:
-        return self.ratings.extras(data) | _selection_extras(data)
+        return super().extras(data) | _selection_extras(data)
 
     def extend_extras(self, extras: Params, data: Interactions) -> Params:
         own, known = _selection_extras(data), extras["user_withheld"]
