@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from probrec.data import Interactions, from_arrays, to_arrays
-from probrec.models.base import Component, Context, Model, visits_entries
+from probrec.models.base import Context, Model, visits_entries
 from probrec.ops import processes
 from probrec.ops.digest import fingerprint
 from probrec.solvers.base import Solver
@@ -30,10 +30,12 @@ def check_shares(model: Any, data: Interactions, solver: Solver, seed: int) -> N
 
 def needs_whole(model: Any, share: Interactions, solver: Solver) -> bool:
     """Whether the model must see all the entries on the host. Every process gets one answer."""
-    if visits_entries(model) or _has_extras(model):
+    if visits_entries(model):
         return True
     model = model.adapt(share)
     if not _agree(model) or visits_entries(model):
+        return True
+    if processes.gather(np.array(bool(model.extras(share)))).any():
         return True
     return not (solver.posterior and model.learns_scales) and _searches(model, share)
 
@@ -58,10 +60,6 @@ def context_of(model: Any, data: Interactions, is_whole: bool) -> Context:
 
 def _agree(*values: Any) -> bool:
     return len(np.unique(processes.gather(np.array(fingerprint(*values), "S")))) == 1
-
-
-def _has_extras(part: Component) -> bool:
-    return type(part).extras is not Component.extras or any(map(_has_extras, part.parts()))
 
 
 def _searches(model: Model, share: Interactions) -> bool:

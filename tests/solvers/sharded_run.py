@@ -41,7 +41,7 @@ def results(devices, process=0, processes=1):
             fit = pr.fit(model, data, solver, devices=devices, progress=False)
         found |= {f"{name} {site}": value for site, value in fit.params.items()}
         found[f"{name} objective"] = fit.history["objective"].to_numpy()
-        assert (len(fit.data) > len(data)) == (processes > 1 and "whole" in name)
+        assert (len(fit.data) > len(data)) == (processes > 1 and "whole" in name), name
         mine, local = data.users[process::processes], devices and jax.local_devices()
         users = mine if "whole" in name else None
         lists = fit.recommend(
