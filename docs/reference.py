@@ -14,7 +14,14 @@ SECTIONS = {
     "Fitting": ("probrec.fitting", "probrec.results"),
     "Analysis": ("probrec.analysis", "probrec.testing"),
 }
-WITH_MEMBERS = (pr.Interactions, pr.Fit, pr.Model)
+WITH_MEMBERS = (
+    pr.Interactions,
+    pr.Fit,
+    pr.Model,
+    pr.likelihoods.Likelihood,
+    pr.priors.Prior,
+    pr.terms.Term,
+)
 
 
 def call(name, function):
@@ -38,7 +45,9 @@ def entry(name, value, level=3):
 
 
 def members(value):
-    if inspect.ismodule(value):
+    if hasattr(value, "__all__"):
+        own = {name: getattr(value, name) for name in value.__all__}
+    elif inspect.ismodule(value):
         own = {
             n: v for n, v in vars(value).items() if getattr(v, "__module__", "") == value.__name__
         }

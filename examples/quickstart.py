@@ -28,15 +28,15 @@ def main(argv=None):
     if data.kind == "counts" or data.value.min() == data.value.max():
         return rank_items(train, test)
 
+    posterior = pr.fit(pr.MF(), train)
+    print(f"\n{posterior}")
+
     fits = {
+        "MF": posterior,
+        "textbook MF": pr.fit(pr.GaussianMF(rank=8), train),
         "global mean": pr.fit(pr.GlobalMean(), train),
         "popularity": pr.fit(pr.Popularity(), train),
-        "MF by ALS": pr.fit(pr.GaussianMF(rank=8), train),
-        "MF by Gibbs": pr.fit(pr.GaussianMF(rank=8), train, pr.Gibbs()),
     }
-    posterior = fits["MF by Gibbs"]
-    print(f"\n{fits['MF by ALS']}\n\n{posterior}")
-
     table = pr.compare(fits, test)[["rmse", "rmse_se", "ndcg@10", "interval_coverage"]]
     print(f"\nOn test ratings\n{table.round(3).to_string(na_rep='-')}")
     print(f"\nPredictions with 90% intervals\n{posterior.predict(test, interval=0.9).head()}")

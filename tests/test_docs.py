@@ -69,7 +69,7 @@ def test_the_quickstart_on_a_file(tmp_path):
     pr.simulate_ratings().to_frame().to_csv(tmp_path / "ratings.csv", index=False)
     main = runpy.run_path(str(ROOT / "examples/quickstart.py"))["main"]
     errors = main([str(tmp_path / "ratings.csv")])["rmse"]
-    assert max(errors["MF by Gibbs"], errors["MF by ALS"]) < 0.85 * errors["global mean"]
+    assert errors["MF"] < errors["textbook MF"] < 0.85 * errors["global mean"]
 
 
 @pytest.mark.slow

@@ -31,6 +31,19 @@ def test_prior_strength(study):
     assert max(decay["Adam"], decay["prior"]) < decay["none"] - 0.01
 
 
+def test_assumptions(study):
+    # At this size both splits lay their entries out alike, so only drift compiles twice.
+    table = study("assumptions", 1)["held-out scores"]
+    gain = table.groupby("split")[["log_density", "rmse"]].diff()
+    score, error = (gain[name].unstack("split") for name in gain)
+    assert (score.loc["+ ordinal"] > 0.1).all()
+    assert (error.loc["+ ordinal"].abs() < 0.03).all()
+    assert (score.loc["+ uneven noise"] > 0).all()
+    assert (error.loc["+ learned populations"] < 0).all()
+    assert score["random"]["+ drift"] > 0.04 > score["temporal"]["+ drift"] > -0.02
+    assert (table["interval_coverage"].drop("PMF", level="model") > 0.9).all()
+
+
 def test_rmse_vs_ranking(study):
     table = study("rmse_vs_ranking", 1)["mean over splits"]
     rmse, hits = table["rmse"], table["hit@10"]
