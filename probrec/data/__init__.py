@@ -4,7 +4,7 @@ from probrec.data import datasets
 from probrec.data.archive import from_arrays, to_arrays
 from probrec.data.cells import cells_of, columns_of
 from probrec.data.features import encode_features
-from probrec.data.files import read
+from probrec.data.files.reader import read
 from probrec.data.ids import locate
 from probrec.data.interactions import Interactions, require_entries
 from probrec.data.simulation.entries import simulate_counts, simulate_ratings

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from probrec.data import cleaning, kinds, repeats
-from probrec.data.columns import as_frame, find_columns, id_columns, kind_named
+from probrec.data.columns import as_frame, find_columns, id_columns
 from probrec.data.ids import as_catalogue, enumerate_ids, locate, moved
 from probrec.ops.settings import checked
 
@@ -110,7 +110,7 @@ def _kind(value: np.ndarray, given: Any, name: Hashable, hint: Any, scale: Any, 
     distinct, times = kinds.tally(value)
     if given is None and distinct.tolist() == [1]:
         return "counts"  # Files of picks often have a "rating" of 1 in every row.
-    kind = given or kind_named(name) or hint
+    kind = given or kinds.kind_named(name) or hint
     if scale is None:
         kinds.refuse_lone_code(distinct, times, kind)
     return kind or kinds.kind_of(distinct, times, is_full=len(value) == cells)

@@ -2,24 +2,21 @@
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 
-_USER = "user|customer|member|reviewer|reader|listener|visitor|viewer|account|client|rater|person"
-_ITEM = "item|movie|film|product|book|artist|song|track|album|game|anime|article|video|joke|recipe"
+USER = "user|customer|member|reviewer|reader|listener|visitor|viewer|account|client|rater|person"
+ITEM = "item|movie|film|product|book|artist|song|track|album|game|anime|article|video|joke|recipe"
 _ID = "(id|idx|index|key|no|number)?"
 _TYPE = ":(token|float|int|str|string)(_seq)?$"
 
 # For each role, patterns from the surest name to the least sure. The first that matches decides.
 _NAMES = {
-    "user": (f"({_USER})s?{_ID}|uid", f"({_USER})name|u"),
-    "item": (
-        f"({_ITEM}|business)s?{_ID}|iid|isbn|asin|sku",
-        f"({_ITEM})(name|title)|title|i",
-    ),
+    "user": (f"({USER})s?{_ID}|uid", f"({USER})name|u"),
+    "item": (f"({ITEM}|business)s?{_ID}|iid|isbn|asin|sku", f"({ITEM})(name|title)|title|i"),
     "value": (
-        f"({_USER}|{_ITEM}|star|review)?(rating|score)s?|values?|stars?"
+        f"({USER}|{ITEM}|star|review)?(rating|score)s?|values?|stars?"
         "|(play|listen|view|click)?counts?|plays|listens",
         "overall|grade|rate|views|clicks|quantity|r",
         "(is)?liked?|thumbsup",
@@ -34,14 +31,9 @@ _NAMES = {
 _ID_LIKE = r"(?!paid|valid).*(id|key|code|ur[il])|ean|upc|doi|tconst"
 _LABEL = r"(^|[\W_])(id|Id|ID)(:token)?$|[a-z](Id|ID)$|^Unnamed: 0$|^index$|^$"
 _DESCRIPTION = r".*(name|title|text|comment|summary|description|tag|genre|category|url|date|time)s?"
-_NUMBER = r"[-+$€£]?[\d.,]*\d\.?(e[-+]?\d+| ?(%|/ ?\d+|stars?))?"
-_VERDICT = r"true|false|yes|no|(dis)?liked?|love|hate|up|down|good|bad|positive|negative"
-_RATING_WORD = "ratings?|rate|stars?|grades?|overall|like|liked|thumbs|vote"
-_COUNT_WORD = (
-    "(play|listen|view|click|visit|purchase)?counts?|cnt|freq|frequency|quantity|qty|units"
-    "|plays|listens|views|clicks?|visits|purchases?|orders|streams|scrobbles|checkins|downloads"
-    "|played|listened|viewed|clicked|visited|purchased|bought|watched"
-    "|(play|watch|listen|dwell)time|duration|seconds|minutes|hours"
+_VALUE = (
+    r"(?:[-+$€£]?[\d.,]*\d\.?(e[-+]?\d+| ?(%|/ ?\d+|stars?))?"
+    "|true|false|yes|no|(dis)?liked?|love|hate|up|down|good|bad|positive|negative)"
 )
 
 
@@ -57,7 +49,7 @@ def as_frame(table: Any) -> pd.DataFrame:
     )
 
 
-def _plain(name: Hashable) -> str:
+def plain(name: Hashable) -> str:
     """A column's name without case, punctuation, a type or a remark in brackets."""
     return re.sub(rf"\(.*\)|\[.*\]|{_TYPE}|[\W_]", "", str(name)).casefold()
 
@@ -68,19 +60,10 @@ def brief(names: Iterable[Any]) -> str:
     return text if len(text) <= 160 else f"{text[:155]} ...]"
 
 
-def kind_named(name: Hashable) -> Literal["ratings", "counts"] | None:
-    """The kind of values that a column of this name holds, if the name tells."""
-    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))]
-    words.append(_plain(name))
-    ratings = any(re.fullmatch(f"({_USER}|{_ITEM})?({_RATING_WORD})", word) for word in words)
-    counts = any(re.fullmatch(_COUNT_WORD, word) for word in words)
-    return None if ratings == counts else "ratings" if ratings else "counts"
-
-
 def candidates(columns: Sequence[Hashable], role: str) -> list[Hashable]:
     """The columns whose names suggest the role most strongly."""
     for pattern in _NAMES[role]:
-        if matches := [name for name in columns if re.fullmatch(pattern, _plain(name))]:
+        if matches := [name for name in columns if re.fullmatch(pattern, plain(name))]:
             return matches
     return []
 
@@ -93,7 +76,7 @@ def id_columns(frame: pd.DataFrame, kind: str) -> list[Hashable]:
     return [
         name
         for name in frame.columns
-        if _plain(name) in ("id", kind) or (name in likely and _plain(name).endswith("id"))
+        if plain(name) in ("id", kind) or (name in likely and plain(name).endswith("id"))
     ]
 
 
@@ -121,8 +104,8 @@ def find_columns(frame: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Has
             found[role] = matches[0]
     others = [name for name in columns if name not in found.values()]
     for role in ("user", "item"):
-        vague = given[role] is None and re.fullmatch(_NAMES[role][1], _plain(found.get(role)))
-        if role not in found or (vague and any(re.fullmatch(_ID_LIKE, _plain(n)) for n in others)):
+        vague = given[role] is None and re.fullmatch(_NAMES[role][1], plain(found.get(role)))
+        if role not in found or (vague and any(re.fullmatch(_ID_LIKE, plain(n)) for n in others)):
             raise ValueError(
                 f"Cannot tell which of the columns {brief(columns)} holds the {role}. "
                 f"Name it with {role}=."
@@ -151,41 +134,26 @@ def named(columns: list[Hashable], role: str, name: Hashable) -> Hashable:
 
 def _refuse_unclaimed_values(frame: pd.DataFrame, found: Mapping[str, Hashable]) -> None:
     """Ratings under an unfamiliar name, or in words, must not pass for a list of bare events."""
+    ids = frame[found["user"]], frame[found["item"]]
     for name, column in frame.drop(columns=list(found.values())).items():
         if re.search(_LABEL, str(name)) or column.dtype.kind == "M":
             continue
         cells = column.dropna()
         cells = (cells.head(1) if cells.dtype.kind in "biuf" else cells).astype(str)
         texts = pd.Series(cells.unique(), dtype=str).str.strip().str.lower()
-        described = re.fullmatch(_DESCRIPTION, _plain(name))
+        described = re.fullmatch(_DESCRIPTION, plain(name))
         # A lone title such as "300" or "Up" among many does not make a column one of values.
-        least = len(texts) / 2 if described else 0
-        if texts.str.fullmatch(f"(?:{_NUMBER}|true|false)").sum() > least:
-            what, remedy = "numbers", f"Pass value={name!r} to use it"
-        elif 0 < len(texts) <= 20 and (
-            texts.str.fullmatch(f"(?:{_VERDICT})").sum() > least
-            or not (described or len(texts) == 1 or _is_attribute(frame, found, column))
-        ):
-            what, remedy = brief(texts[:3]), f"Turn them into numbers and pass value={name!r}"
-        else:
-            continue
-        raise ValueError(
-            f"None of the columns {brief(frame.columns)} is named like a rating or a count, but "
-            f"{name!r} holds {what}. {remedy}, or value=False to count each row as one event."
-        )
+        valued = texts.str.fullmatch(_VALUE).sum() > (len(texts) / 2 if described else 0)
+        graded = 1 < len(texts) <= 20 and not described
+        if valued or (graded and not any(_is_attribute(column, side) for side in ids)):
+            raise ValueError(
+                f"None of the columns {brief(frame.columns)} is named like a rating or a count, "
+                f"but {name!r} holds numbers or words that may be values. Make them numbers and "
+                f"pass value={name!r}, or pass value=False to count each row as one event."
+            )
 
 
-def _is_attribute(frame: pd.DataFrame, found: Mapping[str, Hashable], column: pd.Series) -> bool:
-    """Whether a column describes the user or the item: it is the same in their several rows."""
-    kinds = (
-        column.astype(str).groupby(frame[found[side]].factorize()[0]) for side in ("user", "item")
-    )
-    return any(len(column) >= rows.ngroups + 5 and rows.nunique().max() == 1 for rows in kinds)
-
-
-def by_name(given: dict[Any, Any], labels: list[Hashable]) -> dict[Any, Any]:
-    """`given` with positions replaced by the labels of those columns."""
-    return {
-        role: labels[name] if type(name) is int and 0 <= name < len(labels) else name
-        for role, name in given.items()
-    }
+def _is_attribute(column: pd.Series, ids: pd.Series) -> bool:
+    """Whether a column describes a user or an item: it is the same in each id's several rows."""
+    rows = column.astype(str).groupby(ids.factorize()[0])
+    return bool(len(column) >= rows.ngroups + 5 and rows.nunique().max() == 1)

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probrec.data.files import read
+from probrec.data.files.reader import read
 from probrec.data.interactions import Interactions
 from probrec.data.part import Part
 from probrec.ops.settings import checked

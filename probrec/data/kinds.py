@@ -1,15 +1,25 @@
-"""What values say of themselves: ratings or counts, the levels of a scale, a code off it."""
+"""What values and their name say: ratings or counts, the levels of a scale, a code off it."""
 
 import re
+from collections.abc import Hashable
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from probrec.data.columns import ITEM, USER, plain
+
 Kind = Literal["ratings", "counts"]
 
 _MOST_STEPS = 200  # The finest rating scale: -10 to 10 in tenths.
 _MOST_STARS = 20  # A finer grid could as well hold minutes or quantities.
+_RATING_WORD = "ratings?|rate|stars?|grades?|overall|like|liked|thumbs|vote"
+_COUNT_WORD = (
+    "(play|listen|view|click|visit|purchase)?counts?|cnt|freq|frequency|quantity|qty|units"
+    "|plays|listens|views|clicks?|visits|purchases?|orders|streams|scrobbles|checkins|downloads"
+    "|played|listened|viewed|clicked|visited|purchased|bought|watched"
+    "|(play|watch|listen|dwell)time|duration|seconds|minutes|hours"
+)
 
 
 def require_kind(kind: Kind | None, what: str) -> Kind:
@@ -20,6 +30,15 @@ def require_kind(kind: Kind | None, what: str) -> Kind:
             'nor their shape tells. Load the data with kind="ratings" or kind="counts".'
         )
     return kind
+
+
+def kind_named(name: Hashable) -> Kind | None:
+    """The kind of values that a column of this name holds, if the name tells."""
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))]
+    words.append(plain(name))
+    ratings = any(re.fullmatch(f"({USER}|{ITEM})?({_RATING_WORD})", word) for word in words)
+    counts = any(re.fullmatch(_COUNT_WORD, word) for word in words)
+    return None if ratings == counts else "ratings" if ratings else "counts"
 
 
 def kind_of(distinct: np.ndarray, times: np.ndarray, is_full: bool = False) -> Kind | None:

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from probrec.data import Interactions
-from probrec.data.columns import kind_named
+from probrec.data.kinds import kind_named
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,7 @@ def test_compressed_and_parquet_files(load):
         (["823", "823.914"], ["823", "823.914"]),
         *[(["7", odd], ["7", odd]) for odd in ("007", "0439X", "NA", "+7", "-0", "0x1F", "7.0")],
         (["1", "9" * 25], ["1", "9" * 25]),
+        (["-1", str(2**64 - 1)], ["-1", str(2**64 - 1)]),
     ],
 )
 def test_ids_are_integers_only_when_nothing_is_lost(load, cells, ids):

@@ -11,10 +11,9 @@ from probrec.analysis.evaluation.metrics import Estimate
 from probrec.analysis.selection.propensities import of_entries
 from probrec.data import Interactions, require_entries
 from probrec.data.cleaning import cell_keys
-from probrec.data.columns import kind_named
 from probrec.data.ids import match
 from probrec.data.inclusion import inclusion_chances
-from probrec.data.kinds import require_kind
+from probrec.data.kinds import kind_named, require_kind
 from probrec.ops.settings import Count, checked
 from probrec.results import predicting
 from probrec.results.fit import Fit

@@ -1,4 +1,4 @@
-"""Columns of text as ids, numbers and times. Each distinct text is looked at once."""
+"""Columns of text as ids, numbers and times."""
 
 import re
 from contextlib import suppress
@@ -10,126 +10,79 @@ import pandas as pd
 TEXT = "utf8[pyarrow]"
 BLANKS = ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"]
 
-_INTEGER = r"0|-?[1-9]\d*"
 _NO_ID = r"(?i:n/a|nan|-?inf(inity)?|null|none|\\N|#N/A|#[A-Z/0]+[!?])"  # Among whole numbers.
 _GAPS = "\u00a0\u202f"  # The no-break spaces that some locales put between thousands.
-_NUMBERS = {
-    ".": r"[-+]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?",
-    ",": r"[-+]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][-+]?\d+)?",
-}
+_SPELLINGS = [r"0|-?[1-9]\d*", r"(0|-?[1-9]\d*)\.0"]  # In each, an integer has only one form.
+_SPELLINGS += [rf"0|[1-9]\d{{0,2}}({mark}\d{{3}})*" for mark in "," + _GAPS]
 
 
 def is_number(cell: str) -> bool:
     return re.fullmatch(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?", cell) is not None
 
 
-def matches(text: pd.Series | pd.Index, pattern: str) -> np.ndarray:
+def matches(text: pd.Series, pattern: str) -> np.ndarray:
     """Which cells are wholly of a pattern."""
-    return (
-        pd.Series(text).astype(TEXT).str.fullmatch(f"(?:{pattern})").to_numpy(bool, na_value=False)
-    )
+    return text.astype(TEXT).str.fullmatch(f"(?:{pattern})").to_numpy(bool, na_value=False)
 
 
-def parsed(
-    table: pd.DataFrame,
-    names: dict[str, Any],
-    context: list[Any],
-    as_text: list[str],
-    decimal: str | None,
-    sep: str | None,
-) -> pd.DataFrame:
-    """The columns that `names` gives a role, and those of the context."""
+def parsed(column: pd.Series, role: str, as_text: bool, decimal: str | None, sep: Any) -> Any:
+    """A column as its role has it. Unless it is plain numbers, each distinct text is read once."""
     # Semicolons come from places where 1.234 may be a thousand and more.
-    dot_is_decimal = decimal == "." or (decimal is None and sep != ";")
-    columns = {
-        name: _ids(table[name], role, role in as_text)
-        if role in ("user", "item")
-        else _numbers(table[name], role, decimal, dot_is_decimal)
-        for role, name in [*names.items(), *(("context", name) for name in context)]
-    }
-    return pd.DataFrame(columns, table.index, copy=False)
+    point_is_decimal = decimal == "." or (decimal is None and sep != ";")
+    is_id = role in ("user", "item")
+    whole = (is_id or role == "time") and not (as_text or column.hasnans)
+    whole = whole and column.str.isdigit().all() and column[column.lt("1")].eq("0").all()
+    plain = {"int64": whole, "float64": point_is_decimal and not is_id}  # 007 is not plain.
+    for dtype in filter(plain.get, plain):
+        with suppress(ValueError):
+            column.head(100).astype(f"{dtype}[pyarrow]")  # Arrow tries every cell before it raises.
+            return column.astype(f"{dtype}[pyarrow]").astype(dtype)
+    codes, _ = column.factorize(use_na_sentinel=False)
+    first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    text = column.iloc[first_rows].str.strip().replace("", None)
+    if is_id:
+        return pd.Categorical(text if as_text else _ids(text, role)).take(codes)
+    return _numbers(text.mask(text.isin(BLANKS)), role, decimal, point_is_decimal).to_numpy()[codes]
 
 
-def _ids(column: pd.Series, kind: str, as_text: bool) -> Any:
-    """Integers if that changes no id, else text. A column like 12.0 or 1,014 is one of integers."""
-    whole = None if as_text or column.hasnans else _cast(column, "int64")
-    if whole is not None and matches(column[column.lt("1")], _INTEGER).all():  # 007 is not 7.
-        return whole
-    codes, labels = _distinct(column)
-    if not as_text:
-        for pattern, cause in {
-            r"\d([.,]\d+)?[eE]\+\d+": "is in scientific notation, so distinct ids may have merged. "
-            "Export the ids in full",
-            r"\[[\d'{].*\]|\{'.*": "holds several values. Give each a row of its own",
-        }.items():
-            if (bad := matches(labels, pattern)).any():
-                raise ValueError(
-                    f"The {kind} id {_first(column, codes, labels, bad)} {cause}, or pass "
-                    f'text_ids="{kind}" to take them as written.'
-                )
-        gaps = matches(labels, _NO_ID)
-        if gaps.any() and matches(labels[~gaps], r"-?\d+(\.0)?").all():
-            codes, labels = _distinct(column, labels[gaps])
-        digits = labels.str[:-2] if matches(labels, r".*\.0").all() else labels
-        for mark in "," + _GAPS:
-            if matches(labels, rf"0|[1-9]\d{{0,2}}({mark}\d{{3}})*").all():
-                digits = digits.str.replace(mark, "")
-        if matches(digits, _INTEGER).all():
-            readings = (_cast(digits, dtype) for dtype in ("int64", "uint64"))
-            labels = next((pd.Index(read) for read in readings if read is not None), labels)
-    labels = labels.astype(str) if labels.dtype.kind == "U" else labels
-    return pd.Categorical.from_codes(codes, labels, validate=False)
-
-
-def _numbers(column: pd.Series, role: str, decimal: str | None, dot_is_decimal: bool) -> Any:
-    """The column as numbers, with NaN for blanks.
-
-    If some cell is no number, the others become plain ones and it stays text, for `from_frame` to
-    take as a date, a boolean or the `unrated` code, or to refuse.
-    """
-    if role == "time" and not column.hasnans and (whole := _cast(column, "int64")) is not None:
-        return whole
-    if dot_is_decimal and (plain := _cast(column, "float64")) is not None:
-        return plain
-    codes, labels = _distinct(column, BLANKS)
-    text = labels.str.replace(f"[{_GAPS}]", "", regex=True)
-    fits = {mark: matches(text, _NUMBERS[mark]) for mark in decimal or ".,"}
-    fit = max(fits.values(), key=np.sum)
-    readings = [
-        _cast(text[fit].str.replace(".,".strip(mark), "").str.replace(",", "."), "float64")
-        for mark in fits
-        if fits[mark][fit].all()
-    ]
-    doubtful = np.zeros(len(labels), bool)
-    doubtful[fit] = readings[0] != readings[-1]
-    if doubtful.any() and (not dot_is_decimal or "," in labels[doubtful.argmax()]):
+def _ids(text: pd.Series, side: str) -> pd.Series:
+    """Integers if every id is one, in the same spelling, so that no two merge. Else text."""
+    if (bad := matches(text, r"\d([.,]\d+)?[eE]\+\d+|\[[\d'{].*\]|\{'.*")).any():
         raise ValueError(
-            f"The {role} {_first(column, codes, labels, doubtful)} may have a decimal mark or a "
-            'thousands mark. Say which the decimal mark is with decimal="." or decimal=",".'
+            f"The {side} id {_first(text[bad])} is rounded, or holds several values. Export one "
+            f'whole id to a row, or pass text_ids="{side}" to take them as written.'
         )
-    parsed = np.append(readings[0] if fit.all() else labels.to_numpy(object), np.nan)
-    parsed[np.flatnonzero(fit)] = readings[0]
-    return parsed[codes]
+    if matches(text.dropna(), rf"-?\d+(\.0)?|{_NO_ID}").all():
+        text = text.mask(matches(text, _NO_ID))
+    if any(matches(text.dropna(), spelling).all() for spelling in _SPELLINGS):
+        digits = text.str.replace(rf"\.0$|[,{_GAPS}]", "", regex=True)
+        whole = pd.to_numeric(digits.fillna("0").astype(object), errors="coerce")
+        if whole.dtype.kind in "iu":  # Else some id has more than 64 bits.
+            return whole.convert_dtypes().mask(text.isna())
+    return text
 
 
-def _distinct(column: pd.Series, blanks: Any = ()) -> tuple[np.ndarray, pd.Index]:
-    """Each cell's position among the distinct stripped texts, or -1 if blank, and those texts."""
-    codes, labels = column.factorize()
-    labels = labels.str.strip()
-    merged, labels = labels.where(~labels.isin(["", *blanks])).factorize()
-    return np.append(merged, -1)[codes], labels
+def _numbers(text: pd.Series, role: str, decimal: str | None, point_is_decimal: bool) -> pd.Series:
+    """Numbers, with NaN for blanks. Other cells stay text, for `from_frame` to parse or refuse."""
+    point, comma = (floats(text, decimal or mark) for mark in ".,")
+    best = max(point, comma, key=pd.Series.count)
+    doubtful = text[best.notna() & point.ne(comma) & point.isna().equals(comma.isna())]
+    if len(doubtful) and (not point_is_decimal or "," in doubtful.iloc[0]):
+        raise ValueError(
+            f"The {role} {_first(doubtful)} may have a decimal mark or a thousands mark. Say "
+            'which the decimal mark is with decimal="." or decimal=",".'
+        )
+    return best.mask(best.isna() & text.notna(), text.astype(object))
 
 
-def _cast(text: pd.Series | pd.Index, dtype: str) -> Any:
-    """The text as an array of one type, or None if some of it is not of that type."""
-    import pyarrow as pa  # Only reading needs it.
+def floats(text: pd.Series, decimal: str = ".") -> pd.Series:
+    """The cells that are numbers under one decimal mark, and NaN for the others."""
+    group, text = ".,".strip(decimal), text.str.strip().str.replace(f"[{_GAPS}]", "", regex=True)
+    whole = rf"\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+"
+    fits = matches(text, rf"[-+]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?")
+    plain = text.where(fits).str.replace(group, "").str.replace(",", ".")
+    return plain.astype("float64[pyarrow]").astype(float)
 
-    with suppress(pa.ArrowInvalid):
-        pa.array(text.array[:100]).cast(dtype)  # Arrow tries every cell before it raises.
-        return np.asarray(pa.array(text.array).cast(dtype))
-    return None
 
-
-def _first(column: pd.Series, codes: np.ndarray, labels: pd.Index, bad: np.ndarray) -> str:
-    place = column.index[(codes == bad.argmax()).argmax()]
-    return f"{labels[bad.argmax()][:40]!r} in {column.index.name} {place}"
+def _first(text: pd.Series) -> str:
+    return f"{text.iloc[0][:40]!r} in {text.index.name} {text.index[0]}"

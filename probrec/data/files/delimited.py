@@ -65,8 +65,6 @@ def table(text: str, sep: str, header: bool | None, given: dict[str, Any]) -> pd
         names = grid.loc[start].fillna("").str.strip().tolist()
         names, start = names[sep == " " and names[0] in ("#", "%") : _width(names)], start + 1
     grid = _entries(grid.loc[start:], names, numeric)
-    if grid.empty:
-        raise ValueError("The file has no rows of data.")
     width = len(names) or _width(grid.iloc[:100, :-1].notna().any().tolist())
     if (spare := grid.iloc[:, width:].notna().any(axis=1)).any():
         raise ValueError(

@@ -17,6 +17,7 @@ from typing import IO, Any, Literal
 import numpy as np
 import pandas as pd
 
+from probrec.data.cells import columns_of
 from probrec.data.files import cells, delimited, roles
 from probrec.data.interactions import Interactions
 from probrec.ops.settings import checked
@@ -70,8 +71,7 @@ def read(
     given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
     checked("layout", layout or "long", Literal["long", "wide", "lists"])
     checked("decimal", decimal or ".", Literal[".", ","])
-    if not isinstance(text_ids, bool):
-        checked("text_ids", text_ids, Literal["user", "item"])
+    checked("text_ids", text_ids, bool | Literal["user", "item"])
     as_text = [kind for kind in ("user", "item") if text_ids in (True, kind)]
     try:
         table = _load(path, encoding, keep_index=layout == "wide")
@@ -81,6 +81,8 @@ def read(
             table = split(table, sep, header is not False if layout == "wide" else header, given)
         elif layout == "lists":
             raise ValueError('layout="lists" is for delimited text. Use explode and from_frame.')
+        if table.empty:
+            raise ValueError("The file has no rows of data.")
         if layout == "wide":
             table, given = roles.from_wide(table, user), dict.fromkeys(given)
         if isinstance(table.columns, pd.RangeIndex):
@@ -90,15 +92,15 @@ def read(
                 roles.refuse_lists(table, may_lack_cells=options.get("missing") == "drop")
         table, names, extras = roles.assign(table, given, context)
         if table.index.name or layout == "wide":  # Rows of text have numbers; typed rows do not.
-            table = cells.parsed(table, names, extras, as_text, decimal, sep)
+            for role, name in [*names.items(), *(("context", name) for name in extras)]:
+                table[name] = cells.parsed(table[name], role, role in as_text, decimal, sep)
             if "user" not in as_text:
                 roles.refuse_remarks(table[names["user"]], table[names["item"]])
         else:
             table = table.astype({names[kind]: "string" for kind in as_text})
+        options |= {role: names.get(role, False) for role in given}
         options["context"] = None if context is None else extras
-        data = Interactions.from_frame(
-            table, *(names.get(role, False) for role in given), **options
-        )
+        data = Interactions.from_frame(table, **options)
         if not len(data):
             raise ValueError("The file has no rows of data.")
     except UnicodeError as error:
@@ -107,12 +109,14 @@ def read(
             'encoding, such as encoding="cp1252" or encoding="utf-16".'
         ) from None  # The error holds the file's bytes.
     except _DAMAGE as error:
-        raise ValueError(
-            f"{path.name} is damaged or cut short ({error}). Copy it again."
-        ) from error
+        raise ValueError(f"{path.name} is damaged or cut short. Copy it again.") from error
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from error
-    return data if data.time is None else replace(data, time=_epoch_seconds(data.time))
+    if data.time is None or data.time.dtype == np.int64:
+        return data
+    seconds = columns_of(data, ["time"])["time"]
+    whole = (seconds % 1 == 0).all() and np.abs(seconds).max() < 2**53
+    return replace(data, time=seconds.astype(np.int64) if whole else seconds)
 
 
 def _load(path: Path, encoding: str, keep_index: bool) -> Any:
@@ -144,8 +148,6 @@ def _load(path: Path, encoding: str, keep_index: bool) -> Any:
         records = pd.DataFrame([{**record} for record in records], dtype="string")
     except (json.JSONDecodeError, TypeError) as error:
         raise ValueError(f"Not valid JSON ({error}). Write one object on each line.") from error
-    if records.empty:
-        raise ValueError("The file has no rows of data.")
     return records.astype(cells.TEXT).set_axis(pd.RangeIndex(1, len(records) + 1, name="record"))
 
 
@@ -165,10 +167,3 @@ def _unpacked(path: Path) -> tuple[str, IO[bytes]]:
         if len(names) != 1:
             raise ValueError(f"The archive holds {len(names)} files. Unpack it and read one.")
         return Path(names[0]).suffix.lower(), archive.open(names[0])
-
-
-def _epoch_seconds(time: np.ndarray) -> np.ndarray:
-    if time.dtype.kind == "M":
-        time = (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    whole = time.dtype.kind == "i" or ((time % 1 == 0).all() and np.abs(time).max() < 2**53)
-    return time.astype(np.int64, copy=False) if whole else time

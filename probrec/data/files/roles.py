@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probrec.data.columns import brief, by_name, candidates, find_columns, named
-from probrec.data.files.cells import BLANKS, TEXT, is_number, matches
+from probrec.data.columns import brief, candidates, find_columns, named
+from probrec.data.files.cells import BLANKS, TEXT, floats, is_number, matches
 
 _DATE = r"\d+[-/.]\w+[-/.]\d+([ T].*)?|(\d+ [A-Za-z]+|[A-Za-z]+ \d+,?) \d{4}.*"
 _TIME = rf"{_DATE}|\d{{9,}}([.,]\d*)?|\d[.,]\d+[eE]\+?(0?[89]|1\d)|(19|20)\d\d[01]\d[0-3]\d"
@@ -20,20 +20,19 @@ def assign(
     table: pd.DataFrame, given: dict[str, Any], context: Any
 ) -> tuple[pd.DataFrame, dict[str, Hashable], list[Hashable]]:
     """The table with named columns, the name of each role's, and the names of the context's."""
-    kept = dict(enumerate([] if context is None else np.array(context, object, ndmin=1)))
+    kept = [] if context is None else np.array(context, object, ndmin=1).tolist()
     if isinstance(table.columns, pd.RangeIndex):
-        found = _by_convention(table, given | kept)
-        table, given = table.add_prefix("column "), {role: found[role] for role in given}
-    labels = list(table.columns)
-    extras = [named(labels, "context", name) for name in by_name(kept, labels).values()]
-    return table, find_columns(table.drop(columns=extras), by_name(given, labels)), extras
+        table, given = table.add_prefix("column "), _by_convention(table, given, kept)
+    extras = [named(list(table), "context", _label(table, name)) for name in kept]
+    given = {role: _label(table, name) for role, name in given.items()}
+    return table, find_columns(table.drop(columns=extras), given), extras
 
 
 def from_wide(table: pd.DataFrame, user: Hashable) -> pd.DataFrame:
     """A row for each filled cell. `user` is the column of ids, False for none or None to tell."""
-    table, labels, sides = table.astype("string").astype(TEXT), list(table), ["user", "item"]
+    table, sides = table.astype("string"), ["user", "item"]
     if user is None:
-        user, *items = map(str, labels)
+        user, *items = map(str, table)
         sides = sides[::-1] if candidates([user], "item") else sides
         alike = all(map(is_number, items)) == matches(table.iloc[:, 0].dropna(), r"[\d.]+").all()
         if not (_is_corner(user) or (alike and not is_number(user))):
@@ -41,17 +40,12 @@ def from_wide(table: pd.DataFrame, user: Hashable) -> pd.DataFrame:
                 "Cannot tell the ids from the values. Pass user=0 if the first column holds ids, "
                 "user=False if none does, and header=False if the first row holds values."
             )
-    ids = pd.Series(np.arange(len(table)), dtype="string")
+    ids = pd.Series(range(len(table)), dtype="string")
     if user is not False:
-        ids = table.pop(named(labels, "user", by_name({0: user}, labels)[0]))
-    values = pd.concat([column for _, column in table.items()])
-    filled = np.flatnonzero(values.notna() & ~values.isin(BLANKS))
-    filled = filled[np.argsort(filled % len(ids), stable=True)]
-    columns, rows = np.divmod(filled, len(ids))
-    cells = ids.array[rows], table.columns.astype("string").array[columns], values.array[filled]
-    return pd.DataFrame(
-        dict(zip([*sides, "value"], cells, strict=True)), table.index[rows], dtype=TEXT
-    )
+        ids = table.pop(named(list(table), "user", _label(table, user)))
+    row, at = np.nonzero(table.notna() & ~table.isin(BLANKS))
+    cells = {sides[0]: ids.array[row], sides[1]: table.columns.astype("string")[at]}
+    return pd.DataFrame(cells | {"value": table.to_numpy()[row, at]}, table.index[row], dtype=TEXT)
 
 
 def refuse_lists(table: pd.DataFrame, may_lack_cells: bool) -> None:
@@ -74,7 +68,7 @@ def refuse_header(table: pd.DataFrame) -> None:
     digits = [cell for at, cell in enumerate(row[:30]) if _mostly(below[at], r".*\d.*")]
     doubt = any(digits) and not re.search(r"\d", "".join(digits))
     if row[2:] == [str(len(below))] and len(below) > 1:
-        ids = table[[0, 1]].apply(_as_floats)
+        ids = table[[0, 1]].apply(floats)
         doubt |= ids.iloc[0].eq(ids.max()).all()
     if not below[0].isin(row[:1]).any():
         word = len(below) > 1 and re.fullmatch(_NAME, row[0]) and _mostly(below[0], r"\d+")
@@ -92,10 +86,11 @@ def refuse_header(table: pd.DataFrame) -> None:
         )
 
 
-def _by_convention(table: pd.DataFrame, given: dict[Any, Any]) -> dict[Any, Any]:
+def _by_convention(table: pd.DataFrame, given: dict[str, Any], kept: list[Any]) -> dict[str, Any]:
     """The columns of a table with no header: user, item, then a value and a time in any order."""
     head, found, doubt = table.iloc[:300, :100], dict(given), ""
-    free = [at for at in head if head[at].count() and str(at) not in map(str, given.values())]
+    taken = [*given.values(), *kept]
+    free = [at for at in head if head[at].count() and str(at) not in map(str, taken)]
     for kind in ("user", "item"):
         if found[kind] is None and free:
             found[kind] = at = free.pop(0)
@@ -112,7 +107,7 @@ def _by_convention(table: pd.DataFrame, given: dict[Any, Any]) -> dict[Any, Any]
         found["value"], times = (others[0] if others else False), times or others[1:]
     if found["time"] is None and len(times) == 1:
         found["time"] = times[0]
-    if names := [name for name in given.values() if isinstance(name, str)]:
+    if names := [name for name in taken if isinstance(name, str)]:
         doubt = f"so no columns {names}"
     if doubt:
         raise ValueError(
@@ -127,7 +122,8 @@ def refuse_remarks(user: pd.Series, item: pd.Series) -> None:
     """Refuse a total, a comment or a row of words among numbers, which would become an entry."""
     if len(user) < 3 or user.dtype.kind == item.dtype.kind == "i":
         return
-    words = [_are_words(ids) for ids in (user, item)]
+    distinct = (ids.factorize() for ids in (user, item))
+    words = [np.append(~matches(pd.Series(ids), r"-?\d+"), False)[at] for at, ids in distinct]
     odd = words[0] & ((words[0] == words[1]).all() and words[0].sum() <= 1 + len(user) // 100)
     for ids in (user, item)[: 1 + (words[1].sum() == 1)]:  # An item may well be called "End".
         if re.fullmatch(_REMARK, str(ids.iloc[-1])) and pd.notna(item.iloc[-1]):
@@ -141,7 +137,7 @@ def refuse_remarks(user: pd.Series, item: pd.Series) -> None:
 
 def _doubt_of_values(user: pd.Series | None, head: pd.DataFrame) -> str:
     """Why the columns may not be a value and perhaps a time. `user` is a guessed column."""
-    value, *time = (_as_floats(head[at]) for at in head)
+    value, *time = (floats(head[at]) for at in head)
     if value.min() >= 1900 and value.max() < 1.5 * value.min():
         return f"column {value.name} may hold years or dates"
     stars, low_times = value.max() <= 10, any(column.max() <= 10 for column in time)
@@ -149,15 +145,15 @@ def _doubt_of_values(user: pd.Series | None, head: pd.DataFrame) -> str:
         return f"column {time[0].name} looks like ratings rather than times"
     shifted = (low_times or not stars) if time else value.dropna().median() > 100
     if shifted and user is not None and user.is_unique:
-        highest = _as_floats(user).max(skipna=False)
+        highest = floats(user).max(skipna=False)
         if highest >= 2 - len(time) and (time or highest <= len(user)):
             return f"column {user.name} may hold row numbers"
     return ""
 
 
-def _are_words(ids: pd.Series) -> np.ndarray:
-    codes, labels = ids.factorize()
-    return np.append(~matches(labels.astype(str), r"-?\d+"), False)[codes]
+def _label(table: pd.DataFrame, name: Any) -> Any:
+    """The label of the column at a position. Anything else stays as it is."""
+    return table.columns[name] if type(name) is int and 0 <= name < table.shape[1] else name
 
 
 def _is_corner(name: str) -> bool:
@@ -169,7 +165,3 @@ def _is_corner(name: str) -> bool:
 def _mostly(column: pd.Series, pattern: str) -> bool:
     head = column.head(300).dropna()
     return 2 * matches(head, rf"(?:{pattern})\s*").sum() > len(head)
-
-
-def _as_floats(column: pd.Series) -> pd.Series:
-    return pd.to_numeric(column.astype(str), errors="coerce")
