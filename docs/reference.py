@@ -14,14 +14,8 @@ SECTIONS = {
     "Fitting": ("probrec.fitting", "probrec.results"),
     "Analysis": ("probrec.analysis", "probrec.testing"),
 }
-WITH_MEMBERS = (
-    pr.Interactions,
-    pr.Fit,
-    pr.Model,
-    pr.likelihoods.Likelihood,
-    pr.priors.Prior,
-    pr.terms.Term,
-)
+PARTS = (pr.likelihoods.Likelihood, pr.priors.Prior, pr.terms.Term)
+WITH_MEMBERS = (pr.Interactions, pr.Fit, pr.Model, *PARTS)
 
 
 def call(name, function):
@@ -53,7 +47,10 @@ def members(value):
         }
     elif value in WITH_MEMBERS:
         kinds = (property, functools.cached_property, classmethod, type(members))
-        names = [n for c in value.__mro__ for n, v in vars(c).items() if isinstance(v, kinds)]
+        bases = (
+            [value] if value in PARTS else value.__mro__
+        )  # Model lists the hooks that they share.
+        names = [n for c in bases for n, v in vars(c).items() if isinstance(v, kinds)]
         own = {name: getattr(value, name) for name in names}
     else:
         return []
