@@ -1,4 +1,4 @@
-"""`fit`: check the pairing, settle open scales, run the solver, wrap the result."""
+"""`fit`: check the pairing, choose open settings, run the solver, wrap the result."""
 
 import dataclasses
 import os
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probrec.autotune import choose
 from probrec.data import Interactions, require_entries
 from probrec.models import intake
 from probrec.models.base import Context, Model, Params, Recommender, side_of, story
@@ -18,7 +19,6 @@ from probrec.ops.digest import fingerprint
 from probrec.ops.settings import Whole, checked
 from probrec.results.fit import Fit
 from probrec.results.validation import require_known_users, validation_loss
-from probrec.settling import settle
 from probrec.solvers import multiprocess
 from probrec.solvers.base import Problem, Solver, known_solvers
 from probrec.solvers.convergence import ConvergenceWarning
@@ -73,16 +73,36 @@ def fit(
         raise ValueError("Every count is 0, so there is nothing to fit. Check the value column.")
     if isinstance(model, Model):
         intake.check_weights(data)
-    model = asked = model.adapt(data)
+    model = model.adapt(data)
     _paired(model, solver, devices)  # The parts that were left open may not suit the solver.
     if shared:
         context = multiprocess.context_of(model, data, is_whole)
     else:
         context = Context.of(data, model.extras(data))
-    problem, trials = Problem(model, data, context, seed, devices=devices), None
+    problem = Problem(model, data, context, seed, devices=devices)
+    with context.precision():
+        result = _solved(problem, solver, progress, validation, start, checkpoint)
+    if result.diagnostics is not None and not result.diagnostics.converged:
+        warnings.warn(str(result.diagnostics), ConvergenceWarning, stacklevel=2)
+    for remark in solver.remarks(result.history):
+        warnings.warn(remark, ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def _solved(
+    problem: Problem,
+    solver: Solver,
+    progress: bool,
+    validation: Interactions | None,
+    start: Fit | None,
+    checkpoint: str | os.PathLike[str] | None,
+) -> Fit:
+    model = asked = problem.model
+    data, context, seed, trials = problem.data, problem.context, problem.seed, None
+    if not isinstance(start, Fit | None):
+        raise ValueError(f"start must be an earlier Fit, not {type(start).__name__}.")
     if isinstance(model, Model):
-        if not (solver.posterior and model.learns_scales):
-            model, trials = settle(problem, progress)
+        model, trials = choose(problem, solver.posterior, progress, start and start.model)
         check_sites(model, context)
         begin = [] if start is None else _carried_over(start, model, data, context)
         problem = dataclasses.replace(problem, model=model, start=begin)
@@ -110,10 +130,7 @@ def fit(
         )
         loop = dataclasses.replace(loop, checkpoint=Checkpoint(checkpoint, identity))
 
-    result = wrap(*solver.solve(problem, loop))
-    if result.diagnostics is not None and not result.diagnostics.converged:
-        warnings.warn(str(result.diagnostics), ConvergenceWarning, stacklevel=2)
-    return result
+    return wrap(*solver.solve(problem, loop))
 
 
 def _paired(model: Recommender, solver: Solver | None, devices: Any) -> Solver:
@@ -159,8 +176,6 @@ def _carried_over(start: Fit, model: Model, data: Interactions, context: Context
 
     No two chains share a start, since they would then agree for no good reason.
     """
-    if not isinstance(start, Fit):
-        raise ValueError(f"start must be an earlier Fit, not {type(start).__name__}.")
     last = {n: a[:, -1] for n, a in start.params.items()} if start.is_posterior else start.draws
     carried = {}
     for name, site in story.shapes(model, context).items():

@@ -15,7 +15,7 @@ LAYERS = [
     "models",
     "solvers",
     "results",
-    "settling",
+    "autotune",
     "fitting",
     "analysis",
     "testing",

@@ -18,14 +18,18 @@ from probrec.models.base import (
     Context,
     FactorModel,
     Factors,
+    Open,
     Params,
+    Path,
     Side,
     Space,
+    Survey,
     opposite,
 )
 from probrec.models.intercept import Intercept
 from probrec.models.likelihoods import Likelihood
 from probrec.models.priors import Prior
+from probrec.models.ranks import open_rank
 from probrec.models.terms.base import Block, Term
 from probrec.ops import sampling
 from probrec.ops.regression import Residuals, RowConditional, Working
@@ -75,6 +79,12 @@ class Composed(FactorModel):
     def parts(self) -> tuple[Component, ...]:
         likelihood, prior, terms = self.assumptions()
         return likelihood, prior, *terms
+
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        settings = super().open_settings(survey)
+        if self.rank == 0:
+            return {path: s for path, s in settings.items() if path[-1] != "prior_scale"}
+        return settings if self.rank else {("rank",): open_rank(survey), **settings}
 
     def space(self, data: Context) -> Space:
         """`data` as the parts see it."""

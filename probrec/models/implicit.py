@@ -1,5 +1,6 @@
 """Confidence-weighted matrix factorization for counts and events."""
 
+import functools
 from typing import Any, ClassVar, Literal, Self
 
 import jax
@@ -10,14 +11,13 @@ from jax.tree_util import Partial
 
 from probrec.data import Interactions
 from probrec.models import priors, scales
-from probrec.models.base import SIDES, Cells, Context, Params, Side, Validate, opposite
+from probrec.models.base import SIDES, Cells, Context, Open, Params, Path, Side, Survey, opposite
 from probrec.models.composed import Assumptions, Composed
 from probrec.models.counts import density, typical_count
 from probrec.models.likelihoods import Likelihood
 from probrec.models.priors.base import Rows
 from probrec.ops.backend import full_precision
 from probrec.ops.regression import RowConditional
-from probrec.ops.search import line_search
 from probrec.ops.settings import Count, NonNegative, Positive
 
 
@@ -93,7 +93,6 @@ class ImplicitMF(Composed):
     predicts_ratings = False
     kind = "counts"
     generative = False
-    learns_scales = False
 
     def assumptions(self) -> Assumptions:
         return Assumptions(_Preference(), self._rows_prior())
@@ -133,23 +132,22 @@ class ImplicitMF(Composed):
         listed, terms = super().conditional(params, data, side), Partial(type(self).terms, self)
         return listed.replace(terms=terms, background=True, constant=0.0)
 
-    def settle(self, data: Interactions, validate: Validate) -> Self:
-        """Search for alpha, then for the penalty, which is measured against the confidences."""
-        if self.alpha is not None and self.prior_scale is not None:
-            return self
-        context = Context.of(data)
-        strength = float(self.replace(alpha=1).terms(data.value)[0].mean() - 1) or 1.0
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        data = survey.data
 
-        def candidate(alpha: float, share: float) -> Any:
-            model = self.replace(alpha=alpha)
-            weight = np.mean([model._rows_prior().weight(context, side).mean() for side in SIDES])
-            penalty = share * (1 + alpha * strength) * scales.noise_norm(data) / weight
-            return model.replace(prior_scale=self.prior_scale or penalty**-0.5)
+        @functools.cache
+        def strength() -> float:
+            return float(self.replace(alpha=1).terms(data.value)[0].mean() - 1) or 1.0
 
-        share, alpha = 0.45, self.alpha
-        if alpha is None:
-            start = density(data) ** -0.5 / strength
-            alpha = line_search(lambda a: validate(candidate(a, share)), start, 2.5, calls=5)
-        if self.prior_scale is None:
-            share = line_search(lambda s: validate(candidate(alpha, s)), share, 1.5, calls=6)
-        return candidate(alpha, share)
+        def prior_scale(settings: Any) -> float:
+            """The penalty is measured against the confidences."""
+            prior = self.replace(alpha=settings["alpha"])._rows_prior()
+            weight = np.mean([prior.weight(survey.context, side).mean() for side in SIDES])
+            penalty = 0.45 * (1 + settings["alpha"] * strength()) * survey.noise_norm / weight
+            return penalty**-0.5
+
+        settings = {
+            "alpha": Open(lambda _: density(data) ** -0.5 / strength(), 0.4, 5, learned=False),
+            "prior_scale": Open(prior_scale, 1.225, 6, learned=False),
+        }
+        return {(name,): s for name, s in settings.items() if getattr(self, name) is None}

@@ -69,7 +69,6 @@ class MF(Composed):
         likelihood = self.likelihood or _suiting(data, rich=bool(prior.refusal(posterior=False)))
         chosen = _drift(data) if self.terms is None else self.terms
         return self.replace(
-            rank=16 if self.rank is None else self.rank,
             likelihood=likelihood.adapt(data),
             factor_prior=prior.adapt(data),
             terms=[term.adapt(data) for term in chosen],

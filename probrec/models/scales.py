@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
@@ -39,16 +38,6 @@ def drawn(typical: Any, squares: Any, gamma: Any) -> jax.Array:
 def normal_rows(name: str, sd: Any, *shape: int) -> jax.Array:
     """A site of independent centred normal values."""
     return numpyro.sample(name, dist.Normal(0.0, sd).expand(shape).to_event(len(shape)))
-
-
-def noise_norm(data: Interactions) -> float:
-    """About the largest singular value of unit noise in the listed cells.
-
-    A ridge penalty removes every direction weaker than itself, so this is its natural unit.
-    """
-    total = len(data) if data.weight is None else (data.weight.astype(float) ** 2).sum()
-    rows = (np.count_nonzero(counts) for counts in (data.user_counts, data.item_counts))
-    return float(sum(np.sqrt(total / n) for n in rows))
 
 
 def require_values(model: object, data: Interactions) -> None:

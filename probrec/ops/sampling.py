@@ -73,3 +73,12 @@ def wishart_root(
     bartlett = jnp.tril(normal, -1) + jnp.diag(jnp.sqrt(2 * gamma))
     upper, solve = jnp.linalg.cholesky(inverse_scale).T, jax.scipy.linalg.solve_triangular
     return solve(upper, bartlett, lower=False), solve(bartlett, upper, lower=True)
+
+
+def cell_uniforms(row: np.ndarray, column: Any, width: int, seed: int) -> np.ndarray:
+    """A uniform number for each cell, whatever the others and their order: SplitMix64's hash."""
+    bits = (row.astype(np.int64) * width + column).astype(np.uint64)
+    bits += np.random.SeedSequence(seed).generate_state(1)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+    return bits / 2.0**64

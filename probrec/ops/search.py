@@ -8,9 +8,9 @@ import numpy as np
 def line_search(loss: Callable[[float], float], start: float, factor: float, calls: int) -> float:
     """Step from `start` by `factor` until the loss turns, then take the parabola's vertex.
 
-    Steps double after the third in one direction, so a far minimum is still reached.
+    Steps lengthen after the second in one direction, so a far minimum is still reached.
     """
-    seen = {step: loss(start * factor**step) for step in (0.0, -1.0)}
+    seen = {step: loss(start * factor**step) for step in (0.0, 1.0)}
     while True:
         steps = sorted(seen)
         best = min(steps, key=lambda step: (seen[step], abs(step)))
@@ -19,7 +19,7 @@ def line_search(loss: Callable[[float], float], start: float, factor: float, cal
             break
         if len(seen) >= calls:
             return start * factor**best
-        step = best + (1 if at else -1) * (1 if len(seen) < 4 else 2)
+        step = best + (1 if at else -1) * max(len(seen) - 2, 1)
         seen[step] = loss(start * factor**step)
     around = steps[at - 1 : at + 2]
     curve, slope, _ = np.polyfit(around, [seen[step] for step in around], 2)

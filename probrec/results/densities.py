@@ -18,8 +18,6 @@ from jax.scipy.stats import norm
 from probrec.data import Interactions
 from probrec.ops import gaussian, quadrature
 
-_LARGEST_WHOLE = 2**22  # Single precision has no halves far beyond.
-
 
 def bins(
     data: Interactions, trained: Sequence[Interactions], levels: Sequence[Any] = ()
@@ -30,17 +28,18 @@ def bins(
         trained: the training data of all the fits that are to be compared.
         levels: the levels of those whose models have their own.
     """
-    everything, value = (data, *trained), data.value.astype(np.float32)
+    real = jax.dtypes.canonicalize_dtype(float)
+    everything, value = (data, *trained), data.value.astype(real)
+    halves_end = 0.5 / np.finfo(real).eps
     is_whole = all(
-        (d.value % 1 == 0).all() and np.abs(d.value).max(initial=0) < _LARGEST_WHOLE
-        for d in everything
+        (d.value % 1 == 0).all() and np.abs(d.value).max(initial=0) < halves_end for d in everything
     )
     are_counts = is_whole and any(d.kind == "counts" for d in trained) and not len(levels)
     known = [*levels, *(d.levels for d in trained if d.levels is not None)]
     # Any few values are levels of some scale, so a test alone must show that its own recur.
     if data.levels is not None and (known or len(data) >= 10 * len(data.levels)):
         known.append(data.levels)
-    scale = np.unique(np.concatenate([[], *known]).astype(np.float32))
+    scale = np.unique(np.concatenate([[], *known]).astype(real))
     if not are_counts and len(scale) and np.isin(value, scale).all():
         edges = np.r_[-np.inf, scale[:-1] + np.diff(scale) / 2, np.inf]
         return edges[scale.searchsorted(value) + np.array([[0], [1]])]

@@ -29,7 +29,7 @@ from probrec.ops.alignment import align
 from probrec.ops.backend import jit
 from probrec.ops.settings import Count, checked
 from probrec.results import predicting
-from probrec.results.fitted import Fitted
+from probrec.results.fitted import Fitted, in_its_precision
 from probrec.results.topk import tie_order
 
 _BLOCK_VALUES = 2**22
@@ -56,6 +56,7 @@ def _stacked(draws: list[Factors], field: str, axis: int = 0) -> np.ndarray:
     return np.stack([getattr(draw, field) for draw in draws], axis)
 
 
+@in_its_precision
 def factors(fit: Fitted, side: Side) -> pd.DataFrame:
     """See `Fit.factors`."""
     checked("side", side, Side)
@@ -70,6 +71,7 @@ def factors(fit: Fitted, side: Side) -> pd.DataFrame:
     return frame
 
 
+@in_its_precision
 def directions(fit: Fitted, side: Side) -> np.ndarray:
     """(rows, draws * rank) vectors whose inner products are cosines, averaged over the draws."""
     vectors = _stacked(_factor_draws(fit), f"{side}_factors", axis=1)
@@ -91,6 +93,7 @@ def _rows(fit: Fitted, side: Side, ids: pd.Index) -> np.ndarray:
     return rows
 
 
+@in_its_precision
 def similar(fit: Fitted, side: Side, ids: Any, k: int) -> pd.DataFrame:
     """See `Fit.similar_items`."""
     k = checked("k", k, Count)
@@ -129,6 +132,7 @@ def similar(fit: Fitted, side: Side, ids: Any, k: int) -> pd.DataFrame:
     )
 
 
+@in_its_precision
 def explain(fit: Fitted, user: Any, item: Any, context: Any) -> pd.DataFrame:
     """See `Fit.explain`."""
     row = _rows(fit, "user", as_ids([user], "user"))

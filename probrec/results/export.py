@@ -10,7 +10,7 @@ import pandas as pd
 from probrec.models.base import SIDES, Cells, Factored, Params, Side, side_of, story
 from probrec.ops import alignment, memory
 from probrec.results import predicting
-from probrec.results.fitted import Fitted
+from probrec.results.fitted import Fitted, in_its_precision
 from probrec.solvers import convergence
 
 _MOST_ROWS = 500
@@ -23,6 +23,7 @@ Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 """Each variable's dimensions and values, as `xarray.Dataset` takes them."""
 
 
+@in_its_precision
 def to_arviz(
     fit: Fitted, cells: Any, log_likelihood: bool, posterior_predictive: bool, factors: bool
 ) -> Any:

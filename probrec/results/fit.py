@@ -15,7 +15,7 @@ from probrec.models.base import Cells, Model, Side, story
 from probrec.ops import memory
 from probrec.ops.backend import refuse_forked
 from probrec.results import explaining, export, folding, predicting, ranking, storage
-from probrec.results.fitted import Fitted
+from probrec.results.fitted import Fitted, in_its_precision
 from probrec.solvers import convergence
 
 
@@ -173,6 +173,7 @@ class Fit(Fitted):
         """Write the whole fit, training entries included, to one file that `load` reads."""
         storage.write(self, path)
 
+    @in_its_precision
     def log_joint(self) -> Any:
         """The story's log density of the parameters and the data; (chain, draw) for a posterior."""
         if not isinstance(self.model, Model):
@@ -188,6 +189,7 @@ class Fit(Fitted):
         return np.reshape(values, (chains, -1)) if chains else values[0]
 
     @functools.cached_property
+    @in_its_precision
     def diagnostics(self) -> convergence.Diagnostics | None:
         """The convergence check of an MCMC fit; None for other fits."""
         if not self.solver.markov:
@@ -197,6 +199,7 @@ class Fit(Fitted):
         return convergence.diagnose(self.model, self.monitored, self.params, divergences)
 
     @property
+    @in_its_precision
     def notes(self) -> list[str]:
         """What a reader of this fit should know."""
         notes = list(self.details.get("notes", []))
@@ -204,8 +207,10 @@ class Fit(Fitted):
             notes += self.model.remarks(self.draws, self.context)
         if self.trials is not None:
             notes.append(
-                f"Open scales were chosen on validation entries in {len(self.trials)} trials."
+                f"Open settings were chosen on validation entries in {len(self.trials)} trials "
+                f"of {self.trials['steps'].sum():,} steps in all."
             )
+        notes += self.solver.remarks(self.history)
         return notes + ([] if self.diagnostics is None else [str(self.diagnostics)])
 
     def __repr__(self) -> str:

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,8 @@ from probrec.ops.sampling import random_key
 from probrec.solvers import convergence
 from probrec.solvers.base import Solver
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fitted:
@@ -42,7 +44,7 @@ class Fitted:
         params: NumPy arrays by name; a posterior's have the leading axes (chain, draw).
         history: the objective, which solvers lower, by step.
         stats: a sampler's statistics, each (chain, draw).
-        trials: the candidates that were tried to settle open scales, with their validation loss.
+        trials: the candidates that were tried for open settings, with their validation loss.
         details: further facts about the fit, as plain JSON values.
     """
 
@@ -196,6 +198,17 @@ class Fitted:
                 f"{what} needs a distribution over the values, and {type(self.model).__name__} "
                 "only has scores. Use a model such as GaussianMF or PoissonNMF."
             )
+
+
+def in_its_precision(function: Function) -> Function:
+    """Run a function whose first argument is a fit in the precision that the fit needs."""
+
+    @functools.wraps(function)
+    def precise(fit: Fitted, *arguments: Any, **named: Any) -> Any:
+        with fit.context.precision():
+            return function(fit, *arguments, **named)
+
+    return cast(Function, precise)
 
 
 def _on_device(parts: list[Any]) -> jax.Array:

@@ -24,13 +24,14 @@ from probrec.models.base.columns import encoded
 from probrec.models.intake import as_taken
 from probrec.ops import memory, sampling
 from probrec.ops.settings import checked
-from probrec.results.fitted import Fitted
+from probrec.results.fitted import Fitted, in_its_precision
 from probrec.results.refitting import refit
 
 _ROUNDS = 5
 """Alternations between rows that depend on each other: new users and new items, say."""
 
 
+@in_its_precision
 def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]:
     """The fields of `fit` that change; see `Fit.fold_in`."""
     checked("side", side, Literal["user", "item"] | None)

@@ -13,7 +13,7 @@ from probrec.data.interactions import ENTRY_FIELDS
 from probrec.data.kinds import Kind
 from probrec.models.base import SIDES, Baseline, Context, Model, Recommender, side_of, story
 from probrec.ops.settings import NonNegative, Whole, checked
-from probrec.results.fitted import Fitted
+from probrec.results.fitted import Fitted, in_its_precision
 from probrec.solvers.base import Solver
 
 Shape = tuple[int, ...]
@@ -141,6 +141,7 @@ def _check_context(context: Context, data: Interactions, built_in: bool) -> None
             _check_rows(f"context/extras/{name}", extra, data, (), built_in)
 
 
+@in_its_precision
 def _check_story(fit: Fitted, leading: Shape) -> None:
     sites = story.shapes(fit.model, fit.context)
     _check_shapes(fit.params, {name: leading + site.shape for name, site in sites.items()}, "f")

@@ -20,7 +20,7 @@ from probrec.ops.backend import jit
 from probrec.ops.sampling import random_key
 from probrec.ops.settings import Share, checked
 from probrec.results import densities
-from probrec.results.fitted import Fitted
+from probrec.results.fitted import Fitted, in_its_precision
 
 _BATCH_VALUES = 2**21
 _SIMULATIONS = 2000
@@ -38,6 +38,7 @@ def _each_draw(per_draw: PerDraw, model: Any, draws: Params, key: Any, *columns:
     return jax.lax.map(one, (draws, jnp.arange(len(next(iter(draws.values()))))))
 
 
+@in_its_precision
 def over_draws(
     fit: Fitted,
     per_draw: PerDraw,
@@ -105,6 +106,7 @@ def clipped(fit: Fitted, values: np.ndarray) -> np.ndarray:
     return values.clip(fit.context.low, fit.context.high) if fit.model.predicts_ratings else values
 
 
+@in_its_precision
 def predict(fit: Fitted, cells: Any, interval: float | None, of: str) -> pd.DataFrame:
     """See `Fit.predict`."""
     interval = checked("interval", interval, Share | None)
@@ -190,6 +192,7 @@ def _levels(fit: Fitted) -> np.ndarray:
     return np.asarray(_example_cell(fit).levels).astype(str).astype(float)
 
 
+@in_its_precision
 def probabilities(fit: Fitted, cells: Any) -> pd.DataFrame:
     """See `Fit.probabilities`."""
     fit.require_generative("A level's probability")
@@ -211,6 +214,7 @@ def log_density(
     return total.astype(float) - np.log(fit.n_draws)
 
 
+@in_its_precision
 def log_likelihoods(
     fit: Fitted,
     data: Interactions,
@@ -233,6 +237,7 @@ def log_likelihoods(
     return over_draws(fit, observe, reduce, listed, *(() if ends is None else ends))
 
 
+@in_its_precision
 def simulate(fit: Fitted, cells: Any, seed: int, rated: bool | None = None) -> np.ndarray:
     """(draws, cells) a simulated value of each cell under each draw."""
     fit.require_generative("Simulation")

@@ -12,7 +12,7 @@ from probrec.data.ids import as_ids
 from probrec.ops import executors, memory
 from probrec.ops.settings import Count, NonNegative, Settings, Share, Whole
 from probrec.results import topk
-from probrec.results.fitted import Fitted
+from probrec.results.fitted import Fitted, in_its_precision
 
 HEAD_SHARE = 0.2
 """The head is this share of the catalogue, with the most entries. The rest is the tail."""
@@ -73,6 +73,7 @@ def _seen(data: Interactions, rows: np.ndarray) -> sparse.csr_array:
     return marks.tocsr()[rows]
 
 
+@in_its_precision
 def recommend(
     fit: Fitted, users: Any, listing: Listing, candidates: Any, exclude: Any, devices: Any = None
 ) -> pd.DataFrame:

@@ -127,7 +127,7 @@ def _best_of_tile(scorer: _Scorer, tile: list[Any]) -> tuple[jax.Array, jax.Arra
 
 def _top(scores: Any, closed: Any, k: int) -> tuple[jax.Array, jax.Array]:
     """The k best lie in the k runs with the highest peaks, which are far quicker to find."""
-    runs = jnp.where(closed, -jnp.inf, scores).astype(jnp.float32).reshape(len(closed), -1, _RUN)
+    runs = jnp.where(closed, -jnp.inf, scores).astype(float).reshape(len(closed), -1, _RUN)
     _, best = jax.lax.top_k(runs.max(2), min(k, runs.shape[1]))
     best = jnp.sort(best, stable=False)  # so that a tie goes to the earlier item
     values, place = jax.lax.top_k(jax.vmap(take)(runs, best).reshape(len(runs), -1), k)
@@ -153,7 +153,8 @@ def best(
     A tie goes to the earlier in `items`.
     """
     k = min(k, len(items))
-    scores, found = np.empty((len(users), k), np.float32), np.empty((len(users), k), np.int32)
+    scores = np.empty((len(users), k), jax.dtypes.canonicalize_dtype(float))
+    found = np.empty((len(users), k), np.int32)
     position = np.full(fit.data.n_items, -1, np.int32)
     position[items] = np.arange(len(items))
     personal = (users >= 0) & fit.informed("user")[users]

@@ -1,9 +1,10 @@
-"""The loss of a fit on entries held out of it, to choose scales and to stop early by."""
+"""The loss of a fit on entries held out of it, to choose settings and to stop early by."""
 
 import numpy as np
 
 from probrec.data import Interactions, locate
 from probrec.models.base import Recommender, described
+from probrec.ops.ndcg import ndcg
 from probrec.results import predicting, ranking
 from probrec.results.fitted import Fitted
 
@@ -26,18 +27,16 @@ def require_known_users(model: Recommender, data: Interactions, validation: Inte
 
 
 def validation_loss(fit: Fitted, held_out: Interactions) -> float:
-    """Weighted RMSE if the model predicts ratings; else minus the nDCG@20 of the held-out items."""
+    """The model's `misfit` if it predicts ratings; else minus the nDCG@20 of the held-out items."""
     if fit.model.predicts_ratings:
-        errors = (
-            predicting.clipped(fit, predicting.scores(fit, fit.cells(held_out))) - held_out.value
-        )
-        return float(np.sqrt(np.average(errors**2, weights=held_out.weight)))
+        predicted = predicting.clipped(fit, predicting.scores(fit, fit.cells(held_out)))
+        return fit.model.misfit(predicted, held_out)
     frame = fit.cell_positions(held_out)[0][held_out.value > 0].drop_duplicates()
     relevant = frame["user"].value_counts(sort=False)
     relevant = relevant.iloc[:: 1 + len(relevant) // _MOST_USERS]
     hits = ranking.recommend(
         fit, relevant.index, ranking.Listing(_DEPTH, context=fit.typical_context), None, None
     ).merge(frame)
-    discount = 1 / np.log2(np.arange(2, _DEPTH + 2))
-    ideal = discount.cumsum()[hits["user"].map(relevant).to_numpy(int).clip(max=_DEPTH) - 1]
-    return -float((discount[hits["rank"] - 1] / ideal).sum() / max(len(relevant), 1))
+    marks = np.zeros((len(relevant), _DEPTH), bool)
+    marks[relevant.index.get_indexer(hits["user"]), hits["rank"] - 1] = True
+    return -float(ndcg(marks, relevant.to_numpy(), _DEPTH).sum() / max(len(relevant), 1))

@@ -127,6 +127,10 @@ class Solver(Settings, abc.ABC):
             return cls.lacking
         return model.refusal(cls.posterior) if isinstance(model, Model) else None
 
+    def remarks(self, history: pd.DataFrame) -> list[str]:
+        """How a run fell short, if it did. `fit` warns of each, and `Fit.notes` keeps them."""
+        return []
+
     @abc.abstractmethod
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         """Fit, taking every step through `loop`."""

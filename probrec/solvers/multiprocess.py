@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from probrec.data import Interactions, from_arrays, to_arrays
-from probrec.models.base import Context, Model, visits_entries
+from probrec.models.base import Context, Model, Survey, visits_entries
 from probrec.ops import processes
 from probrec.ops.digest import fingerprint
 from probrec.solvers.base import Solver
@@ -37,7 +37,7 @@ def needs_whole(model: Any, share: Interactions, solver: Solver) -> bool:
         return True
     if processes.gather(np.array(bool(model.extras(share)))).any():
         return True
-    return not (solver.posterior and model.learns_scales) and _searches(model, share)
+    return _is_open(model, share, solver.posterior)
 
 
 def whole(share: Interactions) -> Interactions:
@@ -62,7 +62,8 @@ def _agree(*values: Any) -> bool:
     return len(np.unique(processes.gather(np.array(fingerprint(*values), "S")))) == 1
 
 
-def _searches(model: Model, share: Interactions) -> bool:
-    tried: list[Model] = []
-    model.settle(share, lambda candidate: tried.append(candidate) or 1.0)  # type: ignore[func-returns-value]
-    return bool(tried)
+def _is_open(model: Model, share: Interactions, posterior: bool) -> bool:
+    settings = model.open_settings(Survey(share, Context.of(share), model.readings)).values()
+    if posterior:
+        return not all(setting.learned for setting in settings)
+    return bool(settings) or type(model).settle is not Model.settle

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from probrec.autotune import guessed
 from probrec.data import Interactions, simulate_ratings
 from probrec.fitting import check_sites
 from probrec.models.base import AllCells, Context, Model, PartsBased, is_conjugate
@@ -38,8 +39,7 @@ def check_model(model: Model, data: Interactions | None = None) -> list[str]:
         )
     refuse_forked()
     data = as_taken(model, _example() if data is None else data)
-    model = model.adapt(data)
-    model = model if model.learns_scales else model.settle(data, lambda candidate: 1.0)
+    model = guessed(model.adapt(data), data)
     problem = Problem(model, data, Context.of(data, model.extras(data)))
     check_sites(model, problem.context)
 

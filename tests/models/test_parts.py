@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse, special, stats
 
 import probrec as pr
+from probrec.autotune import guessed
 from tests import grid
 
 DATA = grid.data()
@@ -71,8 +72,8 @@ def test_an_ensemble_averages_modes_that_are_found_apart():
 def test_only_a_point_fit_of_open_rank_is_an_ensemble():
     adapted = pr.PoissonNMF().adapt(DATA)
     assert (adapted.rank, adapted.ensemble) == (10, None)
-    assert adapted.settle(DATA, None).ensemble == 4
-    assert pr.PoissonNMF(rank=10).adapt(DATA).settle(DATA, None).ensemble == 1
+    assert guessed(adapted, DATA, posterior=False).ensemble == 4
+    assert guessed(pr.PoissonNMF(rank=10).adapt(DATA), DATA, posterior=False).ensemble == 1
 
 
 def test_heavy_tailed_counts_go_on_a_log_scale_unless_the_prior_is_given():

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from probrec.ops.ndcg import ndcg
+
 
 class Estimate(NamedTuple):
     """A metric, and each user's first-order influence on it.
@@ -65,10 +67,8 @@ def list_metrics(hits: np.ndarray, relevant: np.ndarray, k: int) -> dict[str, Es
         relevant: (users,) the number of each user's relevant items.
     """
     ranks = np.arange(1, hits.shape[1] + 1)
-    discount = 1 / np.log2(np.arange(2, max(hits.shape[1], relevant.max(initial=1)) + 2))
-    ideal = discount.cumsum()[relevant.clip(1, k) - 1]
     by_user = {
-        "ndcg": hits @ discount[: len(ranks)] / ideal,
+        "ndcg": ndcg(hits, relevant, k),
         "recall": hits.sum(1) / relevant.clip(1),
         "precision": hits.sum(1) / k,
         "hit": hits.any(1),

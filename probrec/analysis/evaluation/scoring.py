@@ -208,9 +208,9 @@ def _rating_estimates(
             of_any = predicting.log_density(fit, test, False, rivals)
             estimates["snips_log_density"] = means["snips_"](of_any)
     if uncertain:
-        # In single precision, like the fit, so that a value at the scale's end counts as inside.
-        lower, upper = predicted[["lower", "upper"]].to_numpy(np.float32).T
-        value = test.value.astype(np.float32)
+        # In the fit's precision, so that a value at the scale's end counts as inside.
+        lower, upper = predicted[["lower", "upper"]].to_numpy(fit.context.low.dtype).T
+        value = test.value.astype(lower.dtype)
         estimates["interval_coverage"] = mean((lower <= value) & (value <= upper))
         estimates["interval_width"] = mean(upper - lower)
     return estimates

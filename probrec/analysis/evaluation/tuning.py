@@ -8,6 +8,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from probrec.analysis.evaluation.scoring import evaluate
+from probrec.autotune import guessed
 from probrec.data import Interactions, require_entries, split
 from probrec.fitting import fit
 from probrec.models.base import Recommender
@@ -41,13 +42,13 @@ def tune(
 
     Args:
         grid, **settings: the values to try, as `{"rank": [4, 8]}` or as `rank=[4, 8]`. By default
-            half, once and twice the model's rank. Scales left open are settled in each trial.
+            half, once and twice the model's rank. Scales left open are chosen in each trial.
         validation: held-out entries, or the share of `data` to hold out.
         metric: one of `evaluate`'s; by default "rmse" for ratings and else "ndcg@10".
     """
     require_entries("data", data)
     grid, adapted = {**(grid or {}), **settings}, model.adapt(as_taken(model, data))
-    if not grid and (rank := getattr(adapted, "rank", None)):
+    if not grid and (rank := guessed(adapted, as_taken(model, data)).fields().get("rank")):
         grid = {"rank": sorted({max(rank // 2, 1), rank, 2 * rank})}
     if unknown := grid.keys() - model.fields().keys():
         raise ValueError(

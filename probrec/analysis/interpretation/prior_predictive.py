@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from probrec.autotune import guessed
 from probrec.data import Interactions, require_entries
 from probrec.models.base import Cells, Context, Model, story
 from probrec.models.intake import as_taken
@@ -36,12 +37,12 @@ def simulate_prior(model: Model, data: Interactions, draws: int = 100, seed: int
     key = sampling.random_key(checked("seed", seed, Whole))
     size = 8 * checked("draws", draws, Count) * len(data)
     memory.require(size, "This simulation", "Use fewer draws or fewer cells.")
-    context = jax.device_put(Context.of(data, model.extras(data)))
-    cells = jax.device_put(Cells.of(data, model.lookups(data)))
+    model = guessed(model, data)
+    context = Context.of(data, model.extras(data))
     try:
-        values = [
-            _simulate(model, context, cells, jax.random.fold_in(key, n)) for n in range(draws)
-        ]
+        with context.precision():
+            given = jax.device_put((context, Cells.of(data, model.lookups(data))))
+            values = [_simulate(model, *given, jax.random.fold_in(key, n)) for n in range(draws)]
     except NotImplementedError as error:
         raise ValueError(f"{model!r} has a flat prior, which cannot be drawn from.") from error
     return np.stack(values)

@@ -34,6 +34,7 @@ from probrec.models.base.model import (
     Validate,
     dot,
 )
+from probrec.models.base.survey import Open, Path, Survey
 
 __all__ = [
     "SIDES",
@@ -50,11 +51,14 @@ __all__ = [
     "Lookup",
     "Model",
     "Neighbourhood",
+    "Open",
     "Params",
     "PartsBased",
+    "Path",
     "Recommender",
     "Side",
     "Space",
+    "Survey",
     "Validate",
     "described",
     "dot",

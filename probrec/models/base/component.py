@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
+import numpy as np
+
 from probrec.data import Interactions
 from probrec.models.base.columns import Lookup
 from probrec.models.base.context import Context, Params
+from probrec.models.base.survey import Open, Path, Survey
 from probrec.ops.settings import Settings
 
 
@@ -19,6 +22,33 @@ class Component(Settings):
     def adapt(self, data: Interactions) -> Self:
         """Refuse data that does not suit, and fill in settings that are plain facts of it."""
         return self
+
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        """The settings that were left out, for `fit` to choose.
+
+        A part that no field holds is built from the fields, so its settings are those of its name.
+        """
+        places: dict[int, Path] = {}
+        for name, value in self.fields().items():
+            places[id(value)] = (name,)
+            if isinstance(value, tuple):
+                places |= {id(part): (name, place) for place, part in enumerate(value)}
+        found = {
+            (*places.get(id(part), ()), *path): setting
+            for part in self.parts()
+            for path, setting in part.open_settings(survey).items()
+        }
+        return {path: setting for path, setting in found.items() if path[0] in self.fields()}
+
+    def readings(self, data: Interactions, context: Context) -> np.ndarray:
+        """(entries,) the values as rough normal readings of the predictor, up to a constant."""
+        return self.parts()[0].readings(data, context) if self.parts() else data.value
+
+    def misfit(self, predicted: np.ndarray, data: Interactions) -> float:
+        """The size of the errors on held-out entries, as a noise scale. By default the RMSE."""
+        if self.parts():
+            return self.parts()[0].misfit(predicted, data)
+        return root_mean_square(predicted - data.value, data.weight)
 
     def extras(self, data: Interactions) -> Params:
         """Arrays to compute once from the training data, found later in `Context.extras`."""
@@ -64,6 +94,11 @@ class Component(Settings):
     def remarks(self, params: Params, data: Context) -> list[str]:
         """What the user of a fit must be told. `params` has a leading axis of draws."""
         return [remark for part in self.parts() for remark in part.remarks(params, data)]
+
+
+def root_mean_square(values: np.ndarray, weights: np.ndarray | None) -> float:
+    """The root of the weighted mean of the squares."""
+    return float(np.sqrt(np.average(values**2, weights=weights)))
 
 
 def merged(dictionaries: Iterable[Params]) -> Params:

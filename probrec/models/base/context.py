@@ -1,5 +1,6 @@
 """The training data as a model sees it: arrays of positions, and a summary."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
@@ -92,7 +93,8 @@ class Context(Frozen):
     Attributes:
         center, spread: the weighted mean and standard deviation of the values. Write priors in
             these units and they suit any rating scale.
-        low, high: the rating scale's ends; infinite for continuous values.
+        low, high: the rating scale's ends; infinite for continuous values, but `low` is 0 if none
+            is negative.
         user_counts, item_counts: each row's number of entries.
         user_weights, item_weights: each row's total weight.
         item_totals: each item's weighted sum of values.
@@ -133,12 +135,18 @@ class Context(Frozen):
             raise ValueError("Every weight is 0, so there is nothing to fit. Check the weights.")
         center = origin + first / total
         spread = np.sqrt(max(second / total - (first / total) ** 2, 0)) or abs(center) or 1
-        ends = gather(np.array(data.rating_range or (-np.inf, np.inf), np.float64))
+        floor = -np.inf if data.value.min() < 0 else 0.0
+        ends = gather(np.array(data.rating_range or (floor, np.inf), np.float64))
         counts = [gather(c).sum(0) for c in (data.user_counts, data.item_counts)]
         fields = [center, spread, ends.min(), ends.max(), *counts, users, items[0]]
         fields.append(items[1] + origin * items[0])
-        real = jax.dtypes.canonicalize_dtype(float)
+        real = float if _is_far(center, spread) else jax.dtypes.canonicalize_dtype(float)
         return cls(*jax.tree.map(lambda a: np.asarray(a, real), [*fields, extras or {}]))
+
+    def precision(self) -> contextlib.AbstractContextManager[Any]:
+        """The block to compute in: double precision if single would round the values together."""
+        wide = self.center.dtype == np.float64 and _is_far(self.center, self.spread)
+        return jax.enable_x64() if wide else contextlib.nullcontext()
 
     @property
     def n_users(self) -> int:
@@ -168,6 +176,10 @@ class Context(Frozen):
             return {name: 0 * a[:1] if side_of(name) else a for name, a in arrays.items()}
 
         return type(self)(**blanked(self.fields()) | {"extras": blanked(self.extras)})
+
+
+def _is_far(center: Any, spread: Any) -> bool:
+    return bool(abs(center) > 1000 * spread)
 
 
 class Space(Context):

@@ -102,9 +102,6 @@ class Model(Recommender):
     generative: ClassVar[bool] = True
     """Whether `cell` is the distribution of an observed value, so that it can be simulated."""
 
-    learns_scales: ClassVar[bool] = True
-    """Whether the prior samples its open scales. If not, `settle` fixes them for every solver."""
-
     @property
     def takes_repeats(self) -> bool:  # type: ignore[override]
         return not hasattr(self, "absent_total")  # `AllCells` counts each cell once.
@@ -146,9 +143,9 @@ class Model(Recommender):
         return super().lookups(data) | {n: plain_lookup(data, n) for n in self.own_columns()}
 
     def settle(self, data: Interactions, validate: "Validate") -> Self:
-        """The model with its open scales fixed, for a solver that gives a point estimate.
+        """The model after a search of your own, which runs before a point solver does.
 
-        The joint mode over scales and factors is degenerate, so the scales are chosen first.
+        Whatever is then still among its `open_settings` is chosen as usual.
         """
         return self
 

@@ -4,8 +4,10 @@ import abc
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import numpy as np
 from numpyro.distributions import Distribution
 
+from probrec.data import Interactions
 from probrec.models.base import Cells, Component, Context, Params, Side, side_of, story
 from probrec.models.intercept import Intercept
 from probrec.ops.regression import Residuals
@@ -54,6 +56,9 @@ class Likelihood(Component):
     def predictor_scale(self, data: Context) -> tuple[Any, Any]:
         """The predictor's typical value and spread, which are the units of every prior."""
         return data.center, data.spread
+
+    def readings(self, data: Interactions, context: Context) -> np.ndarray:
+        return data.value.astype(float) * float(self.predictor_scale(context)[1] / context.spread)
 
     def intercept(self, data: Context) -> Intercept | None:
         """The site that moves all predictors alike."""

@@ -8,7 +8,8 @@ import numpyro.distributions as dist
 
 from probrec.data import Interactions
 from probrec.models import scales
-from probrec.models.base import Cells, Context, Params
+from probrec.models.base import Cells, Context, Open, Params, Path, Survey
+from probrec.models.base.component import root_mean_square
 from probrec.models.likelihoods.noise import Noisy, typical_noise
 from probrec.ops.settings import Positive
 
@@ -30,6 +31,13 @@ class Gaussian(Noisy):
 
     def learns_scale(self) -> bool:
         return self.noise_scale is None
+
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        return (
+            {}
+            if self.noise_scale
+            else {("noise_scale",): Open(lambda _: survey.offsets.noise_scale, is_noise=True)}
+        )
 
     def prior(self, data: Context) -> None:
         scales.site("noise_scale", self.noise_scale, typical_noise(data))
@@ -81,6 +89,13 @@ class LogNormal(Gaussian):
                 "Use likelihood=likelihoods.StudentT() or Gaussian()."
             )
         return self
+
+    def readings(self, data: Interactions, context: Context) -> np.ndarray:
+        return np.log(data.value, dtype=float)
+
+    def misfit(self, predicted: np.ndarray, data: Interactions) -> float:
+        errors = np.log(predicted / data.value)  # A prediction is a constant times the median.
+        return root_mean_square(errors - np.average(errors, weights=data.weight), data.weight)
 
     def extras(self, data: Interactions) -> Params:
         logs = np.log(data.value, dtype=float)

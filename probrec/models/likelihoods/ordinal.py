@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 
 from probrec.data import Interactions
 from probrec.models import scales
-from probrec.models.base import Cells, Context, Params
+from probrec.models.base import Cells, Context, Open, Params, Path, Survey
 from probrec.models.intercept import Intercept
 from probrec.models.likelihoods import levels
 from probrec.models.likelihoods.levels import Link, OrderedLevels
@@ -103,6 +103,10 @@ class Ordinal(Noisy):
         if strays:
             raise ValueError(f"The value {strays[0]:g} is not in levels=. Add it, or leave it out.")
         return self.replace(levels=known)
+
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        is_open = self.per_user and self._gaps and self.gap_scale is None
+        return {("gap_scale",): Open(lambda _: 0.15, trials=3)} if is_open else {}
 
     def extras(self, data: Interactions) -> Params:
         counts = levels.level_counts(np.array(self.levels), data.value, data.weight)

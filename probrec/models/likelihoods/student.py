@@ -3,10 +3,13 @@
 from typing import Annotated, Any, ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from probrec.data import Interactions
 from probrec.models.base import Cells, Context, Params
+from probrec.models.base.component import root_mean_square
 from probrec.models.likelihoods.gaussian import Gaussian
 from probrec.ops import sampling
 from probrec.ops.settings import Bound
@@ -43,6 +46,19 @@ class StudentT(Gaussian):
         if key is not None:
             _, (gamma,) = sampling.variates(key, [], [gamma])
         return 2 * gamma / (params["freedom"] + error**2), cells.value
+
+    def readings(self, data: Interactions, context: Context) -> np.ndarray:
+        low, high = np.quantile(data.value, [0.1, 0.9])
+        return data.value.clip(low - (high - low) / 2, high + (high - low) / 2)
+
+    def misfit(self, predicted: np.ndarray, data: Interactions) -> float:
+        """The likeliest scale, by EM."""
+        errors, freedom = predicted - data.value, self.freedom or 4.0
+        scale = root_mean_square(errors, data.weight)
+        for _ in range(30 if scale else 0):
+            precisions = (freedom + 1) / (freedom + (errors / scale) ** 2)
+            scale = root_mean_square(errors * np.sqrt(precisions), data.weight)
+        return scale
 
     def curvatures(self, params: Params, data: Context) -> Params:
         if self.freedom is not None:

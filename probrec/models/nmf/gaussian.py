@@ -12,12 +12,11 @@ from jax.tree_util import Partial
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
 from probrec.models import scales
-from probrec.models.base import SIDES, Cells, Context, Params, Side, Validate, opposite
+from probrec.models.base import SIDES, Cells, Context, Open, Params, Path, Side, Survey, opposite
 from probrec.models.counts import density, takes_counts
 from probrec.models.nmf.base import FLAT_REFUSAL, PartsModel, flat_prior, sample_factors
 from probrec.ops.backend import full_precision
 from probrec.ops.nonnegative import RowLoss
-from probrec.ops.search import line_search
 from probrec.ops.settings import Count, Positive
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
@@ -152,35 +151,22 @@ class GaussianNMF(PartsModel):
     def refusal(self, posterior: bool) -> str | None:
         return FLAT_REFUSAL if posterior and self.penalty == "none" else None
 
-    def settle(self, data: Interactions, validate: Validate) -> Self:
-        """Search for the penalty. If masked, the noise scale is the validation error."""
-        context = Context.of(data, self.extras(data))
-        guess = float(self._noise_guess(context))
-        is_open = self.penalty != "none" and self.prior_scale is None
-        errors = []
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        data, context = survey.data, survey.context
+        noise = float(self._noise_guess(context))
 
-        def candidate(noise: float, ridge: float) -> Any:
-            if not is_open:
-                return self.replace(noise_scale=noise)
+        def prior_scale(settings: Any) -> float:
+            weight = float(np.mean([self._prior_weight(context, side).mean() for side in SIDES]))
+            size = noise if self.masked else noise / math.sqrt(density(data))
+            ridge = (0.7 if self.prior_center else 0.2) * size * survey.noise_norm / weight
             if self.penalty == "l1":  # as strong as the ridge is at a typical factor
-                scale = noise**2 / (ridge * self.typical_factor(data))
-            else:
-                scale = noise / math.sqrt(ridge)
-            return self.replace(noise_scale=noise, prior_scale=scale)
+                return settings["noise_scale"] ** 2 / (ridge * self.typical_factor(data))
+            return settings["noise_scale"] / math.sqrt(ridge)
 
-        def error(ridge: float) -> float:
-            errors.append(validate(candidate(self.noise_scale or guess, ridge)))
-            return errors[-1]
-
-        weight = float(np.mean([self._prior_weight(context, side).mean() for side in SIDES]))
-        size = float(context.spread) if self.masked else guess / math.sqrt(density(data))
-        ridge = (0.7 if self.prior_center else 0.2) * size * scales.noise_norm(data) / weight
-        if is_open:
-            ridge = line_search(error, ridge, 2.0, calls=6)
-        elif self.masked and self.noise_scale is None:
-            error(ridge)
-        noise = max(min(errors), 1e-3 * guess) if self.masked and errors else guess
-        return candidate(self.noise_scale or noise, ridge)
+        settings = {"noise_scale": Open(lambda _: noise, is_noise=bool(self.masked))}
+        if self.penalty != "none":
+            settings["prior_scale"] = Open(prior_scale, 2.0 if self.penalty == "l1" else 2**0.5, 6)
+        return {(name,): s for name, s in settings.items() if getattr(self, name) is None}
 
     # The closed forms, which tests hold to the story above.
 

@@ -15,9 +15,11 @@ from probrec.models.base import (
     Cells,
     Context,
     Factors,
+    Open,
     Params,
+    Path,
     Side,
-    Validate,
+    Survey,
     dot,
     opposite,
 )
@@ -113,8 +115,8 @@ class PoissonNMF(PartsModel):
         shape = self.shape or _SHAPE
         return model.replace(shape=shape, rate=self.rate or shape / model.typical_factor(data))
 
-    def settle(self, data: Interactions, validate: Validate) -> Self:
-        return self.replace(ensemble=self.ensemble or _ENSEMBLE)
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        return {} if self.ensemble else {("ensemble",): Open(lambda _: _ENSEMBLE, most=_ENSEMBLE)}
 
     def refusal(self, posterior: bool) -> str | None:
         if not posterior:

@@ -8,8 +8,8 @@ import numpyro
 import numpyro.distributions as dist
 
 from probrec.data import Interactions
-from probrec.models import scales
 from probrec.models.base import Params, Side, Space
+from probrec.models.base.survey import noise_norm
 from probrec.models.priors.normal import Normal
 
 
@@ -38,7 +38,7 @@ class Floored(Normal):
 
     def extras(self, data: Interactions) -> Params:
         # The penalty that suits a fit grows with the noise in the listed cells.
-        floor = 2.2 * scales.noise_norm(dataclasses.replace(data, weight=None)) ** -0.5
+        floor = 2.2 * noise_norm(dataclasses.replace(data, weight=None)) ** -0.5
         return {"floor": min(floor, 1.0)}
 
     def extend_extras(self, extras: Params, data: Interactions) -> Params:

@@ -5,12 +5,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from probrec.models import scales
-from probrec.models.base import SIDES, Params, Side, Space
+from probrec.models.base import SIDES, Open, Params, Path, Side, Space, Survey
 from probrec.models.priors.base import Prior, Rows
 from probrec.ops import sampling
 from probrec.ops.settings import Positive
+
+_CAUTION = 0.8
+"""A row's first entries tend to share a sitting, and so tell less than independent ones would.
+If they are independent, this much more shrinkage adds under 5% to a bias's squared error."""
 
 
 class Normal(Prior):
@@ -29,6 +34,23 @@ class Normal(Prior):
 
     def has_biases(self) -> bool:
         return self.biases
+
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        weighted = self.weighted or survey.data.weight is not None
+        rows = np.sqrt(2 * survey.entries_per_row) if self.weighted else 1.0
+
+        def factors(settings: Any) -> float:
+            penalty = 0.7 * survey.spread * survey.noise_norm
+            return rows * survey.noise(settings) / np.sqrt(penalty)
+
+        # Every row tells of the biases' scale, and so far more than a validation part can, unless
+        # weights make the prior or the noise other than what that estimate assumes.
+        biases = Open(
+            lambda _: rows * _CAUTION * survey.offsets.bias_scale, 1.7, trials=4 * weighted
+        )
+        settings: dict[Path, Open] = {("prior_scale",): Open(factors, 1.225, trials=8)}
+        settings |= {("bias_scale",): biases} if self.biases else {}
+        return {path: s for path, s in settings.items() if self.fields()[str(path[0])] is None}
 
     def prior(self, data: Space) -> None:
         sds = {name: self.scale_site(data, name) for name in self.typical_scales(data)}

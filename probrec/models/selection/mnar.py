@@ -24,7 +24,6 @@ from probrec.models.base import (
     Factors,
     Model,
     Params,
-    Validate,
 )
 from probrec.models.composed import Composed
 from probrec.models.named import GaussianMF, OrdinalMF
@@ -195,10 +194,6 @@ class MNAR(Model):
         rows = {f"{side}_exposure": data.extras[f"{side}_probit"] for side in SIDES}
         return self.ratings.starts(data) | rows | {"exposure": data.extras["base_probit"]}
 
-    def settle(self, data: Interactions, validate: Validate) -> Self:
-        """The rating model settles on its own: held-out ratings are self-selected too."""
-        return self.replace(ratings=self.ratings.settle(data, validate))
-
     def population_mean(self, draws: Params, data: Context) -> float:
         """The mean rating of all cells, rated or not. `draws` has a leading axis of draws."""
         stride = 1 | len(draws["slope"]) // _MEAN_DRAWS  # odd, as SVI's draws come in fours
@@ -228,10 +223,6 @@ class MNAR(Model):
         return self.ratings.remarks(params, data) + remarks
 
     # The rest is the rating model's.
-
-    @property
-    def learns_scales(self) -> bool:  # type: ignore[override]
-        return self.ratings.learns_scales
 
     def score(self, params: Params, user: Any, item: Any, **columns: Any) -> Any:
         return self.ratings.score(params, user, item, **columns)

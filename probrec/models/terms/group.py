@@ -12,7 +12,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from probrec.data import Interactions, columns_of
-from probrec.models.base import Context, Lookup, Params, Side
+from probrec.models.base import Context, Lookup, Open, Params, Path, Side, Survey
 from probrec.models.base.columns import as_numbers, category_codes
 from probrec.models.intercept import gaussian_step
 from probrec.models.terms.base import Block
@@ -116,6 +116,10 @@ class Group(Block):
     def adapt(self, data: Interactions) -> Self:
         columns_of(data, [self.column])  # for its refusal
         return self
+
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        scale = Open(lambda settings: 0.2 * survey.noise(settings), trials=4)
+        return {} if self.scale else {("scale",): scale}
 
     def _grouping(self, data: Interactions) -> tuple[Grouping, Callable[..., np.ndarray]]:
         """The training entries' groups, and the function from raw values to their keys."""

@@ -2,12 +2,17 @@
 
 from typing import Any, Literal
 
-from probrec.models.base import Conjugate, Params
-from probrec.ops.backend import one_blas_thread
+import numpy as np
+import pandas as pd
+
+from probrec.models.base import SIDES, AllCells, Conjugate, Context, Params
+from probrec.ops.backend import compiled, one_blas_thread
 from probrec.ops.settings import Count, NonNegative
 from probrec.solvers.base import Problem, Solution, Solver
-from probrec.solvers.blocks.sweeps import State, Sweeper
+from probrec.solvers.blocks.sweeps import State, Sweeper, row_dimension
 from probrec.solvers.loop import Loop
+
+_MOST_SWEEPS = 2000
 
 
 class ALS(Solver):
@@ -16,24 +21,36 @@ class ALS(Solver):
     The objective, minus the log joint, never rises.
 
     Args:
-        sweeps: the most sweeps; each solves both sides.
+        sweeps: the most sweeps; each solves both sides. Left out, the run goes on until it has
+            converged, and warns if 2,000 are not enough.
         tolerance: stop once a sweep gains less than this for each entry. 0 runs every sweep.
         method: "cg" takes `cg_steps` conjugate-gradient steps from each row's last value, at a
             cost linear in the rank. "exact" solves by Cholesky factorization.
+        anneal: under a weak prior, start from a few sweeps under stronger ones, which avoid modes
+            where thin rows have huge factors. By default it does if `sweeps` is left out.
     """
 
-    sweeps: Count = 30
+    sweeps: Count | None = None
     tolerance: NonNegative = 1e-4
     method: Literal["cg", "exact"] = "cg"
     cg_steps: Count = 2
+    anneal: bool | None = None
 
     needs = Conjugate
     lacking = "its rows have no Gaussian conditional"
     sharded = True
 
+    def remarks(self, history: pd.DataFrame) -> list[str]:
+        if self.sweeps or not self.tolerance or len(history) < _MOST_SWEEPS:
+            return []
+        return [
+            f"ALS had not converged after {_MOST_SWEEPS:,} sweeps. Go on with fit(..., start=), "
+            "or use a stronger prior or a lower rank."
+        ]
+
     def solve(self, problem: Problem, loop: Loop) -> Solution:
-        rank = getattr(problem.model, "rank", 0)
-        problem.require_memory(6, "Use a lower rank.", extra=64.0 * rank**2)
+        size = row_dimension(problem.model, problem.context)
+        problem.require_memory(6, "Use a lower rank.", extra=64.0 * size**2)
         sweeper = Sweeper(problem, self.cg_steps if self.method == "cg" else None)
 
         def sweep(last: tuple[Params, State], done: int, count: int) -> tuple[Any, float]:
@@ -42,6 +59,10 @@ class ALS(Solver):
 
         def first() -> tuple[Params, State]:
             state = sweeper.begin(problem.initial())
+            if not problem.start and (self.sweeps is None if self.anneal is None else self.anneal):
+                for sweeper.stiffness in _stiffnesses(problem, state):
+                    state = sweeper.sweep(state).state
+                sweeper.stiffness = 1.0
             return state.params, state
 
         with one_blas_thread():
@@ -49,8 +70,31 @@ class ALS(Solver):
                 "ALS",
                 sweep,
                 first(),
-                self.sweeps,
+                self.sweeps or _MOST_SWEEPS,
                 tolerance=self.tolerance * sweeper.entries,
                 params=lambda last: last[0],
             )
         return Solution(params, history)
+
+
+def _stiffnesses(problem: Problem, state: State) -> list[float]:
+    """Falling multiples of the prior's precision, if it is weak."""
+    context = problem.context
+    if isinstance(problem.model, AllCells):  # With every cell in view, no row is thin.
+        return []
+    penalty = float(compiled(_penalty, level=0)(problem.model, context, state.params))
+    spread = context.spread if state.working is None else np.std(np.asarray(state.working.value))
+    counts = [np.count_nonzero(context.counts(side)) for side in SIDES]
+    # At this penalty noise leaves every factor 0. Directions emerge just below it: go slowly.
+    critical = spread * sum(np.sqrt(context.user_weights.sum() / n) for n in counts)
+    if not 0 < penalty < 0.15 * critical:
+        return []
+    penalties = critical * np.r_[np.geomspace(0.9, 0.3, 14), 0.3 * 0.7 ** np.arange(1, 50)]
+    return (penalties[penalties > penalty] / penalty).tolist()
+
+
+def _penalty(model: Any, context: Context, params: Params) -> Any:
+    """The ridge penalty on a typical user's first factor."""
+    given = model.conditional(params, context, "user")
+    weight = 1.0 if given.prior_weight is None else given.prior_weight.mean()
+    return weight * given.prior_precision[0, 0] / given.terms(context.center)[0]

@@ -12,7 +12,7 @@ import numpy as np
 from probrec.models.base import SIDES, Cells, Context, Params, Side, opposite, story, visits_entries
 from probrec.ops import chunks, executors, regression, releasing
 from probrec.ops.backend import compiled
-from probrec.ops.regression import Basis, Regression, Residuals, Working
+from probrec.ops.regression import Basis, Regression, Residuals, RowConditional, Working
 from probrec.solvers.base import Problem
 from probrec.solvers.layouts import layouts
 
@@ -59,6 +59,7 @@ class Sweeper:
     ) -> None:
         self.model, self.context = problem.model, jax.device_put(problem.context)
         self.steps, self.overrelaxation = steps, overrelaxation
+        self.stiffness = 1.0  # It multiplies the rows' prior precision.
         self.entries = float(problem.context.user_counts.sum(dtype=float))
         dimension = row_dimension(self.model, self.context)
         self.executor, self.layouts = layouts(problem, dimension)
@@ -130,10 +131,10 @@ class Sweeper:
         layout = self.layouts[side]
         measure = report or side == "item" or keys[0] is not None
         if self.steps is None:
-            options = keys[0], side, measure, self.overrelaxation
+            options = keys[0], side, measure, self.overrelaxation, self.stiffness
             problem = self.compiled(prepare, "side", "measure")(*given, *options)
         else:
-            basis = Basis.of(self.compiled(_moments, "side")(*given, side))
+            basis = Basis.of(self.compiled(_moments, "side")(*given, side, self.stiffness))
             problem = self.compiled(_prepare_steps, "side", "measure", "steps")(
                 *given, basis, side, measure, self.steps
             )
@@ -178,13 +179,19 @@ def prepare(
     side: Side,
     measure: bool = True,
     overrelaxation: float = 0.0,
+    stiffness: float = 1.0,
 ) -> Regression:
     """What the kernel needs to solve one side exactly."""
-    return Regression.exact(model.conditional(params, context, side), measure, key, overrelaxation)
+    given = _stiffened(model.conditional(params, context, side), stiffness)
+    return Regression.exact(given, measure, key, overrelaxation)
 
 
-def _moments(model: Any, context: Context, params: Params, side: Side) -> jax.Array:
-    given = model.conditional(params, context, side)
+def _stiffened(given: RowConditional, stiffness: Any) -> RowConditional:
+    return given.replace(prior_precision=stiffness * given.prior_precision)
+
+
+def _moments(model: Any, context: Context, params: Params, side: Side, stiffness: Any) -> jax.Array:
+    given = _stiffened(model.conditional(params, context, side), stiffness)
     return regression.moments(given, context.counts(opposite(side)))
 
 

@@ -1,0 +1,61 @@
+"""Validation entries, held out of the training data as the test entries were out of the whole."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+
+from probrec.data import Interactions
+from probrec.data.part import Part
+from probrec.models.base import SIDES, Params, described
+from probrec.ops.sampling import cell_uniforms
+
+_FEWEST, _PLENTY = 30, 2000
+
+
+def hold_out(
+    data: Interactions, extras: Params, seed: int
+) -> tuple[Interactions, Interactions] | None:
+    """The entries to fit and those to validate on, or None if there are too few.
+
+    Entries of a user or an item that the fit would know nothing of cannot tell candidates apart, so
+    they are not validated on. If a kind of split leaves too few others, the next nearest serves.
+    """
+    timed = data.time is not None and not np.isnan(data.time).any()
+    first = data.part.by if data.part else "latest"
+    for by in dict.fromkeys([first, "latest" if first == "time" else "random", "random"]):
+        if (by_time := by in ("time", "latest")) and not timed:
+            continue
+        entries = data.events() if by_time else data
+        held = _is_held(entries, by, seed)
+        kept, validation = (entries.take(some) for some in (~held, held))
+        if entries is not data:
+            kept, validation = kept.merged(), validation.merged()
+        telling = np.ones(len(validation), bool)
+        if validation.weight is not None:
+            telling &= validation.weight > 0
+        for side in SIDES:
+            known = (getattr(kept, f"{side}_counts") > 0) | described(extras, data, side)
+            telling &= known[getattr(validation, f"{side}_index")]
+        wanted = _FEWEST if by == "random" else np.clip(len(validation) / 2, _FEWEST, _PLENTY)
+        if telling.sum() >= wanted:
+            how = Part(by, test=float(held.mean()), parent=data.part)
+            return dataclasses.replace(kept, part=how), validation.take(telling)
+    return None
+
+
+def _is_held(data: Interactions, by: str, seed: int) -> np.ndarray:
+    """A tenth of the entries, or up to a fifth of few. It does not depend on their order."""
+    share = np.clip(_PLENTY / len(data), 0.1, 0.2)
+    user = 0 * data.user_index if by == "item" else data.user_index
+    luck = cell_uniforms(user, data.item_index, data.n_items, seed)
+    if by in ("random", "item"):
+        return luck < share
+    queue = 0 * user if by == "time" else user
+    age = 0 * luck if by == "user" else -np.asarray(data.time)
+    order = np.lexsort((data.value, luck, age, queue))
+    place = np.empty(len(data), int)
+    place[order] = pd.Series(order).groupby(queue[order]).cumcount()
+    # Rounding at random keeps the share right when users have few entries.
+    rounding = cell_uniforms(queue, 0, 1, seed + 1)
+    return place < (share * np.bincount(queue)[queue] + rounding).astype(int)

@@ -1,0 +1,175 @@
+"""The search over the settings that a model declares open, one at a time."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from probrec.autotune.trials import Trials
+from probrec.data import Interactions
+from probrec.models.base import Context, Model, Open, Path, Survey
+from probrec.models.named import GaussianMF
+from probrec.ops.search import line_search
+from probrec.solvers.base import Problem
+
+_WORTH_A_SIZE = 0.02
+"""The share of the loss that a larger size must save, since it slows everything after."""
+
+_NOISE_TRIALS = 3
+
+Record = Callable[[dict[str, Any]], None]
+Loss = Callable[[dict[Path, float]], float]
+
+
+def choose(
+    problem: Problem, posterior: bool, progress: bool, earlier: Any = None
+) -> tuple[Model, pd.DataFrame | None]:
+    """The model with all that its solver cannot learn filled in, and the trials, if any ran.
+
+    A fit that starts from one of an `earlier` model keeps that one's sizes.
+    """
+    rows: list[dict[str, Any]] = []
+
+    def record(row: dict[str, Any]) -> None:
+        rows.append(row)
+        bar.update()
+
+    with tqdm(desc="Choosing settings", unit=" trials", delay=0.5, disable=not progress) as bar:
+        model = _chosen(problem, posterior, record, _settings(earlier) if earlier else {})
+    return model, pd.DataFrame(rows) if rows else None
+
+
+def guessed(model: Any, data: Interactions, posterior: bool = True) -> Any:
+    """An adapted model or a baseline, with first guesses for all that `choose` would fill in."""
+    if not isinstance(model, Model):
+        return model
+    model = model.replace(**{n: guessed(m, data, posterior) for n, m in _within(model).items()})
+    survey = Survey(data, Context.of(data, model.extras(data)), model.readings)
+    return _Search(model, _open(model, survey, posterior)).candidate()[0]
+
+
+def _within(model: Model) -> dict[str, Model]:
+    return {name: inner for name, inner in model.fields().items() if isinstance(inner, Model)}
+
+
+def _open(model: Model, survey: Survey, posterior: bool) -> dict[Path, Open]:
+    return {p: o for p, o in model.open_settings(survey).items() if not (posterior and o.learned)}
+
+
+def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str, Any]) -> Model:
+    # A model within another is judged on its own. Under MNAR, held-out ratings are selected too.
+    inner = {
+        name: _chosen(dataclasses.replace(problem, model=model), posterior, record, earlier)
+        for name, model in _within(problem.model).items()
+    }
+    model, data = problem.model.replace(**inner), problem.data
+    trials = Trials(dataclasses.replace(problem, model=model), record)
+    survey = Survey(data, problem.context, model.readings)
+
+    def validate(candidate: Model) -> float:
+        before, after = _settings(model), _settings(candidate)
+        filled = _Search(candidate, _open(candidate, survey, posterior)).candidate()[0]
+        return trials.loss(filled, {n: v for n, v in after.items() if n not in before})
+
+    model = model if posterior else model.settle(data, validate)
+    opened = _open(model, survey, posterior)
+    for path in [path for path in opened if opened[path].is_size and path[-1] in earlier]:
+        model = _replaced(model, path, earlier[str(path[-1])])
+        opened = _open(model, survey, posterior)
+    search = _Search(model, opened)
+    if any(o.trials or o.is_noise for o in opened.values()) and trials.split:
+        if posterior and model.predicts_ratings and list(opened) == [("rank",)]:
+            return model.replace(rank=_rank_by_stand_in(problem, survey, record))
+        search.run(trials)
+    return search.candidate()[0]
+
+
+def _rank_by_stand_in(problem: Problem, survey: Survey, record: Record) -> int:
+    """A posterior is too slow for trials, and may have no mode, so ridge fits stand in."""
+    data = dataclasses.replace(problem.data, value=survey.values, scale=None, event_log=None)
+    plain = Problem(GaussianMF(), data, Context.of(data), problem.seed, (), problem.devices)
+    return _chosen(plain, False, record, {}).fields()["rank"]
+
+
+@dataclasses.dataclass
+class _Search:
+    """Each open setting is a multiple of its guess, so it follows those that its guess reads."""
+
+    model: Model
+    settings: dict[Path, Open]
+    multiples: dict[Path, float] = dataclasses.field(default_factory=dict)
+
+    def candidate(self) -> tuple[Model, dict[str, Any]]:
+        """The model at the present multiples, and the values of its open settings by name."""
+        model, values = self.model, {}
+        lasts = [path[-1] for path in self.settings]
+        for path, setting in self.settings.items():
+            value = setting.guess(_settings(model)) * self.multiples.get(path, 1)
+            value = min(round(value), setting.most) if setting.is_size else float(value)
+            name = path[-1] if lasts.count(path[-1]) == 1 else ".".join(map(str, path))
+            model, values[str(name)] = _replaced(model, path, value), value
+        return model, values
+
+    def run(self, trials: Trials) -> None:
+        """Search the scales, then the sizes, and the scales again if a size grew."""
+        losses: dict[tuple[Any, ...], float] = {}
+
+        def loss(changes: dict[Path, float]) -> float:
+            self.multiples |= changes
+            candidate, values = self.candidate()
+            if (key := tuple(values.values())) not in losses:
+                losses[key] = trials.loss(candidate, values)
+            return losses[key]
+
+        def scales() -> None:
+            for path, setting in self.settings.items():
+                if setting.trials and not setting.is_size:
+                    self._line_search(path, loss)
+            for path in (path for path, setting in self.settings.items() if setting.is_noise):
+                self._match_noise(path, min(losses.values()) if losses else loss({}), loss)
+
+        scales()
+        if sum(self._grow(path, loss) for path, s in self.settings.items() if s.is_size):
+            scales()
+
+    def _line_search(self, path: Path, loss: Loss) -> None:
+        setting, start = self.settings[path], self.multiples.get(path, 1.0)
+        best = line_search(lambda x: loss({path: x}), start, setting.step, setting.trials)
+        self.multiples[path] = best
+
+    def _match_noise(self, path: Path, error: float, loss: Loss) -> None:
+        """Make the noise the error. If that is far, the fit and so the error change too."""
+        guess = self.settings[path].guess(_settings(self.candidate()[0]))
+        for left in range(_NOISE_TRIALS, -1, -1):
+            before, self.multiples[path] = self.multiples.get(path, 1.0), max(error / guess, 1e-3)
+            if not left or abs(np.log(self.multiples[path] / before)) < 0.3:
+                break
+            error = loss({})
+
+    def _grow(self, path: Path, loss: Loss) -> bool:
+        """Step a size up for as long as that pays. Returns whether it did."""
+        setting, multiple = self.settings[path], 1.0
+        for _ in range(setting.trials - 1):
+            present = loss({path: multiple})
+            if loss({path: multiple * setting.step}) > present - _WORTH_A_SIZE * abs(present):
+                break
+            multiple *= setting.step
+        self.multiples[path] = multiple
+        return multiple > 1
+
+
+def _settings(component: Any) -> dict[str, Any]:
+    """By name, the settings that are filled in, of a component and of all its parts."""
+    found = {name: v for part in component.parts() for name, v in _settings(part).items()}
+    return found | {name: v for name, v in component.fields().items() if v is not None}
+
+
+def _replaced(holder: Any, path: Path, value: Any) -> Any:
+    if not path:
+        return value
+    if isinstance(first := path[0], int):
+        return (*holder[:first], _replaced(holder[first], path[1:], value), *holder[first + 1 :])
+    return holder.replace(**{first: _replaced(getattr(holder, first), path[1:], value)})

@@ -1,0 +1,29 @@
+"""The rank of a model of ratings, when it is left open."""
+
+import numpy as np
+
+from probrec.models.base import Open, Survey
+
+_RANKS = np.array([4, 8, 12, 16, 24, 32, 48, 64, 96, 128])
+"""Few, since each compiles afresh."""
+
+_STRONG, _STRONG_IF_MANY = 0.5, 0.33
+"""Directions with this share of the variance are themselves most of the noise that hides others.
+Less will do if they are many, since more are then likely to be just below the edge."""
+
+
+def open_rank(survey: Survey) -> Open:
+    """Room for the directions that stand out, and for weaker ones if rows have entries to spare.
+
+    A spare direction costs only time, so trials look for more only where many may be hidden.
+    """
+    per_row, context = survey.entries_per_row, survey.context
+    seen = survey.directions
+    least = np.clip(0.4 * per_row, 4, 16)
+    wanted = max(least, 1.2 * len(seen))
+    guess = int(_RANKS[np.abs(np.log(_RANKS / wanted)).argmin()])
+    rows = min(map(np.count_nonzero, (context.user_counts, context.item_counts)))
+    most = int(min(rows, max(guess, min(per_row, _RANKS[-1]))))
+    hiding = seen.sum() > (_STRONG_IF_MANY if len(seen) > least / 2 + 2 else _STRONG)
+    trials = 5 if hiding and guess < most else 0
+    return Open(lambda _: guess, 1.5, trials, learned=False, most=most)
