@@ -41,7 +41,7 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
     new = as_taken(fit.model, new, fit.data.kind)
     if len(new):
         fit.model.adapt(new)  # for its refusals
-        fit.cells(new)  # likewise
+        encoded(fit.lookups, new, *np.full((2, len(new)), -1))  # likewise
         _check_scale(fit, new)
     data, old = fit.data.extend(new), fit.context
     context = Context.of(data, fit.model.extend_extras(old.extras, data)).replace(

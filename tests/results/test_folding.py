@@ -179,6 +179,13 @@ def test_side_says_whose_rows_to_solve():
     assert folded.params["item_bias"][3] != fit.params["item_bias"][3]
 
 
+def test_a_newcomers_id_may_be_text_among_numbers():
+    rows = pd.DataFrame({"user": [1, 1, 2], "item": [0, 1, 0], "rating": [5, 1, 4]})
+    fit = pr.fit(pr.Biases(noise_scale=1, bias_scale=1), pr.Interactions.from_frame(rows))
+    served = fit.fold_in(pr.Interactions.from_frame(rows[1:2].assign(user="me")))
+    assert served.recommend("me")["item"].tolist() == [0]
+
+
 def test_what_a_model_cannot_take_is_refused():
     fit = grid.fitted("GaussianMF", "ALS")
     with pytest.raises(ValueError, match="must be Interactions"):
