@@ -121,6 +121,9 @@ class Fit(Fitted):
     def fold_in(self, data: Interactions, side: Side | None = None) -> "Fit":
         """A new fit that also knows `data`, with all other rows and shared parameters unchanged.
 
+        Groups that only those users or items have, such as a newcomer's sittings or a new category,
+        are solved too if Gibbs could fit the model. Otherwise they stay integrated out.
+
         Args:
             side: solve for the users of `data`, or for its items. By default: new users, new
                 items, and known users who have new entries for known items.
