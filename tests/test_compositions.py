@@ -255,7 +255,7 @@ def test_starts_checkpoints_and_validation(tmp_path):
         np.testing.assert_equal(kept.params, fit.params)
     held = log.data("amount", SOME.assign(amount=SOME["amount"] + 0.1))
     stopped = grid.quick_fit(fit.model, fit.data, pr.ALS(5), validation=held)
-    error = np.sqrt(np.mean((means(stopped) - held.value) ** 2))
+    error = fit.model.misfit(means(stopped), held)
     assert stopped.history["validation"].min() == pytest.approx(error, rel=1e-4)
 
 
@@ -365,7 +365,9 @@ def test_mnar_with_no_slope_has_the_likelihood_of_its_composition_and_a_probit(n
     value, ratings, _ = log.RUNS[name]
     data = log.data(value, ONCE)
     fit = grid.quick_fit(pr.MNAR(ratings, 0.0), data, pr.SVI(steps=20, draws=4))
-    inner = dataclasses.replace(fit, model=fit.model.ratings)
+    own = ("exposure", "withheld", "slope", "pivot")
+    params = {site: a for site, a in fit.params.items() if not site.endswith(own)}
+    inner = dataclasses.replace(fit, model=fit.model.ratings, params=params)
     draw = {site: a[0].astype(float) for site, a in fit.draws.items()}
     probit = draw["exposure"] + draw["user_exposure"][:, None] + draw["item_exposure"]
     rated = data.to_sparse().toarray() != 0

@@ -192,7 +192,10 @@ def test_the_parts_sum_to_the_score(pair):
     table = fit.explain(4, 7)
     assert table.columns.tolist() == ["part", "because", "value", "contribution"]
     expected = fit.recommend([4], candidates=[7], seen=True)["score"].item()
-    if "cutpoints" in fit.params:  # An ordinal model's parts are in logits.
+    if "cutpoints" in fit.params and "user_rows" in fit.params:
+        users, items = fit.draws["user_rows"][:, 4], fit.draws["item_rows"][:, 7]
+        expected = np.mean((users * items)[:, :-1].sum(1) + users[:, -1] + items[:, -1])
+    elif "cutpoints" in fit.params:  # An ordinal model's parts are in logits.
         draws = fit.draws
         latent = (draws["user_factors"][:, 4] * draws["item_factors"][:, 7]).sum(1)
         expected = np.mean(latent + draws["user_bias"][:, 4] + draws["item_bias"][:, 7])
