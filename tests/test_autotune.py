@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -216,8 +217,9 @@ def test_values_far_from_zero_are_fitted_as_those_near_it(pair, fraction, tmp_pa
         assert listed["score"].nunique() == (1 if pair.model_name == "GlobalMean" else 3)
         return [*scores.filter(["rmse", "log_density"]), listed["score"].mean() - offset]
 
-    tolerance = 0.1 if pair.solver.posterior else 0.01  # Random numbers differ with precision.
-    np.testing.assert_allclose(outcomes(1e7), outcomes(10), atol=tolerance)
+    with jax.enable_x64():  # Random numbers differ with the precision.
+        near = outcomes(10)
+    np.testing.assert_allclose(outcomes(1e7), near, atol=0.01)
 
 
 @pytest.mark.parametrize("pair", [("Biases", "ALS"), ("Biases", "Gibbs"), ("ImputedSVD", "Direct")])
@@ -242,3 +244,12 @@ def test_under_a_split_by_time_thin_films_do_not_lead_and_fold_in_helps(model, d
             np.mean(train.item_counts[fit.positions(fit.recommend()["item"], "item")] <= 5) < 0.03
         )
         assert rmse(fit.fold_in(new.take(first)), new.take(~first)) < rmse(fit, new.take(~first))
+
+
+@pytest.mark.slow
+def test_non_negative_parts_of_values_far_from_zero_are_as_good_as_biases():
+    train, test = (
+        pr.Interactions.from_frame(f.assign(value=f["value"] + 1e7)) for f in (FRAME, UNLISTED)
+    )
+    parts, biases = (quick_fit(m, train) for m in (pr.GaussianNMF(2, masked=True), pr.Biases()))
+    assert rmse(parts, test) < 1.1 * rmse(biases, test)

@@ -129,6 +129,11 @@ class GaussianNMF(PartsModel):
         squares = np.mean(self.target(data.value.astype(float)) ** 2) * density(data)
         return super().extras(data) | {"root_mean_square": np.sqrt(squares) or 1.0}
 
+    def units(self, data: Context) -> dict[str, Any]:
+        # Far from 0, a small share of a factor is many times the values' spread.
+        share = jnp.minimum(10 * data.spread / data.center, 1) if self.masked else 1
+        return {name: share * unit for name, unit in super().units(data).items()}
+
     def starts(self, data: Context) -> Params:
         scales = {
             "noise_scale": 0.7 * self._noise_guess(data),

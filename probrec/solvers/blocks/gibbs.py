@@ -11,7 +11,7 @@ from probrec.ops.backend import one_blas_thread
 from probrec.ops.settings import Bound, Count, Whole
 from probrec.solvers import convergence
 from probrec.solvers.base import Problem, Solution, Solver
-from probrec.solvers.blocks.sweeps import KEYS, State, Sweep, Sweeper
+from probrec.solvers.blocks.sweeps import KEYS, State, Sweep, Sweeper, row_dimension
 from probrec.solvers.loop import Loop
 
 _FEWEST_DRAWS = 200
@@ -61,8 +61,8 @@ class Gibbs(Solver):
         remedy = (
             "Keep fewer draws (raise thin to run as long), or use fewer chains or a lower rank."
         )
-        rank = getattr(problem.model, "rank", 0)
-        problem.require_memory(2 * self.chains * (draws + 4), remedy, extra=64.0 * rank**2)
+        size = row_dimension(problem.model, problem.context)
+        problem.require_memory(2 * self.chains * (draws + 4), remedy, extra=64.0 * size**2)
         monitored = convergence.monitored_cells(problem.model, problem.data, problem.context)
         sweeper = Sweeper(problem, overrelaxation=self.overrelaxation)
 
