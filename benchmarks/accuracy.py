@@ -1,6 +1,7 @@
 """The defaults' accuracy on public data, beside peers in the same run.
 
-    python benchmarks/accuracy.py [ratings] [myfm] [lists] [cold] [nuts] [large] [--ml-1m FILE]
+    python benchmarks/accuracy.py [default] [drift] [ratings] [lists] [cold] [nuts] [large]
+        [--ml-1m FILE]
 
 The data sets are downloaded, unless PROBREC_DATA names a folder that has them.
 """
@@ -23,7 +24,11 @@ def run(name, model, train, test, solver=None, k=None):
     fit = pr.fit(model, train, solver, progress=False)
     row = {"method": name, "seconds": time.perf_counter() - start}
     if fit.diagnostics:
-        row |= {"steps": fit.history.index[-1], "converged": fit.diagnostics.converged}
+        row |= {
+            "rank": fit.model.rank,
+            "steps": fit.history.index[-1],
+            "converged": fit.diagnostics.converged,
+        }
     wanted = ["rmse", "log_density", "interval_coverage", "ndcg@10"]
     return row | pr.evaluate(fit, test, k).filter(wanted).to_dict()
 
@@ -32,41 +37,38 @@ def folds():
     return ((n, *pr.datasets.movielens_100k_fold(n)) for n in range(1, 6))
 
 
-def ratings(_):
-    """The first fold's time includes compilation, and so does any fold with new shapes."""
-    for model in (pr.HierarchicalMF(), pr.GaussianMF(), pr.Biases()):
-        rows = [run(type(model).__name__, model, *parts) | {"fold": n} for n, *parts in folds()]
+def on_folds(models):
+    """Each fold's time includes compilation, as its shapes are new."""
+    for name, model in models.items():
+        rows = [run(name, model, *parts) | {"fold": n} for n, *parts in folds()]
         yield from rows
         yield rows[0] | pd.DataFrame(rows).mean(numeric_only=True).to_dict() | {"fold": "mean"}
 
 
-def myfm(_):
-    """myFM at rank 10 with implicit blocks, 200 sweeps, and a short run of ours."""
-    from myfm import MyFMRegressor, RelationBlock
+WITH_AND_WITHOUT_TIMES = {"MF()": pr.MF(), "MF(), no times": pr.MF(terms=[])}
 
-    for n, train, test in folds():
-        start, listed = time.perf_counter(), train.to_sparse().astype(bool).astype(float)
-        sides = [
-            sparse.csr_matrix(
-                sparse.hstack([sparse.eye(m.shape[0]), m / np.sqrt(m.sum(1).clip(1))[:, None]])
-            )
-            for m in (listed, listed.T)
-        ]
 
-        def blocks(data, sides=sides):
-            return list(map(RelationBlock, (data.user_index, data.item_index), sides))
+def default(_):
+    return on_folds(WITH_AND_WITHOUT_TIMES)
 
-        groups = [*train.shape, *train.shape[::-1]]
-        peer = MyFMRegressor(10).fit(
-            None, train.value, blocks(train), n_iter=200, group_shapes=groups
-        )
-        seconds = time.perf_counter() - start
-        errors = peer.predict(None, blocks(test)).clip(1, 5) - test.value
-        yield {"method": "myFM", "seconds": seconds, "rmse": np.sqrt(np.mean(errors**2)), "fold": n}
-        short = pr.Gibbs(chains=1, warmup=20, draws=40)
-        yield run("HierarchicalMF, 60 sweeps", pr.HierarchicalMF(), train, test, short) | {
-            "fold": n
-        }
+
+def drift(_):
+    """Where times cannot help: in the future, and with about six ratings a user."""
+    data = pr.datasets.movielens_100k()
+    few, rest = pr.split(data, test=1 - 6 * data.n_users / len(data))
+    cases = {
+        "split by time": pr.split(data, by="time"),
+        "each user's latest": pr.split(data, by="latest"),
+        "sparse": (few, pr.split(rest)[1]),
+    }
+    for case, parts in cases.items():
+        for name, model in WITH_AND_WITHOUT_TIMES.items():
+            yield {"data": case} | run(name, model, *parts)
+
+
+def ratings(_):
+    models = pr.HierarchicalMF(), pr.GaussianMF(), pr.Biases()
+    return on_folds({type(model).__name__: model for model in models})
 
 
 def tuned_implicit(ours, test):
@@ -116,11 +118,10 @@ def nuts(_):
 def large(options):
     """MovieLens 1M, split 90/10 at random."""
     data = pr.read(options.ml_1m) if options.ml_1m else pr.datasets.movielens_1m()
-    model = pr.HierarchicalMF(rank=24, directions=128)
-    yield run(repr(model), model, *pr.split(data, test=0.1))
+    yield run("MF(), no times", pr.MF(terms=[]), *pr.split(data, test=0.1))
 
 
-PARTS = {part.__name__: part for part in (ratings, myfm, lists, cold, nuts, large)}
+PARTS = {part.__name__: part for part in (default, drift, ratings, lists, cold, nuts, large)}
 
 
 def main():

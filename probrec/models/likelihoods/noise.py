@@ -57,7 +57,7 @@ class Noisy(Likelihood):
     def noise(self, params: Params) -> Noise:
         shared = params.get("noise_scale", 1.0) ** -2
         user, item = (params.get(f"{side}_noise_weight") for side in SIDES)
-        if (fixed := params.get("user_noise_precision")) is not None:
+        if user is not None and (fixed := params.get("user_noise_precision")) is not None:
             user = jnp.where(fixed > 0, fixed / shared, user)
         return Noise(shared, user, item)
 

@@ -1,0 +1,149 @@
+"""The time and memory of `MF()`, beside myFM and an earlier probrec in the same run.
+
+    python benchmarks/composed.py [first] [myfm] [growth] [textbook] [--earlier FOLDER]
+
+FOLDER is a checkout of the release to compare with. Every job runs in a process of its own, so its
+time includes compiling. Run nothing else meanwhile.
+"""
+
+import argparse
+import dataclasses
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+import warnings
+
+import numpy as np
+import pandas as pd
+import speed
+from scipy import sparse
+
+import probrec as pr
+
+
+def rmse(predicted, test):
+    return float(np.sqrt(np.mean((predicted - test.value) ** 2)))
+
+
+def fit_job(model, *gibbs):
+    train, test = pr.datasets.movielens_100k_fold(1)
+    solver = pr.Gibbs(*gibbs)
+    seconds, fit = speed.timed(lambda: pr.fit(getattr(pr, model)(), train, solver, progress=False))
+    errors = rmse(fit.predict(test)["mean"], test)
+    return {"seconds": seconds, "sweeps": len(fit.history), "rmse": errors}
+
+
+def myfm_job(sweeps):
+    """Its ordered probit at rank 10, with each user's and item's history and the day."""
+    from myfm import MyFMOrderedProbit, RelationBlock
+
+    train, test = pr.datasets.movielens_100k_fold(1)
+    start, listed = time.perf_counter(), train.to_sparse().astype(bool).astype(float)
+    sides = [
+        sparse.csr_matrix(
+            sparse.hstack([sparse.eye(m.shape[0]), m / np.sqrt(m.sum(1).clip(1))[:, None]])
+        )
+        for m in (listed, listed.T)
+    ]
+    days = np.unique(np.append(train.time, test.time) // 86400)
+
+    def design(data):
+        day = sparse.eye(len(days), format="csr")[days.searchsorted(data.time // 86400)]
+        return day, list(map(RelationBlock, (data.user_index, data.item_index), sides))
+
+    (day, blocks), groups = design(train), [len(days), *train.shape, *train.shape[::-1]]
+    peer = MyFMOrderedProbit(10)
+    peer.fit(day, train.value.astype(int) - 1, blocks, n_iter=sweeps, group_shapes=groups)
+    seconds = time.perf_counter() - start
+    errors = rmse(peer.predict_proba(*design(test)) @ np.arange(1, 6), test)
+    return {"seconds": seconds, "sweeps": sweeps, "rmse": errors}
+
+
+def growth_job(size):
+    """Ratings in sittings of about twenty, a few seconds apart."""
+    data, random = speed.ratings(size), np.random.default_rng(0)
+    sitting = random.integers(1 + data.user_counts[data.user_index] // 20)
+    times = 86400 * (data.user_index % 300 + sitting) + 30 * random.integers(10, size=len(data))
+    data = dataclasses.replace(data, time=times)
+    model = pr.MF(16, factor_prior=pr.priors.Hierarchical(8))
+    seconds, _ = speed.per_sweep(model, data, lambda n: pr.Gibbs(2, n - 1, 1), sweeps=8)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"seconds": seconds, "ns an entry": 1e9 * seconds / len(data), "peak MB": peak}
+
+
+def textbook_job():
+    ratings, counts = speed.ratings("1M"), speed.counts("1M")
+
+    def gibbs(sweeps):
+        return pr.Gibbs(2, sweeps - 1, 1)
+
+    jobs = {
+        "GaussianMF, ALS": (pr.GaussianMF(32, 0.5, 0.3, 0.4), ratings),
+        "ImplicitMF, ALS": (speed.implicit_model(32), counts),
+        "GaussianMF, Gibbs": (pr.GaussianMF(16), ratings, gibbs),
+        "HierarchicalMF, Gibbs": (pr.HierarchicalMF(16, 8), ratings, gibbs),
+    }
+    return {name: speed.per_sweep(*job, sweeps=30)[0] for name, job in jobs.items()}
+
+
+def apart(job, *arguments, source=None):
+    """A job's result from a new process, which imports probrec from `source` if that is given."""
+    environment = os.environ | ({"PYTHONPATH": source} if source else {})
+    command = [sys.executable, __file__, "--job", json.dumps([job.__name__, *arguments])]
+    run = subprocess.run(command, env=environment, capture_output=True, check=True)
+    return json.loads(run.stdout.splitlines()[-1])
+
+
+def first(earlier):
+    """The whole default fit of MovieLens 100K's first fold."""
+    ours = apart(fit_job, "MF")
+    theirs = apart(fit_job, "HierarchicalMF", source=earlier)
+    yield {"method": "HierarchicalMF()"} | theirs
+    yield {"method": "MF()"} | ours | {"ratio": ours["seconds"] / theirs["seconds"]}
+
+
+def myfm(_):
+    """Our shortest run, of some lengths, that reaches the peer's RMSE."""
+    theirs = apart(myfm_job, 200)
+    yield {"method": "myFM"} | theirs
+    for sweeps in (30, 45, 60, 90):
+        ours = apart(fit_job, "MF", 1, sweeps // 3, sweeps - sweeps // 3)
+        if ours["rmse"] <= theirs["rmse"]:
+            break
+    yield {"method": "MF(), one chain"} | ours | {"ratio": ours["seconds"] / theirs["seconds"]}
+
+
+def growth(_):
+    """A sweep of two chains of the ordinal, hierarchical model with drift, at rank 16."""
+    return ({"entries": size} | apart(growth_job, size) for size in speed.SHAPES)
+
+
+def textbook(earlier):
+    """A sweep over 1M entries."""
+    ours, theirs = apart(textbook_job), apart(textbook_job, source=earlier)
+    return ({"work": n, "seconds": ours[n], "ratio": ours[n] / theirs[n]} for n in ours)
+
+
+PARTS = {part.__name__: part for part in (first, myfm, growth, textbook)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    parser.add_argument("--earlier", help="a checkout of probrec; by default this one")
+    parser.add_argument("--job", type=json.loads, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", pr.ConvergenceWarning)  # Most of these runs are short.
+    if options.job:
+        print(json.dumps(globals()[options.job[0]](*options.job[1:])))
+        return
+    for name in options.parts:
+        table = pd.DataFrame(PARTS[name](options.earlier))
+        print(f"\n{table.to_string(index=False, na_rep='', float_format='{:.4g}'.format)}")
+
+
+if __name__ == "__main__":
+    main()
