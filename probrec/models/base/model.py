@@ -16,7 +16,7 @@ from probrec.models.base.columns import Lookup, plain_lookup
 from probrec.models.base.component import Component
 from probrec.models.base.context import Cells, Context, Params, Side, side_of
 from probrec.ops.backend import precision
-from probrec.ops.chunks import take
+from probrec.ops.chunks import block_entries, take
 
 
 def dot(users: Any, items: Any) -> jax.Array:
@@ -51,9 +51,18 @@ class Factors(NamedTuple):
         return latent + (self.mean + self.user_bias[user]) + self.item_bias[item]
 
     def of_entries(self, user: Any, item: Any) -> jax.Array:
-        """`affinity` for a long list of cells, in a form that stores no gathered factors."""
-        latent = (take(self.user_factors, user) * take(self.item_factors, item)).sum(1)
-        return latent + (self.mean + take(self.user_bias, user)) + take(self.item_bias, item)
+        """`affinity` for a long list of cells, in blocks whose gathered factors stay in the cache.
+
+        The blocks are strided, so that each is spread over a mesh as the whole list is.
+        """
+        blocks = -(-len(user) // (block_entries(self.user_factors.shape[1])))
+
+        def latent(rows: tuple[jax.Array, jax.Array]) -> jax.Array:
+            return dot(take(self.user_factors, rows[0]), take(self.item_factors, rows[1]))
+
+        strided = (jnp.pad(a, (0, -len(a) % blocks)).reshape(-1, blocks).T for a in (user, item))
+        products = jax.lax.map(latent, tuple(strided)).T.ravel()[: len(user)]
+        return products + (self.mean + take(self.user_bias, user)) + take(self.item_bias, item)
 
 
 class Recommender(Component, abc.ABC):

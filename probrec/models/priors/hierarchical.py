@@ -1,7 +1,7 @@
 """Rows that come from populations which are learned."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -30,10 +30,11 @@ class Hierarchical(Prior):
     It extends Bayesian PMF (Salakhutdinov and Mnih, 2008). The joint mode is degenerate.
 
     Args:
-        directions: how many singular directions of the 0/1 matrix describe what a row rated.
+        directions: how many singular directions of the 0/1 matrix describe what a row rated. By
+            default 64, and up to 256 where rows have many entries.
     """
 
-    directions: Whole = 64
+    directions: Whole | None = None
 
     has_mean: ClassVar[bool] = True
 
@@ -56,8 +57,15 @@ class Hierarchical(Prior):
         mean = params.get("global_mean", jnp.zeros(()))
         return Factors(mean, users[:, -1], items[:, -1], users[:, :-1], items[:, :-1])
 
+    def adapt(self, data: Interactions) -> Self:
+        if self.directions is not None:
+            return self
+        rows = np.count_nonzero(data.user_counts) + np.count_nonzero(data.item_counts)
+        return self.replace(directions=2 ** round(np.clip(np.log2(2.2 * len(data) / rows), 6, 8)))
+
     def extras(self, data: Interactions) -> Params:
-        users, items = (covariates.learn_basis(data, side, self.directions) for side in SIDES)
+        directions = self.directions or 0
+        users, items = (covariates.learn_basis(data, side, directions) for side in SIDES)
         return self.extend_extras(users | items, data)
 
     def extend_extras(self, extras: Params, data: Interactions) -> Params:
