@@ -109,7 +109,7 @@ def myfm(_):
     """Our shortest run, of some lengths, that reaches the peer's RMSE."""
     theirs = apart(myfm_job, 200)
     yield {"method": "myFM"} | theirs
-    for sweeps in (30, 45, 60, 90):
+    for sweeps in (12, 18, 30, 60):
         ours = apart(fit_job, "MF", 1, sweeps // 3, sweeps - sweeps // 3)
         if ours["rmse"] <= theirs["rmse"]:
             break

@@ -3,6 +3,7 @@
 Each function draws from a conditional or, given None for its randomness, moves toward its mode.
 """
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -15,6 +16,7 @@ from probrec.models.intercept import gaussian_step
 from probrec.models.likelihoods import Likelihood
 from probrec.models.terms import Group
 from probrec.ops import metropolis, sampling
+from probrec.ops.gaussian import cdf
 from probrec.ops.regression import Working
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ def update(
         if free is None or name in free:
             own.setdefault(side_of(name), []).append(name)
 
-    shapes = [data.counts(group.by).shape if group.by else () for group in traded]
+    shapes = [data.counts(group.by).shape if group.by else () for group in traded] + [()]
     shapes += [metropolis.noise_shape(_stacked(params, names).shape) for names in own.values()]
     shapes += [(params[block.site].size + 3,) for block in blocks]
     keys = sampling.split(key, 2)
@@ -46,8 +48,15 @@ def update(
     addends = {b.site: b.value(params, cells.columns[b.site]) for b in parts.blocks}
     whole = predictor + sum(addends.values())
     before = likelihood.cell(params, whole, cells.user, cells.item).log_prob(cells.value)
-    for names in own.values():
-        params = params | _moved(likelihood, params, data, cells, whole, names, next(jolts))
+    turn, own_jolts = next(jolts), [next(jolts) for _ in own]
+    moves = [
+        functools.partial(_moved, likelihood, data, cells, whole, names, noise)
+        for names, noise in zip(own.values(), own_jolts, strict=True)
+    ]
+    if key is not None and len(moves) > 1:  # Each passes over the entries, so they take turns.
+        moves = [functools.partial(jax.lax.switch, (len(moves) * cdf(turn)).astype(int), moves)]
+    for move in moves:
+        params = params | move(params)
 
     weight, target = likelihood.working(params, whole, cells, keys[1])
     weight, error = cells.weight * weight, target - whole
@@ -68,11 +77,8 @@ def _traded(parts: "Assumptions", params: Params, data: Space, group: Group, jol
 
     Only their sum is tied to the data, so updating each given the other would take ages to.
     """
-    prior, intercept, jolts = (
-        parts.factor_prior,
-        parts.intercept(data),
-        0 if jolts is None else jolts,
-    )
+    prior, intercept = parts.factor_prior, parts.intercept(data)
+    jolts = 0 if jolts is None else jolts
     effects, precision = params[group.site][:-1], params[group.scale_site] ** -2
 
     def lowered(rise: Any) -> Params:
@@ -98,12 +104,12 @@ def _stacked(arrays: Params, names: list[str]) -> jax.Array:
 
 def _moved(
     likelihood: Likelihood,
-    params: Params,
     data: Space,
     cells: Cells,
     predictor: jax.Array,
     names: list[str],
     jolts: Any,
+    params: Params,
 ) -> Params:
     """The likelihood's sites after a Langevin step in `names`, which share a side or have none."""
     side, sites = side_of(names[0]), story.run_prior(likelihood, data, lambda n, _: params[n]).sites

@@ -34,8 +34,8 @@ class Frozen:
 
     def _flatten(self) -> tuple[list[Any], Any]:
         fields = self.fields()
-        static = tuple((name, v) for name, v in fields.items() if _is_static(v))
         leaves = {name: v for name, v in fields.items() if not _is_static(v)}
+        static = tuple(field for field in fields.items() if field[0] not in leaves)
         return list(leaves.values()), (tuple(leaves), static)
 
     @classmethod

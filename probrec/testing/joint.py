@@ -61,7 +61,7 @@ def _replicates(model: Any, context: Context, cells: Cells, layouts: Any, key: A
         if visits_entries(model):
             params, working, _ = model.update_entries(params, context, simulated, keys[5])
         for side, pair in zip(SIDES, (keys[:2], keys[2:4]), strict=True):
-            given = model, context, params, working, side, pair, Gibbs().overrelaxation
+            given = model, context, params, working, side, pair, Gibbs().leaning(model)
             rows, rest = layouts[side].half_step(*given)
             params = params | rows | rest
         return params, (before, _summaries(model, context, params, simulated))

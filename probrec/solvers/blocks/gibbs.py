@@ -39,20 +39,26 @@ class Gibbs(Solver):
             200 if 400 would take over 1 GB.
         thin: sweeps for each kept draw. It lengthens a run without using more memory.
         overrelaxation: how far a row's draw leans to the opposite side of its conditional mean
-            from the last. The posterior is the same, and chains mix faster. 0 is plain Gibbs.
+            from the last. The posterior is the same, and chains mix faster. 0 is plain Gibbs. By
+            default 0.7, or 0.85 where working values are drawn too, since they damp it.
     """
 
     chains: Count = 2
     warmup: Whole = 100
     draws: Count | None = None
     thin: Count = 1
-    overrelaxation: Annotated[float, Bound(lambda x: 0 <= x < 1, "from 0 to under 1")] = 0.7
+    overrelaxation: Annotated[float, Bound(lambda x: 0 <= x < 1, "from 0 to under 1")] | None = None
 
     needs = Conjugate
     lacking = "its rows have no Gaussian conditional"
     posterior = True
     markov = True
     sharded = True
+
+    def leaning(self, model: Any) -> float:
+        """The overrelaxation for a model."""
+        default = 0.85 if visits_entries(model) else 0.7
+        return default if self.overrelaxation is None else self.overrelaxation
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         _check_weights(problem)
@@ -64,7 +70,7 @@ class Gibbs(Solver):
         size = row_dimension(problem.model, problem.context)
         problem.require_memory(2 * self.chains * (draws + 4), remedy, extra=64.0 * size**2)
         monitored = convergence.monitored_cells(problem.model, problem.data, problem.context)
-        sweeper = Sweeper(problem, overrelaxation=self.overrelaxation)
+        sweeper = Sweeper(problem, overrelaxation=self.leaning(problem.model))
 
         def sweep(state: _State, done: int, count: int) -> tuple[_State, float]:
             kept, thin, since = state.kept, int(state.thin), done + 1 - self.warmup
@@ -101,7 +107,9 @@ class Gibbs(Solver):
             return diagnostics._replace(chains=2).converged  # More sweeps add no chain.
 
         def first_state() -> _State:
-            chains = each_chain(lambda n: sweeper.begin(problem.initial(n), problem.key(2, n)))
+            starts = [problem.initial(chain) for chain in range(self.chains)]
+            sweeper.rehearse(starts[0], problem.key(2, 0))
+            chains = each_chain(lambda n: sweeper.begin(starts[n], problem.key(2, n)))
             sites = chains[0].params | {_LOG_JOINT: np.zeros(())}
             kept = {n: np.zeros((self.chains, draws, *a.shape), a.dtype) for n, a in sites.items()}
             return _State(chains, kept, self.thin)

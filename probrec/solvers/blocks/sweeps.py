@@ -78,18 +78,18 @@ class Sweeper:
 
     def begin(self, params: Params, key: Any = None) -> State:
         """The state before the first sweep."""
-        if self.cells is None:
-            return State(params)
+        return State(params) if self.cells is None else self._entry_step(params, key)[0]
 
-        def rehearse() -> None:
-            """Compile the other steps meanwhile, on another core."""
-            blank = Working(*jnp.zeros((2, len(self.cells.user)), float))
-            for side in SIDES if self.is_local else ():
-                self.half_step(params, side, (key, key), blank, report=False)
-            self._log_prior(params)
-
-        tasks = [partial(self._entry_step, params, key), rehearse]
-        return executors.in_threads(operator.call, tasks, self.is_local)[0][0]
+    def rehearse(self, params: Params, key: Any = None) -> None:
+        """Run each step of a sweep with an entry step once, so that they compile side by side."""
+        if self.cells is None or not self.is_local:
+            return
+        blank = Working(*jnp.zeros((2, len(self.cells.user)), float))
+        steps = [partial(self.half_step, params, s, (key, key), blank, report=False) for s in SIDES]
+        others = [partial(self._log_prior, params)]
+        executors.in_threads(
+            operator.call, [partial(self._entry_step, params, key), *steps, *others]
+        )
 
     def sweep(self, state: State, keys: Any = _NO_KEYS) -> Sweep:
         """Move every block to its mode or, given `KEYS` random keys, draw it."""
@@ -109,7 +109,7 @@ class Sweeper:
         )
 
     def _log_prior(self, params: Params) -> jax.Array:
-        return compiled(story.log_prior)(self.model, self.context, params)
+        return compiled(story.log_prior, level=0)(self.model, self.context, params)
 
     def half_step(
         self,
