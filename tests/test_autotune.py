@@ -63,6 +63,15 @@ def test_validation_is_on_a_split_of_the_same_kind():
     assert np.abs(held.user_counts - 0.2 * TIMED.user_counts).max() < 1
 
 
+@pytest.mark.parametrize("by", [None, "time"])
+@pytest.mark.parametrize("dtype", ["datetime64[s]", "datetime64[ns]", "uint8"])
+def test_validation_entries_do_not_depend_on_the_type_of_the_times(by, dtype):
+    data = made_by(by)
+    other = dataclasses.replace(data, time=data.time.astype(dtype))
+    found, expected = (hold_out(d, {}, 0)[1].to_frame()[["user", "item"]] for d in (other, data))
+    pd.testing.assert_frame_equal(found, expected)
+
+
 def test_whole_items_are_validated_on_only_if_the_model_can_know_them():
     data = made_by("item").with_features(items=pd.DataFrame({"year": range(20)}))
     kept, held = hold_out(data, {"item_traits": None}, 0)

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from probrec.data import Interactions
+from probrec.data import Interactions, columns_of
 from probrec.data.part import Part
 from probrec.models.base import SIDES, Params, described
 from probrec.ops.sampling import cell_uniforms
@@ -52,7 +52,7 @@ def _is_held(data: Interactions, by: str, seed: int) -> np.ndarray:
     if by in ("random", "item"):
         return luck < share
     queue = 0 * user if by == "time" else user
-    age = 0 * luck if by == "user" else -np.asarray(data.time)
+    age = 0 * luck if by == "user" else -columns_of(data, ["time"])["time"]
     order = np.lexsort((data.value, luck, age, queue))
     place = np.empty(len(data), int)
     place[order] = pd.Series(order).groupby(queue[order]).cumcount()
