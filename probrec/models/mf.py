@@ -15,6 +15,7 @@ from probrec.models.terms import Term
 from probrec.ops.settings import Whole
 
 _HEAVY_SKEW = 2.0
+_RECURRENCES = 10
 
 
 class MF(Composed):
@@ -27,9 +28,10 @@ class MF(Composed):
 
     Args:
         rank: the length of the factors; by default chosen from the training data.
-        likelihood: one of `likelihoods`. By default `Bernoulli` for 0s and 1s, `Ordinal` for up to
-            30 levels, `LogNormal` for positive values with a heavy tail, and else `Gaussian`.
-            Under the hierarchical prior, noise and cut points differ between users.
+        likelihood: one of `likelihoods`. By default `Bernoulli` for 0s and 1s, `Ordinal` for a
+            scale of up to 30 levels, `LogNormal` for positive values with a heavy tail, and else
+            `Gaussian`. With weights it is one of the last two. Under the hierarchical prior, cut
+            points and noise (but not `LogNormal`'s) differ between users.
         factor_prior: one of `priors`; by default `Hierarchical()`.
         terms: some of `terms`. By default `Drift()` if the data has times; `[]` for none.
     """
@@ -84,28 +86,28 @@ def _drift(data: Interactions) -> list[Component]:
 
 def _suiting(data: Interactions, rich: bool) -> Likelihood:
     """The likelihood for these values. A `rich` one has no mode."""
-    levels, value = data.levels, data.value.astype(float)
     # Gibbs draws one latent value for an entry, which cannot be counted a fraction of a time.
-    if data.weight is not None and not np.isin(data.weight, (0, 1)).all():
-        return likelihoods.Gaussian(uneven=rich)
-    if levels is not None and levels.tolist() == [0, 1]:
-        return likelihoods.Bernoulli()
-    if levels is not None and 1 < len(levels := _whole_scale(levels, data.scale)) <= MOST_LEVELS:
-        return likelihoods.Ordinal(levels=tuple(levels), per_user=rich, uneven=rich)
+    if data.weight is None or np.isin(data.weight, (0, 1)).all():
+        levels = _possible_levels(data)
+        if levels == (0, 1):
+            return likelihoods.Bernoulli()
+        is_bounded = data.kind != "counts" or data.scale is not None
+        if is_bounded and 1 < len(levels) <= MOST_LEVELS:
+            return likelihoods.Ordinal(levels=levels, per_user=rich, uneven=rich)
+    value = data.value.astype(float)
     skew = np.mean((value - value.mean()) ** 3) / (value.std() or 1) ** 3
     if value.min() > 0 and skew > _HEAVY_SKEW:
-        return likelihoods.LogNormal(uneven=rich)
+        return likelihoods.LogNormal()
     return likelihoods.Gaussian(uneven=rich)
 
 
-def _whole_scale(levels: np.ndarray, scale: tuple[float, float] | None) -> np.ndarray:
-    """The levels, with any that are missing from an even grid, so that those can occur too."""
-    known = np.union1d(levels, scale or ())
-    if len(known) < 2:
-        return known
+def _possible_levels(data: Interactions) -> tuple[float, ...]:
+    """Every value that can occur, if the data tells: a nearly full grid, or levels that recur."""
+    if data.levels is None or len(known := np.union1d(data.levels, data.scale or ())) < 2:
+        return ()
     places = (known - known[0]) / np.diff(known).min()
     if places[-1] > 2 * len(known) or not np.allclose(places, places.round(), atol=1e-3):
-        return known
+        return tuple(known) if len(data) >= _RECURRENCES * len(data.levels) else ()
     grid = np.linspace(known[0], known[-1], round(places[-1]) + 1)
     grid[places.round().astype(int)] = known
-    return grid
+    return tuple(grid)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
 
@@ -211,6 +212,13 @@ def log_density(
     """See `Fit.log_density`. It is on the same levels as that of each of `rivals`."""
     fit.require_generative("The predictive density")
     total = log_likelihoods(fit, data, lambda a: logsumexp(a, axis=0), rated, rivals)
+    if (levels := fit.model.ordinal_levels()) and len(strays := data.value[np.isneginf(total)]):
+        warnings.warn(
+            f"{len(strays):,} value(s), such as {strays[0]:g}, are not among the model's levels "
+            f"{np.round(levels, 6).tolist()}, so their log probability is -inf. Give the model "
+            "levels= or, for MF(), load the data with scale=.",
+            stacklevel=3,
+        )
     return total.astype(float) - np.log(fit.n_draws)
 
 

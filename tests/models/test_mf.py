@@ -27,14 +27,50 @@ RANDOM = np.random.default_rng(0)
         (np.arange(N) % 2, likelihoods.Bernoulli()),
         (np.arange(N) % 101, likelihoods.Gaussian(uneven=True)),
         (RANDOM.normal(size=N), likelihoods.Gaussian(uneven=True)),
-        (RANDOM.lognormal(0, 1.5, N), likelihoods.LogNormal(uneven=True)),
+        (RANDOM.lognormal(0, 1.5, N), likelihoods.LogNormal()),
+        (np.resize([1, 2, 50], N), likelihoods.Ordinal((1, 2, 50), per_user=True, uneven=True)),
     ],
-    ids=["stars", "a missing level", "clicks", "percentages", "normal", "amounts"],
+    ids=["stars", "a missing level", "clicks", "percentages", "normal", "amounts", "uneven steps"],
 )
 def test_the_likelihood_suits_the_values(value, expected):
     model = pr.MF(rank=2).adapt(grid.data(value=value))
     assert (model.likelihood, model.terms) == (expected, ())
     assert isinstance(model.factor_prior, priors.Hierarchical)
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "levels"),
+    [
+        (np.resize([1, 1, 2, 3], N), {"kind": "counts"}, ()),
+        (np.resize([1, 1, 2, 3], N), {"kind": "counts", "scale": (1, 4)}, (1, 2, 3, 4)),
+        (np.arange(N) % 2, {"scale": (0, 3)}, (0, 1, 2, 3)),
+        ([4, 11, 12, 37, 58, 58, 99], {}, ()),
+    ],
+    ids=["counts", "bounded counts", "the low end of a scale", "a few percentages"],
+)
+def test_no_value_that_can_occur_is_ruled_out(value, options, levels):
+    data = pr.Interactions.from_frame(grid.FRAME[: len(value)].assign(value=value), **options)
+    assert pr.MF(rank=2).adapt(data).ordinal_levels() == levels
+
+
+def test_a_level_that_training_lacks_is_named():
+    fit, stray = grid.fitted("MF", "Gibbs"), grid.data(value=np.r_[6, np.full(N - 1, 3)])
+    with pytest.warns(UserWarning, match=r"1 value.*such as 6.*scale="):
+        densities = fit.log_density(stray)
+    assert np.isfinite(densities).tolist() == [False] + [True] * (N - 1)
+    with pytest.raises(ValueError, match=r"6 is not in levels=\[1.0, 2.0"):
+        fit.fold_in(stray)
+
+
+def test_weighted_amounts_are_lognormal():
+    data = grid.data(value=np.exp(np.linspace(-5, 5, N)), weight=np.linspace(0.5, 2, N))
+    assert pr.MF(rank=2).adapt(data).likelihood == likelihoods.LogNormal()
+
+
+def test_a_constant_has_unit_spread_however_it_rounds():
+    data = pr.Interactions.from_frame(grid.FRAME.assign(value=0.1, price=0.1), context=["price"])
+    assert terms.Linear("price").adapt(data).spread == 1
+    assert likelihoods.LogNormal().extras(data)["log_spread"] == 1
 
 
 def test_weights_keep_the_default_gaussian_and_a_latent_likelihood_names_a_solver():

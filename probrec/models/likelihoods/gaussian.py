@@ -71,7 +71,8 @@ class LogNormal(Gaussian):
     """log value ~ Normal(predictor, noise_scale^2), for positive amounts with a heavy tail.
 
     Args:
-        noise_scale, uneven: as in `Gaussian`, on the scale of the logarithms.
+        noise_scale, uneven: as in `Gaussian`, on the scale of the logarithms. With `uneven` a value
+            has no finite mean, so for users with few entries only the intervals are of use.
     """
 
     normal: ClassVar[bool] = False
@@ -99,7 +100,8 @@ class LogNormal(Gaussian):
 
     def extras(self, data: Interactions) -> Params:
         logs = np.log(data.value, dtype=float)
-        return super().extras(data) | {"log_center": logs.mean(), "log_spread": logs.std() or 1.0}
+        spread = logs.std() if np.ptp(logs) else 1.0
+        return super().extras(data) | {"log_center": logs.mean(), "log_spread": spread}
 
     def predictor_scale(self, data: Context) -> tuple[Any, Any]:
         return data.extras["log_center"], data.extras["log_spread"]

@@ -101,7 +101,10 @@ class Ordinal(Noisy):
             )
         strays = [value for value in seen if not np.isclose(value, known, atol=0).any()]
         if strays:
-            raise ValueError(f"The value {strays[0]:g} is not in levels=. Add it, or leave it out.")
+            raise ValueError(
+                f"The value {strays[0]:g} is not in levels={known.tolist()}. Round it to one of "
+                "them, or fit a model whose levels= has it."
+            )
         return self.replace(levels=known)
 
     def open_settings(self, survey: Survey) -> dict[Path, Open]:

@@ -50,7 +50,8 @@ class Linear(Block):
         if not len(x := x[~np.isnan(x)]):
             raise ValueError("Linear needs times, and the data has none. Load it with time=.")
         center = x.mean() if self.center is None else self.center
-        return self.replace(center=center, spread=self.spread or x.std() or 1.0)
+        spread = x.std() if np.ptp(x) else 1.0  # Rounding can give a constant a tiny spread.
+        return self.replace(center=center, spread=self.spread or spread)
 
     def lookups(self, data: Interactions) -> dict[str, Lookup]:
         def centred(user: Any, item: Any, raw: np.ndarray) -> np.ndarray:
