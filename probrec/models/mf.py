@@ -55,6 +55,8 @@ class MF(Composed):
         for name, part, kind, example in given:
             if not (isinstance(part, kind) or (part is None and name != "terms")):
                 raise ValueError(f"MF's {name} must be like {example}, not {part!r}.")
+        if self.rank == 0 and not self.assumptions().factor_prior.has_biases():
+            raise ValueError("With rank 0 and no biases, users and items have no rows. Keep one.")
         sites = [block.site for block in self.assumptions().blocks]
         if twice := {site for site in sites if sites.count(site) > 1}:
             raise ValueError(
@@ -86,6 +88,11 @@ def _drift(data: Interactions) -> list[Component]:
 
 def _suiting(data: Interactions, rich: bool) -> Likelihood:
     """The likelihood for these values. A `rich` one has no mode."""
+    if data.kind == "counts" and (data.value == 1).all():
+        raise ValueError(
+            "Every value is 1, so the entries only say what was picked, and MF has no liking to "
+            "learn. Use ImplicitMF or PoissonNMF, or add the 0s of what was shown and not picked."
+        )
     # Gibbs draws one latent value for an entry, which cannot be counted a fraction of a time.
     if data.weight is None or np.isin(data.weight, (0, 1)).all():
         levels = _possible_levels(data)

@@ -47,8 +47,8 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
     context = Context.of(data, fit.model.extend_extras(old.extras, data)).replace(
         center=old.center,
         spread=old.spread,
-        low=new.value.min(initial=old.low).astype(old.low.dtype),
-        high=new.value.max(initial=old.high).astype(old.high.dtype),
+        low=data.value.min(initial=old.low).astype(old.low.dtype),
+        high=data.value.max(initial=old.high).astype(old.high.dtype),
     )
     key = sampling.random_key(fit.seed, len(data))
     draws = _grown(fit, context, key)
@@ -73,10 +73,10 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
 
 
 def _check_scale(fit: Fitted, new: Interactions) -> None:
-    """Refuse ratings so far off the scale that they must be on another."""
+    """Refuse ratings so far off the scale that they must be on another. Counts have no top."""
     low, high = fit.context.low, fit.context.high
     beyond = np.abs(new.value - new.value.clip(low, high)).max()
-    if fit.model.predicts_ratings and beyond > high - low > 0:
+    if fit.model.predicts_ratings and fit.data.kind != "counts" and beyond > high - low > 0:
         raise ValueError(
             f"The new values, {new.value.min():g} to {new.value.max():g}, are far off the fit's "
             f"scale of {low:g} to {high:g}. Put them on that scale."

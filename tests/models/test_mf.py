@@ -62,6 +62,11 @@ def test_a_level_that_training_lacks_is_named():
         fit.fold_in(stray)
 
 
+def test_picks_alone_are_refused():
+    with pytest.raises(ValueError, match=r"Every value is 1.*ImplicitMF"):
+        pr.fit(pr.MF(), grid.data(value=1))
+
+
 def test_weighted_amounts_are_lognormal():
     data = grid.data(value=np.exp(np.linspace(-5, 5, N)), weight=np.linspace(0.5, 2, N))
     assert pr.MF(rank=2).adapt(data).likelihood == likelihoods.LogNormal()
@@ -101,6 +106,7 @@ def test_drift_comes_with_times_and_has_the_same_groups_in_any_unit():
         ({"factor_prior": priors.Normal}, "factor_prior must be like"),
         ({"terms": ["position"]}, "terms must be like"),
         ({"terms": [terms.Group("a"), terms.Group("a")]}, "Two terms have the site"),
+        ({"rank": 0, "factor_prior": priors.Normal(biases=False)}, "rank 0 and no biases"),
     ],
 )
 def test_what_is_not_a_part_is_named(settings, message):

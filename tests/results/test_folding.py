@@ -1,5 +1,7 @@
 """Fold-in and warm starts, which both carry a fit over to other data."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -266,3 +268,11 @@ def test_ratings_on_another_scale_are_refused():
     percent = pd.DataFrame({"user": 99, "item": [0, 1], "value": [60, 100]})
     with pytest.raises(ValueError, match="far off the fit's scale of 1 to 5"):
         grid.fitted("GaussianMF", "ALS").fold_in(pr.Interactions.from_frame(percent))
+
+
+def test_counts_may_outgrow_those_of_training():
+    fit, (user, item, count) = grid.fitted("GaussianMF", "ALS"), FRAME.iloc[0]
+    fit = dataclasses.replace(fit, data=dataclasses.replace(fit.data, kind="counts"))
+    more = pd.DataFrame({"user": [user], "item": [item], "plays": [20]})
+    folded = fit.fold_in(pr.Interactions.from_frame(more))
+    assert folded.context.high == folded.data.value.max() == count + 20
