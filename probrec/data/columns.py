@@ -72,12 +72,8 @@ def id_columns(frame: pd.DataFrame, kind: str) -> list[Hashable]:
     """Columns that seem to hold ids which belong in the index, when that is just row numbers."""
     if not isinstance(frame.index, pd.RangeIndex) or frame.index.name or frame.index.start:
         return []
-    likely = candidates(list(frame.columns), kind)
-    return [
-        name
-        for name in frame.columns
-        if plain(name) in ("id", kind) or (name in likely and plain(name).endswith("id"))
-    ]
+    likely = [name for name in candidates(list(frame.columns), kind) if plain(name).endswith("id")]
+    return [name for name in frame.columns if plain(name) in ("id", kind) or name in likely]
 
 
 def find_columns(frame: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Hashable]:
@@ -86,11 +82,8 @@ def find_columns(frame: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Has
     `given` maps a role to a column's name, to None (find it by name) or to False (there is none).
     """
     columns = list(frame.columns)
-    found = {
-        role: named(columns, role, name)
-        for role, name in given.items()
-        if name is not None and name is not False
-    }
+    chosen = {role: name for role, name in given.items() if name is not None and name is not False}
+    found = {role: named(columns, role, name) for role, name in chosen.items()}
     if len(set(found.values())) < len(found):
         raise ValueError(f"One column cannot serve twice: {found}. Name a different one for each.")
     for role in (role for role, name in given.items() if name is None):
@@ -119,11 +112,9 @@ def find_columns(frame: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Has
 
 def named(columns: list[Hashable], role: str, name: Hashable) -> Hashable:
     """The one column with that name, or else with that name in another case or with a type."""
-    matches = [column for column in columns if column == name] or [
-        column
-        for column in columns
-        if re.sub(_TYPE, "", str(column).strip()).casefold() == str(name).casefold()
-    ]
+    bare = {column: re.sub(_TYPE, "", str(column).strip()).casefold() for column in columns}
+    alike = [column for column in columns if bare[column] == str(name).casefold()]
+    matches = [column for column in columns if column == name] or alike
     if len(matches) != 1:
         raise ValueError(
             f"{role}={name!r} matches {'several' if matches else 'none'} of the columns "

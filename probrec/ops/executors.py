@@ -3,7 +3,8 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
@@ -57,9 +58,22 @@ def cores() -> int:
 
 
 @functools.cache
-def _pool(depth: int) -> ThreadPoolExecutor:
-    """A worker that waited for its own pool could deadlock, so each depth of nesting has one."""
+def _pool(process: int, depth: int) -> ThreadPoolExecutor:
+    """A worker that waited for its own pool could deadlock, so each depth of nesting has one.
+
+    So has each process, since a fork inherits no threads.
+    """
     return ThreadPoolExecutor(cores(), "probrec", lambda: setattr(_thread, "depth", depth + 1))
+
+
+def _map(function: Callable[[Any], T], arguments: Iterable[Any]) -> list[T]:
+    return list(_pool(os.getpid(), getattr(_thread, "depth", 0)).map(function, arguments))
+
+
+def on_cores(function: Callable[[Any], T], arguments: Iterable[Any]) -> list[T]:
+    """`in_threads` for work without JAX, which a forked process may do too."""
+    with warnings.catch_warnings():  # pandas swaps the filters, which threads would leave swapped.
+        return _map(function, arguments)
 
 
 def in_threads(
@@ -75,7 +89,7 @@ def in_threads(
         with jax.enable_x64(x64):
             return jax.block_until_ready(function(argument))
 
-    return list(_pool(getattr(_thread, "depth", 0)).map(call, arguments))
+    return _map(call, arguments)
 
 
 class Threads:

@@ -2,6 +2,8 @@ import bz2
 import csv
 import gzip
 import lzma
+import os
+from datetime import UTC, datetime
 
 import pandas as pd
 import pytest
@@ -9,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from probrec.data import locate, read
+from probrec.data.files import delimited
+from probrec.ops import backend
 
 HEADER = ["userId", "movieId", "rating", "timestamp"]
 ROWS = [(1, 31, 2.5, 1260759144), (1, 1029, 3.0, 1260759179), (20, 31, 4.5, 835355493)]
@@ -204,6 +208,47 @@ def test_faults_beyond_the_first_rows_are_found(load):
         load(text + "500,3,x\n")
     with pytest.raises(ValueError, match="Row 502 has 4 cells"):
         load(text + "500,3,1,1\n")
+
+
+@pytest.mark.parametrize("sep", [",", ", ", " ", "::"])
+def test_a_file_parsed_in_pieces_keeps_its_rows_and_their_numbers(load, monkeypatch, sep):
+    monkeypatch.setattr(delimited, "_PIECE", r"(?:.*\n){1,7}")
+    rows = [(n, f"é{n % 7}", n / 4) for n in range(120)]
+    text = "user,item,rating\n" + "".join(f"{u},{i},{r}\n" for u, i, r in rows)
+    text += "\n" * 20 + "# a,b,c,d,e,f\n" * 8 + "user,item,rating\n"
+    assert entries(load(text.replace(",", sep))) == rows
+    with pytest.raises(ValueError, match="Row 151 has 4 cells"):
+        load((text + "1,a,2,3,4,5\n").replace(",", sep))
+
+
+def test_a_large_file_is_cut_only_between_rows(load):
+    rows = [(n, 2, 3) for n in range(160)]
+    for note in ("x" * 100_000, '"' + "x\n" * 50_000 + '"'):
+        text = "".join(f"{n},2,3,{note * (n >= 100)}\n" for n in range(160))
+        assert entries(load("user,item,rating,note\n" + text)) == rows
+
+
+def test_a_forked_process_may_read(load, monkeypatch):
+    monkeypatch.setattr(backend, "_first_process", os.getppid)
+    assert entries(load("user,item,rating\n1,2,3\n")) == [(1, 2, 3)]
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ["2024-02-29", "1969-12-31 23:59:59", "2024-01-31T18:30"],
+        ["2024-01-31T18:30:00.25Z", "2024-01-31T18:30:00-01:30"],
+        ["2024-01-31T18:30:00Z", "2024-01-31 18:30:00"],
+    ],
+)
+def test_iso_dates_are_epoch_seconds(load, dates):
+    text = "user,item,date\n" + "".join(f"1,{n},{date}\n" for n, date in enumerate(dates))
+    times = map(datetime.fromisoformat, dates)
+    seconds = [time.replace(tzinfo=time.tzinfo or UTC).timestamp() for time in times]
+    assert load(text).time.tolist() == seconds
+    assert load(text + "2,1,\n", missing="drop").time.tolist() == seconds
+    with pytest.raises(ValueError, match=f"'2023-02-29' in row {len(dates) + 2}"):
+        load(text + "2,1,2023-02-29\n")
 
 
 def test_small_and_large_numbers_are_exact(load):

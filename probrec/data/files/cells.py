@@ -26,19 +26,22 @@ def matches(text: pd.Series, pattern: str) -> np.ndarray:
 
 
 def parsed(column: pd.Series, role: str, as_text: bool, decimal: str | None, sep: Any) -> Any:
-    """A column as its role has it. Unless it is plain numbers, each distinct text is read once."""
+    """A column as its role has it. Unless Arrow can cast it, each distinct text is read once."""
+    import pyarrow as pa
+
     # Semicolons come from places where 1.234 may be a thousand and more.
     point_is_decimal = decimal == "." or (decimal is None and sep != ";")
     is_id = role in ("user", "item")
     whole = (is_id or role == "time") and not (as_text or column.hasnans)
-    whole = whole and column.str.isdigit().all() and column[column.lt("1")].eq("0").all()
-    plain = {"int64": whole, "float64": point_is_decimal and not is_id}  # 007 is not plain.
+    whole = whole and column[column.lt("1")].eq("0").all()  # Not 007, +7 or 0x7.
+    plain = {"int64": whole, "float64": point_is_decimal and not is_id}
+    plain |= dict.fromkeys([pa.timestamp("us"), pa.timestamp("us", "UTC")], role == "time")
     for dtype in filter(plain.get, plain):
         with suppress(ValueError):
-            column.head(100).astype(f"{dtype}[pyarrow]")  # Arrow tries every cell before it raises.
-            return column.astype(f"{dtype}[pyarrow]").astype(dtype)
-    codes, _ = column.factorize(use_na_sentinel=False)
-    first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+            pa.array(column.head(100)).cast(dtype)  # Arrow tries every cell before it raises.
+            return np.asarray(pa.array(column).cast(dtype))
+    codes, distinct = column.factorize(use_na_sentinel=False)
+    first_rows = np.maximum.accumulate(codes).searchsorted(np.arange(len(distinct)))
     text = column.iloc[first_rows].str.strip().replace("", None)
     if is_id:
         return pd.Categorical(text if as_text else _ids(text, role)).take(codes)

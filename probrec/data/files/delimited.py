@@ -12,7 +12,10 @@ import pandas as pd
 
 from probrec.data.columns import candidates
 from probrec.data.files.cells import TEXT, is_number
+from probrec.ops.executors import on_cores
 
+_PIECE = r"(?s).{1,5000000}[^\n]*\n?|\A"  # Whole lines, for one thread to parse.
+_VERBATIM = {"dtype": TEXT, "keep_default_na": False, "na_values": [""], "skip_blank_lines": False}
 _SEPARATORS = ("\t", "::", ";", ",", "|", " ")  # A tie goes to the earlier one.
 _QUOTED = r'"(?:[^"]++|"")*+"'
 _OPENED = rf"(?<![^\s,;:|]){_QUOTED}"  # At the start of a cell.
@@ -96,23 +99,24 @@ def _grid(text: str, sep: str) -> pd.DataFrame:
     """Every row, in one column more than the first rows have, so that a longer row shows."""
     width = max(map(len, _first_rows(text, sep))) + 1
     byte = sep if len(sep.encode()) == 1 else "\x01"  # The fast parser takes no other.
-    numbered = f"{byte.join(map(str, range(width)))}\n{text.replace(sep, byte)}".encode()
-    grid = pd.DataFrame()
-    with suppress(pd.errors.ParserError):  # A quote left open, which is found below.
-        grid = pd.read_csv(
-            io.BytesIO(numbered),
+    numbers = byte.join(map(str, range(width)))
+
+    def parse(piece: re.Match[str]) -> pd.DataFrame:
+        return pd.read_csv(
+            io.BytesIO(f"{numbers}\n{piece[0].replace(sep, byte)}".encode()),
             sep=r"\s+" if sep == " " else byte,
             quoting=csv.QUOTE_NONE if len(sep) > 1 else csv.QUOTE_MINIMAL,
             usecols=range(width),
             index_col=False,
-            dtype=TEXT,
-            keep_default_na=False,
-            na_values=[""],
-            skipinitialspace=True,
-            skip_blank_lines=False,
+            skipinitialspace=text.find(" ", *piece.span()) >= 0,  # Slower, so only if need be.
+            **_VERBATIM,
         )
-    quoted = grid.empty or text.find('"', text.find("\n")) >= 0
-    if quoted and len(grid) <= text.count("\n", 0, -1):  # Some cell has several lines.
+
+    quoted = text.find('"', text.find("\n")) >= 0  # Then a line's end may not be a row's.
+    grid, pieces = pd.DataFrame(), re.finditer("(?s).+" if quoted else _PIECE, text)
+    with suppress(pd.errors.ParserError):  # A quote left open, which is found below.
+        grid = pd.concat(on_cores(parse, pieces), ignore_index=True)
+    if grid.empty or (quoted and len(grid) <= text.count("\n", 0, -1)):  # A cell has several lines.
         end = r"\s" if sep == " " else re.escape(sep) + r"\n"
         cell = rf' *+(?:{_QUOTED} *|(?:"[^"\n]*"|(?!"))[^{end}]*+)(?:[{end}]|\Z)'
         if rest := re.sub(rf"\A(?:{cell})*+", "", text):

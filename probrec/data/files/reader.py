@@ -20,6 +20,7 @@ import pandas as pd
 from probrec.data.cells import columns_of
 from probrec.data.files import cells, delimited, roles
 from probrec.data.interactions import Interactions
+from probrec.ops.executors import on_cores
 from probrec.ops.settings import checked
 
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -92,8 +93,10 @@ def read(
                 roles.refuse_lists(table, may_lack_cells=options.get("missing") == "drop")
         table, names, extras = roles.assign(table, given, context)
         if table.index.name or layout == "wide":  # Rows of text have numbers; typed rows do not.
-            for role, name in [*names.items(), *(("context", name) for name in extras)]:
-                table[name] = cells.parsed(table[name], role, role in as_text, decimal, sep)
+            parts = {name: role for role, name in names.items()} | dict.fromkeys(extras, "context")
+            jobs = ((table[n], role, role in as_text, decimal, sep) for n, role in parts.items())
+            columns = on_cores(lambda job: cells.parsed(*job), jobs)
+            table = pd.DataFrame(dict(zip(parts, columns, strict=True)), table.index, copy=False)
             if "user" not in as_text:
                 roles.refuse_remarks(table[names["user"]], table[names["item"]])
         else:
@@ -115,7 +118,7 @@ def read(
     if data.time is None or data.time.dtype == np.int64:
         return data
     seconds = columns_of(data, ["time"])["time"]
-    whole = (seconds % 1 == 0).all() and np.abs(seconds).max() < 2**53
+    whole = (seconds == np.rint(seconds)).all() and np.abs(seconds).max() < 2**53
     return replace(data, time=seconds.astype(np.int64) if whole else seconds)
 
 

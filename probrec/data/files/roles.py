@@ -122,7 +122,7 @@ def refuse_remarks(user: pd.Series, item: pd.Series) -> None:
     """Refuse a total, a comment or a row of words among numbers, which would become an entry."""
     if len(user) < 3 or user.dtype.kind == item.dtype.kind == "i":
         return
-    distinct = (ids.factorize() for ids in (user, item))
+    distinct = ((ids.codes, ids.categories) for ids in map(pd.Categorical, (user, item)))
     words = [np.append(~matches(pd.Series(ids), r"-?\d+"), False)[at] for at, ids in distinct]
     odd = words[0] & ((words[0] == words[1]).all() and words[0].sum() <= 1 + len(user) // 100)
     for ids in (user, item)[: 1 + (words[1].sum() == 1)]:  # An item may well be called "End".
