@@ -2,6 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
+# Compiling is most of what the tests cost, so their workers and later runs share it.
+test test-slow: export JAX_COMPILATION_CACHE_DIR ?= $(abspath $(VENV))/jax-cache
+test test-slow: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS = 0
+
 .PHONY: demo test test-slow lint bench
 
 demo: $(VENV)/installed-base

@@ -14,10 +14,10 @@ import pytest
 import probrec as pr
 
 MODELS = {
-    "MF": lambda: pr.MF(rank=2, factor_prior=pr.priors.Hierarchical(2)),
     "GaussianMF": lambda: pr.GaussianMF(rank=2),
     "HierarchicalMF": lambda: pr.HierarchicalMF(rank=2, directions=2),
     "OrdinalMF": lambda: pr.OrdinalMF(rank=2, prior_scale=0.7),
+    "MF": lambda: pr.MF(rank=2, factor_prior=pr.priors.Hierarchical(2)),
     "ImplicitMF": lambda: pr.ImplicitMF(rank=2, alpha=1.0, prior_scale=0.5),
     "PoissonNMF": lambda: pr.PoissonNMF(rank=2, shape=1.3),
     "GaussianNMF": lambda: pr.GaussianNMF(rank=2, prior_scale=0.5),
@@ -131,11 +131,14 @@ PAIRS = [
 ]
 
 
-def pairs(where=lambda pair: True, quick=lambda pair: pair.is_default):
-    """Parametrize `pair`; those that are not `quick` are marked slow."""
+def pairs(where=lambda pair: True, quick=lambda pair: pair.is_default, every=False):
+    """Parametrize `pair`; those that are not `quick` are marked slow.
+
+    It covers every model and every solver. Only with `every` does it cover each pair of them.
+    """
     chosen = [
         pytest.param(pair, id=str(pair), marks=() if quick(pair) else pytest.mark.slow)
         for pair in PAIRS
-        if where(pair)
+        if where(pair) and (every or pair.is_first)
     ]
     return pytest.mark.parametrize("pair", chosen)

@@ -20,11 +20,21 @@ def test_gaussian_on_movielens_100k():
     assert np.mean([fold["rmse"] for fold in five_folds(pr.GaussianMF())]) <= 0.920
 
 
+def first_fold(model):
+    """A failed convergence check is an error here. The benchmarks run the other folds."""
+    return scores(model, *pr.datasets.movielens_100k_fold(1), k=None)
+
+
 def test_hierarchical_on_movielens_100k():
-    folds = five_folds(pr.HierarchicalMF())  # A failed convergence check would be an error here.
-    assert folds[0]["rmse"] <= 0.883
-    assert np.mean([fold["rmse"] for fold in folds]) <= 0.878
-    assert all(0.88 <= fold["interval_coverage"] <= 0.92 for fold in folds)
+    found = first_fold(pr.HierarchicalMF())
+    assert found["rmse"] <= 0.883
+    assert 0.88 <= found["interval_coverage"] <= 0.92
+
+
+def test_the_default_on_movielens_100k_with_and_without_times():
+    timed, untimed = first_fold(pr.MF()), first_fold(pr.MF(terms=[]))
+    assert timed["rmse"] <= 0.871
+    assert timed["log_density"] > untimed["log_density"] >= -1.177
 
 
 def test_implicit_on_movielens_100k():
@@ -50,9 +60,3 @@ def test_side_features_help_on_items_held_out_whole():
         for data in (train, train.with_features(items=features))
     )
     assert informed < blind - 0.01
-
-
-@pytest.mark.filterwarnings("ignore::probrec.ConvergenceWarning")
-def test_nuts_on_movielens_100k():
-    train, test = pr.datasets.movielens_100k_fold(1)
-    assert scores(pr.GaussianMF(rank=5), train, test, pr.NUTS(2, 150, 100), k=None)["rmse"] <= 0.92

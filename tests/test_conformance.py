@@ -156,7 +156,7 @@ def test_test_data_built_apart_is_matched_by_raw_id(pair):
     )
 
 
-@pairs()
+@pairs(every=True)
 def test_an_unknown_id_is_predicted_from_the_prior(pair):
     fit = pair.fitted
     cells = grid.cells([*range(30), *[-1] * 20, 99], [*[-1] * 30, *range(20), 99])
@@ -215,7 +215,7 @@ def test_gaps_in_a_list_are_not_hits_and_users_with_nothing_relevant_are_counted
 
 
 @pairs(
-    lambda pair: pair.model_name not in RANKING and (pair.is_first or not is_ordinal(pair)),
+    lambda pair: pair.model_name not in RANKING,
     quick=lambda pair: pair.is_default and not is_ordinal(pair),
 )
 @pytest.mark.parametrize(("low", "high"), [(0, 4), (-10, 10), (0, 100)])
@@ -269,12 +269,12 @@ def test_one_entry(pair):
     assert_sensible(pair.fit(pr.Interactions.from_frame(FRAME[:1])))
 
 
-@pairs(lambda pair: pair.is_first, quick=lambda pair: isinstance(pair.model, Baseline))
+@pairs(quick=lambda pair: isinstance(pair.model, Baseline))
 def test_one_user(pair):
     assert_sensible(pair.fit(pr.Interactions.from_frame(FRAME[:20])))
 
 
-@pairs(lambda pair: pair.is_first, quick=cheap)
+@pairs(quick=cheap)
 def test_an_identity_matrix_at_a_rank_above_its_size(pair):
     matrix = sparse.eye_array(10) if pair.model_name in RANKING else np.eye(10)
     model = pair.model if pair.model_name == "Biases" else grid.changed(pair.model, rank=15)
@@ -384,7 +384,7 @@ def test_a_learning_rate_that_diverges_is_an_error_with_the_remedy(pair):
         grid.quick_fit(pair.fitted.model, grid.data(), solver)
 
 
-@pairs()
+@pairs(every=True)
 def test_the_same_seed_gives_the_same_result(pair):
     np.testing.assert_equal(pair.fit(grid.data()).params, pair.fitted.params)
     if not isinstance(pair.model, Baseline) and pair.model_name != "Biases":
@@ -398,7 +398,7 @@ def test_the_same_seed_gives_the_same_result_on_threads(pair, monkeypatch):
     np.testing.assert_equal(first.params, second.params)
 
 
-@pairs()
+@pairs(every=True)
 def test_a_loaded_fit_answers_identically(pair, tmp_path):
     pair.fitted.save(tmp_path / "fit.npz")
     both = pair.fitted, pr.load(tmp_path / "fit.npz")

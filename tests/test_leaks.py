@@ -28,7 +28,7 @@ def twins():
     return training_part(0), training_part(1)
 
 
-@pairs()
+@pairs(every=True)
 def test_a_fit_is_the_same_whichever_cells_were_held_out(pair, twins):
     first, second = (pair.fit(train) for train in twins)
     assert first.model == second.model
