@@ -89,8 +89,9 @@ def as_times(column: pd.Series, role: str = "time") -> pd.Series:
     text = column.astype(str).str.strip().where(present)
     if not present.any() or pd.notna(pd.to_numeric(text[present].iloc[0], errors="coerce")):
         return as_numbers(column, role)
+    dates = text.mask(text.isin(["now", "today"]))  # pandas would read the clock.
     attempts = [
-        pd.to_datetime(text, format=form, utc=True, errors="coerce").dt.tz_localize(None)
+        pd.to_datetime(dates, format=form, utc=True, errors="coerce").dt.tz_localize(None)
         for form in _date_formats(text[present].iloc[0])
     ]
     failures = [attempt.isna().to_numpy() & present for attempt in attempts]

@@ -6,6 +6,7 @@ import pytest
 
 import probrec as pr
 from probrec.models.base import Context
+from tests import grid
 
 
 def interactions(rows, **options):
@@ -141,3 +142,11 @@ def test_arguments_that_would_do_nothing_are_refused(train):
         pr.evaluate(pr.fit(pr.GlobalMean(), train), train, None, treshold=3)
     with pytest.raises(ValueError, match="computed in one go"):
         pr.fit(pr.GlobalMean(), train, validation=train)
+
+
+def test_tune_validates_on_a_split_like_that_of_its_data():
+    train, _ = pr.split(grid.data(time=np.arange(len(grid.FRAME))), by="latest")
+    model, options = pr.ImputedSVD(), {"rank": [1, 2], "progress": False}
+    earlier, latest = pr.split(train, by="latest")
+    expected = pr.tune(model, earlier, validation=latest, **options).trials
+    pd.testing.assert_frame_equal(pr.tune(model, train, **options).trials, expected)

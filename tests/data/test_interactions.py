@@ -232,3 +232,10 @@ def test_a_weight_does_not_hide_ratings_under_an_unfamiliar_name():
     frame = pd.DataFrame({"user": [1, 2], "item": 1, "note": [5, 3], "weight": [0.2, 0.7]})
     with pytest.raises(ValueError, match="'note' holds numbers"):
         Interactions.from_frame(frame)
+
+
+@pytest.mark.parametrize("word", ["now", "today"])
+def test_a_word_among_dates_is_not_the_time_of_reading(word):
+    frame = pd.DataFrame({"user": [1, 2], "item": 1, "time": ["2024-01-31", word]})
+    with pytest.raises(ValueError, match=f"the time '{word}'"):
+        Interactions.from_frame(frame)

@@ -92,3 +92,10 @@ def test_a_history_counts_a_repeated_cell_once():
     once = log.data(frame=FRAME.drop_duplicates(["user", "item"]))
     for name, expected in prior.extras(once).items():
         np.testing.assert_allclose(prior.extras(log.data())[name], expected, atol=1e-6)
+
+
+def test_context_of_another_type_than_in_training_is_named():
+    group = pr.terms.Group("shelf")
+    lookup = group.lookups(log.data(frame=FRAME.assign(shelf="7"), context=["shelf"]))[group.site]
+    with pytest.raises(ValueError, match=r"'shelf' held values like '7'.* like 7\. Convert"):
+        lookup.encode(0, 0, np.array([7]))

@@ -43,7 +43,8 @@ def tune(
     Args:
         grid, **settings: the values to try, as `{"rank": [4, 8]}` or as `rank=[4, 8]`. By default
             half, once and twice the model's rank. Scales left open are chosen in each trial.
-        validation: held-out entries, or the share of `data` to hold out.
+        validation: held-out entries, or the share of `data` to hold out: by user or by time if
+            `data` was split so, and else at random.
         metric: one of `evaluate`'s; by default "rmse" for ratings and else "ndcg@10".
     """
     require_entries("data", data)
@@ -63,7 +64,8 @@ def tune(
     ]
     models = [model.replace(**changes) for changes in candidates]
     if not isinstance(validation, Interactions):
-        data, validation = split(data, test=validation, seed=seed)
+        by = data.part.by if data.part and data.part.by != "item" else "random"
+        data, validation = split(data, test=validation, by=by, seed=seed)
     require_entries("validation", validation)
     require_known_users(adapted, data, validation)
     metric = metric or ("rmse" if adapted.predicts_ratings else "ndcg@10")

@@ -58,7 +58,17 @@ def as_numbers(raw: np.ndarray, column: str) -> np.ndarray:
 def category_codes(seen: np.ndarray, column: str) -> Callable[[np.ndarray], np.ndarray]:
     """The function from values to their places among those `seen`, sorted, or -1."""
     categories = pd.Index(pd.factorize(seen, sort=True)[1])
-    return lambda raw: locate(categories, raw.ravel(), column).reshape(raw.shape)
+
+    def codes(raw: np.ndarray) -> np.ndarray:
+        try:
+            return locate(categories, raw.ravel(), column).reshape(raw.shape)
+        except ValueError as error:
+            raise ValueError(
+                f"The column {column!r} held values like {categories.tolist()[0]!r} in training, "
+                f"and now holds others like {raw.ravel()[:1].tolist()[0]!r}. Convert it with astype."
+            ) from error
+
+    return codes
 
 
 def plain_lookup(data: Interactions, column: str) -> Lookup:
