@@ -65,7 +65,7 @@ def category_codes(seen: np.ndarray, column: str) -> Callable[[np.ndarray], np.n
         except ValueError as error:
             raise ValueError(
                 f"The column {column!r} held values like {categories.tolist()[0]!r} in training, "
-                f"and now holds others like {raw.ravel()[:1].tolist()[0]!r}. Convert it with astype."
+                f"and now holds others like {raw.ravel()[:1].tolist()[0]!r}. Convert it."
             ) from error
 
     return codes
