@@ -99,7 +99,10 @@ class Composed(FactorModel):
                 numpyro.sample(intercept.site, intercept.prior)
             else:
                 numpyro.deterministic(intercept.site, intercept.center)
-        parts.factor_prior.prior(data)
+        shared = parts.factor_prior.shared(data)
+        for side in SIDES:  # This order seeds the rows of unknown ids, in saved fits too.
+            parts.factor_prior.prior_of(data, side, shared)
+            parts.likelihood.prior_of(data, side)
         for block in parts.blocks:
             block.prior(data)
 

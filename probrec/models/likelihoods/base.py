@@ -41,6 +41,9 @@ class Likelihood(Component):
     def prior(self, data: Context) -> None:
         """NumPyro statements for the likelihood's own sites, if it has any."""
 
+    def prior_of(self, data: Context, side: Side) -> None:
+        """NumPyro statements for the sites that `update` draws for each user, or for each item."""
+
     @abc.abstractmethod
     def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> Distribution:
         """The distribution of the values of cells, given their predictors and positions."""

@@ -41,7 +41,6 @@ class Gaussian(Noisy):
 
     def prior(self, data: Context) -> None:
         scales.site("noise_scale", self.noise_scale, typical_noise(data))
-        super().prior(data)
 
     def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> dist.Distribution:
         return dist.Normal(predictor, self.scale(params, user, item))

@@ -43,14 +43,14 @@ class Noisy(Likelihood):
         """Whether `noise_scale` is a sampled site."""
         return False
 
-    def prior(self, data: Context) -> None:
+    def prior_of(self, data: Context, side: Side) -> None:
         if not self.uneven:
             return
-        shapes = numpyro.sample("noise_shape_of_users", _shape_prior()), _ITEM_SHAPE
-        for side, shape in zip(SIDES, shapes, strict=True):
-            weights = dist.Gamma(shape, shape).expand([len(data.counts(side))])
-            numpyro.sample(f"{side}_noise_weight", weights)
-        if "user_constant" in data.extras:
+        is_user = side == "user"
+        shape = numpyro.sample("noise_shape_of_users", _shape_prior()) if is_user else _ITEM_SHAPE
+        weights = dist.Gamma(shape, shape).expand([len(data.counts(side))])
+        numpyro.sample(f"{side}_noise_weight", weights)
+        if is_user and "user_constant" in data.extras:
             fixed = data.extras["user_constant"] / (_CONSTANT_NOISE * data.spread) ** 2
             numpyro.deterministic("user_noise_precision", fixed)
 

@@ -58,7 +58,6 @@ class Ordinal(Noisy):
         return levels.quantile(self.link, jnp.cumsum(data.extras["level_shares"])[:-1])
 
     def prior(self, data: Context) -> None:
-        super().prior(data)
         if not (cuts := len(numpyro.deterministic("levels", jnp.array(self.levels))) - 1):
             return
         middle = numpyro.sample("middle_cutpoint", self.intercept(data).prior)

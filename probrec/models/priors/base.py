@@ -34,9 +34,13 @@ class Prior(Component):
         """Whether each row ends with a bias."""
         return True
 
+    def shared(self, data: Space) -> Params:
+        """NumPyro statements for what both sides share. Their values are passed to `prior_of`."""
+        return {}
+
     @abc.abstractmethod
-    def prior(self, data: Space) -> None:
-        """NumPyro statements for both sides' rows, and for what they share."""
+    def prior_of(self, data: Space, side: Side, shared: Params) -> None:
+        """NumPyro statements for one side's rows."""
 
     @abc.abstractmethod
     def rows(self, params: Params, data: Space, side: Side) -> Rows:

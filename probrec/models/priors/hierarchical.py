@@ -38,19 +38,18 @@ class Hierarchical(Prior):
 
     has_mean: ClassVar[bool] = True
 
-    def prior(self, data: Space) -> None:
-        for side in SIDES:
-            design, groups = _design(data, side)
-            scale = jnp.diag(_unit(data) ** -2)
-            wishart = dist.Wishart(data.rank + 1.0, scale, validate_args=False)
-            precision = numpyro.sample(f"precision_of_{side}s", wishart)
-            vague = dist.Gamma(0.5, 0.5).expand([groups.max()]).to_event(1)
-            shrinkage = _by_column(numpyro.sample(f"shrinkage_of_{side}s", vague), groups)
-            root = jnp.linalg.cholesky(jnp.linalg.inv(precision))
-            normal = dist.MultivariateNormal(scale_tril=root, validate_args=False)
-            coefficients = _site(f"coefficients_of_{side}s", normal, 0.0, shrinkage)
-            weight = _weight(data, side, precision, coefficients)
-            _site(f"{side}_rows", normal, design @ coefficients, weight)
+    def prior_of(self, data: Space, side: Side, shared: Params) -> None:
+        design, groups = _design(data, side)
+        scale = jnp.diag(_unit(data) ** -2)
+        wishart = dist.Wishart(data.rank + 1.0, scale, validate_args=False)
+        precision = numpyro.sample(f"precision_of_{side}s", wishart)
+        vague = dist.Gamma(0.5, 0.5).expand([groups.max()]).to_event(1)
+        shrinkage = _by_column(numpyro.sample(f"shrinkage_of_{side}s", vague), groups)
+        root = jnp.linalg.cholesky(jnp.linalg.inv(precision))
+        normal = dist.MultivariateNormal(scale_tril=root, validate_args=False)
+        coefficients = _site(f"coefficients_of_{side}s", normal, 0.0, shrinkage)
+        weight = _weight(data, side, precision, coefficients)
+        _site(f"{side}_rows", normal, design @ coefficients, weight)
 
     def factors(self, params: Params) -> Factors:
         users, items = params["user_rows"], params["item_rows"]

@@ -52,14 +52,15 @@ class Normal(Prior):
         settings |= {("bias_scale",): biases} if self.biases else {}
         return {path: s for path, s in settings.items() if self.fields()[str(path[0])] is None}
 
-    def prior(self, data: Space) -> None:
-        sds = {name: self.scale_site(data, name) for name in self.typical_scales(data)}
-        for side in SIDES:
-            shrink = jax.lax.rsqrt(self.weight(data, side))
-            if self.biases:
-                scales.normal_rows(f"{side}_bias", sds["bias_scale"] * shrink, len(shrink))
-            sd = sds.get("prior_scale", 1.0) * shrink[:, None]
-            scales.normal_rows(f"{side}_factors", sd, len(shrink), data.rank)
+    def shared(self, data: Space) -> Params:
+        return {name: self.scale_site(data, name) for name in self.typical_scales(data)}
+
+    def prior_of(self, data: Space, side: Side, shared: Params) -> None:
+        shrink = jax.lax.rsqrt(self.weight(data, side))
+        if self.biases:
+            scales.normal_rows(f"{side}_bias", shared["bias_scale"] * shrink, len(shrink))
+        sd = shared.get("prior_scale", 1.0) * shrink[:, None]
+        scales.normal_rows(f"{side}_factors", sd, len(shrink), data.rank)
 
     def scale_site(self, data: Space, name: str) -> Any:
         """The site of one of the scales."""
