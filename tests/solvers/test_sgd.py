@@ -138,7 +138,8 @@ class OwnSite(pr.GaussianMF):
     ],
 )
 def test_a_subclass_that_is_another_model_is_refused(kind):
-    with pytest.raises(ValueError, match=f"SGD cannot fit {kind.__name__}.*Use ALS"):
+    remedy = "MAP" if kind is OwnCell else "ALS"  # A new cell has no conditional of its own.
+    with pytest.raises(ValueError, match=f"SGD cannot fit {kind.__name__}.*Use {remedy}"):
         grid.quick_fit(kind(**MODEL.fields()), DATA, pr.SGD())
 
 
@@ -147,6 +148,9 @@ def test_a_subclass_that_is_the_same_model_is_fitted():
     class Restated(pr.GaussianMF):
         def cell(self, params, user, item):
             return dist.Normal(self.affinity(params, user, item), self.noise_scale)
+
+        def conditional(self, params, data, side):
+            return super().conditional(params, data, side)
 
     fits = [grid.quick_fit(k(**MODEL.fields()), DATA, pr.SGD()) for k in (Restated, pr.GaussianMF)]
     np.testing.assert_equal(fits[0].params, fits[1].params)
