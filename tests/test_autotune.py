@@ -217,7 +217,8 @@ def test_values_far_from_zero_are_fitted_as_those_near_it(pair, fraction, tmp_pa
     def outcomes(offset):
         def entries(frame):
             blur = fraction * np.random.default_rng(0).normal(size=len(frame))
-            return pr.Interactions.from_frame(frame.assign(value=frame["value"] + blur + offset))
+            moved = frame.assign(value=frame["value"] + blur + offset)
+            return pr.Interactions.from_frame(moved, kind="ratings" if fraction else None)
 
         pair.fit(entries(FRAME)).save(tmp_path / "fit")
         fit = pr.load(tmp_path / "fit").fold_in(entries(FRAME[:9].assign(user=100)))

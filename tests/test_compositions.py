@@ -83,7 +83,8 @@ def test_intervals_cover_and_the_export_has_readable_names(name):
     assert {"effect_of_device[tv]", "coefficient_of_slot per page"} <= set(rows.index)
     assert "scale_of_drift_1" in export.posterior
     pointwise = export.log_likelihood["value"].to_numpy().reshape(fit.n_draws, -1)
-    np.testing.assert_allclose(np.log(np.exp(pointwise).mean(0)), fit.log_density(fit.data), 1e-3)
+    chances = np.exp(pointwise).mean(0)
+    np.testing.assert_allclose(chances, np.exp(fit.log_density(fit.data)), 1e-4)
 
 
 @slow
