@@ -104,7 +104,7 @@ def test_the_directions_that_stand_out_are_counted(rank, noise):
 def test_a_first_guess_of_the_rank_follows_the_data():
     sparse, rich = low_rank(np.ones(2), 1.0, 0.03)[0], low_rank(np.ones(24))[0]
     for model in (pr.GaussianMF(), pr.HierarchicalMF(), pr.MF()):
-        assert guessed(model.adapt(sparse), sparse).rank == 4
+        assert guessed(model.adapt(sparse), sparse).rank == 16
         assert 24 <= guessed(model.adapt(rich), rich).rank <= 32
 
 
@@ -132,7 +132,7 @@ def test_settings_are_filled_in_however_deep_and_only_if_the_solver_needs_them()
     terms = [pr.terms.Group("time", scale=0.3), pr.terms.Drift(gaps=[5])]
     ratings = pr.MF(None, pr.likelihoods.Ordinal(per_user=True), NORMAL, terms)
     model = pr.MNAR(ratings, slope=0.1).adapt(TIMED)
-    assert guessed(model, TIMED).ratings == model.ratings.replace(rank=4)
+    assert guessed(model, TIMED).ratings == model.ratings.replace(rank=16)
     point = guessed(model, TIMED, posterior=False).ratings
     assert min(point.likelihood.gap_scale, point.factor_prior.bias_scale, point.terms[1].scale) > 0
     assert point.terms[0].scale == 0.3
