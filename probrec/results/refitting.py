@@ -58,7 +58,7 @@ def refit(
         for site in groups:
             places[site], mine.columns[site] = np.unique(mine.columns[site], return_inverse=True)
             given[site] = draws[site][:, places[site]]
-            free[site] = ~np.isin(places[site], np.append(cells.columns[site][~theirs], -1))
+            free[site] = (places[site] >= 0) & ~np.isin(places[site], cells.columns[site][~theirs])
         layout, random = (
             Inline.of(fit.model, context, mine, side),
             keys if fit.is_posterior else None,
