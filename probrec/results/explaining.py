@@ -42,7 +42,7 @@ def _each_draw(fit: Fitted) -> Iterator[Params]:
 
 def _factor_draws(fit: Fitted) -> list[Factors]:
     """Each draw's factors. A user's own model has them if its sites go by the usual names."""
-    model = fit.model
+    model = fit.core
     if not (isinstance(model, Factored) or {"user_factors", "item_factors"} <= fit.params.keys()):
         raise ValueError(
             f"{type(model).__name__} has no factors. Use a model such as GaussianMF or, in your "
@@ -105,14 +105,14 @@ def similar(fit: Fitted, side: Side, ids: Any, k: int) -> pd.DataFrame:
             "like it. Give it entries with fit.fold_in."
         )
     ids, rows = ids[eligible[rows]], rows[eligible[rows]]
-    vectors = None if isinstance(fit.model, Neighbourhood) else directions(fit, side)
+    vectors = None if isinstance(fit.core, Neighbourhood) else directions(fit, side)
 
     k, height = min(k, len(eligible)), max(_BLOCK_VALUES // len(eligible), 1)
     order = tie_order(len(eligible))
     best, nearest = np.empty((len(rows), k)), np.empty((len(rows), k), np.intp)
     for block in (slice(begin, begin + height) for begin in range(0, len(rows), height)):
         if vectors is None:
-            similarity = fit.model.similar(fit.params, fit.data, side, rows[block])
+            similarity = fit.core.similar(fit.params, fit.data, side, rows[block])
         else:
             similarity = (vectors[rows[block]] @ vectors.T).clip(-1, 1)
         similarity = np.where(eligible, similarity, -np.inf).astype(np.float32)
@@ -138,9 +138,9 @@ def explain(fit: Fitted, user: Any, item: Any, context: Any) -> pd.DataFrame:
     row = _rows(fit, "user", as_ids([user], "user"))
     column = _rows(fit, "item", as_ids([item], "item"))
     cell = Cells(row, column, columns=fit.columns_at(context, row, column))
-    if isinstance(fit.model, Neighbourhood):
+    if isinstance(fit.core, Neighbourhood):
         parts = _neighbour_parts(fit, row.item(), column.item())
-    elif isinstance(fit.model, Factored):
+    elif isinstance(fit.core, Factored):
         parts = _factor_parts(fit, cell)
     else:
         parts = [_part("score", predicting.scores(fit, cell).item())]
@@ -158,8 +158,8 @@ def _part(name: str, amounts: Any, because: Any = (None,), values: Any = np.nan)
 
 
 def _neighbour_parts(fit: Fitted, user: int, item: int) -> list[pd.DataFrame]:
-    data, side = fit.data, fit.model.side
-    base, neighbours, amounts = fit.model.contributions(fit.params, data, user, item)
+    data, side = fit.data, fit.core.side
+    base, neighbours, amounts = fit.core.contributions(fit.params, data, user, item)
     entries = data.user_index == user if side == "item" else data.item_index == item
     values = pd.Series(data.value[entries], getattr(data, f"{side}_index")[entries])
     ids = getattr(data, f"{side}s").take(neighbours)
@@ -179,10 +179,10 @@ def _factor_parts(fit: Fitted, cell: Cells) -> list[pd.DataFrame]:
     *plain, latent = np.mean([terms(draw) for draw in _factor_draws(fit)], axis=0)
     parts = [*map(_part, ("mean", "user bias", "item bias"), plain)]
     if cell.columns:
-        added = [fit.model.addends(draw, cell.columns) for draw in _each_draw(fit)]
+        added = [fit.core.addends(draw, cell.columns) for draw in _each_draw(fit)]
         parts += [_part(name, np.mean([each[name] for each in added])) for name in added[0]]
     entries = np.flatnonzero(fit.data.user_index == user)
-    if is_conjugate(fit.model) and len(entries) and latent:
+    if is_conjugate(fit.core) and len(entries) and latent:
         amounts = np.mean([*_entry_amounts(fit, user, item, entries)], axis=0)
         ids = fit.data.items.take(fit.data.item_index[entries])
         parts.append(_part("latent", amounts, ids, fit.data.value[entries]))
@@ -213,6 +213,6 @@ def _entry_amounts(fit: Fitted, user: int, item: int, entries: np.ndarray) -> It
     alone, cells = slice(user, user + 1), Cells.of(fit.data, fit.lookups, entries)
     given = jax.device_put((fit.context.select("user", alone), cells._replace(user=0 * cells.user)))
     for draw in _each_draw(fit):
-        found = _system(fit.model, select_rows(draw, "user", alone), *given, item)
+        found = _system(fit.core, select_rows(draw, "user", alone), *given, item)
         precision, pulls, direction = (np.asarray(a, float) for a in found)
         yield pulls @ np.linalg.solve(precision, direction)

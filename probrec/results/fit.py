@@ -179,13 +179,13 @@ class Fit(Fitted):
     @in_its_precision
     def log_joint(self) -> Any:
         """The story's log density of the parameters and the data; (chain, draw) for a posterior."""
-        if not isinstance(self.model, Model):
+        if not isinstance(self.core, Model):
             raise ValueError(
                 f"{type(self.model).__name__} has no generative story, so no log joint."
             )
         draws, cells = self.draws, jax.device_put(Cells.of(self.data, self.lookups))
         values = [
-            float(story.log_joint(self.model, self.context, {n: draws[n][d] for n in draws}, cells))
+            float(story.log_joint(self.core, self.context, {n: draws[n][d] for n in draws}, cells))
             for d in range(self.n_draws)
         ]
         chains = len(next(iter(self.params.values()))) if self.is_posterior else None
@@ -199,15 +199,15 @@ class Fit(Fitted):
             return None
         refuse_forked()
         divergences = int(np.sum((self.stats or {}).get("diverging", 0)))
-        return convergence.diagnose(self.model, self.monitored, self.params, divergences)
+        return convergence.diagnose(self.core, self.monitored, self.params, divergences)
 
     @property
     @in_its_precision
     def notes(self) -> list[str]:
         """What a reader of this fit should know."""
         notes = list(self.details.get("notes", []))
-        if isinstance(self.model, Model):
-            notes += self.model.remarks(self.draws, self.context)
+        if isinstance(self.core, Model):
+            notes += self.core.remarks(self.draws, self.context)
         if self.trials is not None:
             notes.append(
                 f"Open settings were chosen on validation entries in {len(self.trials)} trials "

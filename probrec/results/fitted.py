@@ -60,6 +60,11 @@ class Fitted:
     details: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
+    def core(self) -> Any:
+        """The model that `params` belong to: `model`, or the one within it that is solved."""
+        return self.model.core()
+
+    @property
     def is_posterior(self) -> bool:
         """Whether `params` holds draws, and not a point estimate."""
         return self.solver.posterior
@@ -81,9 +86,9 @@ class Fitted:
         """`draws` on the device, with a last row from the prior: position -1 is an unknown id."""
         draws = self.draws
         unknown = {name: np.zeros_like(a[:, :1]) for name, a in draws.items() if side_of(name)}
-        if isinstance(self.model, Model):
+        if isinstance(self.core, Model):
             key = random_key(self.seed) if self.is_posterior else None
-            unknown = story.prior_rows(self.model, self.context.blank(), draws, key)
+            unknown = story.prior_rows(self.core, self.context.blank(), draws, key)
         return {
             name: _on_device([a, unknown[name]] if side_of(name) else [a])
             for name, a in draws.items()
@@ -92,12 +97,12 @@ class Fitted:
     @functools.cached_property
     def lookups(self) -> dict[str, Lookup]:
         """How the model encodes a cell's time and context."""
-        return self.model.lookups(self.data)
+        return self.core.lookups(self.data)
 
     @functools.cached_property
     def monitored(self) -> Cells:
         """The cells by which convergence is judged."""
-        return convergence.monitored_cells(self.model, self.data, self.context)
+        return convergence.monitored_cells(self.core, self.data, self.context)
 
     def positions(self, ids: Any, side: Side) -> np.ndarray:
         """The rows of raw user or item ids; -1 for an id that is not in the catalogue."""
@@ -193,7 +198,7 @@ class Fitted:
 
     def require_generative(self, what: str) -> None:
         """Refuse to give the distribution of a value that the model has none for."""
-        if not (isinstance(self.model, Model) and self.model.generative):
+        if not (isinstance(self.core, Model) and self.core.generative):
             raise ValueError(
                 f"{what} needs a distribution over the values, and {type(self.model).__name__} "
                 "only has scores. Use a model such as GaussianMF or PoissonNMF."

@@ -38,13 +38,13 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
     require_entries("fold_in's data", new, may_be_empty=True)
     if (fit.data.user_counts != fit.context.user_counts).any():
         raise ValueError("This fit holds one process's share of the data, so it cannot fold in.")
-    new = as_taken(fit.model, new, fit.data.kind)
+    new = as_taken(fit.core, new, fit.data.kind)
     if len(new):
-        fit.model.adapt(new)  # for its refusals
+        fit.core.adapt(new)  # for its refusals
         encoded(fit.lookups, new, *np.full((2, len(new)), -1))  # likewise
         _check_scale(fit, new)
     data, old = fit.data.extend(new), fit.context
-    context = Context.of(data, fit.model.extend_extras(old.extras, data)).replace(
+    context = Context.of(data, fit.core.extend_extras(old.extras, data)).replace(
         center=old.center,
         spread=old.spread,
         low=data.value.min(initial=old.low).astype(old.low.dtype),
@@ -52,7 +52,7 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
     )
     key = sampling.random_key(fit.seed, len(data))
     draws = _grown(fit, context, key)
-    lookups = fit.model.lookups(data)
+    lookups = fit.core.lookups(data)
     cells = Cells.of(data, lookups)
     new = new.reindex(data.users, data.items)
     groups = _regrouped(fit, new, data, cells, lookups)
@@ -62,8 +62,8 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
     touched = [np.isin(getattr(data, f"{s}_index"), rows) for s, rows in wanted.items()]
     linked = len(touched) == 2 and (touched[0] & touched[1]).any()
     for turn, (which, rows) in enumerate([*wanted.items()] * (_ROUNDS if linked else 1)):
-        if isinstance(fit.model, Baseline):
-            params = fit.model.fold_in({n: a[0] for n, a in draws.items()}, data, which, rows)
+        if isinstance(fit.core, Baseline):
+            params = fit.core.fold_in({n: a[0] for n, a in draws.items()}, data, which, rows)
             draws = {name: np.asarray(a)[None] for name, a in params.items()}
             continue
         refit(fit, context, cells, list(groups), draws, which, rows, jax.random.fold_in(key, turn))
@@ -76,7 +76,7 @@ def _check_scale(fit: Fitted, new: Interactions) -> None:
     """Refuse ratings so far off the scale that they must be on another. Counts have no top."""
     low, high = fit.context.low, fit.context.high
     beyond = np.abs(new.value - new.value.clip(low, high)).max()
-    if fit.model.predicts_ratings and fit.data.kind != "counts" and beyond > high - low > 0:
+    if fit.core.predicts_ratings and fit.data.kind != "counts" and beyond > high - low > 0:
         raise ValueError(
             f"The new values, {new.value.min():g} to {new.value.max():g}, are far off the fit's "
             f"scale of {low:g} to {high:g}. Put them on that scale."
@@ -91,7 +91,7 @@ def _redraw_described(
         rows = np.flatnonzero(described(context.extras, new, side) & (context.counts(side) == 0))
         if len(rows := rows[rows < len(fit.context.counts(side))]):
             few = context.select(side, rows).select(opposite(side), slice(1))
-            for name, value in story.prior_rows(fit.model, few, draws, key).items():
+            for name, value in story.prior_rows(fit.core, few, draws, key).items():
                 if side_of(name) == side:
                     draws[name][:, rows] = value
 
@@ -118,10 +118,10 @@ def _grown(fit: Fitted, context: Context, key: jax.Array) -> Params:
         for name, a in draws.items()
         if (side := side_of(name))
     }
-    if any(extra.values()) and not isinstance(fit.model, Baseline):
+    if any(extra.values()) and not isinstance(fit.core, Baseline):
         for side in SIDES:  # one row at least, since not every prior can take none
             context = context.select(side, slice(-max(extra[side], 1), None))
-        drawn = story.prior_rows(fit.model, context, draws, key if fit.is_posterior else None)
+        drawn = story.prior_rows(fit.core, context, draws, key if fit.is_posterior else None)
         rows = {name: drawn[name][:, : a.shape[1]] for name, a in rows.items()}
     return draws | {name: np.concatenate([draws[name], a], axis=1) for name, a in rows.items()}
 

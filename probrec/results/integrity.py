@@ -55,10 +55,10 @@ def check(fit: Fitted, built_in: bool) -> None:
         _check_array(f"stats/{name}", array, leading, finite=False)
     for name, array in fit.params.items():
         _check_rows(f"params/{name}", array, fit.data, leading, built_in)
-    if isinstance(fit.model, Model):
+    if isinstance(fit.core, Model):
         _check_story(fit, leading)
     elif built_in:
-        _check_shapes(fit.params, dict(_declared_shapes(fit.model, fit)), "iuf")
+        _check_shapes(fit.params, dict(_declared_shapes(fit.core, fit)), "iuf")
 
 
 def _require(holds: Any, fault: str) -> None:
@@ -143,11 +143,11 @@ def _check_context(context: Context, data: Interactions, built_in: bool) -> None
 
 @in_its_precision
 def _check_story(fit: Fitted, leading: Shape) -> None:
-    sites = story.shapes(fit.model, fit.context)
+    sites = story.shapes(fit.core, fit.context)
     _check_shapes(fit.params, {name: leading + site.shape for name, site in sites.items()}, "f")
     draws = fit.draws
     # Values are held to these by sign alone, since a fold-in changes the context and not them.
-    supports, derived = jax.device_get(story.implied(fit.model, fit.context, draws))
+    supports, derived = jax.device_get(story.implied(fit.core, fit.context, draws))
     for name, support in supports.items():
         _check_array(f"params/{name}", draws[name], draws[name].shape)
         _require(_suits(draws[name], support), f"params/{name} is outside its prior's support")

@@ -65,7 +65,7 @@ def over_draws(
         key = None if seed is None else random_key(seed, begin)
         values = jax.tree.map(
             lambda a: np.asarray(a).reshape(-1, size, *a.shape[2:]),
-            _each_draw(per_draw, fit.model, draws, key, *some),
+            _each_draw(per_draw, fit.core, draws, key, *some),
         )
         return np.array(reduce(values)[: count - begin])
 
@@ -97,14 +97,14 @@ def _average(values: np.ndarray) -> np.ndarray:
 
 def scores(fit: Fitted, cells: Cells) -> np.ndarray:
     """(cells,) the unclipped predictions at some positions."""
-    if isinstance(fit.model, Neighbourhood):
-        return fit.model.score_cells(fit.params, fit.data, cells.user, cells.item)
+    if isinstance(fit.core, Neighbourhood):
+        return fit.core.score_cells(fit.params, fit.data, cells.user, cells.item)
     return over_draws(fit, score_of, _average, cells)
 
 
 def clipped(fit: Fitted, values: np.ndarray) -> np.ndarray:
     """Predictions within the rating scale, if the model predicts ratings."""
-    return values.clip(fit.context.low, fit.context.high) if fit.model.predicts_ratings else values
+    return values.clip(fit.context.low, fit.context.high) if fit.core.predicts_ratings else values
 
 
 @in_its_precision
@@ -185,7 +185,7 @@ def _mixture_quantiles(means: Any, variances: Any, tails: Any) -> jax.Array:
 
 def _example_cell(fit: Fitted) -> Any:
     first = Cells.of(fit.data, fit.lookups, slice(1))
-    return first.apply(fit.model.cell, {name: jnp.asarray(a[0]) for name, a in fit.draws.items()})
+    return first.apply(fit.core.cell, {name: jnp.asarray(a[0]) for name, a in fit.draws.items()})
 
 
 def _levels(fit: Fitted) -> np.ndarray:
@@ -212,7 +212,7 @@ def log_density(
     """See `Fit.log_density`. It is on the same levels as that of each of `rivals`."""
     fit.require_generative("The predictive density")
     total = log_likelihoods(fit, data, lambda a: logsumexp(a, axis=0), rated, rivals)
-    if (levels := fit.model.ordinal_levels()) and len(strays := data.value[np.isneginf(total)]):
+    if (levels := fit.core.ordinal_levels()) and len(strays := data.value[np.isneginf(total)]):
         warnings.warn(
             f"{len(strays):,} value(s), such as {strays[0]:g}, are not among the model's levels "
             f"{np.round(levels, 6).tolist()}, so their log probability is -inf. Give the model "
@@ -263,7 +263,7 @@ class _Observe:
     @classmethod
     def of(cls, fit: Fitted, cells: Any, rated: bool | None) -> Self:
         """How the model says that `cells` came to be listed, if they are taken to have been."""
-        model, is_data = fit.model, isinstance(cells, Interactions)
+        model, is_data = fit.core, isinstance(cells, Interactions)
         checked("rated", rated, bool | None)
         if hasattr(model, "log_tilt"):
             if rated is None:

@@ -53,24 +53,24 @@ def refit(
     context, given = context.select(side, rows), select_rows(draws, side, rows, axis=1)
     places = {name: rows for name in draws if side_of(name) == side}
     keys = jax.random.split(key, fit.n_draws)
-    if is_conjugate(fit.model):
+    if is_conjugate(fit.core):
         free: Params = dict.fromkeys(places, True)
         for site in groups:
             places[site], mine.columns[site] = np.unique(mine.columns[site], return_inverse=True)
             given[site] = draws[site][:, places[site]]
             free[site] = (places[site] >= 0) & ~np.isin(places[site], cells.columns[site][~theirs])
         layout, random = (
-            Inline.of(fit.model, context, mine, side),
+            Inline.of(fit.core, context, mine, side),
             keys if fit.is_posterior else None,
         )
-        solved = _by_conditional(fit.model, context, given, mine, layout, free, random, side)
+        solved = _by_conditional(fit.core, context, given, mine, layout, free, random, side)
     else:
-        names = tuple(name for name in story.sampled(fit.model, context) if name in places)
+        names = tuple(name for name in story.sampled(fit.core, context) if name in places)
 
         def given_draw(number: int) -> Params:
             params = {name: a[number] for name, a in given.items()}
             return _by_descent(
-                fit.model, context, params, mine, keys[number], names, fit.is_posterior
+                fit.core, context, params, mine, keys[number], names, fit.is_posterior
             )
 
         # Each draw is a fit of its own. One call for each uses every core and lets Ctrl-C through.

@@ -81,7 +81,7 @@ def for_anyone(fit: Fitted) -> np.ndarray:
     ecstatic ratings does not lead.
     """
     context = fit.context
-    if not fit.model.predicts_ratings:
+    if not fit.core.predicts_ratings:
         return context.item_counts
     counts, weights = context.item_counts, np.maximum(context.item_weights, 1e-30)
     lift = (context.item_totals / weights - context.center) * counts / (counts + 5)
@@ -168,7 +168,7 @@ def best(
             for n, a in scoring.columns.items()
             if n not in own
         }
-        scorer = _Scorer(fit.model, fit.padded_draws, columns, adjustment, others, scoring.sds, k)
+        scorer = _Scorer(fit.core, fit.padded_draws, columns, adjustment, others, scoring.sds, k)
         tile = [users[rows], None if scoring.chosen is None else scoring.chosen[rows], closed, own]
         tile = jax.tree.map(lambda a: a.reshape(executor.shards, -1, *a.shape[1:]), tile)
         return executor.map(_best_of_tile, scorer, executor.place(tile))[0]
@@ -204,8 +204,8 @@ def best(
     anyone = functools.partial(on_host, lambda _: for_anyone(fit))
     if k:
         fill(anyone, np.flatnonzero(~personal), *whole_rows)
-        if isinstance(fit.model, Neighbourhood):
-            score = functools.partial(fit.model.score_users, fit.params, fit.data)
+        if isinstance(fit.core, Neighbourhood):
+            score = functools.partial(fit.core.score_users, fit.params, fit.data)
             fill(functools.partial(on_host, score), np.flatnonzero(personal), *whole_rows)
         else:
             fill(on_devices, np.flatnonzero(personal), *_tile_limits())

@@ -110,7 +110,7 @@ def _threshold(fits: list[Fit], test: Interactions, given: float | None) -> floa
         kind = "counts"  # A few counts, loaded apart, can look like stars.
     if require_kind(kind, "Without threshold=, which items are relevant") == "counts":
         return float(test.value[test.value > 0].min(initial=np.inf))
-    raters = [fit.data for fit in fits if fit.model.predicts_ratings]
+    raters = [fit.data for fit in fits if fit.core.predicts_ratings]
     ranges = [d.rating_range or (d.value.min(), d.value.max()) for d in (test, *raters)]
     low, high = test.scale or (float(np.min(ranges)), float(np.max(ranges)))
     return low + 0.75 * (high - low)
@@ -181,13 +181,13 @@ def _keys(data: Interactions) -> pd.Index:
 
 
 def _has_density(fit: Fit) -> bool:
-    return fit.is_posterior and fit.model.predicts_ratings and fit.model.generative
+    return fit.is_posterior and fit.core.predicts_ratings and fit.core.generative
 
 
 def _rating_estimates(
     fit: Fit, test: Interactions, interval: float | None, weight: Any, rivals: Sequence[Fit]
 ) -> Estimates:
-    if not fit.model.predicts_ratings:
+    if not fit.core.predicts_ratings:
         return {}
     mean = metrics.averager(test.user_index, test.n_users)
     uncertain = fit.is_posterior and interval is not None

@@ -105,7 +105,7 @@ def temporal_split(
     rows = {}
     for by, (train, test) in splits.items():
         fit = fit_model(model, train, solver, seed=seed, progress=False)
-        metric, k = ("rmse", None) if fit.model.predicts_ratings else ("ndcg@10", 10)
+        metric, k = ("rmse", None) if fit.core.predicts_ratings else ("ndcg@10", 10)
         scores = evaluate(fit, test, k, interval=None)
         rows[by] = {name: scores[name] for name in (metric, f"{metric}_se")}
         rows[by]["unknown"] = scores["unknown"] / len(test)
@@ -152,7 +152,7 @@ def _as_events(data: Interactions) -> Interactions:
 def _require_ratings(data: Interactions, fit: Fit | None = None) -> None:
     if not (isinstance(data, Interactions) and len(data) and data.has_values):
         raise ValueError(f"This check needs Interactions with ratings, not {data!r:.80}.")
-    if fit is not None and not fit.model.predicts_ratings:
+    if fit is not None and not fit.core.predicts_ratings:
         raise ValueError(
             f"{type(fit.model).__name__} only ranks, so it has no errors to check. Use a model "
             "of ratings, such as GaussianMF."

@@ -80,6 +80,10 @@ class Recommender(Component, abc.ABC):
     takes_repeats: ClassVar[bool] = False
     """Whether a cell may have several entries. If not, `fit` merges them."""
 
+    def core(self) -> "Recommender":
+        """The model that a fit's parameters belong to: this one, unless it joins several."""
+        return self
+
     @abc.abstractmethod
     def score(self, params: Params, user: Any, item: Any) -> Any:
         """The unclipped prediction at positions that broadcast against each other."""
