@@ -42,7 +42,7 @@ def columns_of(cells: Any, names: Iterable[Any]) -> dict[Any, np.ndarray]:
             _times(table, [name for name in names if name != "time"]) if "time" in names else None
         )
     return {
-        name: _seconds(time, len(cells)) if name == "time" else _context(table, name)
+        name: seconds(time, len(cells)) if name == "time" else _context(table, name)
         for name in names
     }
 
@@ -53,7 +53,8 @@ def _times(frame: pd.DataFrame, context: list[Hashable]) -> np.ndarray | None:
     return None if name is None else cleaning.as_times(frame[name]).to_numpy()
 
 
-def _seconds(time: np.ndarray | None, size: int) -> np.ndarray:
+def seconds(time: np.ndarray | None, size: int) -> np.ndarray:
+    """(size,) times as float64: dates as epoch seconds, and NaN if there are none."""
     if time is None:
         return np.full(size, np.nan)
     if time.dtype.kind == "M":

@@ -15,9 +15,9 @@ from probrec.data.ids import as_ids
 from probrec.models.base import (
     Cells,
     Context,
+    Contributions,
     Factored,
     Factors,
-    Neighbourhood,
     Params,
     Side,
     is_conjugate,
@@ -105,16 +105,16 @@ def similar(fit: Fitted, side: Side, ids: Any, k: int) -> pd.DataFrame:
             "like it. Give it entries with fit.fold_in."
         )
     ids, rows = ids[eligible[rows]], rows[eligible[rows]]
-    vectors = None if isinstance(fit.core, Neighbourhood) else directions(fit, side)
+    vectors = None if fit.scorer else directions(fit, side)
 
     k, height = min(k, len(eligible)), max(_BLOCK_VALUES // len(eligible), 1)
     order = tie_order(len(eligible))
     best, nearest = np.empty((len(rows), k)), np.empty((len(rows), k), np.intp)
     for block in (slice(begin, begin + height) for begin in range(0, len(rows), height)):
-        if vectors is None:
-            similarity = fit.core.similar(fit.params, fit.data, side, rows[block])
-        else:
+        if vectors is not None:
             similarity = (vectors[rows[block]] @ vectors.T).clip(-1, 1)
+        elif fit.scorer:
+            similarity = fit.scorer.similar(side, rows[block])
         similarity = np.where(eligible, similarity, -np.inf).astype(np.float32)
         np.put_along_axis(similarity, rows[block, None], -np.inf, axis=1)
         best[block], nearest[block] = jax.lax.top_k(similarity.take(order, axis=1), k)
@@ -138,8 +138,8 @@ def explain(fit: Fitted, user: Any, item: Any, context: Any) -> pd.DataFrame:
     row = _rows(fit, "user", as_ids([user], "user"))
     column = _rows(fit, "item", as_ids([item], "item"))
     cell = Cells(row, column, columns=fit.columns_at(context, row, column))
-    if isinstance(fit.core, Neighbourhood):
-        parts = _neighbour_parts(fit, row.item(), column.item())
+    if fit.scorer:
+        parts = _entry_parts(fit, fit.scorer.contributions(fit.histories(row), column.item()))
     elif isinstance(fit.core, Factored):
         parts = _factor_parts(fit, cell)
     else:
@@ -157,16 +157,10 @@ def _part(name: str, amounts: Any, because: Any = (None,), values: Any = np.nan)
     return frame.sort_values("contribution", key=np.abs, ascending=False, kind="stable")
 
 
-def _neighbour_parts(fit: Fitted, user: int, item: int) -> list[pd.DataFrame]:
-    data, side = fit.data, fit.core.side
-    base, neighbours, amounts = fit.core.contributions(fit.params, data, user, item)
-    entries = data.user_index == user if side == "item" else data.item_index == item
-    values = pd.Series(data.value[entries], getattr(data, f"{side}_index")[entries])
-    ids = getattr(data, f"{side}s").take(neighbours)
-    return [
-        _part("base", base),
-        _part("neighbours", amounts, ids, values.reindex(neighbours).array),
-    ]
+def _entry_parts(fit: Fitted, found: Contributions) -> list[pd.DataFrame]:
+    data = (fit.origin.fit if fit.origin else fit).data
+    ids = getattr(data, f"{found.side}s").take(found.rows)
+    return [_part("base", found.base), _part("neighbours", found.amounts, ids, found.values)]
 
 
 def _factor_parts(fit: Fitted, cell: Cells) -> list[pd.DataFrame]:

@@ -14,7 +14,7 @@ from probrec.data import Interactions
 from probrec.models.base import Cells, Model, Side, story
 from probrec.ops import memory
 from probrec.ops.backend import refuse_forked
-from probrec.results import explaining, export, folding, predicting, ranking, storage
+from probrec.results import explaining, export, folding, predicting, ranking, requests, storage
 from probrec.results.fitted import Fitted, in_its_precision
 from probrec.solvers import convergence
 
@@ -23,7 +23,12 @@ class Fit(Fitted):
     """A fitted model: a point estimate or draws from a posterior. `Fitted` lists its attributes."""
 
     def predict(
-        self, cells: Any, interval: float | None = None, of: Literal["rating", "mean"] = "rating"
+        self,
+        cells: Any,
+        interval: float | None = None,
+        of: Literal["rating", "mean"] = "rating",
+        *,
+        history: Any = None,
     ) -> pd.DataFrame:
         """Predict cells given as `Interactions` or as a frame with user and item columns.
 
@@ -34,18 +39,24 @@ class Fit(Fitted):
             interval: a probability, such as 0.9, to add `sd`, `lower` and `upper`. It needs a
                 posterior. The interval is central, and clipped like the mean.
             of: "rating" describes the value itself, noise included; "mean" its expectation.
+            history: entries to take into account, as in `recommend`.
 
         Returns:
             A row for each cell, in input order: `user`, `item`, `mean` (clipped to the rating
             scale) and `known` (False where an id has no training entry, so the prior stands in).
         """
-        return predicting.predict(self, cells, interval, of)
+        return predicting.predict(self._given(history, cells), cells, interval, of)
 
-    def probabilities(self, cells: Any) -> pd.DataFrame:
-        """Each level's probability under an ordinal model: a row a cell, a column a level."""
-        return predicting.probabilities(self, cells)
+    def probabilities(self, cells: Any, *, history: Any = None) -> pd.DataFrame:
+        """Each level's probability under an ordinal model: a row a cell, a column a level.
 
-    def log_density(self, data: Interactions, *, rated: bool | None = None) -> np.ndarray:
+        `history` is as in `recommend`.
+        """
+        return predicting.probabilities(self._given(history, cells), cells)
+
+    def log_density(
+        self, data: Interactions, *, rated: bool | None = None, history: Any = None
+    ) -> np.ndarray:
         """Each entry's log predictive probability, or density if the values are continuous.
 
         On levels, a continuous model gives its mass between the midpoints, and the tails to the two
@@ -55,8 +66,9 @@ class Fit(Fitted):
             rated: whether to take as known that the user chose the item, which says something of
                 the value under `MNAR` and under a model of counts. By default so for counts with
                 no zero, and under `MNAR` for the training data and what a split held out of it.
+            history: entries to take into account, as in `recommend`.
         """
-        return predicting.log_density(self, data, rated)
+        return predicting.log_density(self._given(history, data), data, rated)
 
     def simulate(
         self, cells: Any = None, seed: int = 0, *, rated: bool | None = None
@@ -80,6 +92,7 @@ class Fit(Fitted):
         users: Any = None,
         k: int = 10,
         *,
+        history: Any = None,
         candidates: Any = None,
         exclude: Any = None,
         seen: bool = False,
@@ -97,7 +110,11 @@ class Fit(Fitted):
         most surely well rated.
 
         Args:
-            users: raw ids; by default all.
+            users: raw ids; by default all, or those in `history`.
+            history: entries that the fit has not seen, as `Interactions` or a frame like the
+                training one. They join any that their users have in training, as in `fold_in`,
+                and count as seen. Items that the fit does not know are ignored. The fit is neither
+                changed nor copied, and one user's entries do not affect another's list.
             candidates, exclude: the only items to list, and items never to list. Either is item
                 ids, for every user, or user and item pairs as `Interactions` or a frame.
             seen: whether a user's training items may be listed.
@@ -116,15 +133,20 @@ class Fit(Fitted):
         listing = ranking.Listing(
             k, by, interval, popularity_penalty, tail_quota, seen, seed, context
         )
-        return ranking.recommend(self, users, listing, candidates, exclude, devices)
+        fit = self
+        if history is not None:
+            fit = requests.given(self, history, () if users is None else users)
+            users = fit.origin.asked if fit.origin and users is None else users
+        return ranking.recommend(fit, users, listing, candidates, exclude, devices)
 
-    def fold_in(self, data: Interactions, side: Side | None = None) -> "Fit":
+    def fold_in(self, data: Any, side: Side | None = None) -> "Fit":
         """A new fit that also knows `data`, with all other rows and shared parameters unchanged.
 
         Groups that only those users or items have, such as a newcomer's sittings or a new category,
         are solved too if Gibbs could fit the model. Otherwise they stay integrated out.
 
         Args:
+            data: `Interactions`, or a frame like the training one.
             side: solve for the users of `data`, or for its items. By default: new users, new
                 items, and known users who have new entries for known items.
         """
@@ -142,13 +164,13 @@ class Fit(Fitted):
         return explaining.similar(self, "user", user, k)
 
     def explain(
-        self, user: Any, item: Any, context: Mapping[str, Any] | None = None
+        self, user: Any, item: Any, context: Mapping[str, Any] | None = None, *, history: Any = None
     ) -> pd.DataFrame:
         """One score as a sum of parts: mean, biases, terms, latent part and the user's own items.
 
-        `context` is as in `recommend`.
+        `context` and `history` are as in `recommend`.
         """
-        return explaining.explain(self, user, item, context)
+        return explaining.explain(requests.given(self, history, [user]), user, item, context)
 
     def factors(self, side: Side = "item") -> pd.DataFrame:
         """The users' or items' biases and factors, indexed by raw id."""
@@ -215,6 +237,9 @@ class Fit(Fitted):
             )
         notes += self.solver.remarks(self.history)
         return notes + ([] if self.diagnostics is None else [str(self.diagnostics)])
+
+    def _given(self, history: Any, cells: Any) -> "Fit":
+        return self if history is None else requests.given(self, history, self.ids(cells)["user"])
 
     def __repr__(self) -> str:
         steps = f", {self.history.index[-1]:,} steps" if len(self.history) else ""

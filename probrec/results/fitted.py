@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,12 @@ from probrec.models.base import (
     SIDES,
     Cells,
     Context,
+    FromHistories,
+    Histories,
     Lookup,
     Model,
     Params,
+    Scorer,
     Side,
     described,
     side_of,
@@ -26,11 +29,21 @@ from probrec.models.base import (
 )
 from probrec.models.base.columns import encoded
 from probrec.ops.backend import refuse_forked, shareable
+from probrec.ops.ragged import RowIndex
 from probrec.ops.sampling import random_key
 from probrec.solvers import convergence
 from probrec.solvers.base import Solver
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Origin(NamedTuple):
+    """The fit that a request's users were taken from, or are new to."""
+
+    fit: "Fitted"
+    rows: np.ndarray  # (users,) their positions there, or -1
+    changed: np.ndarray  # (users,) whether the request gave entries of theirs
+    asked: pd.Index
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -58,6 +71,11 @@ class Fitted:
     stats: dict[str, np.ndarray] | None = None
     trials: pd.DataFrame | None = None
     details: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def origin(self) -> Origin | None:
+        """None, but for the part of a fit that serves one request."""
+        return None
 
     @property
     def core(self) -> Any:
@@ -98,6 +116,28 @@ class Fitted:
     def lookups(self) -> dict[str, Lookup]:
         """How the model encodes a cell's time and context."""
         return self.core.lookups(self.data)
+
+    @functools.cached_property
+    def scorer(self) -> Scorer | None:
+        """What scores from users' own entries, if the model does so."""
+        if self.origin is not None:
+            return self.origin.fit.scorer
+        is_one = isinstance(self.core, FromHistories)
+        return self.core.scorer(self.params, self.data) if is_one else None
+
+    @functools.cached_property
+    def by_user(self) -> RowIndex:
+        """Where each user's entries are in `data`."""
+        return RowIndex.of(self.data.user_index, self.data.n_users)
+
+    def histories(self, users: np.ndarray) -> Histories:
+        """The entries of the users at some positions, for `scorer`; none for -1."""
+        found = Histories.of(self.data, users, self.by_user)
+        if self.origin is None:
+            return found
+        rows = np.append(self.origin.rows, -1)[users]
+        changed = np.append(self.origin.changed, True)[users]
+        return found._replace(user=rows, trained=(rows >= 0) & ~changed)
 
     @functools.cached_property
     def monitored(self) -> Cells:

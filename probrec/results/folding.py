@@ -5,7 +5,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from probrec.data import Interactions, require_entries
+from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys
 from probrec.models.base import (
     SIDES,
@@ -21,9 +21,9 @@ from probrec.models.base import (
     story,
 )
 from probrec.models.base.columns import encoded
-from probrec.models.intake import as_taken
 from probrec.ops import memory, sampling
 from probrec.ops.settings import checked
+from probrec.results.arrivals import accepted
 from probrec.results.fitted import Fitted, in_its_precision
 from probrec.results.refitting import refit
 
@@ -32,17 +32,10 @@ _ROUNDS = 5
 
 
 @in_its_precision
-def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]:
+def fold_in(fit: Fitted, new: Any, side: Side | None) -> dict[str, Any]:
     """The fields of `fit` that change; see `Fit.fold_in`."""
     checked("side", side, Literal["user", "item"] | None)
-    require_entries("fold_in's data", new, may_be_empty=True)
-    if (fit.data.user_counts != fit.context.user_counts).any():
-        raise ValueError("This fit holds one process's share of the data, so it cannot fold in.")
-    new = as_taken(fit.core, new, fit.data.kind)
-    if len(new):
-        fit.core.adapt(new)  # for its refusals
-        encoded(fit.lookups, new, *np.full((2, len(new)), -1))  # likewise
-        _check_scale(fit, new)
+    new = accepted(fit, new, "fold_in's data")
     data, old = fit.data.extend(new), fit.context
     context = Context.of(data, fit.core.extend_extras(old.extras, data)).replace(
         center=old.center,
@@ -70,17 +63,6 @@ def fold_in(fit: Fitted, new: Interactions, side: Side | None) -> dict[str, Any]
     leading = next(iter(fit.params.values())).shape[:2] if fit.is_posterior else ()
     params = {name: a.reshape(leading + a.shape[1:]) for name, a in draws.items()}
     return {"data": data, "context": context, "params": params}
-
-
-def _check_scale(fit: Fitted, new: Interactions) -> None:
-    """Refuse ratings so far off the scale that they must be on another. Counts have no top."""
-    low, high = fit.context.low, fit.context.high
-    beyond = np.abs(new.value - new.value.clip(low, high)).max()
-    if fit.core.predicts_ratings and fit.data.kind != "counts" and beyond > high - low > 0:
-        raise ValueError(
-            f"The new values, {new.value.min():g} to {new.value.max():g}, are far off the fit's "
-            f"scale of {low:g} to {high:g}. Put them on that scale."
-        )
 
 
 def _redraw_described(

@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 
 from probrec.data import Interactions
 from probrec.data.inclusion import is_selected_like
-from probrec.models.base import AllCells, Cells, Neighbourhood, Params
+from probrec.models.base import AllCells, Cells, Params
 from probrec.ops import executors
 from probrec.ops.backend import jit
 from probrec.ops.sampling import random_key
@@ -97,8 +97,9 @@ def _average(values: np.ndarray) -> np.ndarray:
 
 def scores(fit: Fitted, cells: Cells) -> np.ndarray:
     """(cells,) the unclipped predictions at some positions."""
-    if isinstance(fit.core, Neighbourhood):
-        return fit.core.score_cells(fit.params, fit.data, cells.user, cells.item)
+    if fit.scorer is not None:
+        users, row = np.unique(cells.user, return_inverse=True)
+        return fit.scorer.cells(fit.histories(users), row, cells.item)
     return over_draws(fit, score_of, _average, cells)
 
 

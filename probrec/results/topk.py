@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from probrec.models.base import Cells, Neighbourhood, Params
+from probrec.models.base import Cells, Params
 from probrec.ops import executors
-from probrec.ops.backend import compiled, on_cpu
+from probrec.ops.backend import on_cpu, one_blas_thread
 from probrec.ops.chunks import take
 from probrec.ops.frozen import Frozen
+from probrec.ops.largest import largest
 from probrec.results.fitted import Fitted
 
 _RUN = 32
@@ -152,15 +153,32 @@ def best(
 
     A tie goes to the earlier in `items`.
     """
-    k = min(k, len(items))
-    scores = np.empty((len(users), k), jax.dtypes.canonicalize_dtype(float))
+    k, n_items = min(k, len(items)), fit.data.n_items
+    scores = np.empty((len(users), k))
     found = np.empty((len(users), k), np.int32)
-    position = np.full(fit.data.n_items, -1, np.int32)
+    position = np.full(n_items, -1, np.int32)
     position[items] = np.arange(len(items))
     personal = (users >= 0) & fit.informed("user")[users]
     executor = executors.choose(devices, tasks=1)
+    adjustment = np.where(position < 0, -np.inf, scoring.adjustment)
 
-    def on_devices(rows: np.ndarray, columns: np.ndarray, closed: np.ndarray) -> Any:
+    def on_host(score: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, cells: int) -> None:
+        """Rank for `rows` by `score`, which gives a new (users, items) array for some users."""
+
+        def block(some: np.ndarray) -> None:
+            table, own = score(users[some]), filters.select(some)
+            if adjustment.any():
+                table += adjustment.astype(table.dtype)
+            table[own.barred.nonzero()] = -np.inf
+            if own.only is not None:
+                table[~own.only.toarray()] = -np.inf
+            scores[some], found[some] = largest(table, k, position)
+
+        height = max(cells // n_items, 1)
+        with one_blas_thread():
+            executors.in_threads(block, [rows[b : b + height] for b in range(0, len(rows), height)])
+
+    def rank(rows: np.ndarray, columns: np.ndarray, closed: np.ndarray) -> Any:
         adjustment = scoring.adjustment[columns]
         own = {n: a[rows] for n, a in scoring.columns.items() if len(a) > 1}
         others = {
@@ -173,11 +191,7 @@ def best(
         tile = jax.tree.map(lambda a: a.reshape(executor.shards, -1, *a.shape[1:]), tile)
         return executor.map(_best_of_tile, scorer, executor.place(tile))[0]
 
-    def on_host(score: Any, rows: np.ndarray, columns: np.ndarray, closed: np.ndarray) -> Any:
-        adjusted = score(users[rows])[..., columns] + scoring.adjustment[columns]
-        return compiled(_top, "k")(adjusted, closed, k)
-
-    def fill(rank: Callable[..., Any], rows: np.ndarray, cells: int, widest: int) -> None:
+    def on_devices(rows: np.ndarray, cells: int, widest: int) -> None:
         """Rank for `rows`, tile by tile. Tiles are padded to one shape, which compiles once."""
         tiles = -(-len(items) // max(widest, 8 * k))
         width = -(-len(items) // (tiles * _RUN)) * _RUN
@@ -200,13 +214,11 @@ def best(
         begins = range(0, len(rows), height)
         executors.in_threads(block, begins, at_once=devices is None)
 
-    whole_rows = 2**20 * len(items) // fit.data.n_items, len(items)
-    anyone = functools.partial(on_host, lambda _: for_anyone(fit))
     if k:
-        fill(anyone, np.flatnonzero(~personal), *whole_rows)
-        if isinstance(fit.core, Neighbourhood):
-            score = functools.partial(fit.core.score_users, fit.params, fit.data)
-            fill(functools.partial(on_host, score), np.flatnonzero(personal), *whole_rows)
+        strangers, known = np.flatnonzero(~personal), np.flatnonzero(personal)
+        on_host(lambda some: np.tile(for_anyone(fit), (len(some), 1)), strangers, 2**20)
+        if scorer := fit.scorer:
+            on_host(lambda some: scorer.lists(fit.histories(some)), known, scorer.block_cells)
         else:
-            fill(on_devices, np.flatnonzero(personal), *_tile_limits())
+            on_devices(known, *_tile_limits())
     return scores, found

@@ -4,7 +4,7 @@ import pytest
 import surprise
 
 import probrec as pr
-from probrec.models.baselines import neighbours
+from probrec.models.baselines import voting
 from tests import grid
 
 # Continuous values, so that no two neighbours tie.
@@ -69,7 +69,7 @@ def test_the_other_similarities_and_their_damping(side, similarity):
     expected[(overlap < 6) | np.eye(len(rows), dtype=bool)] = -np.inf
     model = pr.ItemKNN(40, similarity, shrinkage=4, significance=9, min_overlap=6, negative=True)
     fit = grid.quick_fit(model, DATA)
-    found = fit.model.similar(fit.params, DATA, side, np.arange(len(rows)))
+    found = fit.scorer.similar(side, np.arange(len(rows)))
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
@@ -99,7 +99,7 @@ def test_counts_score_by_the_sum_of_their_nearest(kind, counts):
     nearest = np.argsort(-votes, axis=1)[:, :3]
     expected = np.take_along_axis(votes * rows, nearest, axis=1).sum(1)
     fit = grid.quick_fit(kind(3, shrinkage=0), train)
-    found = fit.model.score_users(fit.params, train, np.arange(train.n_users))
+    found = fit.scorer.lists(fit.histories(np.arange(train.n_users)))
     np.testing.assert_allclose(found if kind is pr.UserKNN else found.T, expected, atol=1e-5)
     assert not fit.model.predicts_ratings
 
@@ -110,7 +110,7 @@ def test_lists_explanations_and_blocks_of_any_size_agree(kind, center, monkeypat
     data = pr.Interactions.from_frame(FRAME.assign(weight=np.arange(len(FRAME)) % 3))
     fit = grid.quick_fit(kind(4, center=center), data)
     listed = fit.recommend(k=20)
-    monkeypatch.setattr(neighbours, "_BLOCK_VALUES", 100)
+    monkeypatch.setattr(voting, "_BLOCK_VALUES", 100)
     np.testing.assert_allclose(fit.predict(listed)["mean"], listed["score"], rtol=1e-6)
     for cell in listed[::40].itertuples():
         parts = fit.explain(cell.user, cell.item)

@@ -190,8 +190,8 @@ def test_a_newcomers_id_may_be_text_among_numbers():
 
 def test_what_a_model_cannot_take_is_refused():
     fit = grid.fitted("GaussianMF", "ALS")
-    with pytest.raises(ValueError, match="must be Interactions"):
-        fit.fold_in(FRAME)
+    with pytest.raises(ValueError, match="must be Interactions or a frame"):
+        fit.fold_in([1, 2])
     with pytest.raises(ValueError, match="side must be"):
         fit.fold_in(newcomer(), "users")
     with pytest.raises(ValueError, match="needs ratings"):

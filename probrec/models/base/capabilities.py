@@ -3,10 +3,10 @@
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import jax
-import numpy as np
 
 from probrec.data import Interactions
 from probrec.models.base.context import Cells, Context, Params, Side
+from probrec.models.base.histories import Scorer
 from probrec.models.base.model import Factors
 from probrec.ops.nonnegative import RowLoss
 from probrec.ops.regression import Residuals, RowConditional, Working
@@ -104,26 +104,8 @@ class AllCells(Protocol):
 
 
 @runtime_checkable
-class Neighbourhood(Protocol):
-    """A baseline that scores on the host, from the training entries. Position -1 is unknown."""
+class FromHistories(Protocol):
+    """Scores on the host, from each user's own entries, so a newcomer needs no solving."""
 
-    side: ClassVar[Side]
-    """Whether the neighbours are users or items."""
-
-    def score_cells(
-        self, params: Params, data: Interactions, user: np.ndarray, item: np.ndarray
-    ) -> np.ndarray:
-        """(cells,) the scores of some cells."""
-
-    def score_users(self, params: Params, data: Interactions, user: np.ndarray) -> np.ndarray:
-        """(users, items) some users' scores for every item."""
-
-    def similar(
-        self, params: Params, data: Interactions, side: Side, rows: np.ndarray
-    ) -> np.ndarray:
-        """(rows, all rows of `side`) similarities; -inf for a pair that are not neighbours."""
-
-    def contributions(
-        self, params: Params, data: Interactions, user: int, item: int
-    ) -> tuple[float, np.ndarray, np.ndarray]:
-        """One score as a base, the positions of its neighbours, and the amount that each adds."""
+    def scorer(self, params: Params, data: Interactions) -> Scorer:
+        """What serves a fit's predictions, lists and explanations. It is built once, when asked."""

@@ -1,11 +1,13 @@
 """The means and shrunken biases that direct methods take off the values first."""
 
+from typing import Any
+
 import numpy as np
 
 from probrec.data import Interactions
 from probrec.models.base import SIDES, Params, Side, opposite
 
-_BIAS_PENALTY = 5.0
+BIAS_PENALTY = 5.0
 """In entries of average weight. A ratio of two variances, so it suits any rating scale."""
 
 _SWEEPS = 20
@@ -17,19 +19,26 @@ AXES: dict[str, tuple[str, ...]] = {
 }
 
 
+def unit_weight(data: Interactions) -> float:
+    """The mean of the positive weights."""
+    return 1.0 if data.weight is None else data.weight[data.weight > 0].mean(dtype=float)
+
+
 def relative_weights(data: Interactions) -> np.ndarray:
-    """(entries,) the weights over the mean of the positive ones."""
-    if data.weight is None:
-        return np.ones(len(data))
-    return data.weight / data.weight[data.weight > 0].mean(dtype=float)
+    """(entries,) the weights over `unit_weight`."""
+    return np.ones(len(data)) if data.weight is None else data.weight / unit_weight(data)
+
+
+def means(row: Any, rows: int, values: Any, weights: Any, penalty: float = 0) -> np.ndarray:
+    """(rows,) each row's weighted mean of `values`, as if it had `penalty` more zeros."""
+    total = np.bincount(row, weights, rows) + penalty
+    return np.bincount(row, weights * values, rows) / np.where(total > 0, total, 1)
 
 
 def row_means(data: Interactions, side: Side, values: np.ndarray, penalty: float = 0) -> np.ndarray:
-    """(rows,) each row's weighted mean of `values`, as if it had `penalty` more zeros."""
+    """`means` for each user, or each item."""
     index, rows = getattr(data, f"{side}_index"), len(getattr(data, f"{side}s"))
-    weights = relative_weights(data)
-    total = np.bincount(index, weights, rows) + penalty
-    return np.bincount(index, weights * values, rows) / np.where(total > 0, total, 1)
+    return means(index, rows, values, relative_weights(data), penalty)
 
 
 def no_biases(data: Interactions, mean: float) -> Params:
@@ -47,7 +56,7 @@ def solve_biases(params: Params, data: Interactions, side: Side) -> np.ndarray:
     """(rows,) one side's biases, given the global mean and the other side's."""
     other = opposite(side)
     rest = params["global_mean"] + params[f"{other}_bias"][getattr(data, f"{other}_index")]
-    return row_means(data, side, data.value - rest, _BIAS_PENALTY)
+    return row_means(data, side, data.value - rest, BIAS_PENALTY)
 
 
 def ridge_biases(data: Interactions) -> Params:
