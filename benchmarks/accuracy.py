@@ -6,12 +6,10 @@
 The data sets are downloaded, unless PROBREC_DATA names a folder that has them.
 """
 
-import argparse
 import dataclasses
 import itertools
-import time
-import warnings
 
+import common
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -20,9 +18,8 @@ import probrec as pr
 
 
 def run(name, model, train, test, solver=None, k=None):
-    start = time.perf_counter()
-    fit = pr.fit(model, train, solver, progress=False)
-    row = {"method": name, "seconds": time.perf_counter() - start}
+    seconds, fit = common.timed(lambda: common.fit(model, train, solver))
+    row = {"method": name, "seconds": seconds}
     if fit.diagnostics:
         row |= {
             "rank": fit.model.rank,
@@ -125,16 +122,11 @@ PARTS = {part.__name__: part for part in (default, drift, ratings, lists, cold, 
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    parser = common.parser_of(__doc__, PARTS)
     parser.add_argument("--ml-1m", help="a file with MovieLens 1M's ratings, in any form")
     options = parser.parse_args()
-    warnings.simplefilter("ignore", pr.ConvergenceWarning)  # The tables say whether a run passed.
     for name in options.parts:
-        table = pd.DataFrame(PARTS[name](options))
-        print(
-            f"\n{table.to_string(index=False, na_rep='', float_format='{:.4f}'.format)}", flush=True
-        )
+        common.show(PARTS[name](options), "{:.4f}")
 
 
 if __name__ == "__main__":

@@ -7,17 +7,14 @@ time includes compiling. Run nothing else meanwhile.
 """
 
 import argparse
-import dataclasses
 import json
 import os
-import resource
 import subprocess
 import sys
 import time
-import warnings
 
+import common
 import numpy as np
-import pandas as pd
 import speed
 from scipy import sparse
 
@@ -31,7 +28,7 @@ def rmse(predicted, test):
 def fit_job(model, *gibbs):
     train, test = pr.datasets.movielens_100k_fold(1)
     solver = pr.Gibbs(*gibbs)
-    seconds, fit = speed.timed(lambda: pr.fit(getattr(pr, model)(), train, solver, progress=False))
+    seconds, fit = common.timed(lambda: common.fit(getattr(pr, model)(), train, solver))
     errors = rmse(fit.predict(test)["mean"], test)
     return {"seconds": seconds, "sweeps": len(fit.history), "rmse": errors}
 
@@ -63,19 +60,15 @@ def myfm_job(sweeps):
 
 
 def growth_job(size):
-    """Ratings in sittings of about twenty, a few seconds apart."""
-    data, random = speed.ratings(size), np.random.default_rng(0)
-    sitting = random.integers(1 + data.user_counts[data.user_index] // 20)
-    times = 86400 * (data.user_index % 300 + sitting) + 30 * random.integers(10, size=len(data))
-    data = dataclasses.replace(data, time=times)
+    data = common.in_sittings(common.ratings(size))
     model = pr.MF(16, factor_prior=pr.priors.Hierarchical(8))
     seconds, _ = speed.per_sweep(model, data, lambda n: pr.Gibbs(2, n - 1, 1), sweeps=8)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = common.peak_megabytes()
     return {"seconds": seconds, "ns an entry": 1e9 * seconds / len(data), "peak MB": peak}
 
 
 def textbook_job():
-    ratings, counts = speed.ratings("1M"), speed.counts("1M")
+    ratings, counts = common.ratings("1M"), common.counts("1M")
 
     def gibbs(sweeps):
         return pr.Gibbs(2, sweeps - 1, 1)
@@ -118,7 +111,7 @@ def myfm(_):
 
 def growth(_):
     """A sweep of two chains of the ordinal, hierarchical model with drift, at rank 16."""
-    return ({"entries": size} | apart(growth_job, size) for size in speed.SHAPES)
+    return ({"entries": size} | apart(growth_job, size) for size in ("1M", "10M"))
 
 
 def textbook(earlier):
@@ -131,18 +124,15 @@ PARTS = {part.__name__: part for part in (first, myfm, growth, textbook)}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    parser = common.parser_of(__doc__, PARTS)
     parser.add_argument("--earlier", help="a checkout of probrec; by default this one")
     parser.add_argument("--job", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    warnings.simplefilter("ignore", pr.ConvergenceWarning)  # Most of these runs are short.
     if options.job:
         print(json.dumps(globals()[options.job[0]](*options.job[1:])))
         return
     for name in options.parts:
-        table = pd.DataFrame(PARTS[name](options.earlier))
-        print(f"\n{table.to_string(index=False, na_rep='', float_format='{:.4g}'.format)}")
+        common.show(PARTS[name](options.earlier))
 
 
 if __name__ == "__main__":

@@ -6,41 +6,24 @@ The first three time a million simulated entries of 6,040 users and 3,706 items.
 score every method's defaults on MovieLens 100K's published folds.
 """
 
-import argparse
 import dataclasses
-import time
 import warnings
 
+import common
 import numpy as np
 import pandas as pd
 import surprise
+from common import fit, per_step, timed
 from sklearn.decomposition import NMF
 from sklearn.exceptions import ConvergenceWarning
 
 import probrec as pr
 
-USERS, ITEMS, ENTRIES = 6040, 3706, 1_000_000
 RANKS = (16, 64)
-
-
-def seconds(function, *arguments):
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
-
-
-def step_seconds(run, steps, repeats):
-    """The time of one more step, so that neither side's setup or compiling counts."""
-    short, long = (min(seconds(run, n) for _ in range(repeats)) for n in (1, 1 + steps))
-    return (long - short) / steps
 
 
 def beside(ours, theirs):
     return {"probrec, s": ours, "peer, s": theirs, "ratio": ours / theirs}
-
-
-def fit(model, data, solver=None):
-    return pr.fit(model, data, solver, progress=False)
 
 
 def trainset(data):
@@ -65,7 +48,7 @@ def kl_nmf(rank, **options):
 
 def nmf():
     """A step of KL-NMF, against scikit-learn's in single precision."""
-    data = pr.simulate_counts(USERS, ITEMS, ENTRIES)
+    data = common.counts("1M")
     matrix = data.to_sparse()
 
     def row(rank):
@@ -75,14 +58,14 @@ def nmf():
         def theirs(steps):
             kl_nmf(rank, init="random", max_iter=steps, tol=0).fit(matrix)
 
-        return beside(step_seconds(ours, 30, 2), step_seconds(theirs, 5, 2))
+        return beside(per_step(ours, 32, 2)[0], per_step(theirs, 7, 2)[0])
 
     return {f"rank {rank}": row(rank) for rank in RANKS}
 
 
 def sgd():
     """An epoch of SGD, against that of Surprise's SVD."""
-    data = pr.simulate_ratings(USERS, ITEMS, density=ENTRIES / USERS / ITEMS)
+    data = common.ratings("1M")
     train = trainset(data)
 
     def row(rank):
@@ -92,17 +75,18 @@ def sgd():
         def theirs(epochs):
             surprise.SVD(rank, epochs, random_state=0).fit(train)
 
-        return beside(step_seconds(ours, 20, 3), step_seconds(theirs, 8, 3))
+        return beside(per_step(ours, 22, 3)[0], per_step(theirs, 10, 3)[0])
 
     return {f"rank {rank}": row(rank) for rank in RANKS}
 
 
 def knn():
     """Item kNN fitted to 95% and predicting the rest, against Surprise's KNNBaseline."""
-    data = pr.simulate_ratings(USERS, ITEMS, density=ENTRIES / USERS / ITEMS)
+    data = common.ratings("1M")
     train, test = pr.split(data, test=0.05)
-    ours = seconds(lambda: fit(pr.ItemKNN(), train).predict(test))
-    theirs = seconds(surprise_predictions, surprise_knn(False), trainset(train), test)
+    ours, _ = timed(lambda: fit(pr.ItemKNN(), train).predict(test))
+    peer, entries = surprise_knn(False), trainset(train)
+    theirs, _ = timed(lambda: surprise_predictions(peer, entries, test))
     return {"fit and predict": beside(ours, theirs)}
 
 
@@ -148,10 +132,8 @@ def lists():
 
 def main():
     parts = {part.__name__: part for part in (nmf, sgd, knn, ratings, lists)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", choices=[[], *parts], metavar="part")
     warnings.simplefilter("ignore", ConvergenceWarning)
-    for name in parser.parse_args().parts or parts:
+    for name in common.parser_of(__doc__, parts).parse_args().parts:
         table = pd.DataFrame(parts[name]()).T
         print(parts[name].__doc__, table.round(4).to_string(), sep="\n", end="\n\n", flush=True)
 

@@ -8,12 +8,7 @@ and ISO dates, which `read_csv` parses only if it is given `parse_dates`.
 """
 
 import argparse
-import multiprocessing
-import resource
-import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from common import in_new_process, peak_megabytes, timed
 
 from probrec.data import read, simulate_ratings
 
@@ -47,26 +43,15 @@ def write_ratings(numbers: Path, text: Path, rows: int) -> None:
     pyarrow.csv.write_csv(pa.table(columns), text, pyarrow.csv.WriteOptions(quoting_style="none"))
 
 
-def peak_megabytes() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
-
-
 def measure(reader, path: Path) -> tuple[float, float]:
     """Seconds, and megabytes above what the imports took."""
-    before, start = peak_megabytes(), time.perf_counter()
-    reader(path)
-    return time.perf_counter() - start, peak_megabytes() - before
-
-
-def in_fresh_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+    before = peak_megabytes()
+    return timed(lambda: reader(path))[0], peak_megabytes() - before
 
 
 def race(path: Path, rows: int, peers: dict) -> dict[str, float]:
     readers = [read, *peers.values()]
-    runs = [[in_fresh_process(measure, reader, path) for reader in readers] for _ in range(REPEATS)]
+    runs = [[in_new_process(measure, reader, path) for reader in readers] for _ in range(REPEATS)]
     (seconds, megabytes), *others = np.min(runs, axis=0)
     results = {
         "read, s": seconds,
@@ -90,7 +75,7 @@ def main() -> None:
     for rows in parser.parse_args().rows:
         with tempfile.TemporaryDirectory() as folder:
             numbers, text = Path(folder) / "numbers.csv", Path(folder) / "text.csv"
-            in_fresh_process(write_ratings, numbers, text, rows)
+            in_new_process(write_ratings, numbers, text, rows)
             for path, peers in ((numbers, plain), (text, dated)):
                 results[f"{rows:,} rows", path.stem] = race(path, rows, peers)
     print(pd.DataFrame(results).round(2).to_string(na_rep=""))

@@ -6,62 +6,34 @@ Run nothing else meanwhile. A peer that is not installed is left out, so on an a
 only JAX, NumPyro, optax, SciPy and pandas, `PYTHONPATH=. python benchmarks/speed.py` works too.
 """
 
-import argparse
 import dataclasses
 import functools
-import importlib.util
+import itertools
 import json
 import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from pathlib import Path
 
+import common
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from common import counts, has, ratings, timed
 from scipy import sparse
 
 import probrec as pr
 from probrec.ops.executors import cores, in_threads
 
-SHAPES = {"1M": (6040, 3706, 1_000_000), "10M": (70_000, 10_700, 10_000_000)}
 ALPHA, PENALTY, SWEEPS = 1.0, 10.0, 15
 
 
-@functools.cache
-def counts(size):
-    return pr.simulate_counts(*SHAPES[size])
-
-
-@functools.cache
-def ratings(size):
-    users, items, entries = SHAPES[size]
-    return pr.simulate_ratings(users, items, rank=8, density=entries / users / items)
-
-
-def has(peer):
-    return importlib.util.find_spec(peer) is not None
-
-
-def timed(function, repeats=1):
-    """The best time, and the result."""
-    times = []
-    for _ in range(repeats):
-        start, result = time.perf_counter(), function()
-        times.append(time.perf_counter() - start)
-    return min(times), result
-
-
 def per_sweep(model, data, solver=lambda n: pr.ALS(n, tolerance=0), sweeps=SWEEPS):
-    """Seconds for each warm sweep, from the difference between a long and a short fit; the fit."""
+    """Seconds for each warm sweep, and the fit."""
     repeats = 3 if len(data) < 3e6 else 1
-    pr.fit(model, data, solver(2), progress=False)
-    short, _ = timed(lambda: pr.fit(model, data, solver(2), progress=False), repeats)
-    long, fit = timed(lambda: pr.fit(model, data, solver(sweeps), progress=False), repeats)
-    return (long - short) / (sweeps - 2), fit
+    return common.per_step(lambda n: common.fit(model, data, solver(n)), sweeps, repeats)
 
 
 def implicit_model(rank):
@@ -81,27 +53,40 @@ def implicit_fit(data, rank, sweeps=SWEEPS):
     return np.median(times), peer, matrix
 
 
-def sweeps(sizes):
+def irspack_fit(data, rank):
+    """Its median seconds for a sweep of the same model, and its factors."""
+    from irspack import IALSRecommender
+
+    matrix = ALPHA * sparse.csr_matrix(data.to_sparse())
+    peer = IALSRecommender(matrix, rank, 1.0, PENALTY, 0.0, loss_type="ORIGINAL", n_threads=cores())
+    peer.start_learning()
+    seconds = np.median([timed(peer.run_epoch)[0] for _ in range(SWEEPS)])
+    factors = peer.get_user_embedding(), peer.get_item_embedding()
+    return seconds, dict(zip(("user_factors", "item_factors"), factors, strict=True))
+
+
+def sweeps(options):
     """Loss is the objective after 15 sweeps, ours over the peer's, of the same model."""
-    for size in sizes:
-        for rank in (32, 64, 128):
-            seconds, fit = per_sweep(implicit_model(rank), counts(size))
-            rows = {"implicit sweep": {"seconds": seconds}}
-            if rank == 32:
-                explicit = pr.GaussianMF(rank, 0.5, 0.3, 0.4)
-                rows["explicit sweep"] = {"seconds": per_sweep(explicit, ratings(size))[0]}
-            if rank == 64:
-                rows["top-10"] = {"seconds": timed(fit.recommend, 3)[0]}
+    for size, rank in itertools.product(options.sizes, options.ranks):
+        seconds, fit = per_sweep(implicit_model(rank), counts(size))
+        rows = {"implicit sweep": {"seconds": seconds}}
+        if rank == 32:
+            explicit = pr.GaussianMF(rank, 0.5, 0.3, 0.4)
+            rows["explicit sweep"] = {"seconds": per_sweep(explicit, ratings(size))[0]}
+        if has("irspack"):
+            peer_seconds, factors = irspack_fit(counts(size), rank)
+            rows = {
+                w: row | {"against": "irspack", "peer": peer_seconds} for w, row in rows.items()
+            }
+            theirs = dataclasses.replace(fit, params=factors)
+            rows["implicit sweep"]["loss"] = fit.log_joint() / theirs.log_joint()
+        if rank == 64:
+            rows["top-10"] = {"seconds": timed(fit.recommend, 3)[0]}
             if has("implicit"):
-                peer_seconds, peer, matrix = implicit_fit(counts(size), rank)
-                rows = {work: row | {"peer": peer_seconds} for work, row in rows.items()}
-                factors = {"user_factors": peer.user_factors, "item_factors": peer.item_factors}
-                theirs = dataclasses.replace(fit, params=factors)
-                rows["implicit sweep"]["loss"] = fit.log_joint() / theirs.log_joint()
-                if "top-10" in rows:
-                    lists = functools.partial(peer.recommend, np.arange(matrix.shape[0]), matrix)
-                    rows["top-10"]["peer"] = timed(lists, 2)[0]
-            yield from ({"work": w, "entries": size, "rank": rank} | r for w, r in rows.items())
+                _, peer, matrix = implicit_fit(counts(size), rank)
+                lists = functools.partial(peer.recommend, np.arange(matrix.shape[0]), matrix)
+                rows["top-10"] |= {"against": "implicit", "peer": timed(lists, 2)[0]}
+        yield from ({"work": w, "entries": size, "rank": rank} | r for w, r in rows.items())
 
 
 def gibbs(_):
@@ -139,23 +124,23 @@ def gibbs(_):
         yield row | {"against": "myFM", "peer": np.median(np.diff(clock))}
 
 
-def in_new_process(*arguments):
+def cold(*arguments):
     """Seconds from starting Python to its exit, and its peak megabytes."""
     command = [sys.executable, Path(__file__).with_name("cold.py"), *map(str, arguments)]
     seconds, output = timed(lambda: subprocess.check_output(command))
     return seconds, json.loads(output)
 
 
-def whole(sizes):
+def whole(options):
     """A whole fit at rank 64 in a new process, import and compilation included."""
     with tempfile.TemporaryDirectory() as folder:
-        for size in sizes:
+        for size in options.sizes:
             data = counts(size)
             np.savez(f"{folder}/frame.npz", **data.to_frame())
             sparse.save_npz(f"{folder}/matrix.npz", data.to_sparse(), compressed=False)
             for source in ("frame", "matrix"):
                 job = f"{folder}/{source}.npz", 64, ALPHA, PENALTY, SWEEPS
-                seconds, peak = in_new_process("probrec", *job)
+                seconds, peak = cold("probrec", *job)
                 row = {
                     "work": f"fit from a {source}",
                     "entries": size,
@@ -163,7 +148,7 @@ def whole(sizes):
                     "MB": peak,
                 }
                 if has("implicit"):
-                    row["peer"], row["peer MB"] = in_new_process("implicit", *job)
+                    row["peer"], row["peer MB"] = cold("implicit", *job)
                     row["MB ratio"] = peak / row["peer MB"]
                 yield row
 
@@ -174,7 +159,7 @@ def start(_):
         pr.simulate_ratings(943, 1682, density=0.063).to_frame().to_csv(
             f"{folder}/r.csv", index=False
         )
-        seconds = min(in_new_process("first", f"{folder}/r.csv")[0] for _ in range(3))
+        seconds = min(cold("first", f"{folder}/r.csv")[0] for _ in range(3))
     yield {"work": "first fit", "entries": "100K", "seconds": seconds}
 
 
@@ -186,17 +171,17 @@ def stacked(data, copies):
     return pr.Interactions(users, data.items, *entries, kind=data.kind)
 
 
-def scaling(sizes):
+def scaling(options):
     """A sweep and a top-10 search at rank 32, and a new process's peak memory for the fit."""
     item = np.arange(10**6, dtype=np.int32)
     ids, ones = pd.RangeIndex(10**6), np.ones(10**6, np.float32)
     wide = pr.simulate_counts(20_000, 10**6, 3 * 10**6)
-    cases = {size: functools.partial(counts, size) for size in sizes}
+    cases = {size: functools.partial(counts, size) for size in options.sizes}
     cases["1M items"] = lambda: wide
     cases["a row of 1M"] = lambda: wide.extend(
         pr.Interactions(pd.Index([-1]), ids, 0 * item, item, ones)
     )
-    if "100M" in sizes:
+    if options.huge:
         cases["100M"] = lambda: stacked(counts("10M"), 10)
     for name, make in cases.items():
         data = make()
@@ -208,7 +193,7 @@ def scaling(sizes):
             row["peer"] = implicit_fit(data, 32, sweeps=3)[0]
         with tempfile.TemporaryDirectory() as folder:
             sparse.save_npz(f"{folder}/matrix.npz", data.to_sparse(), compressed=False)
-            peak = in_new_process("probrec", f"{folder}/matrix.npz", 32, ALPHA, PENALTY, 2)[1]
+            peak = cold("probrec", f"{folder}/matrix.npz", 32, ALPHA, PENALTY, 2)[1]
         yield row | {
             "ns an entry": 1e9 * seconds / len(data),
             "ns a listed cell": 1e9 * listing / len(users) / data.n_items,
@@ -246,22 +231,20 @@ PARTS = {part.__name__: part for part in (sweeps, gibbs, whole, start, scaling, 
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-    parser.add_argument("--sizes", nargs="+", default=list(SHAPES), help="100M is for scaling only")
+    parser = common.parser_of(__doc__, PARTS)
+    parser.add_argument("--sizes", nargs="+", default=["1M", "10M"], choices=common.SHAPES)
+    parser.add_argument(
+        "--ranks", nargs="+", default=[32, 64, 128, 256], type=int, help="of sweeps"
+    )
+    parser.add_argument("--huge", action="store_true", help="add 100M entries to scaling")
     options = parser.parse_args()
-    warnings.simplefilter("ignore", pr.ConvergenceWarning)
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {cores()} cores")
     for name in options.parts:
-        sizes = [size for size in options.sizes if size in SHAPES or name == "scaling"]
-        table = pd.DataFrame(PARTS[name](sizes))
+        table = pd.DataFrame(PARTS[name](options))
         if "peer" in table:
-            table.insert(
-                table.columns.get_loc("peer") + 1, "ratio", table["seconds"] / table["peer"]
-            )
-        print(
-            f"\n{table.to_string(index=False, na_rep='', float_format='{:.3f}'.format)}", flush=True
-        )
+            ratio = table["seconds"] / table["peer"]
+            table.insert(table.columns.get_loc("peer") + 1, "ratio", ratio)
+        common.show(table, "{:.3f}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,95 @@
+"""The timers, simulated data and command line that the benchmarks share."""
+
+import argparse
+import dataclasses
+import functools
+import importlib.util
+import multiprocessing
+import resource
+import sys
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pandas as pd
+
+import probrec as pr
+
+SHAPES = {
+    "100K": (943, 1682, 100_000),
+    "1M": (6040, 3706, 1_000_000),
+    "10M": (70_000, 10_700, 10_000_000),
+}
+"""Users, items and entries, as in the MovieLens sets of those sizes."""
+
+
+@functools.cache
+def counts(size):
+    return pr.simulate_counts(*SHAPES[size])
+
+
+@functools.cache
+def ratings(size):
+    users, items, entries = SHAPES[size]
+    return pr.simulate_ratings(users, items, rank=8, density=entries / users / items)
+
+
+def in_sittings(data):
+    """The data with times: sittings of about twenty entries, a few seconds apart."""
+    random = np.random.default_rng(0)
+    sitting = random.integers(1 + data.user_counts[data.user_index] // 20)
+    times = 86400 * (data.user_index % 300 + sitting) + 30 * random.integers(10, size=len(data))
+    return dataclasses.replace(data, time=times)
+
+
+def has(peer):
+    return importlib.util.find_spec(peer) is not None
+
+
+def fit(model, data, solver=None):
+    """Many of the runs here are too short to converge."""
+    with warnings.catch_warnings(action="ignore", category=pr.ConvergenceWarning):
+        return pr.fit(model, data, solver, progress=False)
+
+
+def timed(function, repeats=1):
+    """The best time, and the result."""
+    times = []
+    for _ in range(repeats):
+        start, result = time.perf_counter(), function()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def per_step(run, steps, repeats=1):
+    """Seconds for one more of `run(steps)`'s steps, so no setup or compiling counts; its result."""
+    run(2)
+    short, _ = timed(lambda: run(2), repeats)
+    long, result = timed(lambda: run(steps), repeats)
+    return (long - short) / (steps - 2), result
+
+
+def peak_megabytes():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def in_new_process(function, *arguments):
+    """The function's result from a process that has compiled nothing yet."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def parser_of(description, parts):
+    """A command line that names some of `parts`, by default all."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    return parser
+
+
+def show(rows, form="{:.4g}"):
+    table = pd.DataFrame(rows).to_string(index=False, na_rep="", float_format=form.format)
+    print(f"\n{table}", flush=True)
