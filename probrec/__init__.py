@@ -2,6 +2,7 @@
 
 from probrec.analysis import plots
 from probrec.analysis.evaluation.scoring import compare, evaluate
+from probrec.analysis.evaluation.tables import Table
 from probrec.analysis.evaluation.tuning import tune
 from probrec.analysis.interpretation import checks, latent
 from probrec.analysis.interpretation.overlap import overlap
@@ -73,6 +74,7 @@ __all__ = [
     "OrdinalMF",
     "PoissonNMF",
     "Popularity",
+    "Table",
     "UserKNN",
     "are_counts",
     "check_model",

@@ -32,6 +32,11 @@ class Part:
     def __str__(self) -> str:
         return f"{' and '.join(self.holds)} of a split by {self.by}"
 
+    @property
+    def is_one_each(self) -> bool:
+        """Whether it holds one entry of each user, as the test of leave-last-out does."""
+        return self.holds in (("test",), ("validation",)) and getattr(self, self.holds[0]) == 1
+
     def share(self, counts: np.ndarray) -> np.ndarray:
         """The share of each user's entries that this last split put here, if it put `counts`."""
         sizes = {"test": self.test, "validation": self.validation}

@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from probrec.ops.ndcg import ndcg
-
 
 class Estimate(NamedTuple):
     """A metric, and each user's first-order influence on it.
@@ -57,37 +55,6 @@ def averager(
     weights = np.ones(len(user)) if weight is None else weight
     sizes = np.bincount(user, weights, users) if total is None else np.full(users, total / users)
     return lambda values: Estimate.ratio(np.bincount(user, weights * values, users), sizes)
-
-
-def list_metrics(hits: np.ndarray, relevant: np.ndarray, k: int) -> dict[str, Estimate]:
-    """Means over the users with a relevant item, with binary gain.
-
-    Args:
-        hits: (users, at most k) whether the item at each rank is relevant; gaps are False.
-        relevant: (users,) the number of each user's relevant items.
-    """
-    ranks = np.arange(1, hits.shape[1] + 1)
-    by_user = {
-        "ndcg": ndcg(hits, relevant, k),
-        "recall": hits.sum(1) / relevant.clip(1),
-        "precision": hits.sum(1) / k,
-        "hit": hits.any(1),
-        "mrr": (hits / ranks).max(1, initial=0),
-    }
-    counted = (relevant > 0).astype(float)
-    return {name: Estimate.ratio(values * counted, counted) for name, values in by_user.items()}
-
-
-def catalogue_metrics(listed: np.ndarray, n_items: int) -> dict[str, float]:
-    """How evenly lists use the catalogue. `listed` has the position of every listed item.
-
-    Coverage is the share of items listed at all. Gini is 0 if all are listed equally often, and
-    near 1 if a few take every place.
-    """
-    counts = np.sort(np.bincount(listed, minlength=n_items))
-    tilt = 2 * np.arange(1, n_items + 1) - n_items - 1
-    gini = tilt @ counts / (n_items * len(listed)) if len(listed) else np.nan
-    return {"coverage": np.count_nonzero(counts) / n_items, "gini": float(gini)}
 
 
 def with_errors(estimates: dict[str, Estimate | float]) -> pd.Series:

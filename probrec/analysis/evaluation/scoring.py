@@ -1,254 +1,205 @@
-"""`evaluate` and `compare`: fits against test data."""
+"""`evaluate` and `compare`: fits, and other libraries' results, against test data."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probrec.analysis.evaluation import metrics
-from probrec.analysis.evaluation.metrics import Estimate
-from probrec.analysis.selection.propensities import of_entries
+from probrec.analysis.evaluation import frames, names
+from probrec.analysis.evaluation.answers import Answers, FitAnswers
+from probrec.analysis.evaluation.groups import grouped
+from probrec.analysis.evaluation.metrics import Estimate, with_errors
+from probrec.analysis.evaluation.sample import Sample
+from probrec.analysis.evaluation.tables import Table
+from probrec.analysis.evaluation.task import Task, UnavailableError
 from probrec.data import Interactions, require_entries
-from probrec.data.cleaning import cell_keys
-from probrec.data.ids import match
-from probrec.data.inclusion import inclusion_chances
-from probrec.data.kinds import kind_named, require_kind
-from probrec.ops.settings import Count, checked
-from probrec.results import predicting
 from probrec.results.fit import Fit
-from probrec.results.ranking import in_tail
 
 Estimates = dict[str, Estimate | float]
 
 
 def evaluate(
-    fit: Fit,
+    fit: Any,
     test: Interactions,
     k: int | Sequence[int] | None = 10,
     *,
+    metrics: str | Iterable[str] | None = None,
+    train: Interactions | None = None,
+    history: Any = None,
+    groups: Any = None,
     threshold: float | None = None,
     interval: float | None = 0.9,
     propensities: Any = None,
     **listing: Any,
-) -> pd.Series:
-    """A fit's metrics on test data, with a standard error, `name_se`, over users.
+) -> Any:
+    """Metrics on test data, each with a standard error, `name_se`, over users.
 
     Args:
+        fit: a `Fit`, or another library's results: a frame of users and items with a "rank" or a
+            "score" for lists, or a "prediction" of each test entry; or a dictionary of lists.
+        test: the held-out entries. They are matched by raw id.
         k: the length of the lists, several lengths, or None to skip the lists.
+        metrics: the names of those to give, such as `["ndcg@100", "auc"]`. By default the usual
+            ones that apply. With "warm_" or "cold_" before it, one is of those users alone.
+        train: what a frame was made from. It tells which items were seen, and which are popular.
+        history: entries of the test's users that were not trained on, as from `split_users`.
+        groups: what to give a row for each value of: "cold_users", "cold_items", "activity",
+            "popularity", a column or feature of the test, or a label for each of its entries.
         threshold: the lowest relevant value. By default three quarters of the way up the rating
-            scale; for events and counts, every test item is relevant.
+            scale. For events, counts and leave-one-out splits, every test item is relevant.
         interval: the probability of a posterior's intervals, or None to skip them.
         propensities: each test entry's chance of being rated, in any form that `reweight` takes.
             They add estimates for all cells from a self-selected test: inverse-propensity
             `ips_rmse` and `ips_mae`; self-normalised `snips_rmse`, `snips_mae`, `snips_recall@k`
             and `snips_log_density`; and `effective_entries`, what the weighted test is worth.
-        **listing: passed to `Fit.recommend`, such as `exclude=validation`. By default its
-            `context` is the latest training time and each column's commonest value.
+        **listing: passed to `Fit.recommend`, such as `exclude=validation` or `candidates=test`. By
+            default its `context` is the latest training time and each column's commonest value.
 
     Returns:
-        `rmse` and `mae` if the model predicts ratings. For a posterior, `log_density` (the mean
-        of `Fit.log_density`), `interval_coverage` and `interval_width`. At each k, over the
-        users with a relevant item: `ndcg`, `recall`, `precision`, `hit`, `mrr`, `coverage` of the
-        catalogue, `gini`, `tail_share` and `novelty` (bits). Then the `threshold`, and counts:
-        test `entries`, those `unknown` to the fit and those `also_in_train`; `users_ranked`
-        and `users_skipped`.
+        A series or, with `groups`, a `Table`. Of predictions: `rmse` and `mae`; `auc`, `user_auc`,
+        `brier` and `log_loss` for 0s and 1s; a posterior's `log_density`, `interval_coverage` and
+        `interval_width`. Of lists, at each k: `ndcg`, `recall`, `precision`, `hit`, `mrr`, `map`,
+        `coverage`, `gini`, `tail_share` and `novelty`; if named, `graded_ndcg` and `capped_recall`.
+        Then the `threshold`, and counts of the test's entries and users and of a frame's faults.
+
+    Examples:
+        >>> train, test = pr.split(pr.simulate_counts())
+        >>> fit = pr.fit(pr.Popularity(), train)
+        >>> ours = pr.evaluate(fit, test, metrics=["ndcg@10"])
+        >>> theirs = pr.evaluate(fit.recommend(), test, train=train)
+        >>> bool(ours["ndcg@10"] == theirs["ndcg@10"])
+        True
     """
-    threshold = _threshold([fit], test, threshold)
-    weight = _inverse(test, propensities)
-    return metrics.with_errors(_estimates(fit, test, k, threshold, interval, weight, listing))
+    options = k, metrics, train, history, groups, threshold, interval, propensities
+    labels, found = _estimates([fit], test, *options, listing)
+    rows = [with_errors(estimates) for (estimates,) in found]
+    return rows[0] if labels is None else Table(rows, labels)
 
 
 def compare(
-    fits: Mapping[Any, Fit],
+    fits: Mapping[Any, Any],
     test: Interactions,
     k: int | Sequence[int] | None = 10,
     *,
+    metrics: str | Iterable[str] | None = None,
+    train: Interactions | None = None,
+    history: Any = None,
+    groups: Any = None,
     threshold: float | None = None,
     interval: float | None = 0.9,
     propensities: Any = None,
-    **options: Any,
-) -> pd.DataFrame:
-    """A row of `evaluate`'s metrics for each named fit.
+    **listing: Any,
+) -> Table:
+    """A row of `evaluate`'s metrics for each named fit or frame. The arguments are the same.
 
-    `name_diff` is the difference from the first fit that has the metric, and `name_diff_se` its
+    `name_diff` is the difference from the first row that has the metric, and `name_diff_se` its
     standard error, paired by user. It is usually far smaller than `name_se`. Every `log_density`
-    is on the same levels: those of the test and of all the fits.
+    is on the same levels: those of the test and of all the fits. Frames are taken to have been made
+    from the first fit's data, unless `train` is given.
+
+    Examples:
+        >>> train, test = pr.split(pr.simulate_counts())
+        >>> fits = {"popular": pr.fit(pr.Popularity(), train), "kNN": pr.fit(pr.ItemKNN(), train)}
+        >>> latex = pr.compare(fits, test, metrics=["ndcg@10", "recall@20"]).to_latex()
     """
     if not isinstance(fits, Mapping) or not fits:
         raise ValueError('fits must be a dictionary of named fits, such as {"a": fit_a}.')
-    threshold = _threshold(list(fits.values()), test, threshold)
-    weight = _inverse(test, propensities)
+    options = k, metrics, train, history, groups, threshold, interval, propensities
+    labels, found = _estimates(list(fits.values()), test, *options, listing)
+    rows = [row for group in found for row in _paired(group)]
+    index = pd.Index(list(fits), name="fit", tupleize_cols=False)
+    columns = dict.fromkeys(n for row in sorted(rows, key=len, reverse=True) for n in row.index)
+    index = index if labels is None else pd.MultiIndex.from_product([labels, index])
+    return Table(rows, index, list(columns))
+
+
+def _paired(group: list[Estimates]) -> Iterable[pd.Series]:
     references: dict[str, Estimate] = {}
-    rows, rivals = [], [fit for fit in fits.values() if _has_density(fit)]
-    for fit in fits.values():
-        estimates = _estimates(fit, test, k, threshold, interval, weight, options, rivals)
+    for estimates in group:
         differences: Estimates = {
             f"{name}_diff": estimate.minus(references.setdefault(name, estimate))
             for name, estimate in estimates.items()
             if isinstance(estimate, Estimate)
         }
-        rows.append(pd.concat([metrics.with_errors(estimates), metrics.with_errors(differences)]))
-    columns = dict.fromkeys(
-        name for row in sorted(rows, key=len, reverse=True) for name in row.index
-    )
-    return pd.DataFrame(rows, pd.Index(list(fits), name="fit", tupleize_cols=False), list(columns))
-
-
-def _threshold(fits: list[Fit], test: Interactions, given: float | None) -> float:
-    """The lowest relevant value, the same for all the fits."""
-    require_entries("test", test)
-    if not all(isinstance(fit, Fit) for fit in fits):
-        raise ValueError("Only a Fit can be evaluated. Call fit(model, data) first.")
-    if given is not None:
-        return checked("threshold", given, float)
-    # A fit to events says nothing about the test's values; a fit to varied values does.
-    varied = [fit.data for fit in fits if fit.data.has_values and np.ptp(fit.data.value)]
-    said = {data.kind for data in varied if data.kind}
-    kind = test.kind or (min(said) if len(said) == 1 else None)
-    if said == {"counts"} and not (test.scale or kind_named(test.source.get("value"))):
-        kind = "counts"  # A few counts, loaded apart, can look like stars.
-    if require_kind(kind, "Without threshold=, which items are relevant") == "counts":
-        return float(test.value[test.value > 0].min(initial=np.inf))
-    raters = [fit.data for fit in fits if fit.core.predicts_ratings]
-    ranges = [d.rating_range or (d.value.min(), d.value.max()) for d in (test, *raters)]
-    low, high = test.scale or (float(np.min(ranges)), float(np.max(ranges)))
-    return low + 0.75 * (high - low)
-
-
-def _inverse(test: Interactions, propensities: Any) -> np.ndarray | None:
-    """(entries,) one over the chance of being rated and then, by a split, put in the test."""
-    if propensities is None:
-        return None
-    if _keys(test).has_duplicates:
-        raise ValueError(
-            "propensities= are for data with one entry a cell. Call merged() before splitting."
-        )
-    chances = inclusion_chances(test)
-    # The split's record also has the users of whom the test holds nothing.
-    of_all = chances if test.part is None or test.part.chance is None else test.part.chance
-    if (never := np.sum(of_all == 0)) or np.isnan(chances[test.user_index]).any():
-        cause = (
-            f"{never:,} user(s) have too few entries to be held out"
-            if never
-            else f"that is not known for the {test.part}"
-        )
-        raise ValueError(
-            f"propensities= needs each rating's chance of being in the test, and {cause}. Use "
-            'split(by="random") or kfold, or leave propensities= out.'
-        )
-    return 1 / (chances[test.user_index] * of_entries(test, propensities))
+        yield pd.concat([with_errors(estimates), with_errors(differences)])
 
 
 def _estimates(
-    fit: Fit,
+    scored: list[Any],
     test: Interactions,
     k: Any,
-    threshold: float,
+    metrics: Any,
+    train: Interactions | None,
+    history: Any,
+    groups: Any,
+    threshold: float | None,
     interval: float | None,
-    weight: Any,
-    listing: Any,
-    rivals: Sequence[Fit] = (),
-) -> Estimates:
-    if k is None and listing:
-        raise ValueError(f"With k=None there are no lists, so {', '.join(listing)} has no use.")
-    _, user, item = fit.cell_positions(test)
-    estimates = _rating_estimates(fit, test, interval, weight, rivals) if test.has_values else {}
-    relevant = test.value >= np.array(threshold, test.value.dtype)
-    relevant[relevant] = ~_keys(test)[relevant].duplicated()  # An item counts once in a list.
-    counts = np.bincount(test.user_index[relevant], minlength=test.n_users)
-    if k is not None:
-        lengths = checked("k", k, Count | tuple[Count, ...])
-        for length in np.atleast_1d(lengths).tolist():
-            found = _list_estimates(fit, test, relevant, counts, length, weight, listing)
-            estimates |= {f"{name}@{length}": value for name, value in found.items()}
+    propensities: Any,
+    listing: dict[str, Any],
+) -> tuple[pd.Index | None, list[list[Estimates]]]:
+    """The groups' labels and, for each group, the estimates of each thing that is scored."""
+    require_entries("test", test)
+    fits, ks = [each for each in scored if isinstance(each, Fit)], names.lengths(k)
+    if train is not None:
+        require_entries("train", train)
+    elif fits:
+        train = fits[0].data
+    named = [] if metrics is None else names.chosen(metrics, ks)
+    ranks = any(metric.ranks for metric in named) if named else bool(ks)
+    if idle := [name for name in listing if not (ranks and (fits or name in frames.FILTERS))]:
+        raise ValueError(f"No fit is asked for lists, so {', '.join(idle)} has no use.")
+    depth = max([metric.k or 0 for metric in named] or ks, default=0)
+    task = Task(test, fits, train, history, depth, threshold, interval, propensities, listing)
+    answers = [_answers(task, each) for each in scored]
+    any_cold = bool(train and ks) and not answers[0].support["user"][task.ranked].all()
+    wanted = named or names.defaults(task, ks, any_cold)
 
-    if weight is not None:
-        estimates["effective_entries"] = weight.sum() ** 2 / (weight @ weight)
-    listed = pd.Index(cell_keys(user, item, fit.data.shape)[(user >= 0) & (item >= 0)])
-    return estimates | {
-        "threshold": threshold,
-        "entries": len(test),
-        "unknown": np.sum(~(fit.known(user, "user") & fit.known(item, "item"))),
-        "also_in_train": listed.isin(_keys(fit.data)).sum(),
-        "users_ranked": np.count_nonzero(counts),
-        "users_skipped": np.count_nonzero(test.user_counts) - np.count_nonzero(counts),
-    }
-
-
-def _keys(data: Interactions) -> pd.Index:
-    return pd.Index(cell_keys(data.user_index, data.item_index, data.shape))
-
-
-def _has_density(fit: Fit) -> bool:
-    return fit.is_posterior and fit.core.predicts_ratings and fit.core.generative
-
-
-def _rating_estimates(
-    fit: Fit, test: Interactions, interval: float | None, weight: Any, rivals: Sequence[Fit]
-) -> Estimates:
-    if not fit.core.predicts_ratings:
-        return {}
-    mean = metrics.averager(test.user_index, test.n_users)
-    uncertain = fit.is_posterior and interval is not None
-    predicted = fit.predict(test, interval if uncertain else None)
-    errors = predicted["mean"].to_numpy() - test.value
-    means = {"": mean}
-    if weight is not None:
-        cells = len({*fit.data.users, *test.users}) * len({*fit.data.items, *test.items})
-        means["ips_"] = metrics.averager(test.user_index, test.n_users, weight, cells)
-        means["snips_"] = metrics.averager(test.user_index, test.n_users, weight)
-    estimates: Estimates = {}
-    for name, average in means.items():
-        estimates[f"{name}rmse"] = average(errors**2).root()
-        estimates[f"{name}mae"] = average(np.abs(errors))
-    if _has_density(fit):
-        estimates["log_density"] = mean(predicting.log_density(fit, test, None, rivals))
-        if weight is not None:  # It stands for all cells, so none is taken to have been chosen.
-            of_any = predicting.log_density(fit, test, False, rivals)
-            estimates["snips_log_density"] = means["snips_"](of_any)
-    if uncertain:
-        # In the fit's precision, so that a value at the scale's end counts as inside.
-        lower, upper = predicted[["lower", "upper"]].to_numpy(fit.context.low.dtype).T
-        value = test.value.astype(lower.dtype)
-        estimates["interval_coverage"] = mean((lower <= value) & (value <= upper))
-        estimates["interval_width"] = mean(upper - lower)
-    return estimates
+    codes, labels = (np.zeros(len(test)), None) if groups is None else grouped(answers[0], groups)
+    found: list[list[Estimates]] = [[] for _ in range(1 if labels is None else len(labels))]
+    reasons: dict[str, UnavailableError] = {}
+    while answers:  # Each one's predictions and lists are let go before the next one's are made.
+        each = answers.pop(0)
+        for code, group in enumerate(found):
+            sample, estimates = Sample(each, codes == code), {}
+            for metric in wanted:
+                try:
+                    estimates[str(metric)] = metric(sample)
+                except UnavailableError as reason:
+                    reasons[str(metric)] = reason.with_traceback(None)
+            group.append(estimates | _counts(sample, ranks or (bool(fits) and not named)))
+    lacking = [str(m) for m in wanted if not any(str(m) in row for row in found[0])]
+    if lacking and (named or (len(lacking) == len(wanted) and ks)):
+        name = lacking[0 if named else -1]
+        raise ValueError(f"There is no {name} here: {reasons[name]}.")
+    return labels, found
 
 
-def _list_estimates(
-    fit: Fit,
-    test: Interactions,
-    relevant: np.ndarray,
-    counts: np.ndarray,
-    k: int,
-    weight: Any,
-    listing: Any,
-) -> Estimates:
-    lists = fit.recommend(test.users[counts > 0], k, **{"context": fit.typical_context} | listing)
-    user, item = (
-        match(test.users, pd.Index(lists["user"]), "user"),
-        fit.positions(lists["item"], "item"),
+def _answers(task: Task, scored: Any) -> Answers:
+    if isinstance(scored, Fit):
+        return FitAnswers(task, scored)
+    if isinstance(scored, Mapping | pd.Series) or hasattr(scored, "columns"):
+        return frames.FrameAnswers(task, scored)
+    raise ValueError(
+        f"Only a Fit, or a frame of lists or predictions, can be evaluated, not "
+        f"{type(scored).__name__}. Call fit(model, data) first."
     )
-    tested = match(test.items, fit.data.items, "item")[item]
-    listed = pd.Index(np.where(tested < 0, -1, cell_keys(user, tested, test.shape)))
-    wanted = _keys(test)[relevant]
-    hits = np.zeros((test.n_users, min(k, fit.data.n_items)), bool)
-    hits[user, lists["rank"] - 1] = listed.isin(wanted)
 
-    mean, popularity = metrics.averager(user, test.n_users), fit.context.item_counts
-    if fit.data.context is not None:  # A cell may repeat, and its user counts once.
-        once = ~_keys(fit.data).duplicated()
-        popularity = np.bincount(fit.data.item_index[once], minlength=fit.data.n_items)
-    estimates = metrics.list_metrics(hits, counts, k)
-    if weight is not None:
-        owner, weight = test.user_index[relevant], weight[relevant]
-        shares = weight / np.bincount(owner, weight)[owner]
-        recalled = wanted.isin(listed)
-        estimates["snips_recall"] = metrics.averager(owner, test.n_users, shares)(recalled)
-    return {
-        **estimates,
-        **metrics.catalogue_metrics(item, fit.data.n_items),
-        "tail_share": mean(in_tail(popularity)[item]),
-        "novelty": mean(np.log2(fit.data.n_users / np.maximum(popularity[item], 1))),
-    }
+
+def _counts(sample: Sample, ranks: bool) -> Estimates:
+    """What the metrics are of, and what a reader must know of that."""
+    answers, test, entries = sample.answers, sample.task.test, sample.entries
+    present = np.bincount(test.user_index[entries], minlength=test.n_users) > 0
+    users = sample.ranked if ranks else present
+    counts: dict[str, Any] = {"threshold": sample.task.threshold} if ranks else {}
+    counts["entries"] = entries.sum()
+    if ranks:
+        counts |= {"users_ranked": users.sum(), "users_skipped": np.sum(present & ~users)}
+    with contextlib.suppress(UnavailableError):
+        cold = {side: support == 0 for side, support in answers.support.items()}
+        unknown = cold["user"][test.user_index] | cold["item"][test.item_index]
+        counts["unknown"] = np.sum(entries & unknown)
+        counts["also_in_train"] = np.sum(entries & answers.is_seen)
+        counts["users_cold"] = np.sum(users & cold["user"])
+    return counts | answers.faults(entries, users)

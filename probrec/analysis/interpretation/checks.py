@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probrec.analysis.evaluation import metrics
+from probrec.analysis.evaluation.groups import octaves
 from probrec.analysis.evaluation.scoring import evaluate
 from probrec.analysis.evaluation.tuning import tune
 from probrec.data import Interactions, split
@@ -45,7 +46,7 @@ def error_by_activity(fit: Fit, test: Interactions) -> pd.DataFrame:
     tables = {}
     for side, rows in zip(SIDES, fit.cell_positions(test)[1:], strict=True):
         counts = np.where(rows >= 0, fit.context.counts(side)[rows], 0)
-        tables[side] = _summaries(test, errors, _octaves(counts))
+        tables[side] = _summaries(test, errors, octaves(counts))
     return pd.concat(tables, names=["side", "training_entries"])
 
 
@@ -88,7 +89,7 @@ def rating_by_popularity(data: Interactions) -> pd.DataFrame:
     """
     _require_ratings(data)
     means = pd.Series(data.value, dtype=float).groupby(data.item_index).mean()
-    groups = means.groupby(_octaves(data.item_counts[means.index]), observed=True)
+    groups = means.groupby(octaves(data.item_counts[means.index]), observed=True)
     return groups.agg(items="size", rating="mean", rating_se="sem").rename_axis("entries")
 
 
@@ -173,13 +174,6 @@ def _summaries(test: Interactions, errors: np.ndarray, groups: Any) -> pd.DataFr
         rows[group] = metrics.with_errors({"entries": len(some), "sd": some.std(), **estimates})
     columns = ["entries", "residual", "residual_se", "sd", "rmse", "rmse_se"]
     return pd.DataFrame(rows).T[columns].astype({"entries": int})
-
-
-def _octaves(counts: np.ndarray) -> pd.Categorical:
-    """Counts in the bands "0", "1", "2-3", "4-7" and so on."""
-    band = np.frexp(counts)[1]
-    names = ["0", "1", *(f"{2**n}-{2 ** (n + 1) - 1}" for n in range(1, band.max()))]
-    return pd.Categorical.from_codes(band, names, ordered=True)
 
 
 def _levels(values: np.ndarray) -> np.ndarray:

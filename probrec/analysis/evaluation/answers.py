@@ -1,0 +1,216 @@
+"""`Answers`: what is scored, in the terms that metrics read, and those of a fit."""
+
+import abc
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from probrec.analysis.evaluation.task import Task, UnavailableError
+from probrec.data import Interactions, cells_of, locate
+from probrec.data.cleaning import cell_keys
+from probrec.data.ids import append_ids, match
+from probrec.models.base import SIDES, Side
+from probrec.results import predicting
+from probrec.results.fit import Fit
+
+
+class Lists(NamedTuple):
+    """Each ranked user's list.
+
+    Attributes:
+        user, item, place: (rows,) positions in the test's users and in `Answers.items`, and ranks
+            from 1. No cell has two rows.
+        found: (entries,) the place of each test entry's item in its user's list, or 0.
+    """
+
+    user: np.ndarray
+    item: np.ndarray
+    place: np.ndarray
+    found: np.ndarray
+
+
+class Answers(abc.ABC):
+    """Predictions and lists for a task. Each is made when a metric first needs it."""
+
+    def __init__(self, task: Task, train: Interactions | None) -> None:
+        self.task, self._train = task, train
+        self._lists: dict[int, Lists] = {}
+        own = task.test.items
+        self.items = own if train is None else append_ids(train.items, own, "item")
+        self.tested_item = match(self.items, own, "item")[task.test.item_index]
+
+    @property
+    def train(self) -> Interactions:
+        if self._train is None:
+            raise UnavailableError("it needs the training data, as train=")
+        return self._train
+
+    @property
+    @abc.abstractmethod
+    def scores(self) -> np.ndarray:
+        """(entries,) a number for each test entry, higher for the better liked; NaN for none."""
+
+    @property
+    @abc.abstractmethod
+    def predictions(self) -> np.ndarray:
+        """(entries,) predictions of the test's values."""
+
+    @abc.abstractmethod
+    def listed(self, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The first three fields of `Lists`, down to place `k`."""
+
+    @abc.abstractmethod
+    def tile(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(users, items) the scores that lists go by, and whether each item could be listed."""
+
+    def bounds(self) -> np.ndarray:
+        """(2, entries) the ends of each value's interval."""
+        raise UnavailableError("it needs a posterior and an interval=")
+
+    def log_density(self, rated: bool | None) -> np.ndarray:
+        """(entries,) as `Fit.log_density`."""
+        raise UnavailableError("it needs a posterior over the values")
+
+    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, int]:
+        """Counts of what is amiss, given masks of some test entries and of their ranked users."""
+        return {}
+
+    def counts(self, side: Side) -> np.ndarray:
+        """The training entries of each of the training catalogue's users or items."""
+        return getattr(self.train, f"{side}_counts")
+
+    def lists(self, k: int) -> Lists:
+        """Lists whose first `k` places are the lists of that length."""
+        depth = k if self.task.listing.get("tail_quota") else self.task.depth
+        if depth not in self._lists:
+            user, item, place = self.listed(depth)
+            row = pd.Index(self.key(user, item)).get_indexer(self.tested)
+            self._lists[depth] = Lists(user, item, place, np.append(place, 0)[row])
+        return self._lists[depth]
+
+    def key(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """A number for each cell of the test's users by `items`, and -1 for any other."""
+        keys = cell_keys(user, item, (self.task.test.n_users, len(self.items)))
+        return np.where((user < 0) | (item < 0), -1, keys.astype(np.int64))
+
+    def positions(self, cells: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Those of `Interactions` or of a frame's cells, in the test's users and in `items`."""
+        users = self.task.test.users
+        if isinstance(cells, Interactions):
+            user, item = match(users, cells.users, "user"), match(self.items, cells.items, "item")
+            return user[cells.user_index], item[cells.item_index]
+        user, item = cells_of(cells)
+        return match(users, user, "user"), match(self.items, item, "item")
+
+    @cached_property
+    def tested(self) -> np.ndarray:
+        """(entries,) the key of each test entry."""
+        return self.key(self.task.test.user_index, self.tested_item)
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        """The keys of the test's users' training entries and history."""
+        given = [cells for cells in (self.train, self.task.history) if cells is not None]
+        return np.concatenate([self.key(*self.positions(cells)) for cells in given])
+
+    @cached_property
+    def is_seen(self) -> np.ndarray:
+        """(entries,) whether each test entry's cell is among those."""
+        return among(self.tested, self.seen)
+
+    @cached_property
+    def support(self) -> dict[Side, np.ndarray]:
+        """How many entries were known of each of the test's users, and of each of its items."""
+        test, found = self.task.test, {}
+        for side in SIDES:
+            ids, used = getattr(test, f"{side}s"), getattr(test, f"{side}_counts") > 0
+            found[side] = np.zeros(len(ids), int)
+            rows = locate(getattr(self.train, f"{side}s"), ids[used], side)
+            found[side][used] = np.append(self.counts(side), 0)[rows]
+        if self.task.history is not None:
+            user, _ = self.positions(self.task.history)
+            found["user"] += np.bincount(user[user >= 0], minlength=test.n_users)
+        return found
+
+    @cached_property
+    def popularity(self) -> np.ndarray:
+        """The number of users of each item of the training catalogue."""
+        train = self.train
+        if train.context is None:
+            return self.counts("item")
+        once = ~pd.Index(cell_keys(train.user_index, train.item_index, train.shape)).duplicated()
+        return np.bincount(train.item_index[once], minlength=train.n_items)
+
+
+def among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """`np.isin`, in working memory that follows `keys` however many the `others` are."""
+    return pd.Index(keys).isin(others[pd.Index(others).isin(keys)]) & (keys >= 0)
+
+
+def _has_density(fit: Fit) -> bool:
+    return fit.is_posterior and fit.core.predicts_ratings and fit.core.generative
+
+
+class FitAnswers(Answers):
+    """Those of a fit."""
+
+    def __init__(self, task: Task, fit: Fit) -> None:
+        super().__init__(task, fit.data)
+        self.fit, self._densities = fit, dict[bool | None, np.ndarray]()
+        self._told = {} if task.history is None else {"history": task.history}
+
+    def counts(self, side: Side) -> np.ndarray:
+        return self.fit.context.counts(side)  # They include those that other processes hold.
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return self.fit.predict(self.task.test, **self._told)["mean"].to_numpy()
+
+    @property
+    def predictions(self) -> np.ndarray:
+        self._require_values()
+        return self.scores
+
+    def _require_values(self) -> None:
+        if not self.fit.core.predicts_ratings:
+            raise UnavailableError(f"{type(self.fit.model).__name__} only ranks")
+        if not self.task.test.has_values:
+            raise UnavailableError("the test has no values")
+
+    def bounds(self) -> np.ndarray:
+        self._require_values()
+        if not self.fit.is_posterior or self.task.interval is None:
+            return super().bounds()
+        return self._bounds
+
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        predicted = self.fit.predict(self.task.test, self.task.interval, **self._told)
+        # In the fit's precision, so that a value at the scale's end counts as inside.
+        return predicted[["lower", "upper"]].to_numpy(self.fit.context.low.dtype).T
+
+    def log_density(self, rated: bool | None) -> np.ndarray:
+        self._require_values()
+        if not _has_density(self.fit):
+            return super().log_density(rated)
+        if rated not in self._densities:
+            rivals = list(filter(_has_density, self.task.fits))
+            self._densities[rated] = predicting.log_density(self.fit, self.task.test, rated, rivals)
+        return self._densities[rated]
+
+    def _recommend(self, users: np.ndarray, k: int) -> pd.DataFrame:
+        options = {"context": self.fit.typical_context, **self._told, **self.task.listing}
+        return self.fit.recommend(self.task.test.users[users], k, **options)
+
+    def listed(self, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        lists = self._recommend(self.task.ranked, k)
+        return *self.positions(lists[["user", "item"]]), lists["rank"].to_numpy()
+
+    def tile(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        lists = self._recommend(users, len(self.items))
+        user, item = self.positions(lists[["user", "item"]])
+        scores = np.full((len(users), len(self.items)), np.nan)
+        scores[users.searchsorted(user), item] = lists["score"]
+        return scores, ~np.isnan(scores)

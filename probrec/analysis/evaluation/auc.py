@@ -1,0 +1,91 @@
+"""AUC: the chance that a relevant entry scores above a rival, with a tie counting half.
+
+The rivals are the test's other entries. If it has none, as with events, they are all the items that
+the user could be listed and does not have in the test; those are scored a few users at a time.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from probrec.analysis.evaluation.metrics import Estimate
+from probrec.analysis.evaluation.sample import Sample
+
+_TILE_CELLS = 2**20
+
+Scored = tuple[np.ndarray, np.ndarray]
+"""The users and scores of some cells."""
+
+
+def _contests(sample: Sample) -> Iterator[tuple[Scored, Scored]]:
+    """Relevant entries and rivals, for whole users at a time. What has no score loses."""
+    for good, rival in (_tiles if sample.task.relevant.all() else _entries)(sample):
+        yield (
+            (good[0], np.where(np.isnan(good[1]), -np.inf, good[1])),
+            (rival[0], np.where(np.isnan(rival[1]), np.inf, rival[1])),
+        )
+
+
+def _entries(sample: Sample) -> Iterator[tuple[Scored, Scored]]:
+    user, scores, relevant = (
+        sample.task.test.user_index,
+        sample.answers.scores,
+        sample.task.relevant,
+    )
+    good, rival = sample.entries & relevant, sample.entries & ~relevant
+    yield (user[good], scores[good]), (user[rival], scores[rival])
+
+
+def _tiles(sample: Sample) -> Iterator[tuple[Scored, Scored]]:
+    answers, user, ranked = sample.answers, sample.task.test.user_index, sample.ranked
+    order = np.flatnonzero(ranked[user])
+    order = order[user[order].argsort(stable=True)]
+    owner, users = user[order], np.flatnonzero(ranked)
+    is_wanted = np.isin(order, sample.wanted)
+    height = max(_TILE_CELLS // len(answers.items), 1)
+    for begin in range(0, len(users), height):
+        some = users[begin : begin + height]
+        own = slice(*owner.searchsorted([some[0], some[-1] + 1]))
+        cells = some.searchsorted(owner[own]), answers.tested_item[order[own]]
+        scores, is_open = answers.tile(some)
+        good = np.where(is_open[cells], scores[cells], np.nan)
+        is_open[cells] = False
+        rivals = some.repeat(is_open.sum(1)), scores[is_open]
+        yield (owner[own][is_wanted[own]], good[is_wanted[own]]), rivals
+
+
+def _below(ordered: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """How many of some sorted numbers are below each score, with equals counting half."""
+    return (ordered.searchsorted(scores) + ordered.searchsorted(scores, "right")) / 2
+
+
+def pooled(sample: Sample) -> Estimate:
+    """Over all pairs. Its standard error is DeLong's, with users as clusters (Obuchowski, 1997)."""
+    size, goods = sample.task.test.n_users, [good for good, _ in _contests(sample)]
+    user, scores = map(np.concatenate, zip(*goods, strict=True)) if goods else np.zeros((2, 0), int)
+    order = scores.argsort()
+    user, scores = user[order], scores[order]
+    beaten, (losses, rivals) = np.zeros(len(scores)), np.zeros((2, size))
+    for _, (owner, others) in _contests(sample):
+        order = others.argsort()
+        owner, others = owner[order], others[order]
+        beaten += _below(others, scores)
+        losses += np.bincount(owner, len(scores) - _below(scores, others), size)
+        rivals += np.bincount(owner, minlength=size)
+    entries = np.bincount(user, minlength=size)
+    one = Estimate.ratio(np.bincount(user, beaten, size), entries * rivals.sum())
+    other = Estimate.ratio(losses, rivals * len(scores))
+    return one.minus(Estimate(0.0, -other.influence))
+
+
+def by_user(sample: Sample) -> Estimate:
+    """The mean of each user's own, over those who have a relevant entry and a rival."""
+    size = sample.task.test.n_users
+    wins, pairs = np.zeros((2, size))
+    for (user, scores), (owner, others) in _contests(sample):
+        ranks = pd.Series(np.r_[scores, others]).groupby(np.r_[user, owner]).rank()[: len(user)]
+        entries = np.bincount(user, minlength=size)
+        wins += np.bincount(user, ranks, size) - entries * (entries + 1) / 2
+        pairs += entries * np.bincount(owner, minlength=size)
+    return Estimate.ratio(wins / pairs.clip(1), (pairs > 0).astype(float))

@@ -1,0 +1,240 @@
+"""Another library's lists or predictions, read so that no fault in them raises a score.
+
+A place that holds a seen, unknown or repeated item is a miss. A user with no list has no hits. A
+test entry with no prediction gets the worst one. Ties fall in a random order.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probrec.analysis.evaluation.answers import Answers, among
+from probrec.analysis.evaluation.task import Task, UnavailableError
+from probrec.data import Interactions, cleaning
+from probrec.data.columns import as_frame, brief, find_columns, plain
+from probrec.data.ids import as_ids, match
+from probrec.results.topk import tie_order
+
+FILTERS = ("candidates", "exclude", "seen", "seed")
+"""The arguments of `recommend` that apply to a frame too."""
+
+# For each role, patterns from the surest name to the least sure. A "rating" beside a prediction or
+# a score is the true one.
+_NAMES = {
+    "rank": ("rank(ing)?|rnk|place", "position|pos"),
+    "prediction": (
+        "(y|r|rating|value)?(pred(s|icted|ictions?)?|est(imated?)?|hat)(rating|value)?",
+        "mean|prob(a|ability)?",
+    ),
+    "score": (".*scores?|relevance|similarity", "rating|value"),
+}
+_CONFINED = 0.9
+
+
+def _tidy(given: Any, test: Interactions) -> pd.DataFrame:
+    """The columns user and item, and those of rank, prediction and score that there are."""
+    if isinstance(given, Mapping | pd.Series):
+        given = pd.DataFrame(list(given.items()), columns=["user", "item"])
+    frame = as_frame(given)
+    frame = frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame)
+    if not len(frame):
+        raise ValueError("The frame has no rows. Give lists or predictions for the test's users.")
+    own = {s: test.source[s] if test.source.get(s) in frame else None for s in ("user", "item")}
+    try:
+        names = find_columns(frame, own)
+    except ValueError as error:
+        raise ValueError(
+            f"Cannot tell which of the columns {brief(frame)} hold the user and the item. "
+            'Rename them to "user" and "item".'
+        ) from error
+    context = [] if test.context is None else list(test.context)
+    others = [name for name in frame if name not in (*names.values(), *context)]
+    for role, patterns in _NAMES.items():
+        for pattern in patterns[: 1 if "prediction" in names else 2]:
+            matches = [n for n in others if re.fullmatch(pattern, plain(n))]
+            if len(matches) > 1:
+                raise ValueError(f"The {role} could be any of {brief(matches)}. Keep only one.")
+            if matches:
+                names[role] = matches[0]
+                break
+    if len(names) == 2 and len(strays := frame[others].select_dtypes("number").columns):
+        raise ValueError(
+            f'Cannot tell what the column {strays[0]!r} holds. Rename it to "rank", "score" or '
+            '"prediction", or drop it if each list is in order.'
+        )
+    frame = pd.DataFrame({role: frame[name] for role, name in names.items()})
+    if nested := [n for n in frame if isinstance(frame[n].iloc[0], list | np.ndarray)]:
+        frame = frame.explode(nested, ignore_index=True)
+    numbers = frame.columns.intersection(list(_NAMES))
+    return frame.assign(**{n: cleaning.as_numbers(frame[n], n).astype(float) for n in numbers})
+
+
+def _located(catalogue: pd.Index, ids: pd.Series, side: str) -> np.ndarray:
+    """Positions, with -1 for an unknown id and for a blank, with which lists are often padded."""
+    codes, distinct = ids.factorize()
+    return np.append(match(catalogue, as_ids(distinct, side), side), -1)[codes]
+
+
+def _turns(sorted_keys: np.ndarray) -> np.ndarray:
+    """How many equal keys come before each."""
+    return np.arange(len(sorted_keys)) - sorted_keys.searchsorted(sorted_keys)
+
+
+class FrameAnswers(Answers):
+    """Those in a frame."""
+
+    def __init__(self, task: Task, given: Any) -> None:
+        train = task.train
+        if train is not None and train.kind == "counts" and not train.value.all():
+            train = train.take(train.value != 0)  # A count of 0 is not a pick.
+        super().__init__(task, train)
+        self.frame = _tidy(given, task.test)
+        self.user = _located(task.test.users, self.frame["user"], "user")
+        self.item = _located(self.items, self.frame["item"], "item")
+        self.keys = self.key(self.user, self.item)
+        if (self.keys < 0).all():
+            raise ValueError(
+                "No row of the frame has a user of the test and a known item. Give raw ids, not "
+                "positions, and check that the two columns are not swapped."
+            )
+
+    def _was_seen(self, keys: np.ndarray) -> np.ndarray:
+        if self._train is not None:
+            return among(keys, self.seen)
+        history = self.task.history
+        return among(keys, keys[:0] if history is None else self.key(*self.positions(history)))
+
+    def _is_barred(self, keys: np.ndarray) -> np.ndarray:
+        return self._was_seen(keys) & (not self.task.listing.get("seen"))
+
+    def _is_filtered(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """Whether `candidates` or `exclude` leaves each cell out."""
+        out = np.zeros(len(user), bool)
+        for name in ("candidates", "exclude"):
+            if (given := self.task.listing.get(name)) is None:
+                continue
+            if isinstance(given, Interactions) or hasattr(given, "columns"):
+                named = among(self.key(user, item), self.key(*self.positions(given)))
+            else:
+                named = among(item, match(self.items, as_ids(given, "item"), "item"))
+            out |= named == (name == "exclude")
+        return out & (item >= 0)
+
+    @cached_property
+    def _number(self) -> str | None:
+        return next((name for name in ("prediction", "score") if name in self.frame), None)
+
+    @cached_property
+    def _predicts(self) -> bool:
+        """Whether the rows answer for the test's cells. As lists, they would be all but perfect."""
+        if "prediction" in self.frame or "rank" in self.frame or "score" not in self.frame:
+            return "prediction" in self.frame
+        keys = self.keys[self.keys >= 0]
+        tested = among(keys, self.tested)
+        return tested.sum() > _CONFINED * np.sum(tested | ~self._was_seen(keys))
+
+    @cached_property
+    def _given(self) -> np.ndarray:
+        """(entries,) the frame's numbers. The entries of one cell take its rows in turn."""
+        order = self.keys.argsort(stable=True)
+        keys, turn = self.keys[order], pd.Series(self.tested).groupby(self.tested).cumcount()
+        first, end = keys.searchsorted(self.tested), keys.searchsorted(self.tested, "right")
+        numbers = self.frame[self._number].to_numpy()[order[np.minimum(first + turn, end - 1)]]
+        return np.where((end > first) & np.isfinite(numbers), numbers, np.nan)
+
+    @property
+    def scores(self) -> np.ndarray:
+        if not (self._predicts or (self._number and np.isnan(self._given).mean() < 0.5)):
+            raise UnavailableError("the frame has lists, and no score for most test entries")
+        return self._given
+
+    @property
+    def predictions(self) -> np.ndarray:
+        if not (self._predicts and self.task.test.has_values):
+            raise UnavailableError('it needs a test with values, and a column "prediction"')
+        low, high = self.task.scale
+        worst = np.where(self.task.test.value > (low + high) / 2, low, high)
+        return np.where(np.isnan(self._given), worst, self._given)
+
+    @cached_property
+    def _rows(self) -> pd.DataFrame:
+        """The ranked users' lists, in order, with each row's place and what is amiss with it."""
+        frame, task, user, item = self.frame, self.task, self.user, self.item
+        if "rank" in frame:
+            order = frame["rank"].to_numpy()
+            order = order + (np.nanmin(order, initial=1) == 0)
+        elif self._number:
+            order = -frame[self._number].to_numpy()
+        else:
+            order = np.arange(len(frame))
+        if self._predicts and "rank" not in frame:
+            if task.listing.get("candidates") is None:
+                raise UnavailableError(
+                    "the frame predicts the test's own cells, which as lists would be all but "
+                    'perfect. Give lists with a "rank", or rank the test\'s items by candidates=test'
+                )
+            lacking = np.isnan(self._given) & ~task.relevant  # Their worst place is the first.
+            user = np.r_[user, task.test.user_index[lacking]]
+            item = np.r_[item, self.tested_item[lacking]]
+            order = np.r_[order, np.full(lacking.sum(), -np.inf)]
+        kept = among(user, task.ranked) & ~np.isnan(order)
+        user, item, order = user[kept], item[kept], order[kept]
+        luck = tie_order(len(self.items), task.listing.get("seed", 0)).argsort()
+        sort = np.lexsort((np.append(luck, -1)[item], order, user))
+        user, item, order = user[sort], item[sort], order[sort]
+        turn = _turns(user)
+        place = turn + 1
+        if "rank" in frame:  # A gap in the ranks stays a gap.
+            skipped = pd.Series(order.clip(max=2**31).astype(int) - place).groupby(user).cummax()
+            place += skipped.to_numpy().clip(0)
+        out = self._is_filtered(user, item)
+        place -= pd.Series(out).groupby(user).cumsum().to_numpy()
+        keys = self.key(user, item)
+        rows = pd.DataFrame({"user": user, "item": item, "place": place, "order": order}).assign(
+            listed_seen=self._is_barred(keys),
+            listed_unknown=item < 0,
+            listed_again=pd.Index(keys).duplicated() & (item >= 0),
+            listed_tied=(turn > 0) & (order == np.roll(order, 1)),
+        )
+        return rows[~out]
+
+    def _usable(self) -> pd.DataFrame:
+        return self._rows[
+            ~self._rows[["listed_seen", "listed_unknown", "listed_again"]].any(axis=1)
+        ]
+
+    def listed(self, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        user, item, place = (
+            self._usable().query("place <= @k")[["user", "item", "place"]].T.to_numpy()
+        )
+        return user, item, place
+
+    def tile(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = self._usable()
+        rows = rows[rows["user"].isin(users)]
+        row = users.searchsorted(rows["user"])
+        scores = np.full((len(users), len(self.items)), np.nan)
+        scores[row] = -np.finfo(float).max  # Items that a list lacks tie below all that it has.
+        by_score = self._number is not None and "rank" not in self.frame
+        scores[row, rows["item"]] = -rows["order" if by_score else "place"]
+        user, item = (a.ravel() for a in np.meshgrid(users, range(len(self.items)), indexing="ij"))
+        closed = self._is_filtered(user, item) | self._is_barred(self.key(user, item))
+        return scores, ~closed.reshape(scores.shape)
+
+    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, int]:
+        found = {"rows_unused": np.sum(self.user < 0)}
+        if self._predicts:
+            used = np.sum(entries & ~np.isnan(self._given))
+            found["rows_unused"] = max(len(self.frame) - np.sum(~np.isnan(self._given)), 0)
+            found["predictions_missing"] = entries.sum() - used
+        if self._lists:
+            rows = self._rows[users[self._rows["user"]] & (self._rows["place"] <= self.task.depth)]
+            lengths = np.bincount(rows["user"], minlength=len(users))[users]
+            found["lists_missing"] = np.sum(lengths == 0)
+            found["lists_short"] = np.sum((lengths > 0) & (lengths < self.task.depth))
+            found |= rows.filter(like="listed_").sum().to_dict()
+        return found
