@@ -12,7 +12,7 @@ from probrec.data import Interactions, cells_of, locate
 from probrec.data.cleaning import cell_keys
 from probrec.data.ids import append_ids, match
 from probrec.models.base import SIDES, Side
-from probrec.results import predicting
+from probrec.results import predicting, requests
 from probrec.results.fit import Fit
 
 
@@ -73,7 +73,7 @@ class Answers(abc.ABC):
         """(entries,) as `Fit.log_density`."""
         raise UnavailableError("it needs a posterior over the values")
 
-    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, int]:
+    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, Any]:
         """Counts of what is amiss, given masks of some test entries and of their ranked users."""
         return {}
 
@@ -159,14 +159,14 @@ class FitAnswers(Answers):
     def __init__(self, task: Task, fit: Fit) -> None:
         super().__init__(task, fit.data)
         self.fit, self._densities = fit, dict[bool | None, np.ndarray]()
-        self._told = {} if task.history is None else {"history": task.history}
+        self.served = requests.given(fit, task.history, task.test.users[task.test.user_counts > 0])
 
     def counts(self, side: Side) -> np.ndarray:
         return self.fit.context.counts(side)  # They include those that other processes hold.
 
     @cached_property
     def scores(self) -> np.ndarray:
-        return self.fit.predict(self.task.test, **self._told)["mean"].to_numpy()
+        return self.served.predict(self.task.test)["mean"].to_numpy()
 
     @property
     def predictions(self) -> np.ndarray:
@@ -187,7 +187,7 @@ class FitAnswers(Answers):
 
     @cached_property
     def _bounds(self) -> np.ndarray:
-        predicted = self.fit.predict(self.task.test, self.task.interval, **self._told)
+        predicted = self.served.predict(self.task.test, self.task.interval)
         # In the fit's precision, so that a value at the scale's end counts as inside.
         return predicted[["lower", "upper"]].to_numpy(self.fit.context.low.dtype).T
 
@@ -196,13 +196,13 @@ class FitAnswers(Answers):
         if not _has_density(self.fit):
             return super().log_density(rated)
         if rated not in self._densities:
-            rivals = list(filter(_has_density, self.task.fits))
-            self._densities[rated] = predicting.log_density(self.fit, self.task.test, rated, rivals)
+            test, rivals = self.task.test, list(filter(_has_density, self.task.fits))
+            self._densities[rated] = predicting.log_density(self.served, test, rated, rivals)
         return self._densities[rated]
 
     def _recommend(self, users: np.ndarray, k: int) -> pd.DataFrame:
-        options = {"context": self.fit.typical_context, **self._told, **self.task.listing}
-        return self.fit.recommend(self.task.test.users[users], k, **options)
+        options = {"context": self.fit.typical_context, **self.task.listing}
+        return self.served.recommend(self.task.test.users[users], k, **options)
 
     def listed(self, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         lists = self._recommend(self.task.ranked, k)

@@ -175,7 +175,7 @@ class FrameAnswers(Answers):
             if task.listing.get("candidates") is None:
                 raise UnavailableError(
                     "the frame predicts the test's own cells, which as lists would be all but "
-                    'perfect. Give lists with a "rank", or rank the test\'s items by candidates=test'
+                    'perfect. Give lists with a "rank", or rank those cells by candidates=test'
                 )
             lacking = np.isnan(self._given) & ~task.relevant  # Their worst place is the first.
             user = np.r_[user, task.test.user_index[lacking]]
@@ -225,11 +225,11 @@ class FrameAnswers(Answers):
         closed = self._is_filtered(user, item) | self._is_barred(self.key(user, item))
         return scores, ~closed.reshape(scores.shape)
 
-    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, int]:
-        found = {"rows_unused": np.sum(self.user < 0)}
+    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, Any]:
+        found: dict[str, Any] = {"rows_unused": np.sum(self.user < 0)}
         if self._predicts:
             used = np.sum(entries & ~np.isnan(self._given))
-            found["rows_unused"] = max(len(self.frame) - np.sum(~np.isnan(self._given)), 0)
+            found["rows_unused"] = max(len(self.frame) - int(np.isfinite(self._given).sum()), 0)
             found["predictions_missing"] = entries.sum() - used
         if self._lists:
             rows = self._rows[users[self._rows["user"]] & (self._rows["place"] <= self.task.depth)]

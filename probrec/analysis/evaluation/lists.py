@@ -51,7 +51,7 @@ def precision(sample: Sample, k: int) -> Estimate:
 
 
 def hit(sample: Sample, k: int) -> Estimate:
-    return sample.mean_by_user(_hits(sample, k).any(1))
+    return sample.mean_by_user(_hits(sample, k).max(1))
 
 
 def mrr(sample: Sample, k: int) -> Estimate:
@@ -77,7 +77,7 @@ def _times_listed(sample: Sample, k: int) -> np.ndarray:
 
 
 def coverage(sample: Sample, k: int) -> float:
-    return np.mean(_times_listed(sample, k) > 0)
+    return float(np.mean(_times_listed(sample, k) > 0))
 
 
 def gini(sample: Sample, k: int) -> float:

@@ -65,7 +65,7 @@ class Metric(NamedTuple):
             return None
         users, name, k = spelled.groups()
         is_known = name in _OF_LISTS or (name in _OF_ENTRIES and not k)
-        return cls(name, k and int(k), users) if is_known else None
+        return cls(name, int(k) if k else None, users) if is_known else None
 
     def __str__(self) -> str:
         return f"{self.users}_" * bool(self.users) + self.name + f"@{self.k}" * bool(self.k)
