@@ -1,9 +1,11 @@
 """Probabilistic recommendation on JAX, NumPyro, optax and ArviZ."""
 
 from probrec.analysis import plots
+from probrec.analysis.evaluation.experiments import cross_validate
 from probrec.analysis.evaluation.scoring import compare, evaluate
+from probrec.analysis.evaluation.summary import summarize
 from probrec.analysis.evaluation.tables import Table
-from probrec.analysis.evaluation.tuning import tune
+from probrec.analysis.evaluation.tuning import Range, tune
 from probrec.analysis.interpretation import checks, latent
 from probrec.analysis.interpretation.overlap import overlap
 from probrec.analysis.interpretation.prior_predictive import simulate_prior
@@ -19,6 +21,7 @@ from probrec.data import (
     simulate_ratings,
     simulate_selection,
     split,
+    split_users,
 )
 from probrec.fitting import fit, solvers_for
 from probrec.models import likelihoods, priors, terms
@@ -74,12 +77,14 @@ __all__ = [
     "OrdinalMF",
     "PoissonNMF",
     "Popularity",
+    "Range",
     "Table",
     "UserKNN",
     "are_counts",
     "check_model",
     "checks",
     "compare",
+    "cross_validate",
     "datasets",
     "dot",
     "estimate_propensities",
@@ -102,6 +107,8 @@ __all__ = [
     "simulate_selection",
     "solvers_for",
     "split",
+    "split_users",
+    "summarize",
     "terms",
     "tune",
 ]

@@ -77,7 +77,7 @@ def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str
     model = model if posterior else model.settle(data, validate)
     opened = _open(model, survey, posterior)
     for path in [path for path in opened if opened[path].is_size and path[-1] in earlier]:
-        model = _replaced(model, path, earlier[str(path[-1])])
+        model = replaced(model, path, earlier[str(path[-1])])
         opened = _open(model, survey, posterior)
     search = _Search(model, opened)
     if any(o.trials or o.is_noise for o in opened.values()) and trials.split:
@@ -110,7 +110,7 @@ class _Search:
             value = setting.guess(_settings(model)) * self.multiples.get(path, 1)
             value = min(round(value), setting.most) if setting.is_size else float(value)
             name = path[-1] if lasts.count(path[-1]) == 1 else ".".join(map(str, path))
-            model, values[str(name)] = _replaced(model, path, value), value
+            model, values[str(name)] = replaced(model, path, value), value
         return model, values
 
     def run(self, trials: Trials) -> None:
@@ -167,9 +167,10 @@ def _settings(component: Any) -> dict[str, Any]:
     return found | {name: v for name, v in component.fields().items() if v is not None}
 
 
-def _replaced(holder: Any, path: Path, value: Any) -> Any:
+def replaced(holder: Any, path: Path, value: Any) -> Any:
+    """A model, or a tuple of parts, with another value at the end of a path."""
     if not path:
         return value
     if isinstance(first := path[0], int):
-        return (*holder[:first], _replaced(holder[first], path[1:], value), *holder[first + 1 :])
-    return holder.replace(**{first: _replaced(getattr(holder, first), path[1:], value)})
+        return (*holder[:first], replaced(holder[first], path[1:], value), *holder[first + 1 :])
+    return holder.replace(**{first: replaced(getattr(holder, first), path[1:], value)})

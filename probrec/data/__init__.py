@@ -9,7 +9,7 @@ from probrec.data.ids import locate
 from probrec.data.interactions import Interactions, require_entries
 from probrec.data.simulation.entries import simulate_counts, simulate_ratings
 from probrec.data.simulation.population import Population, simulate_selection
-from probrec.data.splits import kfold, split
+from probrec.data.splits import kfold, split, split_users
 
 __all__ = [
     "Interactions",
@@ -27,5 +27,6 @@ __all__ = [
     "simulate_ratings",
     "simulate_selection",
     "split",
+    "split_users",
     "to_arrays",
 ]

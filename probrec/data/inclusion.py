@@ -8,6 +8,7 @@ import numpy as np
 from probrec.data.cleaning import cell_keys
 from probrec.data.ids import match
 from probrec.data.interactions import Interactions
+from probrec.data.part import Part
 
 
 def chosen(data: Interactions) -> Interactions:
@@ -30,12 +31,12 @@ def is_selected_like(train: Interactions, data: Interactions) -> bool:
     return part is not None
 
 
-def _splits(data: Interactions) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """From the last split back: its kind, each user's entries after it, and the share it kept."""
+def _splits(data: Interactions) -> Iterator[tuple[Part, np.ndarray, np.ndarray]]:
+    """From the last split back: its record, each user's entries after it, and the share it kept."""
     part, counts = data.part, data.user_counts
     while part is not None:
         share = part.share(counts)
-        yield part.by, counts, share
+        yield part, counts, share
         part, counts = part.parent, counts / share
 
 
@@ -43,14 +44,15 @@ def kept_shares(data: Interactions) -> tuple[np.ndarray, np.ndarray]:
     """(users,) and (items,): a rated cell is in `data` with the product of its two as its chance.
 
     They follow from the splits' arguments and `data`'s own entries, so a fit may use them. A split
-    in time withholds nothing that had been rated by then. One by item withholds all or nothing.
+    in time withholds nothing that had been rated by then. One by item withholds all or nothing,
+    and so does one of new users, whom it leaves out of the catalogue.
     """
     data = chosen(data)
     users, items = np.ones(data.n_users), np.ones(data.n_items)
-    for by, _, share in _splits(data):
-        if by in ("random", "user"):
+    for part, _, share in _splits(data):
+        if part.by in ("random", "user"):
             users *= share
-        elif by == "item":
+        elif part.by == "item":
             items *= data.item_counts > 0
     return users, items
 
@@ -70,8 +72,10 @@ def inclusion_chances(data: Interactions) -> np.ndarray:
     if data.part and (known := data.part.chance) is not None:
         return np.append(known, np.nan)[match(known.index, data.users, "user")]
     chances = np.ones(data.n_users)
-    for by, counts, share in _splits(data):
+    for part, counts, share in _splits(data):
+        if part.users and "train" in part.holds:  # Its catalogue has only users who came whole.
+            continue
         # A split by user leaves each at least one entry, so one says little of how many there were.
-        unknown = by in ("time", "latest") or (by == "user" and counts == 1)
-        chances *= np.where(unknown, np.nan, share)
+        unknown = part.by in ("time", "latest") or (part.by == "user" and counts == 1)
+        chances *= np.where(unknown, np.nan, share * (part.users or 1))
     return chances

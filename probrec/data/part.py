@@ -16,10 +16,12 @@ class Part:
     Attributes:
         by: the kind of split, as in `split`.
         test, validation: their sizes: a fraction, or a number of entries for each user.
-        holds: which of "train", "validation" and "test" it is; two, once they are joined.
+        holds: which of "train", "validation", "history" and "test" it is; two, once joined.
         parent: how the data that was split was made, if that was a part too.
         chance: for a held-out part, the chance that an entry was put in it, by the raw id of each
             user who had one; NaN if there is none. It is for `evaluate` alone, and is not saved.
+        users: the share of users that `split_users` held out. `by` and `test` are then of their
+            entries alone.
     """
 
     by: str
@@ -28,9 +30,11 @@ class Part:
     holds: tuple[str, ...] = ("train",)
     parent: Part | None = None
     chance: pd.Series | None = field(default=None, compare=False, repr=False)
+    users: float = 0
 
     def __str__(self) -> str:
-        return f"{' and '.join(self.holds)} of a split by {self.by}"
+        kind = "of new users" if self.users else f"by {self.by}"
+        return f"{' and '.join(self.holds)} of a split {kind}"
 
     @property
     def is_one_each(self) -> bool:
@@ -39,8 +43,10 @@ class Part:
 
     def share(self, counts: np.ndarray) -> np.ndarray:
         """The share of each user's entries that this last split put here, if it put `counts`."""
+        if self.users and ("train" in self.holds or len(self.holds) > 1):  # Users come whole.
+            return np.ones(len(counts))
         sizes = {"test": self.test, "validation": self.validation}
-        kept = "train" in self.holds
+        kept = "train" in self.holds or "history" in self.holds
         # The training part is described by what it lacks, and the others by what they hold.
         named = [size for name, size in sizes.items() if (name in self.holds) != kept]
         fraction, number = sum(s for s in named if s < 1), sum(s for s in named if s >= 1)
@@ -62,14 +68,14 @@ class Part:
         if other is None or not self.is_beside(other):
             return self
         holds = tuple(sorted(self.holds + other.holds))
-        if len(holds) == 2 + bool(self.validation):
+        if len(holds) == 2 + bool(self.validation or self.users):
             return self.parent
         chance = None if self.chance is None or other.chance is None else self.chance + other.chance
         return replace(self, holds=holds, chance=chance)
 
     def to_json(self) -> dict[str, Any]:
         """Plain values, which `from_json` reads."""
-        sizes = {"test": float(self.test), "validation": float(self.validation)}
+        sizes = {name: float(getattr(self, name)) for name in ("test", "validation", "users")}
         parent = self.parent and self.parent.to_json()
         return {"by": self.by, **sizes, "holds": list(self.holds), "parent": parent}
 
@@ -78,4 +84,6 @@ class Part:
         """The inverse of `to_json`."""
         parent = stored["parent"] and cls.from_json(stored["parent"])
         sizes = float(stored["test"]), float(stored["validation"])
-        return cls(stored["by"], *sizes, tuple(stored["holds"]), parent)
+        return cls(
+            stored["by"], *sizes, tuple(stored["holds"]), parent, users=float(stored["users"])
+        )

@@ -1,7 +1,7 @@
 """Dividing entries into training, validation and test parts.
 
-The parts partition the entries and keep the whole catalogue and its features. Each knows how it
-was made, and nothing of which cells went to the others.
+The parts share out the entries, and keep the catalogues and their features. Each knows how it was
+made, and nothing of which cells went to the others.
 """
 
 import itertools
@@ -16,7 +16,7 @@ import pandas as pd
 from probrec.data.inclusion import inclusion_chances
 from probrec.data.interactions import Interactions, require_entries
 from probrec.data.part import Part
-from probrec.ops.settings import Share, checked
+from probrec.ops.settings import Count, Share, checked
 
 
 def split(
@@ -39,6 +39,10 @@ def split(
             "time": the latest entries overall.
             "item": whole items, to test cold start.
             "latest" and "time" divide the single events of counts, so two parts may share a cell.
+        seed: sets every random choice.
+
+    Examples:
+        >>> train, validation, test = pr.split(pr.simulate_ratings(), test=0.2, validation=0.1)
     """
     checked("by", by, Literal["random", "user", "latest", "time", "item"])
     require_entries("data", data)
@@ -81,18 +85,96 @@ def split(
     return _parts(data, labels, Part(by, test, validation or 0), chances[::-1])
 
 
-def kfold(
-    data: Interactions, folds: int = 5, validation: float | None = None, seed: int = 0
-) -> list[tuple[Interactions, ...]]:
-    """For each fold, (train, test) or (train, validation, test). Every entry is tested once.
+def split_users(
+    data: Interactions, users: float = 0.1, test: float = 0.2, *, by: str = "user", seed: int = 0
+) -> tuple[Interactions, ...]:
+    """(train, history, test), to see how a model serves users who were not there when it was fit.
 
-    `validation` is a fraction of the whole, taken at random from the fold's training entries.
+    This is strong generalisation. `train` has all the entries of the other users, and lacks even
+    the ids of the held-out ones. Theirs are divided into a `history` to answer from, and a `test`.
+
+    Args:
+        users: the fraction, or the number, of users to hold out, of those with two entries or more.
+        test: the fraction, or the number, of each one's entries to test on.
+        by: "user" takes those at random, and "latest" takes the latest.
+        seed: sets every random choice.
+
+    Examples:
+        >>> train, history, test = pr.split_users(pr.simulate_counts(), users=0.1, test=0.2)
+        >>> scores = pr.evaluate(pr.fit(pr.ItemKNN(), train), test, history=history)
     """
+    checked("by", by, Literal["user", "latest"])
+    require_entries("data", data)
+    users, queue = checked("users", users, Count | Share), _divisible_users(data, by, seed)
+    number = users if users >= 1 else max(round(users * len(queue)), 1)
+    if number > len(queue) or number == np.count_nonzero(data.user_counts):
+        raise ValueError(
+            f"Cannot hold out {number:,} user(s) and train on others: {len(queue):,} have two "
+            "entries or more. Lower users=, or use more data."
+        )
+    return _with_new_users(data, queue[:number], queue, test, by, seed)
+
+
+def kfold(
+    data: Interactions,
+    folds: int = 5,
+    validation: float | None = None,
+    seed: int = 0,
+    *,
+    by: str = "random",
+) -> list[tuple[Interactions, ...]]:
+    """For each fold, (train, test) or (train, validation, test). No entry is tested twice.
+
+    Args:
+        folds: how many there are.
+        validation: a size as in `split`, which is taken in the same way from the training entries.
+        seed: sets every random choice.
+        by: what a fold holds out.
+            "random", "item": a share of the entries, or of the items. Every entry is tested.
+            "user": a share of each user's entries. A user's only entry is never tested.
+            "time": rolling folds. The entries are cut into `folds + 1` equal periods, and each
+            but the first is tested after training on all before it.
+            "latest": rolling leave-last-out, of each user's last `folds` entries in turn.
+            "new_users": a share of the users. A fold is (train, history, test) of `split_users`.
+
+    Examples:
+        >>> for train, test in pr.kfold(pr.simulate_ratings(), 3, by="user"):
+        ...     scores = pr.evaluate(pr.fit(pr.GlobalMean(), train), test)
+    """
+    checked("by", by, Literal["random", "user", "latest", "time", "item", "new_users"])
     require_entries("data", data)
     if not isinstance(folds, Integral) or not 2 <= folds <= len(data):
         raise ValueError(f"folds={folds!r} must be an integer from 2 to the {len(data)} entries.")
-    if validation is not None:
-        checked("validation", validation, Share)
+    if by == "random":
+        return _random_folds(data, folds, checked("validation", validation, Share | None), seed)
+    if by == "new_users":
+        queue = _divisible_users(data, "user", seed)
+        if validation is not None or folds > len(queue):
+            raise ValueError(
+                f'by="new_users" takes up to {len(queue):,} folds here, and no validation=. For '
+                "that, call split_users on a fold's training part."
+            )
+        return [
+            _with_new_users(data, queue[f::folds], queue, 0.2, "user", seed) for f in range(folds)
+        ]
+    pairs = (_rolling_folds if by in ("time", "latest") else _dealt_folds)(data, folds, by, seed)
+    if validation is None:
+        return pairs
+    size = checked("validation", validation, Count | Share)
+    return [
+        (
+            *split(
+                train, size * (1 + len(test) / len(train)) if size < 1 else size, by=by, seed=seed
+            ),
+            test,
+        )
+        for train, test in pairs
+    ]
+
+
+def _random_folds(
+    data: Interactions, folds: int, validation: float | None, seed: int
+) -> list[tuple[Interactions, ...]]:
     rng = np.random.default_rng(seed)
     fold_of = rng.permutation(len(data)) % folds
     count = 2 if validation is None else 3
@@ -105,6 +187,58 @@ def kfold(
         how = Part("random", 1 / folds, validation or 0)
         result.append(_parts(data, labels, how, np.bincount(labels)[1:] / len(data)))
     return result
+
+
+def _dealt_folds(
+    data: Interactions, folds: int, by: str, seed: int
+) -> list[tuple[Interactions, ...]]:
+    """The items, or each user's entries, are dealt to the folds like cards."""
+    rng = np.random.default_rng(seed)
+    if by == "item":
+        rated = np.flatnonzero(data.item_counts)
+        dealt = rng.permutation(len(rated)) % folds
+        fold_of = dealt[rated.searchsorted(data.item_index)]
+        chances = np.bincount(dealt, minlength=folds) / len(rated)
+    else:
+        place = np.lexsort((rng.random(len(data)), data.user_index)).argsort()
+        dealt = (place + rng.integers(folds, size=data.n_users)[data.user_index]) % folds
+        fold_of = np.where(data.user_counts[data.user_index] > 1, dealt, -1)
+        chances = np.broadcast_to((data.user_counts > 1) / folds, (folds, data.n_users))
+    return [_parts(data, fold_of == f, Part(by, 1 / folds), chances[[f]]) for f in range(folds)]
+
+
+def _rolling_folds(
+    data: Interactions, folds: int, by: str, seed: int
+) -> list[tuple[Interactions, ...]]:
+    """From the last fold back, each is a split of the training part of the one after it."""
+    pairs, past = [], data
+    for periods in range(folds + 1, 1, -1):
+        pairs.append(split(past, 1 / periods if by == "time" else 1, by=by, seed=seed))
+        past = replace(pairs[-1][0], part=data.part)
+    return pairs[::-1]
+
+
+def _divisible_users(data: Interactions, by: str, seed: int) -> np.ndarray:
+    """In a random order, the users who have enough for both a history and a test."""
+    counts = (data.events() if by == "latest" else data).user_counts
+    return np.random.default_rng([seed, 1]).permutation(np.flatnonzero(counts > 1))
+
+
+def _with_new_users(
+    data: Interactions, held: np.ndarray, among: np.ndarray, size: float, by: str, seed: int
+) -> tuple[Interactions, ...]:
+    """(train, history, test), given the users who are held out and those who could have been."""
+    is_held, share = np.isin(np.arange(data.n_users), held), len(held) / len(among)
+    history, test = split(data.take(is_held[data.user_index]), size, by=by, seed=seed)
+    within = pd.Series(inclusion_chances(test), data.users)
+    train = data.take(~is_held[data.user_index]).reindex(data.users[~is_held], data.items)
+    how = Part(by, size, parent=data.part, users=share)
+    chance = (share * within).where(is_held, 0)[is_held | (data.user_counts == 1)]
+    return (
+        replace(train, part=how),
+        replace(history, part=replace(how, holds=("history",))),
+        replace(test, part=replace(how, holds=("test",), chance=chance)),
+    )
 
 
 def _runs(sizes: Iterable[float], totals: np.ndarray, rounding: Any, least: int) -> np.ndarray:

@@ -109,7 +109,7 @@ def _check_data(data: Interactions) -> None:
         _check_positions(f"data/{side}_index", index, len(ids))
     part = data.part
     while part is not None:
-        for size in (part.test, part.validation):
+        for size in (part.test, part.validation, part.users):
             checked("a split's size", size, NonNegative)
         part = part.parent
     if (log := data.event_log) is not None:

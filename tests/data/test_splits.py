@@ -1,11 +1,20 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from probrec.data import from_arrays, kfold, simulate_ratings, split, to_arrays
+from probrec.data import (
+    Interactions,
+    from_arrays,
+    kfold,
+    simulate_ratings,
+    split,
+    split_users,
+    to_arrays,
+)
 from probrec.data.inclusion import inclusion_chances, kept_shares
 from probrec.data.part import Part
 
@@ -110,8 +119,19 @@ def test_the_shares_that_splits_kept_follow_from_the_training_part():
         lambda data, seed: split(data, 2, 0.5, by="user", seed=seed)[2],
         lambda data, seed: split(data, 0.3, by="item", seed=seed)[1],
         lambda data, seed: split(kfold(data, 3, seed=seed)[1][0], 0.4, seed=seed)[1],
+        lambda data, seed: kfold(data, 2, by="user", seed=seed)[1][1],
+        lambda data, seed: kfold(data, 2, by="item", seed=seed)[0][1],
+        lambda data, seed: split_users(data, 0.75, 0.3, seed=seed)[2],
     ],
-    ids=["fractions by user", "a number by user", "item", "split again"],
+    ids=[
+        "fractions by user",
+        "a number by user",
+        "item",
+        "split again",
+        "fold by user",
+        "fold by item",
+        "new users",
+    ],
 )
 def test_inclusion_chances_are_how_often_entries_are_included(splitter):
     data = simulate_ratings(12, 9, density=0.5)
@@ -143,8 +163,80 @@ def test_kfold_tests_every_entry_once(validation):
         (lambda data: split(data.take([0])), "too small"),
         (lambda data: split(data.to_frame()), "from_frame"),
         (lambda data: kfold(data, 1), "folds=1"),
+        (lambda data: kfold(data, 3, 0.1, by="new_users"), "no validation="),
+        (lambda data: split_users(data, 60), "Cannot hold out 60"),
+        (lambda data: split_users(data, 1.5), "users must be"),
+        (lambda data: split_users(data, by="time"), "must be 'user' or"),
     ],
 )
 def test_bad_requests(call, message):
     with pytest.raises(ValueError, match=message):
         call(timed())
+
+
+def entries_of(*parts):
+    return sorted(row for part in parts for row in part.to_frame().itertuples(index=False))
+
+
+@pytest.mark.parametrize("by", ["user", "latest"])
+def test_held_out_users_are_not_in_the_training_data(by):
+    data = timed().filter(min_user=2)
+    data = data.take(data.user_index < 56).filter()
+    train, history, test = split_users(data, 0.25, 0.3, by=by)
+    assert entries_of(train, history, test) == entries_of(data)
+    held = history.users[history.user_counts > 0]
+    assert (len(held), train.n_users) == (14, 42)
+    assert not held.isin(train.users).any()
+    assert test.users[test.user_counts > 0].isin(held).all()
+    whole = history.user_counts + test.user_counts
+    assert (np.abs(test.user_counts - 0.3 * whole) < 1).all()
+    if by == "latest":
+        earlier, later = (part.to_frame().groupby("user")["time"] for part in (history, test))
+        assert (later.min() - earlier.max()).min() >= 0
+
+    assert train.part == from_arrays(*to_arrays(train)).part == Part(by, 0.3, users=0.25)
+    assert "history of a split of new users" in repr(history)
+    assert train.extend(history).extend(test).part is None
+    assert (kept_shares(train)[0] == 1).all()
+    assert (inclusion_chances(train) == 1).all()
+    assert np.count_nonzero(split_users(data, 7, 1, by=by)[2].user_counts == 1) == 7
+
+
+@pytest.mark.parametrize("by", ["user", "item", "new_users"])
+def test_folds_of_any_kind_hold_each_unit_out_once(by):
+    data = timed().filter(min_user=2)
+    folds = kfold(data, 4, by=by)
+    assert all(entries_of(*parts) == entries_of(data) for parts in folds)
+    assert entries_of(*(part for parts in folds for part in parts[1:])) == entries_of(data)
+    for train, *_, test in folds:
+        if by == "user":
+            assert (np.abs(test.user_counts - data.user_counts / 4) < 1).all()
+        elif by == "item":
+            assert not (train.item_counts * test.item_counts).any()
+        else:
+            assert not test.to_frame()["user"].isin(train.users).any()
+
+
+def test_a_users_only_entry_is_never_held_out():
+    data = timed()
+    data = data.take(np.arange(len(data)) >= data.user_counts[0] - 1)
+    for by in ("user", "latest", "new_users"):
+        assert all(parts[0].user_counts[0] == 1 for parts in kfold(data, 3, by=by))
+
+
+def test_rolling_folds_train_on_every_event_before_them_and_none_after():
+    random = np.random.default_rng(0)
+    log = pd.DataFrame(random.integers(6, size=(120, 2)), columns=["user", "item"])
+    data = Interactions.from_frame(log.assign(time=np.arange(120)))
+    for number, (train, test) in enumerate(kfold(data, 3, by="time"), 1):
+        assert sorted(train.events().time) == list(range(30 * number))
+        assert sorted(test.events().time) == list(range(30 * number, 30 * number + 30))
+        assert train.part == Part("time", 1 / (number + 1))
+    left = log.groupby("user").cumcount(ascending=False)
+    for number, (train, validation, test) in enumerate(kfold(data, 3, 1, by="latest")):
+        assert sorted(test.time) == list(log.index[left == 2 - number])
+        assert sorted(validation.time) == list(log.index[left == 3 - number])
+        assert sorted(train.events().time) == list(log.index[left > 3 - number])
+    _, history, test = split_users(data, 2, 1, by="latest")
+    assert (left[test.time] == 0).all()
+    assert history.value.sum() + 2 == log["user"].isin(test.user_index).sum()

@@ -202,19 +202,20 @@ class FrameAnswers(Answers):
         )
         return rows[~out]
 
+    @cached_property
     def _usable(self) -> pd.DataFrame:
         return self._rows[
             ~self._rows[["listed_seen", "listed_unknown", "listed_again"]].any(axis=1)
         ]
 
     def listed(self, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        user, item, place = (
-            self._usable().query("place <= @k")[["user", "item", "place"]].T.to_numpy()
-        )
-        return user, item, place
+        rows = self._usable[self._usable["place"] <= k]
+        return rows["user"].to_numpy(), rows["item"].to_numpy(), rows["place"].to_numpy()
 
     def tile(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows = self._usable()
+        rows = self._usable.iloc[
+            slice(*self._usable["user"].searchsorted([users[0], users[-1] + 1]))
+        ]
         rows = rows[rows["user"].isin(users)]
         row = users.searchsorted(rows["user"])
         scores = np.full((len(users), len(self.items)), np.nan)

@@ -92,8 +92,13 @@ def lengths(k: Any) -> list[int]:
     return [] if k is None else np.ravel(checked("k", k, Count | tuple[Count, ...])).tolist()
 
 
-def chosen(names: str | Iterable[str], ks: list[int]) -> list[Metric]:
-    """The metrics of those names. One of lists with no "@k" is taken at each of `ks`."""
+def asked(names: str | Iterable[str] | None, ks: list[int]) -> tuple[list[Metric], bool]:
+    """The metrics of those names, and whether anything is to be ranked.
+
+    A metric of lists with no "@k" is taken at each of `ks`.
+    """
+    if names is None:
+        return [], bool(ks)
     found = []
     for text in [names] if isinstance(names, str) else names:
         metric = Metric.named(str(text).lower())
@@ -106,7 +111,7 @@ def chosen(names: str | Iterable[str], ks: list[int]) -> list[Metric]:
         found += [metric._replace(k=k) for k in ks] if is_bare else [metric]
     if not found:
         raise ValueError('metrics is empty. Name some, such as ["ndcg@10"], or leave it out.')
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(found)), any(metric.ranks for metric in found)
 
 
 def defaults(task: Task, ks: list[int], any_cold: bool) -> list[Metric]:

@@ -12,7 +12,7 @@ from probrec.analysis.evaluation.answers import Answers, FitAnswers
 from probrec.analysis.evaluation.groups import grouped
 from probrec.analysis.evaluation.metrics import Estimate, with_errors
 from probrec.analysis.evaluation.sample import Sample
-from probrec.analysis.evaluation.tables import Table
+from probrec.analysis.evaluation.tables import Table, tabled
 from probrec.analysis.evaluation.task import Task, UnavailableError
 from probrec.data import Interactions, require_entries
 from probrec.results.fit import Fit
@@ -25,7 +25,7 @@ def evaluate(
     test: Interactions,
     k: int | Sequence[int] | None = 10,
     *,
-    metrics: str | Iterable[str] | None = None,
+    metrics: str | Sequence[str] | None = None,
     train: Interactions | None = None,
     history: Any = None,
     groups: Any = None,
@@ -42,7 +42,8 @@ def evaluate(
         test: the held-out entries. They are matched by raw id.
         k: the length of the lists, several lengths, or None to skip the lists.
         metrics: the names of those to give, such as `["ndcg@100", "auc"]`. By default the usual
-            ones that apply. With "warm_" or "cold_" before it, one is of those users alone.
+            ones that apply. With "warm_" or "cold_" before it, one is of those users alone. One
+            that does not apply is NaN, and if none does, the error says why.
         train: what a frame was made from. It tells which items were seen, and which are popular.
         history: entries of the test's users that were not trained on, as from `split_users`.
         groups: what to give a row for each value of: "cold_users", "cold_items", "activity",
@@ -75,7 +76,7 @@ def evaluate(
     options = k, metrics, train, history, groups, threshold, interval, propensities
     labels, found = _estimates([fit], test, *options, listing)
     rows = [with_errors(estimates) for (estimates,) in found]
-    return rows[0] if labels is None else Table(rows, labels)
+    return rows[0] if labels is None else tabled(rows, labels, metrics is not None)
 
 
 def compare(
@@ -83,7 +84,7 @@ def compare(
     test: Interactions,
     k: int | Sequence[int] | None = 10,
     *,
-    metrics: str | Iterable[str] | None = None,
+    metrics: str | Sequence[str] | None = None,
     train: Interactions | None = None,
     history: Any = None,
     groups: Any = None,
@@ -110,9 +111,8 @@ def compare(
     labels, found = _estimates(list(fits.values()), test, *options, listing)
     rows = [row for group in found for row in _paired(group)]
     index = pd.Index(list(fits), name="fit", tupleize_cols=False)
-    columns = dict.fromkeys(n for row in sorted(rows, key=len, reverse=True) for n in row.index)
     index = index if labels is None else pd.MultiIndex.from_product([labels, index])
-    return Table(rows, index, list(columns))
+    return tabled(rows, index, metrics is not None)
 
 
 def _paired(group: list[Estimates]) -> Iterable[pd.Series]:
@@ -146,8 +146,7 @@ def _estimates(
         require_entries("train", train)
     elif fits:
         train = fits[0].data
-    named = [] if metrics is None else names.chosen(metrics, ks)
-    ranks = any(metric.ranks for metric in named) if named else bool(ks)
+    named, ranks = names.asked(metrics, ks)
     if idle := [name for name in listing if not (ranks and (fits or name in frames.FILTERS))]:
         raise ValueError(f"No fit is asked for lists, so {', '.join(idle)} has no use.")
     depth = max([metric.k or 0 for metric in named] or ks, default=0)
@@ -158,7 +157,7 @@ def _estimates(
 
     codes, labels = (np.zeros(len(test)), None) if groups is None else grouped(answers[0], groups)
     found: list[list[Estimates]] = [[] for _ in range(1 if labels is None else len(labels))]
-    reasons: dict[str, UnavailableError] = {}
+    reasons: dict[str, str] = {}
     while answers:  # Each one's predictions and lists are let go before the next one's are made.
         each = answers.pop(0)
         for code, group in enumerate(found):
@@ -167,13 +166,13 @@ def _estimates(
                 try:
                     estimates[str(metric)] = metric(sample)
                 except UnavailableError as reason:
-                    reasons[str(metric)] = reason.with_traceback(None)
+                    reasons[str(metric)] = str(reason)
             group.append(estimates | _counts(sample, ranks or (bool(fits) and not named)))
-    lacking = [str(m) for m in wanted if not any(str(m) in row for row in found[0])]
-    if lacking and (named or (len(lacking) == len(wanted) and ks)):
-        name = lacking[0 if named else -1]
+    if (named or ks) and not any(str(metric) in row for metric in wanted for row in found[0]):
+        name = str(wanted[0]) if named else f"ndcg@{ks[0]}"
         raise ValueError(f"There is no {name} here: {reasons[name]}.")
-    return labels, found
+    blank = dict.fromkeys(map(str, named), np.nan)
+    return labels, [[blank | estimates for estimates in group] for group in found]
 
 
 def _answers(task: Task, scored: Any) -> Answers:

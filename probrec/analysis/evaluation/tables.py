@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from probrec.analysis.evaluation.names import Metric
 from probrec.data.columns import brief
 
 _HEADLINE = ("rmse", "snips_rmse", "log_density", "auc", "log_loss", "ndcg", "recall", "coverage")
-_MOST_SHOWN = 6
+_FEW = 4
 _REMARKS = {
     "users_cold": "users are cold: nothing is known of them, so models can hardly differ on them",
     "also_in_train": "test entries are in cells that were seen in training",
@@ -82,7 +82,7 @@ class Table(pd.DataFrame):
     def __repr__(self) -> str:
         if not self._main():
             return super().__repr__()
-        return "\n".join([repr(self._shown()), *self._remarks()])
+        return "\n".join([self._shown().to_string(), *self._remarks()])
 
     def _repr_html_(self) -> str | None:
         if not self._main():
@@ -91,11 +91,10 @@ class Table(pd.DataFrame):
         return self._shown().to_html() + notes
 
     def _main(self) -> list[str]:
-        """All the metrics if they are few, and else the usual ones."""
+        """The metrics that were asked for by name, or else the usual ones."""
         found = {name: metric for name in self if (metric := Metric.named(name))}
         usual = [name for name, metric in found.items() if metric.name in _HEADLINE]
-        is_whole = {"mrr", "gini"} <= {m.name for m in found.values()} or "mae" in found
-        return usual if is_whole and len(found) > _MOST_SHOWN else list(found)
+        return list(found) if self.attrs.get("named") or len(found) <= _FEW else usual
 
     def _shown(self) -> pd.DataFrame:
         shown = pd.DataFrame({n: self._cells(n, 4, "{} ± {}") for n in self._main()}, self.index)
@@ -114,7 +113,7 @@ class Table(pd.DataFrame):
                     remarks.append(f"{count} {_REMARKS[name]}.")
                     break
                 remarks.append(f"{label}: {count} {_REMARKS[name]}.")
-        return [*remarks, f"± is a standard error. All {self.shape[1]} columns are in .columns."]
+        return [*remarks, f"± is a standard error. See .columns for all {self.shape[1]} columns."]
 
     def _cells(self, name: str, digits: int, pair: str) -> list[str]:
         errors = self.get(f"{name}_se", np.full(len(self), np.nan))
@@ -156,6 +155,14 @@ class Table(pd.DataFrame):
 
     def _alignment(self, left: str, right: str, columns: int) -> list[str]:
         return [left] * self.index.nlevels + [right] * (columns - self.index.nlevels)
+
+
+def tabled(rows: Sequence[Any], index: pd.Index | None, named: bool) -> Table:
+    """Rows of results with the columns of all. `named` says that the user chose the metrics."""
+    columns = dict.fromkeys(n for row in sorted(rows, key=len, reverse=True) for n in dict(row))
+    table = Table(rows, index, list(columns))
+    table.attrs["named"] = named
+    return table
 
 
 def _written(lines: list[str], path: File) -> str:

@@ -1,22 +1,41 @@
 """`tune`: a search over a model's settings on validation data."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from probrec.analysis.evaluation import names
+from probrec.analysis.evaluation.folds import Fold, folds_of, kind_of_split
 from probrec.analysis.evaluation.scoring import evaluate
+from probrec.analysis.evaluation.summary import corrected_error
 from probrec.autotune import guessed
-from probrec.data import Interactions, require_entries, split
+from probrec.autotune.search import replaced
+from probrec.data import Interactions, require_entries, split, split_users
 from probrec.fitting import fit
-from probrec.models.base import Recommender
+from probrec.models.base import Component, Path, Recommender
 from probrec.models.intake import as_taken
+from probrec.ops.settings import Count, checked
 from probrec.results.validation import require_known_users
 from probrec.solvers.base import Solver
 
-_LOWER_IS_BETTER = ("rmse", "mae", "gini", "interval_width")
+
+class Range(NamedTuple):
+    """The values from `low` to `high`, for `tune` to search with Optuna.
+
+    Args:
+        low, high: the ends. If both are integers, so are the values.
+        log: whether to search on a log scale, as suits a penalty.
+    """
+
+    low: float
+    high: float
+    log: bool = False
 
 
 class Tuned(NamedTuple):
@@ -32,62 +51,176 @@ def tune(
     grid: Mapping[str, Iterable[Any]] | None = None,
     *,
     solver: Solver | None = None,
-    validation: Interactions | float = 0.2,
+    validation: Interactions | float | None = None,
+    history: Any = None,
+    folds: Any = None,
     metric: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    trials: int = 30,
     seed: int = 0,
     progress: bool = True,
     **settings: Iterable[Any],
 ) -> Tuned:
-    """Try every combination of some settings, and choose the best on validation data.
+    """Try some settings of a model, and choose the best on validation data.
 
     Args:
+        model: it gives the settings that are not tried. Any left open are chosen in each trial.
+        data: the training data.
         grid, **settings: the values to try, as `{"rank": [4, 8]}` or as `rank=[4, 8]`. By default
-            half, once and twice the model's rank. Scales left open are chosen in each trial.
-        validation: held-out entries, or the share of `data` to hold out: by user or by time if
-            `data` was split so, and else at random.
+            half, once and twice the model's rank. A part's setting is named by its path:
+            "ratings.rank", "terms.0.scale", or `ratings__rank=`. Every combination is tried, unless
+            one is a `Range`.
+        solver: as in `fit`.
+        validation: held-out entries, or the share of `data` to hold out in the way that it was
+            itself split, and else at random. By default a fifth, or what leave-last-out took.
+        history: the known entries of the users of `validation`, if they are not in `data`.
+        folds: in place of `validation`, a number of folds or a list of splits to average over, as
+            in `cross_validate`.
         metric: one of `evaluate`'s; by default "rmse" for ratings and else "ndcg@10".
+        options: further arguments of `evaluate`, such as `{"threshold": 3}`.
+        trials: how many Optuna makes, if there is a `Range`.
+        seed: for the split, the fits and the search.
+        progress: whether to show a progress bar.
+
+    Examples:
+        >>> data = pr.simulate_counts()
+        >>> model, trials = pr.tune(pr.ItemKNN(), data, k=[5, 50], folds=3, progress=False)
     """
     require_entries("data", data)
-    grid, adapted = {**(grid or {}), **settings}, model.adapt(as_taken(model, data))
-    if not grid and (rank := guessed(adapted, as_taken(model, data)).fields().get("rank")):
-        grid = {"rank": sorted({max(rank // 2, 1), rank, 2 * rank})}
-    if unknown := grid.keys() - model.fields().keys():
-        raise ValueError(
-            f"{type(model).__name__} has no setting {unknown.pop()!r}. "
-            f"It has: {', '.join(model.fields())}."
-        )
-    grid = {name: list(v) if pd.api.types.is_list_like(v) else [] for name, v in grid.items()}
-    if not all(grid.values()):
-        raise ValueError("Give each setting a list of the values to try, such as rank=[4, 8].")
-    candidates = [
-        dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())
-    ]
-    models = [model.replace(**changes) for changes in candidates]
-    if not isinstance(validation, Interactions):
-        by = data.part.by if data.part and data.part.by != "item" else "random"
-        data, validation = split(data, test=validation, by=by, seed=seed)
-    require_entries("validation", validation)
-    require_known_users(adapted, data, validation)
-    metric = metric or ("rmse" if adapted.predicts_ratings else "ndcg@10")
-    name, _, length = metric.partition("@")
+    space, adapted = {**(grid or {}), **settings}, model.adapt(as_taken(model, data))
+    if not space and (rank := guessed(adapted, as_taken(model, data)).fields().get("rank")):
+        space = {"rank": sorted({max(rank // 2, 1), rank, 2 * rank})}
+    space = {name: _values(values) for name, values in space.items()}
 
-    rows = []
-    for number in tqdm(range(len(models)), desc="Tuning", disable=not progress):
-        result = fit(models[number], data, solver, seed=seed, progress=False)
-        scores = evaluate(result, validation, int(length) if length else None)
-        if metric not in scores or pd.isna(scores[metric]):
-            raise ValueError(
-                f"There is no {metric!r} for this model and data. "
-                f"Choose from {', '.join(scores.dropna().index)}, or a list metric such as ndcg@10."
-            )
-        models[number] = result.model
-        rows.append(candidates[number] | scores.filter([metric, f"{metric}_se"]).to_dict())
-    trials = pd.DataFrame(rows)
-    tied = len(trials) > 1 and trials[metric].nunique() == 1
-    if tied and scores["unknown"] > len(validation) / 2:
+    def candidate(changes: Mapping[str, Any]) -> Any:
+        """Whole parts are replaced before the settings within them."""
+        paths = {_path(name): value for name, value in changes.items()}
+        direct = {str(path[0]): value for path, value in paths.items() if len(path) == 1}
+        for name in direct:
+            _require_setting(model, (name,))
+        result = model.replace(**direct)
+        for path in sorted((path for path in paths if len(path) > 1), key=len):
+            _require_setting(result, path)
+            result = replaced(result, path, paths[path])
+        return result
+
+    ends = {name: v[:2] if isinstance(v, Range) else v for name, v in space.items()}
+    combinations = [dict(zip(ends, c, strict=True)) for c in itertools.product(*ends.values())]
+    for changes in combinations:  # A bad value is refused before any fit.
+        candidate(changes)
+    divided = _folds(data, validation, history, folds, seed)
+    for fold in divided:
+        if fold.history is None:
+            require_known_users(adapted, fold.train, fold.test)
+    metric = metric or ("rmse" if adapted.predicts_ratings else "ndcg@10")
+    (goal,), ranks = names.asked([metric], [10])
+    models, rows, losses, unknown = [], [], [], []
+
+    def loss(changes: dict[str, Any]) -> float:
+        scores = []
+        for fold in divided:
+            result = fit(candidate(changes), fold.train, solver, seed=seed, progress=False)
+            arguments = fold.arguments(ranks) | dict(options or {})
+            scores.append(evaluate(result, fold.test, metrics=str(goal), **arguments))
+        table = pd.DataFrame(scores)
+        if table[str(goal)].isna().any():
+            raise ValueError(f"There is no {goal} on these validation entries. Hold out more.")
+        row = table.filter([str(goal), f"{goal}_se"]).mean().to_dict()
+        if len(divided) > 1:
+            ratio = np.mean([fold.held_ratio for fold in divided])
+            row[f"{goal}_se"] = corrected_error(table[str(goal)], float(ratio))
+        models.append(result.model)
+        rows.append(changes | row)
+        losses.append(row[str(goal)] * (1 if goal.is_loss else -1))
+        unknown.append(table["unknown"].sum() / table["entries"].sum())
+        bar.update()
+        return losses[-1]
+
+    has_range = any(isinstance(values, Range) for values in space.values())
+    total = checked("trials", trials, Count) if has_range else len(combinations)
+    with tqdm(desc="Tuning", total=total, disable=not progress) as bar:
+        if has_range:
+            _search(space, loss, total, seed)
+        else:
+            for changes in combinations:
+                loss(changes)
+    if len(losses) > 1 and len(set(losses)) == 1 and unknown[0] > 0.5:
         raise ValueError(
-            f"Every trial has the same {metric}, since most validation entries are of users or "
+            f"Every trial has the same {goal}, since most validation entries are of users or "
             "items with no training entry. Validate on entries of known ones, or give a share."
         )
-    best = trials[metric].argmin() if name in _LOWER_IS_BETTER else trials[metric].argmax()
-    return Tuned(models[best], trials)
+    return Tuned(models[np.argmin(losses)], pd.DataFrame(rows))
+
+
+def _values(given: Any) -> Range | list[Any]:
+    if isinstance(given, Range):
+        are_numbers = all(isinstance(end, Real) and math.isfinite(end) for end in given[:2])
+        if not (are_numbers and (0 if given.log else -math.inf) < given.low < given.high):
+            raise ValueError(f"{given} needs low < high and, on a log scale, low above 0.")
+        return given
+    if not (values := list(given) if pd.api.types.is_list_like(given) else []):
+        raise ValueError("Give each setting a list of the values to try, such as rank=[4, 8].")
+    return values
+
+
+def _path(name: str) -> Path:
+    return tuple(
+        int(step) if step.isdigit() else step for step in name.replace("__", ".").split(".")
+    )
+
+
+def _require_setting(holder: Any, path: Path) -> None:
+    for at, step in enumerate(path):
+        within: dict[Any, Any] = holder.fields() if isinstance(holder, Component) else {}
+        within = dict(enumerate(holder)) if isinstance(holder, tuple) else within
+        if step not in within:
+            owner = ".".join(map(str, path[:at])) or type(holder).__name__
+            remedy = (
+                f"It has: {', '.join(map(str, within))}" if within else "Give the model that part"
+            )
+            raise ValueError(f"{owner} has no setting {step!r}. {remedy}.")
+        holder = within[step]
+
+
+def _folds(data: Interactions, validation: Any, history: Any, folds: Any, seed: int) -> list[Fold]:
+    if history is not None and not isinstance(validation, Interactions):
+        raise ValueError("history= goes with the entries in validation=. Give both, or neither.")
+    if folds is not None:
+        if validation is not None:
+            raise ValueError("Give folds= or validation=, not both.")
+        return folds_of(data, folds, None, seed)
+    if isinstance(validation, Interactions):
+        require_entries("validation", validation)
+        return [Fold(data, validation, history)]
+    part = data.part
+    number = int(part.test) if part and part.test >= 1 else None
+    if part and part.users:
+        users = 0.2 if validation is None else validation
+        return [Fold.of(split_users(data, users, number or part.test, by=part.by, seed=seed))]
+    size = (number or 0.2) if validation is None else validation
+    return [Fold.of(split(data, size, by=kind_of_split(data), seed=seed))]
+
+
+def _search(
+    space: Mapping[str, Any], loss: Callable[[dict[str, Any]], float], trials: int, seed: int
+) -> None:
+    """Call `loss` at the points that Optuna's tree-structured Parzen estimator proposes."""
+    try:
+        import optuna
+    except ImportError as error:
+        raise ImportError('A Range needs Optuna: pip install "probrec[tune]".') from error
+
+    def suggest(trial: Any, name: str, values: Any) -> Any:
+        if not isinstance(values, Range):
+            return values[trial.suggest_categorical(name, range(len(values)))]
+        is_whole = isinstance(values.low, Integral) and isinstance(values.high, Integral)
+        ask = trial.suggest_int if is_whole else trial.suggest_float
+        return ask(name, values.low, values.high, log=values.log)
+
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
+    optuna.logging.set_verbosity(verbosity)
+    for _ in range(trials):
+        trial = study.ask()
+        study.tell(trial, loss({name: suggest(trial, name, v) for name, v in space.items()}))

@@ -1,0 +1,167 @@
+"""Other libraries' results: read in the shapes that they come in, and never flattered."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import probrec as pr
+
+TRAIN, TEST = pr.split(pr.simulate_counts(60, 40, 800, rank=2), test=0.2)
+
+
+def scores(scored, **options):
+    return pr.evaluate(scored, TEST, [3, 5], train=TRAIN, **options)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return pr.fit(pr.Popularity(), TRAIN)  # Its scores have many ties.
+
+
+def shuffled(frame):
+    return frame.sample(frac=1, random_state=0)
+
+
+SHAPES = {
+    "as given": lambda f: f,
+    "ranks": lambda f: shuffled(f.drop(columns="score")),
+    "ranks from 0": lambda f: shuffled(f.assign(rank=f["rank"] - 1)),
+    "scores": lambda f: shuffled(f.drop(columns="rank")),
+    "order": lambda f: f.sort_values("rank")[["user", "item"]],
+    "own names": lambda f: shuffled(f.set_axis(["userID", "movie_id", "Position", "x"], axis=1)),
+    "indexed": lambda f: f.set_index(["user", "rank"]),
+    "dictionary": lambda f: f.groupby("user")["item"].agg(list).to_dict(),
+    "nested": lambda f: f.drop(columns="rank").groupby("user").agg(list),
+    "polars": pl.from_pandas,
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_fits_own_lists_score_as_the_fit_does(fit, shape):
+    expected, found = scores(fit), scores(SHAPES[shape](fit.recommend(k=8)))
+    pd.testing.assert_series_equal(found[expected.index], expected)
+    assert not found.filter(regex="missing|seen|_unknown|again|unused").any()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"exclude": TEST.take(np.arange(20)), "candidates": range(5, 30)},
+        {"exclude": [1, 2]},
+        {"candidates": TEST},
+        {"seen": True},
+    ],
+)
+def test_filters_apply_to_frames_as_to_fits(fit, options):
+    lists = fit.recommend(k=40, seen=options.get("seen", False))
+    expected = scores(fit, **options)
+    pd.testing.assert_series_equal(scores(lists, **options)[expected.index], expected)
+
+
+def test_excluding_the_training_data_closes_up_lists_that_hold_it(fit):
+    expected, lists = scores(fit), fit.recommend(k=40, seen=True)
+    pd.testing.assert_series_equal(scores(lists, exclude=TRAIN)[expected.index], expected)
+    assert scores(lists)["listed_seen"] > 0
+
+
+def test_each_fault_is_a_miss_and_is_counted():
+    def events(cells):
+        return pr.Interactions.from_frame(pd.DataFrame(cells, columns=["user", "item"]))
+
+    train, test = (
+        events([("x", "a"), ("y", "b")]),
+        events([("x", "a"), ("x", "c"), ("y", "c"), ("z", "c")]),
+    )
+    lists = {"x": ["a", "?", None, "c", "c"], "y": ["c"], "stranger": ["c"]}
+    found = pr.evaluate(lists, test, 5, train=train)
+    expected = {
+        "mrr@5": (1 / 4 + 1 + 0) / 3,
+        "precision@5": (1 + 1 + 0) / 15,
+        "listed_seen": 1,
+        "listed_unknown": 2,
+        "listed_again": 1,
+        "lists_short": 1,
+        "lists_missing": 1,
+        "rows_unused": 1,
+    }
+    assert found[list(expected)].to_dict() == pytest.approx(expected)
+    gapped = pd.DataFrame({"user": "y", "item": ["a", "c"], "rank": [1, 4]})
+    assert pr.evaluate(gapped, test, 5, train=train)["mrr@5"] == pytest.approx(1 / 4 / 3)
+
+
+@settings(derandomize=True, deadline=None, max_examples=15, database=None)
+@given(seed=st.integers(0, 1000))
+def test_no_damage_to_lists_raises_a_score(fit, seed):
+    random, lists = np.random.default_rng(seed), fit.recommend(k=5).drop(columns="score")
+    seen = TRAIN.to_frame().groupby("user")["item"].first().reindex(lists["user"], fill_value=-1)
+    spoiled = np.choose(random.integers(6, size=len(lists)).clip(max=2), [-1, seen, lists["item"]])
+    damaged = lists.assign(item=spoiled).sample(frac=0.8, random_state=seed)
+    damaged = pd.concat([damaged, damaged[:20]])
+    names = ["ndcg", "recall", "precision", "hit", "mrr", "map"]
+    clean, found = (scores(f, metrics=names).filter(regex=r"@\d$") for f in (lists, damaged))
+    assert (found <= clean + 1e-12).all()
+
+
+def test_ties_do_not_follow_the_rows_order():
+    cells = pd.MultiIndex.from_product([TEST.users, TEST.items], names=["user", "item"])
+    level = cells.to_frame(index=False).assign(score=1.0)
+    tested_first = level.merge(TEST.to_frame(), "left").sort_values("value")[list(level)]
+    found = scores(tested_first, exclude=TRAIN)
+    pd.testing.assert_series_equal(found, scores(level, exclude=TRAIN))
+    assert found["listed_tied"] > 0
+
+
+@pytest.fixture(scope="module")
+def predicted(ratings):
+    train, test = ratings
+    fit = pr.fit(pr.ItemKNN(), train)
+    return fit, test, fit.predict(test)
+
+
+@pytest.mark.parametrize("name", ["mean", "est", "prediction", "y_pred", "score"])
+def test_a_fits_own_predictions_score_as_the_fit_does(predicted, name):
+    fit, test, frame = predicted
+    frame = shuffled(frame.rename(columns={"mean": name}).assign(rating=test.value))
+    table = pr.compare({"fit": fit, "frame": frame, "lists": fit.recommend()}, test)
+    assert table.loc["frame", ["rmse_diff", "rmse_diff_se", "mae_diff"]].tolist() == [0, 0, 0]
+    assert table["ndcg@10"].isna().tolist() == [False, True, False]
+    assert table["rmse"].isna().tolist() == [False, False, True]
+    with pytest.raises(ValueError, match="candidates=test"):
+        pr.evaluate(frame, test, metrics="ndcg@10")
+    among = pr.compare({"fit": fit, "frame": frame}, test, metrics="ndcg@3", candidates=test)
+    assert among["ndcg@3_diff"].tolist() == pytest.approx([0, 0], abs=0.005)  # Means are clipped.
+
+
+def test_leaving_out_the_worst_predictions_gains_nothing(predicted):
+    fit, test, frame = predicted
+    worst = (frame["mean"] - test.value).abs().nlargest(30).index
+    blanked = frame.assign(mean=frame["mean"].mask(frame.index.isin(worst)))
+    given = {"all": frame, "fewer": frame.drop(worst), "NaN": blanked}
+    options = {"metrics": ["rmse", "mae", "auc", "user_auc", "ndcg@3"], "candidates": test}
+    table = pr.compare(given, test, train=fit.data, **options)
+    assert table["predictions_missing"].tolist() == [0, 30, 30]
+    assert (table[["rmse_diff", "mae_diff"]][1:] > 0).all(axis=None)
+    assert (table[["auc_diff", "user_auc_diff", "ndcg@3_diff"]][1:] < 0).all(axis=None)
+    assert "fewer: 30 test entries have no prediction" in repr(table)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda f: f.astype({"user": str}), "not of the type"),
+        (lambda f: f.astype({"item": str}), "not of the type"),
+        (lambda f: f.assign(user=f["user"] + 1000), "Give raw ids"),
+        (lambda f: f.set_axis(["a", "b", "rank", "score"], axis=1), "hold the user and the item"),
+        (lambda f: f[["user", "item"]].assign(distance=0.5), "'distance' holds"),
+        (lambda f: f.assign(place=1), "Keep only one"),
+        (lambda f: f[:0], "no rows"),
+        (lambda f: f.to_numpy(), "Only a Fit, or a frame"),
+        (lambda f: TEST.to_frame()[["user", "item"]].assign(score=1.0), "all but perfect"),
+    ],
+)
+def test_what_cannot_be_read_is_refused(fit, change, message):
+    with pytest.raises(ValueError, match=message):
+        scores(change(fit.recommend()), metrics="ndcg")
