@@ -10,8 +10,8 @@ The arrays `user_index`, `item_index` and `value` are the fields of those names,
 are `time`, `weight` and `shown` when present. A header may lack "source", "context", "event_log"
 and "kind"; the values are then counts if they trail off as counts do, and else ratings.
 
-A PART is {"by": text, "test": size, "validation": size, "holds": [name, ...], "parent": PART or
-null}, and may be left out.
+A PART is {"by": text, "test": size, "validation": size, "users": share, "holds": [name, ...],
+"parent": PART or null}, and may be left out.
 
 A FRAME is {"labels": COLUMN, "columns": [COLUMN, ...]}; features are indexed by the catalogue, and
 other frames by row number. A COLUMN names its array and says how to read it:

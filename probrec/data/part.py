@@ -85,5 +85,9 @@ class Part:
         parent = stored["parent"] and cls.from_json(stored["parent"])
         sizes = float(stored["test"]), float(stored["validation"])
         return cls(
-            stored["by"], *sizes, tuple(stored["holds"]), parent, users=float(stored["users"])
+            stored["by"],
+            *sizes,
+            tuple(stored["holds"]),
+            parent,
+            users=float(stored.get("users", 0)),
         )
