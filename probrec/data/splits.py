@@ -100,7 +100,8 @@ def split_users(
         seed: sets every random choice.
 
     Examples:
-        >>> train, history, test = pr.split_users(pr.simulate_counts(), users=0.1, test=0.2)
+        >>> data = pr.simulate_counts(200, 100, 3000)
+        >>> train, history, test = pr.split_users(data, users=0.1, test=0.2)
         >>> scores = pr.evaluate(pr.fit(pr.ItemKNN(), train), test, history=history)
     """
     checked("by", by, Literal["user", "latest"])

@@ -145,7 +145,7 @@ def test_leaving_out_the_worst_predictions_gains_nothing(predicted):
     assert table["predictions_missing"].tolist() == [0, 30, 30]
     assert (table[["rmse_diff", "mae_diff"]][1:] > 0).all(axis=None)
     assert (table[["auc_diff", "user_auc_diff", "ndcg@3_diff"]][1:] < 0).all(axis=None)
-    assert "fewer: 30 test entries have no prediction" in repr(table)
+    assert "fewer, NaN: 30 test entries have no prediction" in repr(table)
 
 
 @pytest.mark.parametrize(
@@ -159,9 +159,20 @@ def test_leaving_out_the_worst_predictions_gains_nothing(predicted):
         (lambda f: f.assign(place=1), "Keep only one"),
         (lambda f: f[:0], "no rows"),
         (lambda f: f.to_numpy(), "Only a Fit, or a frame"),
-        (lambda f: TEST.to_frame()[["user", "item"]].assign(score=1.0), "all but perfect"),
+        (lambda f: TEST.to_frame()[["user", "item"]].assign(score=1.0), "flattered"),
+        (
+            lambda f: pd.concat([TEST.to_frame(), f[:99]])[["user", "item"]].assign(score=1),
+            "flattered",
+        ),
     ],
 )
 def test_what_cannot_be_read_is_refused(fit, change, message):
     with pytest.raises(ValueError, match=message):
         scores(change(fit.recommend()), metrics="ndcg")
+
+
+def test_predictions_need_no_training_data_and_no_kind():
+    cells = pd.DataFrame({"user": [1, 1, 2], "item": [1, 2, 1], "value": [0.13, 7.31, 2.977]})
+    test = pr.Interactions.from_frame(cells)
+    assert test.kind is None
+    assert pr.evaluate(cells.assign(est=cells["value"] + 2), test)["rmse"] == pytest.approx(2)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from probrec.analysis.evaluation.task import Task, UnavailableError
 from probrec.data import Interactions, cells_of, locate
@@ -93,7 +94,7 @@ class Answers(abc.ABC):
     def key(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
         """A number for each cell of the test's users by `items`, and -1 for any other."""
         keys = cell_keys(user, item, (self.task.test.n_users, len(self.items)))
-        return np.where((user < 0) | (item < 0), -1, keys.astype(np.int64))
+        return np.where((user < 0) | (item < 0), -1, keys)
 
     def positions(self, cells: Any) -> tuple[np.ndarray, np.ndarray]:
         """Those of `Interactions` or of a frame's cells, in the test's users and in `items`."""
@@ -109,16 +110,28 @@ class Answers(abc.ABC):
         """(entries,) the key of each test entry."""
         return self.key(self.task.test.user_index, self.tested_item)
 
+    def marks(self, *given: Any) -> sparse.csr_array:
+        """(users + 1, items + 1) the cells that any of some data or frames hold.
+
+        The last row and column take the ids that are unknown here, and so belong to position -1.
+        """
+        shape = self.task.test.n_users + 1, len(self.items) + 1
+        found = sparse.csr_array(shape, dtype=bool)
+        for user, item in (self.positions(cells) for cells in given if cells is not None):
+            cells = np.mod(user, shape[0], out=user), np.mod(item, shape[1], out=item)
+            own = sparse.csr_array((np.ones(len(user), bool), cells), shape)
+            found = found + own if found.nnz else own
+        return found
+
     @cached_property
-    def seen(self) -> np.ndarray:
-        """The keys of the test's users' training entries and history."""
-        given = [cells for cells in (self.train, self.task.history) if cells is not None]
-        return np.concatenate([self.key(*self.positions(cells)) for cells in given])
+    def seen(self) -> sparse.csr_array:
+        """`marks` of the training entries and the history."""
+        return self.marks(self._train, self.task.history)
 
     @cached_property
     def is_seen(self) -> np.ndarray:
         """(entries,) whether each test entry's cell is among those."""
-        return among(self.tested, self.seen)
+        return marked(self.seen, self.task.test.user_index, self.tested_item)
 
     @cached_property
     def support(self) -> dict[Side, np.ndarray]:
@@ -144,9 +157,9 @@ class Answers(abc.ABC):
         return np.bincount(train.item_index[once], minlength=train.n_items)
 
 
-def among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """`np.isin`, in working memory that follows `keys` however many the `others` are."""
-    return pd.Index(keys).isin(others[pd.Index(others).isin(keys)]) & (keys >= 0)
+def marked(marks: sparse.csr_array, user: np.ndarray, item: np.ndarray) -> np.ndarray:
+    """(cells,) whether each is of a known item, and among some of `Answers.marks`."""
+    return marks[user, item] & (item >= 0) if len(user) else np.zeros(0, bool)
 
 
 def _has_density(fit: Fit) -> bool:

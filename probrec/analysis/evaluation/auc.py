@@ -55,25 +55,21 @@ def _tiles(sample: Sample) -> Iterator[tuple[Scored, Scored]]:
         yield (owner[own][is_wanted[own]], good[is_wanted[own]]), rivals
 
 
-def _below(ordered: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """How many of some sorted numbers are below each score, with equals counting half."""
-    return (ordered.searchsorted(scores) + ordered.searchsorted(scores, "right")) / 2
-
-
 def pooled(sample: Sample) -> Estimate:
     """Over all pairs. Its standard error is DeLong's, with users as clusters (Obuchowski, 1997)."""
     size, goods = sample.task.test.n_users, [good for good, _ in _contests(sample)]
     user, scores = map(np.concatenate, zip(*goods, strict=True)) if goods else np.zeros((2, 0), int)
     order = scores.argsort()
     user, scores = user[order], scores[order]
-    beaten, (losses, rivals) = np.zeros(len(scores)), np.zeros((2, size))
+    steps, (losses, rivals) = np.zeros(len(scores) + 1), np.zeros((2, size))
     for _, (owner, others) in _contests(sample):
-        order = others.argsort()
-        owner, others = owner[order], others[order]
-        beaten += _below(others, scores)
-        losses += np.bincount(owner, len(scores) - _below(scores, others), size)
+        order = others.argsort()  # which makes the searches several times quicker
+        for side in ("left", "right"):  # Between the two lie the ties.
+            below = scores.searchsorted(others[order], side)
+            np.add.at(steps, below, 0.5)
+            losses += np.bincount(owner[order], len(scores) - below, size) / 2
         rivals += np.bincount(owner, minlength=size)
-    entries = np.bincount(user, minlength=size)
+    entries, beaten = np.bincount(user, minlength=size), steps.cumsum()[:-1]
     one = Estimate.ratio(np.bincount(user, beaten, size), entries * rivals.sum())
     other = Estimate.ratio(losses, rivals * len(scores))
     return one.minus(Estimate(0.0, -other.influence))

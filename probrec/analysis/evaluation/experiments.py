@@ -58,7 +58,8 @@ def cross_validate(
 
     Examples:
         >>> models = {"popular": pr.Popularity(), "kNN": pr.ItemKNN()}
-        >>> runs = pr.cross_validate(models, pr.simulate_counts(), folds=3, progress=False)
+        >>> data = pr.simulate_counts(200, 100, 3000)
+        >>> runs = pr.cross_validate(models, data, folds=3, progress=False)
         >>> table = pr.summarize(runs)
     """
     if not isinstance(models, Mapping) or not models:

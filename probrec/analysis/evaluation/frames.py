@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from probrec.analysis.evaluation.answers import Answers, among
+from probrec.analysis.evaluation.answers import Answers, marked
 from probrec.analysis.evaluation.task import Task, UnavailableError
 from probrec.data import Interactions, cleaning
 from probrec.data.columns import as_frame, brief, find_columns, plain
@@ -32,7 +33,6 @@ _NAMES = {
     ),
     "score": (".*scores?|relevance|similarity", "rating|value"),
 }
-_CONFINED = 0.9
 
 
 def _tidy(given: Any, test: Interactions) -> pd.DataFrame:
@@ -102,27 +102,28 @@ class FrameAnswers(Answers):
                 "positions, and check that the two columns are not swapped."
             )
 
-    def _was_seen(self, keys: np.ndarray) -> np.ndarray:
-        if self._train is not None:
-            return among(keys, self.seen)
-        history = self.task.history
-        return among(keys, keys[:0] if history is None else self.key(*self.positions(history)))
-
-    def _is_barred(self, keys: np.ndarray) -> np.ndarray:
-        return self._was_seen(keys) & (not self.task.listing.get("seen"))
+    @cached_property
+    def _filters(self) -> list[tuple[bool, sparse.csr_array | np.ndarray]]:
+        """For `candidates` and `exclude`: whether it bars, and marks of its cells or items."""
+        filters = []
+        for name in ("candidates", "exclude"):
+            given = self.task.listing.get(name)
+            if isinstance(given, Interactions) or hasattr(given, "columns"):
+                filters.append((name == "exclude", self.marks(given)))
+            elif given is not None:
+                rows = match(self.items, as_ids(given, "item"), "item")
+                filters.append((name == "exclude", np.isin(range(len(self.items)), rows)))
+        return filters
 
     def _is_filtered(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
-        """Whether `candidates` or `exclude` leaves each cell out."""
+        """Whether they leave each cell out. An unknown item stays, as a miss."""
         out = np.zeros(len(user), bool)
-        for name in ("candidates", "exclude"):
-            if (given := self.task.listing.get(name)) is None:
-                continue
-            if isinstance(given, Interactions) or hasattr(given, "columns"):
-                named = among(self.key(user, item), self.key(*self.positions(given)))
-            else:
-                named = among(item, match(self.items, as_ids(given, "item"), "item"))
-            out |= named == (name == "exclude")
+        for bars, marks in self._filters:
+            out |= bars == (marks[item] if marks.ndim == 1 else marked(marks, user, item))
         return out & (item >= 0)
+
+    def _is_barred(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
+        return marked(self.seen, user, item) & (not self.task.listing.get("seen"))
 
     @cached_property
     def _number(self) -> str | None:
@@ -130,12 +131,18 @@ class FrameAnswers(Answers):
 
     @cached_property
     def _predicts(self) -> bool:
-        """Whether the rows answer for the test's cells. As lists, they would be all but perfect."""
+        """Whether the rows were picked by the test, so that as lists they would be flattered.
+
+        Scores with no rank were if nearly all are of its cells, or if they hold nearly all of a
+        large test and little of the catalogue, as they do with sampled negatives.
+        """
         if "prediction" in self.frame or "rank" in self.frame or "score" not in self.frame:
             return "prediction" in self.frame
-        keys = self.keys[self.keys >= 0]
-        tested = among(keys, self.tested)
-        return tested.sum() > _CONFINED * np.sum(tested | ~self._was_seen(keys))
+        is_tested, test = pd.Index(self.keys).isin(self.tested), self.task.test
+        unseen = (self.keys >= 0) & ~marked(self.seen, self.user, self.item)
+        hits, rows = is_tested.sum(), np.sum(is_tested | unseen)
+        is_sample = rows < np.count_nonzero(test.user_counts) * len(self.items) / 4
+        return hits > 0.9 * rows or (is_sample and hits > 0.99 * max(len(test), 100))
 
     @cached_property
     def _given(self) -> np.ndarray:
@@ -156,7 +163,8 @@ class FrameAnswers(Answers):
     def predictions(self) -> np.ndarray:
         if not (self._predicts and self.task.test.has_values):
             raise UnavailableError('it needs a test with values, and a column "prediction"')
-        low, high = self.task.scale
+        ends = np.r_[self.task.scale, self._given]
+        low, high = np.nanmin(ends), np.nanmax(ends)
         worst = np.where(self.task.test.value > (low + high) / 2, low, high)
         return np.where(np.isnan(self._given), worst, self._given)
 
@@ -174,14 +182,14 @@ class FrameAnswers(Answers):
         if self._predicts and "rank" not in frame:
             if task.listing.get("candidates") is None:
                 raise UnavailableError(
-                    "the frame predicts the test's own cells, which as lists would be all but "
-                    'perfect. Give lists with a "rank", or rank those cells by candidates=test'
+                    "the frame predicts the test's own cells, which as lists would be "
+                    'flattered. Give lists with a "rank", or rank those cells by candidates=test'
                 )
             lacking = np.isnan(self._given) & ~task.relevant  # Their worst place is the first.
             user = np.r_[user, task.test.user_index[lacking]]
             item = np.r_[item, self.tested_item[lacking]]
             order = np.r_[order, np.full(lacking.sum(), -np.inf)]
-        kept = among(user, task.ranked) & ~np.isnan(order)
+        kept = np.isin(user, task.ranked) & ~np.isnan(order)
         user, item, order = user[kept], item[kept], order[kept]
         luck = tie_order(len(self.items), task.listing.get("seed", 0)).argsort()
         sort = np.lexsort((np.append(luck, -1)[item], order, user))
@@ -193,11 +201,10 @@ class FrameAnswers(Answers):
             place += skipped.to_numpy().clip(0)
         out = self._is_filtered(user, item)
         place -= pd.Series(out).groupby(user).cumsum().to_numpy()
-        keys = self.key(user, item)
         rows = pd.DataFrame({"user": user, "item": item, "place": place, "order": order}).assign(
-            listed_seen=self._is_barred(keys),
+            listed_seen=self._is_barred(user, item),
             listed_unknown=item < 0,
-            listed_again=pd.Index(keys).duplicated() & (item >= 0),
+            listed_again=pd.Index(self.key(user, item)).duplicated() & (item >= 0),
             listed_tied=(turn > 0) & (order == np.roll(order, 1)),
         )
         return rows[~out]
@@ -223,7 +230,7 @@ class FrameAnswers(Answers):
         by_score = self._number is not None and "rank" not in self.frame
         scores[row, rows["item"]] = -rows["order" if by_score else "place"]
         user, item = (a.ravel() for a in np.meshgrid(users, range(len(self.items)), indexing="ij"))
-        closed = self._is_filtered(user, item) | self._is_barred(self.key(user, item))
+        closed = self._is_filtered(user, item) | self._is_barred(user, item)
         return scores, ~closed.reshape(scores.shape)
 
     def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, Any]:

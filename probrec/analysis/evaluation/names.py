@@ -115,9 +115,13 @@ def asked(names: str | Iterable[str] | None, ks: list[int]) -> tuple[list[Metric
 
 
 def defaults(task: Task, ks: list[int], any_cold: bool) -> list[Metric]:
-    """Those to try when none is named. Every model gives cold users much the same list, which
-    hides the models' differences, so if there are any the warm users' nDCG is given too."""
-    found = [Metric(name) for name in _OF_ENTRIES if task.is_binary or name not in _OF_CLICKS]
+    """Those to try when none is named.
+
+    Models give cold users much the same list, which hides their differences. So if there are any,
+    the warm users' nDCG is given too.
+    """
+    clicks = task.is_binary and not task.test.value.all()
+    found = [Metric(name) for name in _OF_ENTRIES if clicks or name not in _OF_CLICKS]
     for k in ks:
         ndcg, *others = (Metric(name, k) for name in _OF_LISTS if name not in _ON_REQUEST)
         found += [ndcg, *[ndcg._replace(users="warm")] * any_cold, *others]

@@ -66,7 +66,7 @@ def evaluate(
         Then the `threshold`, and counts of the test's entries and users and of a frame's faults.
 
     Examples:
-        >>> train, test = pr.split(pr.simulate_counts())
+        >>> train, test = pr.split(pr.simulate_counts(200, 100, 3000))
         >>> fit = pr.fit(pr.Popularity(), train)
         >>> ours = pr.evaluate(fit, test, metrics=["ndcg@10"])
         >>> theirs = pr.evaluate(fit.recommend(), test, train=train)
@@ -101,7 +101,7 @@ def compare(
     from the first fit's data, unless `train` is given.
 
     Examples:
-        >>> train, test = pr.split(pr.simulate_counts())
+        >>> train, test = pr.split(pr.simulate_counts(200, 100, 3000))
         >>> fits = {"popular": pr.fit(pr.Popularity(), train), "kNN": pr.fit(pr.ItemKNN(), train)}
         >>> latex = pr.compare(fits, test, metrics=["ndcg@10", "recall@20"]).to_latex()
     """
@@ -152,10 +152,13 @@ def _estimates(
     depth = max([metric.k or 0 for metric in named] or ks, default=0)
     task = Task(test, fits, train, history, depth, threshold, interval, propensities, listing)
     answers = [_answers(task, each) for each in scored]
-    any_cold = bool(train and ks) and not answers[0].support["user"][task.ranked].all()
-    wanted = named or names.defaults(task, ks, any_cold)
+    any_cold = train is not None and not answers[0].support["user"][test.user_counts > 0].all()
+    is_apart = isinstance(groups, str) and groups in ("cold_users", "activity")
+    wanted = named or names.defaults(task, ks, any_cold and not is_apart)
 
-    codes, labels = (np.zeros(len(test)), None) if groups is None else grouped(answers[0], groups)
+    codes, labels = (
+        (np.zeros(len(test), bool), None) if groups is None else grouped(answers[0], groups)
+    )
     found: list[list[Estimates]] = [[] for _ in range(1 if labels is None else len(labels))]
     reasons: dict[str, str] = {}
     while answers:  # Each one's predictions and lists are let go before the next one's are made.
@@ -167,7 +170,8 @@ def _estimates(
                     estimates[str(metric)] = metric(sample)
                 except UnavailableError as reason:
                     reasons[str(metric)] = str(reason)
-            group.append(estimates | _counts(sample, ranks or (bool(fits) and not named)))
+            ranked = any(metric.ranks for metric in wanted if str(metric) in estimates)
+            group.append(estimates | _counts(sample, ranked or (bool(fits) and not named)))
     if (named or ks) and not any(str(metric) in row for metric in wanted for row in found[0]):
         name = str(wanted[0]) if named else f"ndcg@{ks[0]}"
         raise ValueError(f"There is no {name} here: {reasons[name]}.")

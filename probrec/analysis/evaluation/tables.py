@@ -105,14 +105,16 @@ class Table(pd.DataFrame):
     def _remarks(self) -> list[str]:
         remarks = []
         for name in self.columns.intersection(list(_REMARKS), sort=False):
-            rows = self[self[name] > 0]
-            for label, row in rows.iterrows():
-                total = row.get("users_ranked") if name == "users_cold" else None
-                count = f"{row[name]:,.0f}" + (f" of {total:,.0f} ranked" if total else "")
-                if len(rows) == len(self) and rows[name].nunique() == 1:
-                    remarks.append(f"{count} {_REMARKS[name]}.")
-                    break
-                remarks.append(f"{label}: {count} {_REMARKS[name]}.")
+            if not len(rows := self[self[name] > 0]):
+                continue
+            most = rows.iloc[rows[name].argmax()]
+            count = "up to " * (rows[name].nunique() > 1) + f"{most[name]:,.0f}"
+            if name == "users_cold" and most.get("users_ranked", 0) > 0:
+                count += f" of {most['users_ranked']:,.0f} ranked"
+            labels = (rows.index.unique(n) for n in range(rows.index.nlevels))
+            some = [ids for n, ids in enumerate(labels) if len(ids) < len(self.index.unique(n))]
+            where = "".join(", ".join(map(str, ids)) + ": " for ids in some)
+            remarks.append(f"{where}{count} {_REMARKS[name]}.")
         return [*remarks, f"± is a standard error. See .columns for all {self.shape[1]} columns."]
 
     def _cells(self, name: str, digits: int, pair: str) -> list[str]:

@@ -83,7 +83,7 @@ def tune(
         progress: whether to show a progress bar.
 
     Examples:
-        >>> data = pr.simulate_counts()
+        >>> data = pr.simulate_counts(200, 100, 3000)
         >>> model, trials = pr.tune(pr.ItemKNN(), data, k=[5, 50], folds=3, progress=False)
     """
     require_entries("data", data)
