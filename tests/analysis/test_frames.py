@@ -34,6 +34,10 @@ SHAPES = {
     "own names": lambda f: shuffled(f.set_axis(["userID", "movie_id", "Position", "x"], axis=1)),
     "indexed": lambda f: f.set_index(["user", "rank"]),
     "dictionary": lambda f: f.groupby("user")["item"].agg(list).to_dict(),
+    "dictionary of scores": lambda f: {
+        user: dict(shuffled(rows)[["item", "score"]].itertuples(index=False))
+        for user, rows in f.groupby("user")
+    },
     "nested": lambda f: f.drop(columns="rank").groupby("user").agg(list),
     "polars": pl.from_pandas,
 }
@@ -169,6 +173,13 @@ def test_leaving_out_the_worst_predictions_gains_nothing(predicted):
 def test_what_cannot_be_read_is_refused(fit, change, message):
     with pytest.raises(ValueError, match=message):
         scores(change(fit.recommend()), metrics="ndcg")
+
+
+def test_predictions_of_a_repeated_cell_are_matched_by_context():
+    log = pd.DataFrame({"user": 1, "item": 2, "position": [0, 1, 2], "clicked": [1, 0, 0]})
+    test = pr.Interactions.from_frame(log, value="clicked", context=["position"])
+    found = pr.evaluate(log.assign(probability=[0.9, 0.2, 0.1])[1::-1], test)
+    assert found[["brier", "predictions_missing"]].tolist() == pytest.approx([1.05 / 3, 1])
 
 
 def test_predictions_need_no_training_data_and_no_kind():

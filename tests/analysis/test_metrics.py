@@ -99,7 +99,7 @@ def test_auc_of_events_sets_them_against_the_catalogue(counts, model, options, m
     cells = fit.recommend(ranked, 40, **options).merge(test.to_frame(), "left")
     cells["liked"] = cells["value"].notna()
     expected = [sk.roc_auc_score(cells["liked"], cells["score"]), auc_by_user(cells).mean()]
-    for scored in (fit, fit.recommend(k=40, seen=True).drop(columns="rank")):
+    for scored in (fit, fit.recommend(k=40, seen=True)):
         found = pr.evaluate(scored, test, train=train, metrics=["auc", "user_auc"], **options)
         assert found[["auc", "user_auc"]].tolist() == pytest.approx(expected)
 

@@ -178,8 +178,14 @@ class FitAnswers(Answers):
         return self.fit.context.counts(side)  # They include those that other processes hold.
 
     @cached_property
+    def _predicted(self) -> pd.DataFrame:
+        task, fit = self.task, self.fit
+        is_uncertain = fit.is_posterior and fit.core.predicts_ratings and task.test.has_values
+        return self.served.predict(task.test, task.interval if is_uncertain else None)
+
+    @property
     def scores(self) -> np.ndarray:
-        return self.served.predict(self.task.test)["mean"].to_numpy()
+        return self._predicted["mean"].to_numpy()
 
     @property
     def predictions(self) -> np.ndarray:
@@ -194,15 +200,10 @@ class FitAnswers(Answers):
 
     def bounds(self) -> np.ndarray:
         self._require_values()
-        if not self.fit.is_posterior or self.task.interval is None:
+        if "lower" not in self._predicted:
             return super().bounds()
-        return self._bounds
-
-    @cached_property
-    def _bounds(self) -> np.ndarray:
-        predicted = self.served.predict(self.task.test, self.task.interval)
         # In the fit's precision, so that a value at the scale's end counts as inside.
-        return predicted[["lower", "upper"]].to_numpy(self.fit.context.low.dtype).T
+        return self._predicted[["lower", "upper"]].to_numpy(self.fit.context.low.dtype).T
 
     def log_density(self, rated: bool | None) -> np.ndarray:
         self._require_values()

@@ -4,8 +4,6 @@ A place that holds a seen, unknown or repeated item is a miss. A user with no li
 test entry with no prediction gets the worst one. Ties fall in a random order.
 """
 
-import re
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -15,73 +13,19 @@ from scipy import sparse
 
 from probrec.analysis.evaluation.answers import Answers, marked
 from probrec.analysis.evaluation.task import Task, UnavailableError
-from probrec.data import Interactions, cleaning
-from probrec.data.columns import as_frame, brief, find_columns, plain
+from probrec.analysis.evaluation.tidying import tidy
+from probrec.data import Interactions
 from probrec.data.ids import as_ids, match
 from probrec.results.topk import tie_order
 
 FILTERS = ("candidates", "exclude", "seen", "seed")
 """The arguments of `recommend` that apply to a frame too."""
 
-# For each role, patterns from the surest name to the least sure. A "rating" beside a prediction or
-# a score is the true one.
-_NAMES = {
-    "rank": ("rank(ing)?|rnk|place", "position|pos"),
-    "prediction": (
-        "(y|r|rating|value)?(pred(s|icted|ictions?)?|est(imated?)?|hat)(rating|value)?",
-        "mean|prob(a|ability)?",
-    ),
-    "score": (".*scores?|relevance|similarity", "rating|value"),
-}
-
-
-def _tidy(given: Any, test: Interactions) -> pd.DataFrame:
-    """The columns user and item, and those of rank, prediction and score that there are."""
-    if isinstance(given, Mapping | pd.Series):
-        given = pd.DataFrame(list(given.items()), columns=["user", "item"])
-    frame = as_frame(given)
-    frame = frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame)
-    if not len(frame):
-        raise ValueError("The frame has no rows. Give lists or predictions for the test's users.")
-    own = {s: test.source[s] if test.source.get(s) in frame else None for s in ("user", "item")}
-    try:
-        names = find_columns(frame, own)
-    except ValueError as error:
-        raise ValueError(
-            f"Cannot tell which of the columns {brief(frame)} hold the user and the item. "
-            'Rename them to "user" and "item".'
-        ) from error
-    context = [] if test.context is None else list(test.context)
-    others = [name for name in frame if name not in (*names.values(), *context)]
-    for role, patterns in _NAMES.items():
-        for pattern in patterns[: 1 if "prediction" in names else 2]:
-            matches = [n for n in others if re.fullmatch(pattern, plain(n))]
-            if len(matches) > 1:
-                raise ValueError(f"The {role} could be any of {brief(matches)}. Keep only one.")
-            if matches:
-                names[role] = matches[0]
-                break
-    if len(names) == 2 and len(strays := frame[others].select_dtypes("number").columns):
-        raise ValueError(
-            f'Cannot tell what the column {strays[0]!r} holds. Rename it to "rank", "score" or '
-            '"prediction", or drop it if each list is in order.'
-        )
-    frame = pd.DataFrame({role: frame[name] for role, name in names.items()})
-    if nested := [n for n in frame if isinstance(frame[n].iloc[0], list | np.ndarray)]:
-        frame = frame.explode(nested, ignore_index=True)
-    numbers = frame.columns.intersection(list(_NAMES))
-    return frame.assign(**{n: cleaning.as_numbers(frame[n], n).astype(float) for n in numbers})
-
 
 def _located(catalogue: pd.Index, ids: pd.Series, side: str) -> np.ndarray:
     """Positions, with -1 for an unknown id and for a blank, with which lists are often padded."""
     codes, distinct = ids.factorize()
     return np.append(match(catalogue, as_ids(distinct, side), side), -1)[codes]
-
-
-def _turns(sorted_keys: np.ndarray) -> np.ndarray:
-    """How many equal keys come before each."""
-    return np.arange(len(sorted_keys)) - sorted_keys.searchsorted(sorted_keys)
 
 
 class FrameAnswers(Answers):
@@ -92,7 +36,7 @@ class FrameAnswers(Answers):
         if train is not None and train.kind == "counts" and not train.value.all():
             train = train.take(train.value != 0)  # A count of 0 is not a pick.
         super().__init__(task, train)
-        self.frame = _tidy(given, task.test)
+        self.frame, self.context = tidy(given, task.test)
         self.user = _located(task.test.users, self.frame["user"], "user")
         self.item = _located(self.items, self.frame["item"], "item")
         self.keys = self.key(self.user, self.item)
@@ -146,10 +90,15 @@ class FrameAnswers(Answers):
 
     @cached_property
     def _given(self) -> np.ndarray:
-        """(entries,) the frame's numbers. The entries of one cell take its rows in turn."""
-        order = self.keys.argsort(stable=True)
-        keys, turn = self.keys[order], pd.Series(self.tested).groupby(self.tested).cumcount()
-        first, end = keys.searchsorted(self.tested), keys.searchsorted(self.tested, "right")
+        """(entries,) the frame's numbers. Entries alike in cell and context take rows in turn."""
+        keys, wanted, context = self.keys, self.tested, self.task.test.context
+        if context is not None and (names := list(self.context)):
+            both = pd.concat([self.context, context[names]], ignore_index=True)
+            alike = both.groupby([np.r_[keys, wanted], *names], dropna=False, observed=True)
+            keys, wanted = np.split(alike.ngroup().to_numpy(), [len(keys)])
+        order = keys.argsort(stable=True)
+        keys, turn = keys[order], pd.Series(wanted).groupby(wanted).cumcount()
+        first, end = keys.searchsorted(wanted), keys.searchsorted(wanted, "right")
         numbers = self.frame[self._number].to_numpy()[order[np.minimum(first + turn, end - 1)]]
         return np.where((end > first) & np.isfinite(numbers), numbers, np.nan)
 
@@ -171,7 +120,7 @@ class FrameAnswers(Answers):
     @cached_property
     def _rows(self) -> pd.DataFrame:
         """The ranked users' lists, in order, with each row's place and what is amiss with it."""
-        frame, task, user, item = self.frame, self.task, self.user, self.item
+        frame, task = self.frame, self.task
         if "rank" in frame:
             order = frame["rank"].to_numpy()
             order = order + (np.nanmin(order, initial=1) == 0)
@@ -179,6 +128,8 @@ class FrameAnswers(Answers):
             order = -frame[self._number].to_numpy()
         else:
             order = np.arange(len(frame))
+        rows = pd.DataFrame({"user": self.user, "item": self.item, "order": order})
+        rows["score"] = frame[self._number] if self._number else -order
         if self._predicts and "rank" not in frame:
             if task.listing.get("candidates") is None:
                 raise UnavailableError(
@@ -186,22 +137,21 @@ class FrameAnswers(Answers):
                     'flattered. Give lists with a "rank", or rank those cells by candidates=test'
                 )
             lacking = np.isnan(self._given) & ~task.relevant  # Their worst place is the first.
-            user = np.r_[user, task.test.user_index[lacking]]
-            item = np.r_[item, self.tested_item[lacking]]
-            order = np.r_[order, np.full(lacking.sum(), -np.inf)]
-        kept = np.isin(user, task.ranked) & ~np.isnan(order)
-        user, item, order = user[kept], item[kept], order[kept]
-        luck = tie_order(len(self.items), task.listing.get("seed", 0)).argsort()
-        sort = np.lexsort((np.append(luck, -1)[item], order, user))
-        user, item, order = user[sort], item[sort], order[sort]
-        turn = _turns(user)
+            cells = {"user": task.test.user_index[lacking], "item": self.tested_item[lacking]}
+            rows = pd.concat([rows, pd.DataFrame(cells).assign(order=-np.inf, score=np.inf)])
+        rows = rows[rows["user"].isin(task.ranked) & rows["order"].notna()]
+        luck = np.append(tie_order(len(self.items), task.listing.get("seed", 0)).argsort(), -1)
+        rows = rows.iloc[np.lexsort((luck[rows["item"]], rows["order"], rows["user"]))]
+        user, item, order = (rows[name].to_numpy() for name in ("user", "item", "order"))
+        turn = np.arange(len(user)) - user.searchsorted(user)
         place = turn + 1
         if "rank" in frame:  # A gap in the ranks stays a gap.
             skipped = pd.Series(order.clip(max=2**31).astype(int) - place).groupby(user).cummax()
             place += skipped.to_numpy().clip(0)
         out = self._is_filtered(user, item)
         place -= pd.Series(out).groupby(user).cumsum().to_numpy()
-        rows = pd.DataFrame({"user": user, "item": item, "place": place, "order": order}).assign(
+        rows = rows.assign(
+            place=place,
             listed_seen=self._is_barred(user, item),
             listed_unknown=item < 0,
             listed_again=pd.Index(self.key(user, item)).duplicated() & (item >= 0),
@@ -211,34 +161,33 @@ class FrameAnswers(Answers):
 
     @cached_property
     def _usable(self) -> pd.DataFrame:
-        return self._rows[
-            ~self._rows[["listed_seen", "listed_unknown", "listed_again"]].any(axis=1)
-        ]
+        faults = self._rows[["listed_seen", "listed_unknown", "listed_again"]]
+        return self._rows[~faults.any(axis=1)]
 
     def listed(self, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         rows = self._usable[self._usable["place"] <= k]
         return rows["user"].to_numpy(), rows["item"].to_numpy(), rows["place"].to_numpy()
 
     def tile(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows = self._usable.iloc[
-            slice(*self._usable["user"].searchsorted([users[0], users[-1] + 1]))
-        ]
+        begin, end = self._usable["user"].searchsorted([users[0], users[-1] + 1])
+        rows = self._usable.iloc[begin:end]
         rows = rows[rows["user"].isin(users)]
-        row = users.searchsorted(rows["user"])
+        cells = users.searchsorted(rows["user"]), rows["item"].to_numpy()
         scores = np.full((len(users), len(self.items)), np.nan)
-        scores[row] = -np.finfo(float).max  # Items that a list lacks tie below all that it has.
-        by_score = self._number is not None and "rank" not in self.frame
-        scores[row, rows["item"]] = -rows["order" if by_score else "place"]
+        scores[cells[0]] = -np.finfo(float).max  # Items that a list lacks tie below all it has.
+        scores[cells] = rows["score"]
         user, item = (a.ravel() for a in np.meshgrid(users, range(len(self.items)), indexing="ij"))
-        closed = self._is_filtered(user, item) | self._is_barred(user, item)
-        return scores, ~closed.reshape(scores.shape)
+        closed = (self._is_filtered(user, item) | self._is_barred(user, item)).reshape(scores.shape)
+        if self._train is not None:  # As for a fit, an item that was not known is no easy rival.
+            closed[:, self._train.n_items :] = True
+            closed[cells] = False
+        return scores, ~closed
 
     def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, Any]:
         found: dict[str, Any] = {"rows_unused": np.sum(self.user < 0)}
         if self._predicts:
-            used = np.sum(entries & ~np.isnan(self._given))
             found["rows_unused"] = max(len(self.frame) - int(np.isfinite(self._given).sum()), 0)
-            found["predictions_missing"] = entries.sum() - used
+            found["predictions_missing"] = np.sum(entries & np.isnan(self._given))
         if self._lists:
             rows = self._rows[users[self._rows["user"]] & (self._rows["place"] <= self.task.depth)]
             lengths = np.bincount(rows["user"], minlength=len(users))[users]

@@ -150,6 +150,8 @@ def _estimates(
     if idle := [name for name in listing if not (ranks and (fits or name in frames.FILTERS))]:
         raise ValueError(f"No fit is asked for lists, so {', '.join(idle)} has no use.")
     depth = max([metric.k or 0 for metric in named] or ks, default=0)
+    if named and not any(metric.name.startswith("interval") for metric in named):
+        interval = None
     task = Task(test, fits, train, history, depth, threshold, interval, propensities, listing)
     answers = [_answers(task, each) for each in scored]
     any_cold = train is not None and not answers[0].support["user"][test.user_counts > 0].all()
