@@ -7,7 +7,6 @@ the user could be listed and does not have in the test; those are scored a few u
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 from probrec.analysis.evaluation.metrics import Estimate
 from probrec.analysis.evaluation.sample import Sample
@@ -75,13 +74,19 @@ def pooled(sample: Sample) -> Estimate:
     return one.minus(Estimate(0.0, -other.influence))
 
 
+def _by_user_then_score(scored: Scored) -> np.ndarray:
+    """As complex numbers, which NumPy orders by the real part and then by the imaginary."""
+    return np.column_stack(scored).astype(float).view(complex).ravel()
+
+
 def by_user(sample: Sample) -> Estimate:
     """The mean of each user's own, over those who have a relevant entry and a rival."""
     size = sample.task.test.n_users
     wins, pairs = np.zeros((2, size))
-    for (user, scores), (owner, others) in _contests(sample):
-        ranks = pd.Series(np.r_[scores, others]).groupby(np.r_[user, owner]).rank()[: len(user)]
-        entries = np.bincount(user, minlength=size)
-        wins += np.bincount(user, ranks, size) - entries * (entries + 1) / 2
+    for good, rival in _contests(sample):
+        ordered, others = np.sort(_by_user_then_score(good)), _by_user_then_score(rival)
+        below = (ordered.searchsorted(others) + ordered.searchsorted(others, "right")) / 2
+        entries, owner = np.bincount(good[0], minlength=size), rival[0]
+        wins += np.bincount(owner, entries.cumsum()[owner] - below, size)
         pairs += entries * np.bincount(owner, minlength=size)
     return Estimate.ratio(wins / pairs.clip(1), (pairs > 0).astype(float))
