@@ -29,6 +29,8 @@ from probrec.models.base import FactorModel, Model, dot
 from probrec.models.baselines.constant import GlobalMean, Popularity
 from probrec.models.baselines.neighbours import ItemKNN, UserKNN
 from probrec.models.baselines.svd import ImputedSVD
+from probrec.models.choice.choice import Choice
+from probrec.models.choice.ease import EASE
 from probrec.models.counts import are_counts
 from probrec.models.implicit import ImplicitMF
 from probrec.models.mf import MF
@@ -51,6 +53,7 @@ from probrec.testing import check_model
 
 __all__ = [
     "ALS",
+    "EASE",
     "HALS",
     "MAP",
     "MF",
@@ -59,6 +62,7 @@ __all__ = [
     "SGD",
     "SVI",
     "Biases",
+    "Choice",
     "ConvergenceWarning",
     "Direct",
     "FactorModel",

@@ -98,19 +98,19 @@ def _solved(
     checkpoint: str | os.PathLike[str] | None,
 ) -> Fit:
     model = asked = problem.model
-    data, context, seed, trials = problem.data, problem.context, problem.seed, None
+    data, context, seed = problem.data, problem.context, problem.seed
     if not isinstance(start, Fit | None):
         raise ValueError(f"start must be an earlier Fit, not {type(start).__name__}.")
-    if isinstance(model, Model):
-        model, trials = choose(problem, solver.posterior, progress, start and start.model)
-        check_sites(model, context)
-        begin = [] if start is None else _carried_over(start, model, data, context)
-        problem = dataclasses.replace(problem, model=model, start=begin)
-    elif any(option is not None for option in (validation, start, checkpoint)):
+    if not isinstance(model, Model) and any(o is not None for o in (validation, start, checkpoint)):
         raise ValueError(
             f"{type(model).__name__} is computed in one go. Leave out validation=, start= and "
             "checkpoint=."
         )
+    model, trials = choose(problem, solver.posterior, progress, start and start.core)
+    if isinstance(model, Model):
+        check_sites(model, context)
+    begin = [] if start is None else _carried_over(start, model, data, context)
+    problem = dataclasses.replace(problem, model=model, start=begin)
 
     def wrap(params: Params, history: Any = None, stats: Any = None) -> Fit:
         params = {name: np.asarray(a) for name, a in params.items()}

@@ -11,15 +11,18 @@ from probrec.models.base import SIDES, Params, described
 from probrec.ops.sampling import cell_uniforms
 
 _FEWEST, _PLENTY = 30, 2000
+_TO_COME = 0.25
+"""For data that no split made: as if it were four fifths of the whole."""
 
 
 def hold_out(
-    data: Interactions, extras: Params, seed: int
+    data: Interactions, extras: Params, seed: int, number: int = 0
 ) -> tuple[Interactions, Interactions] | None:
     """The entries to fit and those to validate on, or None if there are too few.
 
     Entries of a user or an item that the fit would know nothing of cannot tell candidates apart, so
     they are not validated on. If a kind of split leaves too few others, the next nearest serves.
+    A split by user holds out `number` entries of each, if that is given.
     """
     timed = data.time is not None and not np.isnan(data.time).any()
     first = data.part.by if data.part else "latest"
@@ -27,7 +30,7 @@ def hold_out(
         if (by_time := by in ("time", "latest")) and not timed:
             continue
         entries = data.events() if by_time else data
-        held = _is_held(entries, by, seed)
+        held = _is_held(entries, by, seed, number)
         kept, validation = (entries.take(some) for some in (~held, held))
         if entries is not data:
             kept, validation = kept.merged(), validation.merged()
@@ -44,7 +47,17 @@ def hold_out(
     return None
 
 
-def _is_held(data: Interactions, by: str, seed: int) -> np.ndarray:
+def to_come(data: Interactions) -> float:
+    """The entries that a fit of `data` is to predict, for each one that it has."""
+    if (part := data.part) is None or "train" not in part.holds:
+        return _TO_COME
+    if part.test >= 1:
+        return part.test * np.count_nonzero(data.user_counts) / len(data)
+    absent = part.validation if part.validation < 1 and "validation" not in part.holds else 0
+    return part.test / (1 - part.test - absent)
+
+
+def _is_held(data: Interactions, by: str, seed: int, number: int) -> np.ndarray:
     """A tenth of the entries, or up to a fifth of few. It does not depend on their order."""
     share = np.clip(_PLENTY / len(data), 0.1, 0.2)
     user = 0 * data.user_index if by == "item" else data.user_index
@@ -56,6 +69,8 @@ def _is_held(data: Interactions, by: str, seed: int) -> np.ndarray:
     order = np.lexsort((data.value, luck, age, queue))
     place = np.empty(len(data), int)
     place[order] = pd.Series(order).groupby(queue[order]).cumcount()
+    if number and by != "time":
+        return place < np.minimum(number, np.bincount(queue)[queue] - 1)
     # Rounding at random keeps the share right when users have few entries.
     rounding = cell_uniforms(queue, 0, 1, seed + 1)
     return place < (share * np.bincount(queue)[queue] + rounding).astype(int)

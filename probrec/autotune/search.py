@@ -26,7 +26,7 @@ Loss = Callable[[dict[Path, float]], float]
 
 def choose(
     problem: Problem, posterior: bool, progress: bool, earlier: Any = None
-) -> tuple[Model, pd.DataFrame | None]:
+) -> tuple[Any, pd.DataFrame | None]:
     """The model with all that its solver cannot learn filled in, and the trials, if any ran.
 
     A fit that starts from one of an `earlier` model keeps that one's sizes.
@@ -44,8 +44,6 @@ def choose(
 
 def guessed(model: Any, data: Interactions, posterior: bool = True) -> Any:
     """An adapted model or a baseline, with first guesses for all that `choose` would fill in."""
-    if not isinstance(model, Model):
-        return model
     model = model.replace(**{n: guessed(m, data, posterior) for n, m in _within(model).items()})
     survey = Survey(data, Context.of(data, model.extras(data)), model.readings)
     return _Search(model, _open(model, survey, posterior)).candidate()[0]
@@ -59,7 +57,7 @@ def _open(model: Model, survey: Survey, posterior: bool) -> dict[Path, Open]:
     return {p: o for p, o in model.open_settings(survey).items() if not (posterior and o.learned)}
 
 
-def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str, Any]) -> Model:
+def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str, Any]) -> Any:
     # A model within another is judged on its own. Under MNAR, held-out ratings are selected too.
     inner = {
         name: _chosen(dataclasses.replace(problem, model=model), posterior, record, earlier)
@@ -74,7 +72,8 @@ def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str
         filled = _Search(candidate, _open(candidate, survey, posterior)).candidate()[0]
         return trials.loss(filled, {n: v for n, v in after.items() if n not in before})
 
-    model = model if posterior else model.settle(data, validate)
+    if isinstance(model, Model) and not posterior:
+        model = model.settle(data, validate)
     opened = _open(model, survey, posterior)
     for path in [path for path in opened if opened[path].is_size and path[-1] in earlier]:
         model = replaced(model, path, earlier[str(path[-1])])
@@ -84,7 +83,8 @@ def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str
         if posterior and model.predicts_ratings and list(opened) == [("rank",)]:
             return model.replace(rank=_rank_by_stand_in(problem, survey, record))
         search.run(trials)
-    return search.candidate()[0]
+    model = search.candidate()[0]
+    return model if isinstance(model, Model) else model.calibrated(data, trials.estimates(model))
 
 
 def _rank_by_stand_in(problem: Problem, survey: Survey, record: Record) -> int:
@@ -98,11 +98,11 @@ def _rank_by_stand_in(problem: Problem, survey: Survey, record: Record) -> int:
 class _Search:
     """Each open setting is a multiple of its guess, so it follows those that its guess reads."""
 
-    model: Model
+    model: Any
     settings: dict[Path, Open]
     multiples: dict[Path, float] = dataclasses.field(default_factory=dict)
 
-    def candidate(self) -> tuple[Model, dict[str, Any]]:
+    def candidate(self) -> tuple[Any, dict[str, Any]]:
         """The model at the present multiples, and the values of its open settings by name."""
         model, values = self.model, {}
         lasts = [path[-1] for path in self.settings]

@@ -2,20 +2,23 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from probrec.autotune.holdout import hold_out
+from probrec.autotune.holdout import hold_out, to_come
 from probrec.data import Interactions
-from probrec.models.base import Context, Model, is_conjugate, visits_entries
+from probrec.models.base import Baseline, Context, Model, Trial, is_conjugate, visits_entries
 from probrec.results.fitted import Fitted
 from probrec.results.validation import validation_loss
 from probrec.solvers.base import Problem, Solver, known_solvers
 from probrec.solvers.blocks.als import ALS
+from probrec.solvers.direct import Direct
 from probrec.solvers.gradient.map import MAP
 from probrec.solvers.loop import Loop
+
+_MOST_SPLITS, _ENOUGH = 4, 10_000
 
 
 @dataclasses.dataclass
@@ -29,12 +32,31 @@ class Trials:
     def split(self) -> tuple[Problem, Interactions] | None:
         """The trials' problem and their validation entries; None if there are too few."""
         whole = self.problem
-        if (parts := hold_out(whole.data, whole.context.extras, whole.seed)) is None:
-            return None
-        kept, validation = parts
-        context = Context.of(kept, whole.model.extras(kept))
-        trial = Problem(whole.model, kept, context, whole.seed, (), whole.devices, whole.context)
-        return trial, validation
+        parts = hold_out(whole.data, whole.context.extras, whole.seed)
+        return parts and (self._problem(whole.model, parts[0]), parts[1])
+
+    def _problem(self, model: Any, kept: Interactions) -> Problem:
+        whole, context = self.problem, Context.of(kept, model.extras(kept))
+        return Problem(model, kept, context, whole.seed, (), whole.devices, whole.context)
+
+    def estimates(self, model: Baseline) -> Iterator[Trial]:
+        """Its estimates on one split or, while they have held out few entries in all, on more.
+
+        If each user's test is a number of entries, as in leave-last-out, so is their validation.
+        """
+        whole, held, data = self.problem, 0, self.problem.data
+        number = int(data.part.test) if data.part else 0
+        for turn in range(_MOST_SPLITS):
+            parts = hold_out(data, whole.context.extras, whole.seed + 2 * turn, number)
+            if parts is None:
+                return
+            kept, validation = parts
+            params = Direct().solve(self._problem(model, kept), Loop()).params
+            yield Trial(params, kept, validation, to_come(whole.data) / to_come(kept))
+            if (held := held + len(validation)) >= _ENOUGH:
+                return
+            if kept.part and kept.part.by in ("time", "latest"):  # Another seed would repeat it.
+                data = kept
 
     def loss(self, candidate: Model, settings: dict[str, Any]) -> float:
         """The candidate's validation loss. `settings` is what the record says of it."""
@@ -45,7 +67,7 @@ class Trials:
         params = {name: np.asarray(a) for name, a in params.items()}
         fit = Fitted(candidate, solver, trial.data, trial.context, params, history)
         loss = validation_loss(fit, self.split[1])
-        self.record(settings | {"loss": loss, "steps": history.index[-1]})
+        self.record(settings | {"loss": loss, "steps": history.index[-1] if len(history) else 1})
         return loss
 
 

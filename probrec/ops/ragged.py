@@ -35,7 +35,8 @@ class RowIndex(NamedTuple):
 
     def select(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each of `rows` begins, (rows + 1,), among the numbers of their entries."""
-        lengths, indptr = self.lengths[rows], np.zeros(len(rows) + 1, np.intp)
+        lengths = self.lengths[rows]
+        indptr = np.zeros(len(lengths) + 1, np.intp)
         lengths.cumsum(out=indptr[1:])
         entries = (self.begins[rows] - indptr[:-1]).repeat(lengths)
         entries += np.arange(len(entries))

@@ -159,6 +159,7 @@ def best(
     position = np.full(n_items, -1, np.int32)
     position[items] = np.arange(len(items))
     personal = (users >= 0) & fit.informed("user")[users]
+    personal |= fit.scorer is not None and fit.scorer.serves_strangers
     executor = executors.choose(devices, tasks=1)
     adjustment = np.where(position < 0, -np.inf, scoring.adjustment)
 

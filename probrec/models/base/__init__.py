@@ -32,6 +32,7 @@ from probrec.models.base.model import (
     Factors,
     Model,
     Recommender,
+    Trial,
     Validate,
     dot,
 )
@@ -63,6 +64,7 @@ __all__ = [
     "Side",
     "Space",
     "Survey",
+    "Trial",
     "Validate",
     "described",
     "dot",

@@ -47,6 +47,13 @@ class Histories(NamedTuple):
         """(entries,) which of the users each entry belongs to."""
         return owners(self.indptr)
 
+    def take(self, users: Any) -> Self:
+        """Those of some of the users, given by a slice or by their rows."""
+        index = RowIndex(self.indptr[:-1], np.diff(self.indptr), None)
+        indptr, entries = index.select(users)
+        own = (None if a is None else a[entries] for a in self[1:5])
+        return type(self)(indptr, *own, self.user[users], self.trained[users])  # type: ignore[arg-type, call-arg]
+
     def matrix(self, values: np.ndarray, n_items: int) -> sparse.csr_array:
         """(users, items) a number for each entry."""
         arrays = values, self.item, self.indptr  # Copied, as SciPy sorts them in place.
@@ -68,6 +75,9 @@ class Scorer(abc.ABC):
 
     block_cells: int = 2**20
     """About how many (user, item) cells a call of `lists` should cover."""
+
+    serves_strangers: bool = False
+    """Whether it has a good list for a user with no entries."""
 
     @abc.abstractmethod
     def lists(self, histories: Histories) -> np.ndarray:

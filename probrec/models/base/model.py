@@ -89,8 +89,22 @@ class Recommender(Component, abc.ABC):
         """The unclipped prediction at positions that broadcast against each other."""
 
 
+class Trial(NamedTuple):
+    """A fit to most of the training data, and the entries that were held out of it.
+
+    Attributes:
+        horizon: the entries that the final fit is to predict, over those held out here, each as a
+            share of the entries that its fit knows.
+    """
+
+    params: Params
+    data: Interactions
+    held_out: Interactions
+    horizon: float
+
+
 class Baseline(Recommender):
-    """A method with no generative story, computed directly from the data."""
+    """A method with no NumPyro story, computed directly from the data."""
 
     default_solver = "Direct"
 
@@ -101,6 +115,14 @@ class Baseline(Recommender):
     @abc.abstractmethod
     def estimate(self, data: Interactions) -> Params:
         """The parameters, as NumPy arrays. An unknown user or item gets a row of zeros."""
+
+    def stages(self, data: Interactions) -> dict[str, tuple["Model", Interactions]]:
+        """Models for ALS to fit first. `estimate` gets each one's parameters by its name."""
+        return {}
+
+    def calibrated(self, data: Interactions, trials: Iterable["Trial"]) -> Self:
+        """The model with what it learns from held-out entries. A trial runs when it is read."""
+        return self
 
     def fold_in(self, params: Params, data: Interactions, side: Side, rows: np.ndarray) -> Params:
         """The parameters once `rows` of `side` take their entries in `data` into account."""

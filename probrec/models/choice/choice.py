@@ -1,0 +1,106 @@
+"""`Choice`: the default model of what people pick."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from probrec.data import Interactions, columns_of
+from probrec.models.base import Context, Model, Open, Params, Path, Survey, Trial
+from probrec.models.baselines.offsets import relative_weights
+from probrec.models.choice import field, learning, sequence
+from probrec.models.choice.blend import Blend
+from probrec.models.choice.evidence import ChoiceScorer, LowRank
+from probrec.models.choice.picks import FromPicks, picks
+from probrec.models.implicit import ImplicitMF
+from probrec.ops import memory
+from probrec.ops.settings import Count, NonNegative, Positive
+
+
+class Choice(FromPicks):
+    """A user's picks are a noisy sample of their tastes, which vary together as others' picks do.
+
+        picks = taste + noise,    taste ~ Normal(0, the items' co-occurrence)
+        s_ui = E[taste_i | u's picks] + p_u . q_i + successions + popularity
+        P(u picks i) = a rising function of s_ui
+
+    The first term is an item field as in `EASE`, with popular items and busy users scaled down, and
+    a variance of its own for each band of its leading directions. It is exact up to 8,192 items;
+    with more, memory is linear in the entries and the rows. The second is `ImplicitMF`'s. With
+    times, recent picks can count more, and so can the items that others picked next or picked
+    lately. Events, counts and ratings all serve: each entry is a pick, and its value may weigh it.
+
+    `predict` gives the probability that a cell which is not in the user's history is among the next
+    picks: as many as the split held out or, for unsplit data, a quarter as many again. A cell
+    of the history has seen its own pick, and gets too high a one: for propensities, cross-fit.
+
+    Args:
+        rank: the length of p and q.
+        alpha, prior_scale: as in `ImplicitMF`, with every count taken as 1. By default they follow
+            from the data's size and density.
+        blend: the weight of each source and the link to a probability. By default they maximise
+            the likelihood of picks that are held out of the training data.
+
+    Examples:
+        >>> fit = pr.fit(pr.Choice(), pr.simulate_counts(200, 50, 2000))
+        >>> fit.recommend([0], k=3)["score"].between(0, 1).all()
+        np.True_
+    """
+
+    rank: Count = 64
+    alpha: NonNegative | None = None
+    prior_scale: Positive | None = None
+    blend: Blend | None = None
+
+    axes = field.AXES | {"item_factors": ("item", "rank"), "item_trend": ("item",)}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.blend, Blend | None):
+            raise ValueError(f"Choice's blend must be a fitted model's, not {self.blend!r}.")
+
+    def adapt(self, data: Interactions) -> Self:
+        size = 4.0 * (4 * field.BANDS[-1] + 4 * self.rank) * sum(data.shape) + 100 * len(data)
+        memory.require(size, "Fitting Choice", "Drop rare rows with data.filter.", on_device=False)
+        return super().adapt(data)
+
+    def stages(self, data: Interactions) -> dict[str, tuple[Model, Interactions]]:
+        kept = relative_weights(data) > 0
+        cells = data.user_index[kept], data.item_index[kept]
+        events = Interactions(data.users, data.items, *cells, np.ones(len(cells[0]), np.float32))
+        model = ImplicitMF(self.rank, self.alpha, self.prior_scale, "linear")
+        return {"low_rank": (model, events)}
+
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        """`ImplicitMF`'s guesses stand: the blend makes up for more than trials would find."""
+        model, events = self.stages(survey.data)["low_rank"]
+        found = model.open_settings(Survey(events, Context.of(events), model.readings))
+        return {path: setting._replace(trials=0) for path, setting in found.items()}
+
+    def estimate(self, data: Interactions, *, low_rank: Params) -> Params:  # type: ignore[override]
+        time = None if data.time is None else columns_of(data, ["time"])["time"]
+        trend = sequence.trend(data.item_index, time, relative_weights(data), data.n_items)
+        factors = np.asarray(low_rank["item_factors"], np.float32)
+        return field.estimate(picks(data)) | {"item_factors": factors, "item_trend": trend}
+
+    def refitted(self, params: Params, data: Interactions) -> Params:
+        factors, matrix = params["item_factors"], picks(data)
+        for rows in (matrix, matrix.T.tocsr()):  # One sweep of ALS.
+            solver = LowRank(factors, *map(self.fields().get, ("alpha", "prior_scale")))  # type: ignore[arg-type]
+            factors = solver.rows(rows.indptr, rows.indices, np.ones_like(rows.data))
+        return self.estimate(data, low_rank={"item_factors": factors})
+
+    def scorer(self, params: Params, data: Interactions) -> ChoiceScorer:
+        return ChoiceScorer(self, params, data)
+
+    def calibrated(self, data: Interactions, trials: Iterable[Trial]) -> Any:
+        if self.blend is not None:
+            return self
+        rounds = [
+            learning.Round.of(self.scorer(trial.params, trial.data), trial.held_out, trial.horizon)
+            for trial in trials
+        ]
+        if not rounds:
+            return self.replace(blend=Blend())
+        timed = data.time is not None and len(np.unique(data.time)) > 1
+        return self.replace(blend=learning.learned(rounds, timed, np.ptp(data.value) > 0))

@@ -1,0 +1,75 @@
+"""The textbook item-item model."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from probrec.data import Interactions
+from probrec.models.base import Contributions, Histories, Open, Params, Path, Survey
+from probrec.models.choice.picks import FromPicks, PickScorer, picks, widened
+from probrec.ops import gram, memory
+from probrec.ops.settings import Positive
+
+
+class EASE(FromPicks):
+    """A user's row of picks is Gaussian, and an item's score is its expectation given the others.
+
+        x_u ~ Normal(0, X'X + penalty I)        P = (X'X + penalty I)^-1
+        E[x_ui | the rest of x_u] = x_u B_i,    B_ji = -P_ji / P_ii,  B_ii = 0
+
+    This is Steck's (2019) EASE. X has a 1 for each entry, whatever its value. `item_field` is B,
+    so memory grows with the square of the items: 400 MB for 10,000. `Choice` has no such limit.
+
+    Args:
+        penalty: the ridge penalty. Left out, it is chosen by nDCG on a validation part of the
+            training data.
+
+    Examples:
+        >>> fit = pr.fit(pr.EASE(penalty=100), pr.simulate_counts(200, 50, 2000))
+        >>> fit.params["item_field"].shape
+        (50, 50)
+    """
+
+    penalty: Positive | None = None
+
+    axes: ClassVar = {"item_field": ("item", "target"), "item_picks": ("item",)}
+
+    def adapt(self, data: Interactions) -> "EASE":
+        size = 4.0 * (data.n_items**2 + min(data.shape) ** 2 * (data.n_users < data.n_items))
+        what = f"EASE on {data.n_items:,} items"
+        memory.require(size, what, "Use Choice, which needs no such array.", on_device=False)
+        return super().adapt(data)
+
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        if self.penalty is not None:
+            return {}
+        # The largest eigenvalue that noise alone would give X'X is the penalty's natural unit.
+        return {("penalty",): Open(lambda _: 0.8 * survey.noise_norm**2, 2, 5, learned=False)}
+
+    def estimate(self, data: Interactions) -> Params:
+        matrix = picks(data)
+        field = gram.precision(matrix, self.fields()["penalty"])
+        field /= -field.diagonal().copy()
+        np.fill_diagonal(field, 0)
+        return {"item_field": field, "item_picks": matrix.sum(0)}
+
+    def scorer(self, params: Params, data: Interactions) -> PickScorer:
+        return _Regression(params["item_field"], data)
+
+
+class _Regression(PickScorer):
+    def __init__(self, field: np.ndarray, data: Interactions) -> None:
+        super().__init__(data)
+        self.field = widened(field, data.n_items)
+
+    def lists(self, histories: Histories) -> np.ndarray:
+        return histories.matrix(self.amounts(histories), len(self.field)) @ self.field
+
+    def similar_items(self, rows: np.ndarray) -> np.ndarray:
+        """Partial correlations: those that remain given all other items."""
+        forward = self.field[rows]
+        return np.sign(forward) * np.sqrt(np.abs(forward * self.field[:, rows].T))
+
+    def contributions(self, history: Histories, item: int) -> Contributions:
+        amounts = self.amounts(history) * self.field[history.item, item]
+        return Contributions(0.0, "item", history.item, history.value, amounts)
