@@ -88,7 +88,7 @@ class Answers(abc.ABC):
         if depth not in self._lists:
             user, item, place = self.listed(depth)
             row = pd.Index(self.key(user, item)).get_indexer(self.tested)
-            self._lists[depth] = Lists(user, item, place, np.append(place, 0)[row])
+            self._lists[depth] = Lists(user, item, place, np.r_[place, 0][row])
         return self._lists[depth]
 
     def key(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
@@ -141,7 +141,7 @@ class Answers(abc.ABC):
             ids, used = getattr(test, f"{side}s"), getattr(test, f"{side}_counts") > 0
             found[side] = np.zeros(len(ids), int)
             rows = locate(getattr(self.train, f"{side}s"), ids[used], side)
-            found[side][used] = np.append(self.counts(side), 0)[rows]
+            found[side][used] = np.r_[self.counts(side), 0][rows]
         if self.task.history is not None:
             user, _ = self.positions(self.task.history)
             found["user"] += np.bincount(user[user >= 0], minlength=test.n_users)

@@ -25,7 +25,7 @@ FILTERS = ("candidates", "exclude", "seen", "seed")
 def _located(catalogue: pd.Index, ids: pd.Series, side: str) -> np.ndarray:
     """Positions, with -1 for an unknown id and for a blank, with which lists are often padded."""
     codes, distinct = ids.factorize()
-    return np.append(match(catalogue, as_ids(distinct, side), side), -1)[codes]
+    return np.r_[match(catalogue, as_ids(distinct, side), side), -1][codes]
 
 
 class FrameAnswers(Answers):
@@ -140,7 +140,7 @@ class FrameAnswers(Answers):
             cells = {"user": task.test.user_index[lacking], "item": self.tested_item[lacking]}
             rows = pd.concat([rows, pd.DataFrame(cells).assign(order=-np.inf, score=np.inf)])
         rows = rows[rows["user"].isin(task.ranked) & rows["order"].notna()]
-        luck = np.append(tie_order(len(self.items), task.listing.get("seed", 0)).argsort(), -1)
+        luck = np.r_[tie_order(len(self.items), task.listing.get("seed", 0)).argsort(), -1]
         rows = rows.iloc[np.lexsort((luck[rows["item"]], rows["order"], rows["user"]))]
         user, item, order = (rows[name].to_numpy() for name in ("user", "item", "order"))
         turn = np.arange(len(user)) - user.searchsorted(user)
