@@ -97,8 +97,8 @@ class Choice(FromPicks):
         if self.blend is not None:
             return self
         rounds = [
-            learning.Round.of(self.scorer(trial.params, trial.data), trial.held_out, trial.horizon)
-            for trial in trials
+            learning.Round(self.scorer(t.params, t.data), picks(t.held_out), t.horizon)
+            for t in trials
         ]
         if not rounds:
             return self.replace(blend=Blend())

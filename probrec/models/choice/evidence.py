@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import blas, lapack
 
 from probrec.data import Interactions
 from probrec.models.base import Contributions, Histories, Params
@@ -24,13 +25,13 @@ class LowRank:
     def pulls(self, picked: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """(..., rank) the row if the picks' preferences were `targets`, (..., picks)."""
         own = self.factors[picked]
-        precision = self.precision + self.alpha * (own.T @ own)
-        return np.linalg.solve(precision, (1 + self.alpha) * (targets @ own).T).T
+        precision = blas.ssyrk(self.alpha, own.T, 1, self.precision)
+        return lapack.sposv(precision, (targets @ own).T, overwrite_a=True)[1].T * (1 + self.alpha)
 
     def rows(self, indptr: np.ndarray, picked: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """(rows, rank) `pulls` for each row of a CSR layout."""
         rows = np.zeros((len(indptr) - 1, len(self.precision)), np.float32)
-        for row in range(len(rows) if targets.any() else 0):
+        for row in np.flatnonzero(np.diff(indptr)) if targets.any() else ():
             own = slice(indptr[row], indptr[row + 1])
             rows[row] = self.pulls(picked[own], targets[own])
         return rows

@@ -94,7 +94,7 @@ class Field:
             return rows @ self._exact
         scaled, across = self._matrices
         neighbours = rows @ across
-        if 16 * neighbours.nnz < np.prod(neighbours.shape):  # Few share an item with these rows.
+        if 64 * neighbours.nnz < np.prod(neighbours.shape):  # Few share an item with these rows.
             return (neighbours @ scaled).toarray()
         return np.ascontiguousarray((across @ neighbours.T.toarray(order="C")).T)
 

@@ -6,72 +6,58 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from probrec.data import Interactions
 from probrec.models.base import Histories
 from probrec.models.choice.blend import NOTHING, SOURCES, Blend
 from probrec.models.choice.evidence import ChoiceScorer
-from probrec.models.choice.picks import picks
 from probrec.models.choice.sequence import PROFILES
 from probrec.ops import executors
 from probrec.ops.backend import one_blas_thread
-from probrec.ops.largest import largest
 
 _CANDIDATES, _OTHERS = 200, 64
 """For each user: the items with the highest sums, and a sample of the rest for the link."""
 
-_MOST_PICKS, _MOST_CELLS, _FEWEST_USERS = 20_000, 2**28, 500
+_PICKS = {"blend": 20_000, "link": 6_000}
+"""How many held-out picks each is learned from, if scoring their users takes at most `_CELLS`."""
+
+_CELLS, _FEWEST_USERS = 2**28, 500
+
 _PRIOR = 2.0
 """The standard deviation of the log of each weight, around where it starts."""
 
 
 class Round(NamedTuple):
-    """A sample of one trial fit's users, in blocks.
-
-    Attributes:
-        blocks: histories, (users, items) their held-out picks, and (users,) how many each stands
-            for.
-        horizon: the picks that are to be predicted, over those that were held out, for each one
-            that the fit knows.
-    """
+    """One trial fit, its (users, items) held-out picks, and `Trial.horizon`."""
 
     scorer: ChoiceScorer
-    blocks: list[tuple[Histories, sparse.csr_array, np.ndarray]]
+    held: sparse.csr_array
     horizon: float
 
-    @classmethod
-    def of(cls, scorer: ChoiceScorer, held_out: Interactions, horizon: float) -> "Round":
-        data, held = scorer.data, picks(held_out)
+    def users(self, picks: int) -> tuple[np.ndarray, np.ndarray, float]:
+        """Users with about so many held-out picks, users with none, and the first ones' share."""
+        data = self.scorer.data
         users = np.random.default_rng(0).permutation(np.flatnonzero(data.user_counts))
-        counts = np.diff(held.indptr)[users]
-        telling, idle = users[counts > 0], users[counts == 0]
-        most = min(
-            _MOST_CELLS // data.n_items, counts[counts > 0].cumsum().searchsorted(_MOST_PICKS)
-        )
-        most = max(most, _FEWEST_USERS)
-        kept = telling[:most], idle[: most // 4]
-        users = np.concatenate(kept)
-        shares = [
-            len(whole) / max(len(part), 1)
-            for whole, part in zip((telling, idle), kept, strict=True)
-        ]
-        stands_for, histories = np.repeat(shares, [*map(len, kept)]), Histories.of(data, users)
-        blocks = [
-            (histories.take(some), held[users[some]], stands_for[some])
-            for some in scorer.blocks(len(users))
-        ]
-        return cls(scorer, blocks, horizon)
+        counts = np.diff(self.held.indptr)[users]
+        telling, enough = users[counts > 0], counts[counts > 0].cumsum().searchsorted(picks)
+        some = telling[: max(min(_CELLS // data.n_items, enough), _FEWEST_USERS)]
+        return some, users[counts == 0], len(some) / len(telling)
 
-    def gathered(self, function: Callable[..., Any]) -> list[Any]:
-        """`function(self, *block)` for each block."""
+    def each_block(self, function: Callable[..., Any], users: np.ndarray) -> list[Any]:
+        """`function(self, histories, their held-out picks)` for a few of `users` at a time."""
+        histories = Histories.of(self.scorer.data, users)
+
+        def call(some: slice) -> Any:
+            return function(self, histories.take(some), self.held[users[some]])
+
         with one_blas_thread():
-            return executors.in_threads(lambda block: function(self, *block), self.blocks)
+            return executors.in_threads(call, [*self.scorer.blocks(len(users))])
 
     def candidates(self, blend: Blend, histories: Histories) -> tuple[np.ndarray, ...]:
-        """Some users' sums for all unseen items, then the highest of them and their items."""
+        """Some users' sums, -inf for seen and unpicked items; the highest, and their items."""
         table = self.scorer.sums(blend, histories)
-        table[histories.row, histories.item] = -np.inf
-        width = table.shape[1]
-        return table, *largest(table, min(_CANDIDATES, width), np.arange(width))
+        table[histories.row, histories.item] = table[:, self.scorer.shares == 0] = -np.inf
+        count = min(_CANDIDATES, table.shape[1])
+        items = table.argpartition(-count)[:, -count:].copy()
+        return table, np.take_along_axis(table, items, 1), items
 
 
 def learned(rounds: Sequence[Round], timed: bool, valued: bool) -> Blend:
@@ -110,7 +96,7 @@ def _rescaled(rounds: Sequence[Round], blend: Blend, parts: list[tuple[str, Any]
 
     singles = [alone(*part) for part in parts]
 
-    def features(trial: Round, histories: Histories, held: Any, _: Any) -> tuple[np.ndarray, ...]:
+    def features(trial: Round, histories: Histories, held: Any) -> tuple[np.ndarray, ...]:
         _, sums, items = trial.candidates(blend, histories)
         hits = held[np.arange(len(items))[:, None], items].toarray() * (sums > -np.inf)
         rows = np.flatnonzero(hits.any(1))
@@ -120,7 +106,7 @@ def _rescaled(rounds: Sequence[Round], blend: Blend, parts: list[tuple[str, Any]
         popularity = np.log(trial.scorer.params["item_picks"][items].clip(min=1))
         return values, popularity, hits[rows], sums[rows] > -np.inf
 
-    found = [block for trial in rounds for block in trial.gathered(features)]
+    found = [b for r in rounds for b in r.each_block(features, r.users(_PICKS["blend"])[0])]
     values, popularity, hits, is_open = map(np.concatenate, zip(*found, strict=True))
     if not hits.any():
         return blend
@@ -176,9 +162,13 @@ def _fitted(
 
 
 def _link(rounds: Sequence[Round], blend: Blend) -> tuple[float, ...]:
-    """By logistic regression on all held-out picks, the candidates and a sample of the rest."""
+    """By logistic regression on all held-out picks, the candidates and a sample of the rest.
 
-    def sample(trial: Round, histories: Histories, held: Any, stands_for: Any) -> np.ndarray:
+    If a cell's chance of being picked after the whole fit is p, its odds of being held out of a
+    trial are p / horizon.
+    """
+
+    def sample(trial: Round, histories: Histories, held: Any) -> np.ndarray:
         table, sums, items = trial.candidates(blend, histories)
         (height, width), (picker, picked) = table.shape, held.nonzero()
         rows, chosen = np.arange(height)[:, None], table[picker, picked]
@@ -192,12 +182,19 @@ def _link(rounds: Sequence[Round], blend: Blend) -> tuple[float, ...]:
             (rows, sums, 1, 0),
             (rows, table[rows, others], width / _OTHERS, 0),
         ):
-            columns = value, activity[row], weight * stands_for[row], outcome, trial.horizon
+            columns = value, activity[row], weight, outcome, trial.horizon
             parts.append(np.stack(np.broadcast_arrays(*columns))[:, value > -np.inf])
         return np.hstack(parts)
 
-    cells = np.hstack([block for trial in rounds for block in trial.gathered(sample)])
-    sums, activity, weights, outcomes, horizons = cells.astype("f")
+    cells = []
+    for trial in rounds:
+        telling, idle, share = trial.users(_PICKS["link"])
+        few = idle[: len(telling) // 2 + 1]
+        for users, weight in ((telling, 1), (few, share * len(idle) / max(len(few), 1))):
+            cells += [
+                block * [[1], [1], [weight], [1], [1]] for block in trial.each_block(sample, users)
+            ]
+    sums, activity, weights, outcomes, horizons = np.hstack(cells).astype("f")
     if not 0 < outcomes.sum() < len(outcomes):
         return blend.link
     middle, offsets = float(np.average(activity, weights=weights)), -np.log(horizons)
@@ -208,8 +205,9 @@ def _link(rounds: Sequence[Round], blend: Blend) -> tuple[float, ...]:
         scaled = sums * np.exp(c + d * centred)
         root = np.sqrt(1 + scaled**2)
         bent = np.copysign(np.log(np.abs(scaled) + root), scaled)
-        logits = a + b * centred + bent * (slope + curve * np.abs(bent)) + offsets
-        excess = weights * (special.expit(logits) - outcomes)
+        chances = special.log_expit(a + b * centred + bent * (slope + curve * np.abs(bent)))
+        logits = chances + offsets
+        excess = weights * (special.expit(logits) - outcomes) * -np.expm1(chances)
         pull = (slope + 2 * curve * np.abs(bent)) * excess * scaled / root
         terms = (
             excess,
