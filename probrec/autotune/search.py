@@ -18,6 +18,7 @@ from probrec.solvers.base import Problem
 _WORTH_A_SIZE = 0.02
 """The share of the loss that a larger size must save, since it slows everything after."""
 
+_FAR_BETTER = 0.6
 _NOISE_TRIALS = 3
 
 Record = Callable[[dict[str, Any]], None]
@@ -114,7 +115,7 @@ class _Search:
         return model, values
 
     def run(self, trials: Trials) -> None:
-        """Search the scales, then the sizes, and the scales again if a size grew."""
+        """Search the scales, then the sizes, and the scales again if a small size grew."""
         losses: dict[tuple[Any, ...], float] = {}
 
         def loss(changes: dict[Path, float]) -> float:
@@ -132,8 +133,11 @@ class _Search:
                 self._match_noise(path, min(losses.values()) if losses else loss({}), loss)
 
         scales()
-        if sum(self._grow(path, loss) for path, s in self.settings.items() if s.is_size):
-            scales()
+        for path, setting in self.settings.items():
+            if setting.fallbacks and self._fall_back(path, loss, trials):
+                continue
+            if setting.is_size and self._grow(path, loss) and not setting.fallbacks:
+                scales()
 
     def _line_search(self, path: Path, loss: Loss) -> None:
         setting, start = self.settings[path], self.multiples.get(path, 1.0)
@@ -148,6 +152,23 @@ class _Search:
             if not left or abs(np.log(self.multiples[path] / before)) < 0.3:
                 break
             error = loss({})
+
+    def _fall_back(self, path: Path, loss: Loss, trials: Trials) -> bool:
+        """Unless the size is far better than the smallest, take the best of the smaller ones.
+
+        Where the data are this weak, so is validation: the smallest, with every other setting at
+        its guess, stands unless it is beaten by more than noise. Returns whether they were weak.
+        """
+        setting, tuned = self.settings[path], self.multiples | {path: 1.0}
+        size = setting.guess(_settings(self.model))
+        plainest = dict.fromkeys(tuned, 1.0) | {path: setting.fallbacks[0] / size}
+        floor = loss(plainest)
+        if loss(tuned) < floor - _FAR_BETTER * abs(floor):
+            return False
+        between = [plainest | {path: smaller / size} for smaller in setting.fallbacks[1:]]
+        best = min([tuned, *between], key=loss)
+        self.multiples |= best if loss(best) < floor - trials.noise(floor) else plainest
+        return True
 
     def _grow(self, path: Path, loss: Loss) -> bool:
         """Step a size up for as long as that pays. Returns whether it did."""

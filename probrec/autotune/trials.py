@@ -11,13 +11,14 @@ from probrec.autotune.holdout import hold_out, to_come
 from probrec.data import Interactions
 from probrec.models.base import Baseline, Context, Model, Trial, is_conjugate, visits_entries
 from probrec.results.fitted import Fitted
-from probrec.results.validation import validation_loss
+from probrec.results.validation import MOST_USERS, validation_loss
 from probrec.solvers.base import Problem, Solver, known_solvers
 from probrec.solvers.blocks.als import ALS
 from probrec.solvers.direct import Direct
 from probrec.solvers.gradient.map import MAP
 from probrec.solvers.loop import Loop
 
+_TYPICAL_GAIN = 0.4
 _MOST_SPLITS, _ENOUGH = 4, 10_000
 
 
@@ -57,6 +58,11 @@ class Trials:
                 return
             if kept.part and kept.part.by in ("time", "latest"):  # Another seed would repeat it.
                 data = kept
+
+    def noise(self, loss: float) -> float:
+        """About the standard error of a low nDCG, which most users add nothing to."""
+        users = np.count_nonzero(self.split[1].user_counts) if self.split else 1
+        return float(np.sqrt(_TYPICAL_GAIN * abs(loss) / min(users, MOST_USERS)))
 
     def loss(self, candidate: Model, settings: dict[str, Any]) -> float:
         """The candidate's validation loss. `settings` is what the record says of it."""

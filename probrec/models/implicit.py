@@ -20,6 +20,8 @@ from probrec.ops.backend import full_precision
 from probrec.ops.regression import RowConditional
 from probrec.ops.settings import Count, NonNegative, Positive
 
+_RANK, _MANY_ENTRIES = 64, 100_000
+
 
 def _chosen(scale: float | None) -> Any:
     if scale is None:
@@ -72,7 +74,8 @@ class ImplicitMF(Composed):
     constant. It gives a posterior over scores but cannot simulate counts and has no LOO.
 
     Args:
-        rank: the length of the factors.
+        rank: the length of the factors. Left out, it is chosen like the scales, from 1 to 128. At
+            rank 1, which very sparse data get, lists are close to `Popularity`'s.
         alpha, prior_scale: a number is fixed. One left out is chosen by nDCG on a validation
             part of the training data.
         confidence: "linear" as above, or "log" for c = 1 + alpha log(1 + n / count_scale). Left
@@ -82,7 +85,7 @@ class ImplicitMF(Composed):
             to this power, after Rendle and others (2022).
     """
 
-    rank: Count = 64
+    rank: Count | None = None
     alpha: NonNegative | None = None
     prior_scale: Positive | None = None
     confidence: Literal["linear", "log"] | None = None
@@ -146,7 +149,11 @@ class ImplicitMF(Composed):
             penalty = 0.45 * (1 + settings["alpha"] * strength()) * survey.noise_norm / weight
             return penalty**-0.5
 
+        rank = min(_RANK, *(np.count_nonzero(survey.context.counts(side)) for side in SIDES))
+        most = 2 * rank if len(data) > _MANY_ENTRIES else rank
+        smaller = tuple(size for size in (1, 4, 16) if size < rank)
         settings = {
+            "rank": Open(lambda _: rank, 2, 2, learned=False, most=most, fallbacks=smaller),
             "alpha": Open(lambda _: density(data) ** -0.5 / strength(), 0.4, 5, learned=False),
             "prior_scale": Open(prior_scale, 1.225, 6, learned=False),
         }

@@ -8,7 +8,7 @@ from probrec.ops.ndcg import ndcg
 from probrec.results import predicting, ranking
 from probrec.results.fitted import Fitted
 
-_MOST_USERS = 3000
+MOST_USERS = 3000
 _DEPTH = 20
 
 
@@ -33,7 +33,7 @@ def validation_loss(fit: Fitted, held_out: Interactions) -> float:
         return fit.core.misfit(predicted, held_out)
     frame = fit.cell_positions(held_out)[0][held_out.value > 0].drop_duplicates()
     relevant = frame["user"].value_counts(sort=False)
-    relevant = relevant.iloc[:: 1 + len(relevant) // _MOST_USERS]
+    relevant = relevant.iloc[:: 1 + len(relevant) // MOST_USERS]
     hits = ranking.recommend(
         fit, relevant.index, ranking.Listing(_DEPTH, context=fit.typical_context), None, None
     ).merge(frame)

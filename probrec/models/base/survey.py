@@ -28,7 +28,9 @@ class Open(NamedTuple):
         trials: the most short fits for one search of it. With none, the guess stands.
         learned: whether a posterior solver learns it, so that only a point solver needs it chosen.
         is_noise: whether it is to be the validation error.
-        most: for a size, such as a rank, the largest. A size is whole, and only ever grows.
+        most: for a size, such as a rank, the largest. A size is whole.
+        fallbacks: smaller sizes, rising, for data that may show little more than the smallest can
+            hold. Without them a size only grows.
     """
 
     guess: Callable[[Mapping[str, Any]], float]
@@ -37,6 +39,7 @@ class Open(NamedTuple):
     learned: bool = True
     is_noise: bool = False
     most: int = 0
+    fallbacks: tuple[int, ...] = ()
 
     @property
     def is_size(self) -> bool:
