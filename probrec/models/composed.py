@@ -171,7 +171,7 @@ class Composed(FactorModel):
             noise = parts.likelihood.noise(params)
             return noise.shared * (1.0 if noise.user is None else getattr(noise, side))
 
-        now, jolts = params | new, jnp.zeros(2) if key is None else jax.random.normal(keys[2], (2,))
+        now, jolts = params | new, jnp.zeros(2) if key is None else sampling.normal(keys[2], (2,))
         if key is not None or side == "item":  # Otherwise the residuals may not be measured.
             change = precision(now) / precision(params)
             pull, mass = ((change * sums).sum() for sums in (residuals.errors, residuals.mass))
@@ -201,6 +201,13 @@ class Composed(FactorModel):
         return bool(terms) or not likelihood.normal
 
     def update_entries(
-        self, params: Params, data: Context, cells: Cells, key: Any, free: Params | None = None
+        self,
+        params: Params,
+        data: Context,
+        cells: Cells,
+        key: Any,
+        free: Params | None = None,
+        overrelaxation: Any = 0.0,
     ) -> tuple[Params, Working, jax.Array]:
-        return entry_step.update(self.assumptions(), params, self.space(data), cells, key, free)
+        parts, data = self.assumptions(), self.space(data)
+        return entry_step.update(parts, params, data, cells, key, free, overrelaxation)

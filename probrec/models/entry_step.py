@@ -12,10 +12,9 @@ from numpyro.distributions import Distribution
 from numpyro.distributions.transforms import biject_to
 
 from probrec.models.base import Cells, Params, Side, Space, side_of, story
-from probrec.models.intercept import gaussian_step
 from probrec.models.likelihoods import Likelihood
-from probrec.models.terms import Group
 from probrec.ops import metropolis, sampling
+from probrec.ops.backend import once
 from probrec.ops.gaussian import cdf
 from probrec.ops.regression import Working
 
@@ -24,30 +23,36 @@ if TYPE_CHECKING:
 
 
 def update(
-    parts: "Assumptions", params: Params, data: Space, cells: Cells, key: Any, free: Params | None
+    parts: "Assumptions",
+    params: Params,
+    data: Space,
+    cells: Cells,
+    key: Any,
+    free: Params | None,
+    overrelaxation: Any,
 ) -> tuple[Params, Working, jax.Array]:
     """See `Augmented.update_entries`."""
     likelihood = parts.likelihood
     blocks = [block for block in parts.blocks if free is None or block.site in free]
-    traded = [block for block in blocks if isinstance(block, Group) and free is None]
+    traded = blocks if free is None else []
     own: dict[Side | None, list[str]] = {}
     for name in likelihood.curvatures(params, data):
         if free is None or name in free:
             own.setdefault(side_of(name), []).append(name)
 
-    shapes = [data.counts(group.by).shape if group.by else () for group in traded] + [()]
+    shapes: list[tuple[int, ...]] = [(block.trades(data),) for block in traded] + [()]
     shapes += [metropolis.noise_shape(_stacked(params, names).shape) for names in own.values()]
     shapes += [(params[block.site].size + 3,) for block in blocks]
     keys = sampling.split(key, 2)
     jolts = iter([None] * len(shapes) if key is None else sampling.variates(keys[0], shapes, [])[0])
 
-    for group in traded:
-        params = params | _traded(parts, params, data, group, next(jolts))
+    for block in traded:
+        others = parts.factor_prior, parts.intercept(data)
+        params = params | block.traded(params, data, *others, next(jolts))
     params = params | story.run_prior(likelihood, data, lambda name, _: params[name]).params
     predictor = parts.factor_prior.factors(params).of_entries(cells.user, cells.item)
     addends = {b.site: b.value(params, cells.columns[b.site]) for b in parts.blocks}
-    whole = predictor + sum(addends.values())
-    before = likelihood.cell(params, whole, cells.user, cells.item).log_prob(cells.value)
+    whole = once(predictor + sum(addends.values()))
     turn, own_jolts = next(jolts), [next(jolts) for _ in own]
     moves = [
         functools.partial(_moved, likelihood, data, cells, whole, names, noise)
@@ -55,45 +60,28 @@ def update(
     ]
     if key is not None and len(moves) > 1:  # Each passes over the entries, so they take turns.
         moves = [functools.partial(jax.lax.switch, (len(moves) * cdf(turn)).astype(int), moves)]
+    log_likelihoods = [] if moves else [_log_likelihoods(likelihood, params, whole, cells).sum()]
     for move in moves:
-        params = params | move(params)
+        params, before = move(params)
+        log_likelihoods.append(before)
 
     weight, target = likelihood.working(params, whole, cells, keys[1])
-    weight, error = cells.weight * weight, target - whole
+    weight, error = cells.weight * weight, once(target - whole)
     precision = weight * likelihood.noise(params).at(cells.user, cells.item)
     for block in blocks:
         encoded, wanted = cells.columns[block.site], error + addends[block.site]
-        new = block.update(params, data, encoded, precision, wanted, next(jolts), free is None)
+        how = next(jolts), free is None, overrelaxation
+        new = block.update(params, data, encoded, precision, wanted, *how)
         if free is not None:
             new = {block.site: jnp.where(free[block.site], new[block.site], params[block.site])}
-        params = params | new
+        params = params | once(new)
         error = wanted - block.value(params, encoded)
-    log_likelihood = (cells.weight * before).sum()
-    return params, Working(predictor + error, weight), log_likelihood
+    return params, Working(predictor + error, weight), log_likelihoods[0]
 
 
-def _traded(parts: "Assumptions", params: Params, data: Space, group: Group, jolts: Any) -> Params:
-    """Trade a group's effects for their owners' biases, or for the intercept.
-
-    Only their sum is tied to the data, so updating each given the other would take ages to.
-    """
-    prior, intercept = parts.factor_prior, parts.intercept(data)
-    jolts = 0 if jolts is None else jolts
-    effects, precision = params[group.site][:-1], params[group.scale_site] ** -2
-
-    def lowered(rise: Any) -> Params:
-        return {group.site: params[group.site].at[:-1].add(-rise)}
-
-    if group.by is None and intercept:
-        rise = intercept.rise(params, precision * effects.sum(), precision * len(effects), jolts)
-        return intercept.raised(params, rise) | lowered(rise)
-    if group.by is None or not prior.has_biases():
-        return {}
-    rows, owners = prior.rows(params, data, group.by), group.owners(data)
-    sums = jnp.zeros((len(rows.values), 2)).at[owners].add(jnp.stack([effects, 0 * effects + 1], 1))
-    pull, mass = (own + precision * s for own, s in zip(rows.bias_evidence(), sums.T, strict=True))
-    rise = gaussian_step(pull, mass, jolts)
-    return prior.unstack(rows.values.at[:, -1].add(rise), group.by) | lowered(rise[owners])
+def _log_likelihoods(likelihood: Likelihood, params: Params, predictor: Any, cells: Cells) -> Any:
+    cell = likelihood.cell(params, predictor, cells.user, cells.item)
+    return cells.weight * cell.log_prob(cells.value)
 
 
 def _stacked(arrays: Params, names: list[str]) -> jax.Array:
@@ -110,8 +98,8 @@ def _moved(
     names: list[str],
     jolts: Any,
     params: Params,
-) -> Params:
-    """The likelihood's sites after a Langevin step in `names`, which share a side or have none."""
+) -> tuple[Params, jax.Array]:
+    """A Langevin step in `names`, which share a side or have none; the log likelihood before it."""
     side, sites = side_of(names[0]), story.run_prior(likelihood, data, lambda n, _: params[n]).sites
     free = {name: biject_to(sites[name]["fn"].support).inv(params[name]) for name in names}
 
@@ -138,18 +126,19 @@ def _moved(
 
     def density(values: jax.Array) -> tuple[Any, Any]:
         new, priors = run(values)
-        cell = likelihood.cell(params | new, predictor, cells.user, cells.item)
+        listed = _log_likelihoods(likelihood, params | new, predictor, cells)
         guesses = likelihood.curvatures(params | new, data)
         guesses = {n: jnp.broadcast_to(_like(guesses[n], free[n]), free[n].shape) for n in names}
-        return (cells.weight * cell.log_prob(cells.value), priors), _stacked(guesses, names)
+        return (listed, priors), _stacked(guesses, names)
 
     def by_row(addends: Any) -> Any:
         if side is None:
-            return sum(jnp.sum(a) for a in jax.tree.leaves(addends))
+            return metropolis.total(addends)
         total = jnp.zeros(len(data.counts(side))).at[getattr(cells, side)].add(addends[0])
         return total + sum(prior.reshape(len(total), -1).sum(1) for prior in addends[1])
 
-    return run(metropolis.langevin(density, _stacked(free, names), jolts, by_row))[0]
+    moved, (listed, _) = metropolis.langevin(density, _stacked(free, names), jolts, by_row)
+    return params | run(once(moved))[0], listed.sum()
 
 
 def _like(guess: Any, site: jax.Array) -> jax.Array:

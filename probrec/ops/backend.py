@@ -15,7 +15,9 @@ ALIGNMENT = 64
 
 _CPU_OPTIONS = {
     # Each core has a shard already. Splitting a block further only moves it between caches.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    # The second pass would drop the barriers of `once` before they have had their effect.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
+    "xla_cpu_parallel_codegen_split_count": 1,  # Whole steps compile side by side instead.
     "xla_cpu_prefer_vector_width": 512,
 }
 if jax.__version_info__ < (0, 11):  # Later releases have only the emitters that this turns off.
@@ -46,6 +48,11 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
             return function(*arguments, **named)
 
     return jax.jit(precise, **options)
+
+
+def once(arrays: Any) -> Any:
+    """The arrays, computed once. XLA would copy their formula into each use, and compile each."""
+    return jax.lax.optimization_barrier(arrays)
 
 
 @functools.cache

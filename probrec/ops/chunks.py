@@ -3,8 +3,13 @@
 Each row is cut into chunks of `width` entries, and chunks are packed into blocks. A group is a
 run of blocks that holds whole rows. Short rows make many groups of one block. Rows longer than a
 block make one group of many blocks for each shard, so they never set the block size.
+
+The arrays' shapes follow from the number of rows and, roughly, of entries, so that folds of the
+same data share compiled code. How much of them is in use is a number, and the rest costs no time.
 """
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,12 +18,16 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from probrec.ops.backend import ALIGNMENT, on_cpu, shareable
+from probrec.ops.backend import ALIGNMENT, jit, on_cpu, shareable
+from probrec.ops.buckets import bucket, power_of_two
 from probrec.ops.executors import Executor, Kernel, join
 
 _WIDTHS = (4, 8, 16, 32, 64)
 _CHUNK_OVERHEAD = 6
 """What a chunk costs beyond its entries, in entries."""
+
+_SPARE_CHUNKS, _SPARE_SLOTS = 1.02, 1.12
+"""Margins on the estimates that set a group's shape. If they fall short, more groups are used."""
 
 _MANY = 2**21
 _NARROW = (np.uint8, np.uint16, np.float16)
@@ -36,6 +45,7 @@ class Groups(NamedTuple):
     weight: Any  # like column, or None
     owner: Any  # (groups, blocks, chunks): the slot of the chunk's row; ascending for short rows
     row: Any  # (groups, slots)
+    used: Any  # (): how many of the groups, or of the long rows' blocks, hold anything
 
 
 class Layout(NamedTuple):
@@ -59,6 +69,10 @@ def take(table: jax.Array, index: jax.Array) -> jax.Array:
     return table.at[index].get(mode="clip", wrap_negative_indices=False)
 
 
+def _at(array: jax.Array, number: Any) -> jax.Array:
+    return jax.lax.dynamic_index_in_dim(array, number, keepdims=False, allow_negative_indices=False)
+
+
 def with_padding_row(table: jax.Array) -> jax.Array:
     """`table` and one more row of zeros, for padding to point at."""
     return jnp.concatenate([table, jnp.zeros_like(table[:1])])
@@ -79,8 +93,9 @@ def map_groups(
     block. It runs once for a group of one block, and once a pass for long rows.
     """
 
-    def one(group: Groups) -> Any:
-        slots, rest, short = len(group.row), group._replace(row=None), len(group.owner) == 1
+    def one(groups: Groups, number: Any) -> Any:
+        rest = jax.tree.map(lambda a: _at(a, number), groups._replace(used=None))
+        row, rest, short = rest.row, rest._replace(row=None), len(rest.owner) == 1
 
         def loaded(block: Groups) -> Any:
             weight = jnp.ones((), float) if block.weight is None else block.weight
@@ -99,17 +114,30 @@ def map_groups(
                 return term(block, *(take(a, owner) for a in per_row))
 
             shapes = terms(only, first.owner)
-            zero = jax.tree.map(lambda t: jnp.zeros((slots, *t.shape[1:]), t.dtype), shapes)
+            zero = jax.tree.map(lambda t: jnp.zeros((len(row), *t.shape[1:]), t.dtype), shapes)
             if short:
                 return add(zero, first.owner, shapes)
-            return jax.lax.scan(
-                lambda sums, b: (add(sums, b.owner, terms(loaded(b), b.owner)), None), zero, rest
-            )[0]
 
-        return solve(group.row, total)
+            def add_block(number: jax.Array, sums: Any) -> Any:
+                block = jax.tree.map(lambda a: _at(a, number), rest)
+                return add(sums, block.owner, terms(loaded(block), block.owner))
+
+            return jax.lax.fori_loop(0, groups.used, add_block, zero)
+
+        return solve(row, total)
 
     def flat(groups: Groups) -> Any:
-        results = jax.lax.map(one, groups)
+        if len(groups.row) == 1:
+            return one(groups, 0)
+        solved = jit(one)  # traced once, for its shapes and for the loop
+
+        def fill(number: jax.Array, results: Any) -> Any:
+            put = functools.partial(jax.lax.dynamic_update_index_in_dim, index=number, axis=0)
+            return jax.tree.map(put, results, solved(groups, number))
+
+        shapes = jax.eval_shape(solved, groups, groups.used)
+        results = jax.tree.map(lambda a: jnp.zeros((len(groups.row), *a.shape), a.dtype), shapes)
+        results = jax.lax.fori_loop(jnp.zeros_like(groups.used), groups.used, fill, results)
         return jax.tree.map(lambda a: a.reshape(groups.row.size, *a.shape[2:]), results)
 
     return join([flat(groups) for groups in shard])
@@ -128,7 +156,7 @@ class Plan(NamedTuple):
     """Where each row goes. It depends on the rows' lengths alone."""
 
     width: int
-    parts: list[Groups]  # with a leading axis of shards; `column` holds its shape only
+    parts: list[Groups]  # with a leading axis of shards; the entries' arrays are None
     shard: np.ndarray  # (rows,)
     part: np.ndarray  # (rows,): short or long
     start: np.ndarray  # (rows,): the first entry's flat position in its shard and part
@@ -137,56 +165,79 @@ class Plan(NamedTuple):
 
 def plan(lengths: np.ndarray, entries: int, shards: int) -> Plan:
     """Pack rows of the given lengths into blocks of about `entries` entries."""
-    width = min(
-        _WIDTHS, key=lambda w: np.maximum(-(-lengths // w), 1).sum() * (w + _CHUNK_OVERHEAD)
-    )
+    width = min(_WIDTHS, key=lambda w: _typical_chunks(lengths, w) * (w + _CHUNK_OVERHEAD))
     sizes = np.maximum(-(-lengths // width), 1).astype(np.int64)
     limit = entries // width
     # The long path costs a compilation, so blocks may grow somewhat to do without it.
-    limit = max(limit, sizes.max()) if sizes.max() <= 1.5 * limit else limit
-    is_long = sizes > limit
+    longest = 3 * limit // 2 if sizes.max() <= 3 * limit // 2 else limit
+    is_long = sizes > longest
+
+    def aligned(chunks: float) -> int:
+        """Rounded up, so that every shard starts on an aligned address."""
+        return math.ceil(chunks * width / ALIGNMENT) * ALIGNMENT // width
 
     shard, part, start, slot = np.zeros((4, len(sizes)), np.int64)
     parts: list[Groups] = []
     for long in np.unique(is_long):
         rows = np.flatnonzero(is_long == long)
-        groups = 1 if long else -(-sizes[rows].sum() // (limit * shards))
-        group, place, first = _deal(sizes[rows], groups * shards)
-        load, slots = (first + sizes[rows]).max(), place.max() + 1
-        blocks = -(-load // limit) if long else 1
-        step = ALIGNMENT // width  # so that every shard starts on an aligned address
-        chunks = -(-load // (blocks * step)) * step
+        if long:
+            group, place, first = _deal(sizes[rows], shards, np.inf, np.inf)
+            groups, chunks, slots = 1, aligned(limit), power_of_two(place.max() + 1)
+            used = -(-(first + sizes[rows]).max() // chunks)
+            blocks = max(bucket(used, 64), 2)
+        else:
+            typical = _SPARE_CHUNKS * _typical_chunks(lengths * ~is_long, width) / shards
+            chunks = aligned(typical / math.ceil(typical / limit))
+            if sizes[rows].max() > chunks:
+                chunks = aligned(min(power_of_two(sizes[rows].max()), longest))
+            slots = min(
+                math.ceil(_SPARE_SLOTS * len(sizes) / shards * chunks / typical), len(sizes)
+            )
+            group, place, first = _deal(sizes[rows], shards, chunks, slots)
+            groups, blocks, used = int(1.125 * typical / chunks) + 1, 1, group.max() // shards + 1
+            groups = groups if used <= groups else power_of_two(used)
 
-        row = np.full((shards * groups, slots), len(sizes), np.int32)
-        row[group, place] = rows
-        owner = np.zeros((shards * groups, blocks * chunks), np.int32)
-        owner[group, first] = place
-        owner = np.maximum.accumulate(owner, axis=1).reshape(shards, groups, blocks, chunks)
+        within, shard[rows] = np.divmod(group, shards)
+        row = np.full((shards, groups, slots), len(sizes), np.int32)
+        row[shard[rows], within, place] = rows
+        owner: Any = np.zeros((shards, groups, blocks * chunks), np.int32)
+        owner[shard[rows], within, first] = place
+        owner = np.maximum.accumulate(owner, axis=2).reshape(shards, groups, blocks, chunks)
 
-        shard[rows], within = np.divmod(group, groups)
         part[rows] = len(parts)
         start[rows] = (within * blocks * chunks + first) * width
         slot[rows] = sum(p.row[0].size for p in parts) + within * slots + place
-        parts.append(Groups(None, None, None, owner, row.reshape(shards, groups, slots)))
+        parts.append(Groups(None, None, None, owner, row, np.full(shards, used, np.int32)))
     slot += shard * sum(p.row[0].size for p in parts)
     return Plan(width, parts, shard, part, start, slot)
 
 
-def _deal(sizes: np.ndarray, bins: int) -> np.ndarray:
+def _typical_chunks(lengths: np.ndarray, width: int) -> float:
+    """The number of chunks if the lengths were exponential, with about the same mean."""
+    return len(lengths) / -math.expm1(-width * len(lengths) / bucket(lengths.sum() + 1))
+
+
+def _deal(sizes: np.ndarray, step: int, room: float, places: float) -> np.ndarray:
     """Spread items evenly over bins: each item's bin, its place there, and the load before it.
 
-    In rounds, the largest items left go to the emptiest bins, as far as they fit.
+    In rounds, the largest items left go to the emptiest bins, as far as they fit. Bins, of so much
+    `room` and so many `places`, are added in multiples of `step` when they are needed.
     """
-    order = np.argsort(-sizes, kind="stable")
+    order, total = np.argsort(-sizes, kind="stable"), sizes.sum()
     dealt = np.zeros((3, len(sizes)), np.int64)
-    load, count = np.zeros((2, bins), np.int64)
-    capacity, done = -(-sizes.sum() // bins), 0
+    load, count, done = np.zeros(0, np.int64), np.zeros(0, np.int64), 0
     while done < len(sizes):
-        items = order[done : done + bins]
-        chosen = np.argsort(load, kind="stable")[: len(items)]
+        vacant = np.flatnonzero(count < places)
+        items = order[done : done + len(vacant)]
+        chosen = vacant[np.argsort(load[vacant], kind="stable")[: len(items)]]
         after = load[chosen] + sizes[items]
-        capacity = max(capacity, after[0])
-        fitting = np.logical_and.accumulate(after <= capacity)
+        if not len(after) or after[0] > room:
+            wanted = max(sizes[order[done:]].sum() / room, (len(sizes) - done) / places)
+            more = step * max(math.ceil(wanted / step), 1)
+            load, count = np.pad(load, (0, more)), np.pad(count, (0, more))
+            continue
+        level = max(-(-total // len(load)), after[0])
+        fitting = np.logical_and.accumulate(after <= min(level, room))
         items, chosen = items[fitting], chosen[fitting]
         dealt[:, items] = chosen, count[chosen], load[chosen]
         load[chosen] += sizes[items]
@@ -223,7 +274,12 @@ def lay_out(
     elif len(value) > _MANY and len(executor.local) == executor.shards:
         types[1] = next((t for t in _NARROW if _holds(t, value)), real)
     flat = [shareable((ends[-1],), dtype) for dtype in types[: len(sources)]]
-    flat[0][:] = n_columns
+    parts = [
+        [a[end - size : end].reshape(shape) for a in flat]
+        for shape, end, size in zip(shapes, ends, sizes, strict=True)
+    ]
+    for planned, arrays in zip(where.parts, parts, strict=True):
+        _in_use(arrays[0], planned)[:] = n_columns  # The rest is never touched, so takes no memory.
     batch = max(2**18, len(cursor))
     for begin in range(0, len(row), batch):
         some = slice(begin, begin + batch)
@@ -236,16 +292,22 @@ def lay_out(
 
     local = slice(executor.local[0], executor.local[-1] + 1)
     shard = []
-    for planned, shape, end, size in zip(where.parts, shapes, ends, sizes, strict=True):
-        arrays = [a[end - size : end].reshape(shape) for a in flat]
+    for planned, arrays in zip(where.parts, parts, strict=True):
         owner = planned.owner[local].copy()
-        if shape[2] > 1:
-            for number in range(len(owner)):
-                _by_column(
-                    owner[number].ravel(), [a[number].reshape(-1, where.width) for a in arrays]
-                )
-        shard.append(Groups(*[*arrays, None][:3], owner, planned.row[local]))  # type: ignore[call-arg]
+        if owner.shape[2] > 1:
+            for owners, *entries in zip(
+                *(_in_use(a, planned) for a in (owner, *arrays)), strict=True
+            ):
+                _by_column(owners.ravel(), [a.reshape(-1, where.width) for a in entries])
+        held_here = planned._replace(owner=owner, row=planned.row[local], used=planned.used[local])
+        shard.append(held_here._replace(**dict(zip(Groups._fields, arrays, strict=False))))
     return Layout(executor.place(shard), jax.device_put(where.slot.astype(np.int32)))
+
+
+def _in_use(array: np.ndarray, planned: Groups) -> np.ndarray:
+    """Of (shards, groups, blocks, ...), the groups or the long rows' blocks that are read."""
+    used = planned.used[0]
+    return array[:, :, :used] if array.shape[2] > 1 else array[:, :used]
 
 
 def _by_column(owner: np.ndarray, arrays: list[np.ndarray]) -> None:

@@ -26,6 +26,9 @@ _thread = threading.local()
 class Executor(Protocol):
     """Where shards live and how a kernel reaches them."""
 
+    brief: bool
+    """Whether the work is so little that optimizing its code would take longer than it saves."""
+
     @property
     def shards(self) -> int:
         """How many shards there are in all."""
@@ -99,21 +102,24 @@ class Threads:
     need no setting before JAX starts.
     """
 
-    def __init__(self, shards: int) -> None:
-        self.shards = shards
+    def __init__(self, shards: int, brief: bool = False) -> None:
+        self.shards, self.brief = shards, brief
         self.local = range(shards)
 
     def place(self, stacked: Any) -> list[Any]:
         return [jax.device_put(jax.tree.map(lambda a, s=s: a[s], stacked)) for s in self.local]
 
     def map(self, kernel: Kernel, shared: Any, placed: list[Any]) -> list[Any]:
-        return in_threads(functools.partial(compiled(kernel), shared), placed)
+        return in_threads(
+            functools.partial(compiled(kernel, level=int(not self.brief)), shared), placed
+        )
 
     def scatter(self, entries: Any) -> Any:
         return jax.device_put(entries)
 
     def whole(self, function: Kernel, shared: Any, scattered: Any) -> Any:
-        return compiled(function, long_loops=True)(shared, scattered)
+        run = compiled(function, level=0) if self.brief else compiled(function, long_loops=True)
+        return run(shared, scattered)
 
 
 class Mesh:
@@ -121,6 +127,8 @@ class Mesh:
 
     Shared arguments are replicated, and the results come back to every process's first device.
     """
+
+    brief = False
 
     def __init__(self, devices: Sequence[Any]) -> None:
         self.mesh = jax.sharding.Mesh(np.array(devices), ("shard",))
@@ -195,8 +203,8 @@ def spans_processes(devices: Sequence[Any] | None) -> bool:
     return any(device.process_index != jax.process_index() for device in devices or ())
 
 
-def choose(devices: Sequence[Any] | None, tasks: float) -> Executor:
+def choose(devices: Sequence[Any] | None, tasks: float, brief: bool = False) -> Executor:
     """A mesh over `devices` if given, or else threads for as many of `tasks` as there are cores."""
     if devices is not None:
         return Mesh(devices)
-    return Threads(max(1, min(cores(), int(tasks))) if on_cpu() else 1)
+    return Threads(max(1, min(cores(), int(tasks))) if on_cpu() else 1, brief)

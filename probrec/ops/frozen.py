@@ -1,7 +1,7 @@
 """Frozen dataclasses that are pytrees."""
 
 import dataclasses
-from typing import Any, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 
@@ -17,8 +17,11 @@ class Frozen:
     """A subclass is a frozen dataclass and a pytree, with no decorator.
 
     `None`, booleans, integers, strings and tuples of plain values are static. Floats, arrays and
-    nested pytrees are leaves, so changing one does not compile anything again.
+    nested pytrees are leaves, so changing one does not compile anything again. So are the floats of
+    the tuples that `_traced` names.
     """
+
+    _traced: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, repr=False)(cls)
@@ -34,7 +37,7 @@ class Frozen:
 
     def _flatten(self) -> tuple[list[Any], Any]:
         fields = self.fields()
-        leaves = {name: v for name, v in fields.items() if not _is_static(v)}
+        leaves = {n: v for n, v in fields.items() if n in self._traced or not _is_static(v)}
         static = tuple(field for field in fields.items() if field[0] not in leaves)
         return list(leaves.values()), (tuple(leaves), static)
 

@@ -5,12 +5,14 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from probrec.ops.backend import once
+
 
 def gram(design: jax.Array, weight: jax.Array) -> jax.Array:
     """(n, D, D) the weighted sums of outer products of the rows of `design`, (n, width, D)."""
     # XLA's fast batched product wants this layout, and would undo a bare transpose.
     weighted = jnp.swapaxes(design * weight[..., None], 1, 2)
-    return jnp.einsum("cdw,cwe->cde", jax.lax.optimization_barrier(weighted), design)
+    return jnp.einsum("cdw,cwe->cde", once(weighted), design)
 
 
 def cholesky_solve(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 
-from probrec.ops import linalg
+from probrec.ops import linalg, sampling
 from probrec.ops.backend import full_precision
 from probrec.ops.chunks import Groups, Total, map_groups, take
 from probrec.ops.frozen import Frozen
@@ -111,7 +111,7 @@ class Regression(Frozen):
             gram = _gram(given)
         if key is None:
             return cls(given, measure, gram)
-        noise = jnp.sqrt(1 - overrelaxation**2) * jax.random.normal(key, given.rows.shape)
+        noise = jnp.sqrt(1 - overrelaxation**2) * sampling.normal(key, given.rows.shape)
         return cls(given, measure, gram, noise, 1 + overrelaxation)
 
     @classmethod

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -21,6 +20,7 @@ from probrec.models.base import (
     Params,
     Recommender,
     is_conjugate,
+    room,
     side_of,
     story,
 )
@@ -67,6 +67,13 @@ class Problem:
         """Whether `data` has every entry, and not one process's share of them."""
         return bool((self.data.user_counts == self.context.user_counts).all())
 
+    def with_room(self) -> "Problem":
+        """This problem with spare groups, which `room.trimmed` takes out of its solution."""
+        context, start = room.context(self.model, self.context), self.start
+        return dataclasses.replace(
+            self, context=context, start=[room.sites(self.model, each) for each in start]
+        )
+
     def key(self, *stream: int) -> jax.Array:
         """The random key of a numbered stream, such as (purpose, chain, step)."""
         return random_key(self.seed, *stream)
@@ -81,7 +88,7 @@ class Problem:
         }
         params = compiled(story.initial)(self.model, self.context, jolts)
         for name, given in self.start[chain].items() if chain < len(self.start) else ():
-            params[name] = jnp.where(np.isnan(given), params[name], given)
+            params[name] = jax.device_put(np.where(np.isnan(given), params[name], given))
         return params
 
     def parameter_bytes(self) -> int:

@@ -11,16 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.data import Interactions
-from probrec.models.base import Cells, Context, Model, Params
+from probrec.models.base import Cells, Context, Model, Params, room
 from probrec.models.base.columns import encoded
 from probrec.ops import executors, mixing
-from probrec.ops.backend import jit
+from probrec.ops.backend import compiled
 
 MOST_R_HAT = 1.05
 MOST_ERROR = 0.05
 SHARE = 0.95
 _MONITORED = 400
-_DRAWS_AT_ONCE = 50
+_DRAWS_AT_ONCE = 25
 
 
 class ConvergenceWarning(UserWarning):
@@ -103,7 +103,6 @@ def monitored_cells(model: Model, data: Interactions, context: Context) -> Cells
     return Cells(user, item, columns=encoded(lookups, data, user, item, entry[user]))
 
 
-@jit
 def _moments(model: Model, params: Params, cells: Cells) -> tuple[jax.Array, jax.Array]:
     def one(draw: Params) -> tuple[jax.Array, jax.Array]:
         variance = 0.0  # makes the rule stricter for a distribution that has none
@@ -117,15 +116,15 @@ def _moments(model: Model, params: Params, cells: Cells) -> tuple[jax.Array, jax
 def monitor(model: Model, cells: Cells, params: Params) -> tuple[np.ndarray, np.ndarray]:
     """The cells' predictions and noise variances, each (chains, draws, cells)."""
     chains, draws = next(iter(params.values())).shape[:2]
-    size = min(draws, _DRAWS_AT_ONCE)
+    count, cells = len(cells.user), jax.tree.map(lambda a: np.resize(a, _MONITORED), cells)
 
     def chain_moments(chain: int) -> np.ndarray:
         batches = []
-        for begin in range(0, draws, size):
-            start = min(begin, draws - size)  # The last batch overlaps, to have the same shape.
-            some = {name: a[chain, start : start + size] for name, a in params.items()}
-            batches.append(np.stack(_moments(model, some, cells))[:, begin - start :])
-        return np.hstack(batches)
+        for begin in range(0, draws, _DRAWS_AT_ONCE):
+            numbers = np.arange(begin, begin + _DRAWS_AT_ONCE).clip(max=draws - 1)
+            some = room.sites(model, {name: a[chain, numbers] for name, a in params.items()})
+            batches.append(np.stack(compiled(_moments)(model, some, cells)))
+        return np.hstack(batches)[:, :draws, :count]
 
     means, variances = np.stack(executors.in_threads(chain_moments, range(chains)), axis=1)
     return means, variances

@@ -4,9 +4,11 @@ import numpy as np
 
 from probrec.models.base import SIDES, Side, opposite, visits_entries
 from probrec.ops import chunks, executors, processes
+from probrec.ops.buckets import bucket
 from probrec.solvers.base import Problem
 
 _ENTRIES_PER_THREAD = 15_000
+_BRIEF_FLOATS = 2**14
 
 
 def layouts(
@@ -18,7 +20,9 @@ def layouts(
     """
     numbered = visits_entries(problem.model)
     data, planned, devices = problem.data, problem.whole or problem.context, problem.devices
-    executor = executors.choose(devices, planned.user_counts.sum() / _ENTRIES_PER_THREAD)
+    work = bucket(planned.user_counts.sum(dtype=float))
+    is_brief = max(work, sum(data.shape)) * max(dimension, 8) <= _BRIEF_FLOATS
+    executor = executors.choose(devices, work / _ENTRIES_PER_THREAD, is_brief)
     entries, shared = chunks.block_entries(dimension), executors.spans_processes(devices)
 
     def layout(side: Side) -> chunks.Layout:

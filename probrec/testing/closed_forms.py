@@ -40,7 +40,8 @@ def check_conditionals(problem: Problem, params: Params) -> None:
         names = model.unstack(model.conditional(params, problem.context, side).rows, side)
         _, before = story_at(params, names)
         if sweeper.cells is None:
-            solved, _, objective = sweeper.half_step(params, side)
+            solved, _, misfit = sweeper.half_step(params, side)
+            objective = misfit - story.log_prior(model, problem.context, solved)
             value, after = story_at(solved, names)
             require(
                 close(-objective, value), f"the log joint is {value:.6g}, not {-objective:.6g}."

@@ -52,6 +52,7 @@ def _summaries(model: Any, context: Context, params: Params, cells: Cells) -> Pa
 
 def _replicates(model: Any, context: Context, cells: Cells, layouts: Any, key: Any) -> Params:
     """Each summary, (replicates, 2, ...), at the prior's draw and after the rounds."""
+    leaning = Gibbs().leaning(model)
 
     def one_round(params: Params, key: Any) -> tuple[Params, Any]:
         keys = jax.random.split(key, 6)
@@ -59,9 +60,10 @@ def _replicates(model: Any, context: Context, cells: Cells, layouts: Any, key: A
         simulated, working = cells._replace(value=value), Working(value, cells.weight)
         before = _summaries(model, context, params, simulated)
         if visits_entries(model):
-            params, working, _ = model.update_entries(params, context, simulated, keys[5])
+            given: tuple[Any, ...] = params, context, simulated, keys[5], None, leaning
+            params, working, _ = model.update_entries(*given)
         for side, pair in zip(SIDES, (keys[:2], keys[2:4]), strict=True):
-            given = model, context, params, working, side, pair, Gibbs().leaning(model)
+            given = model, context, params, working, side, pair, leaning
             rows, rest = layouts[side].half_step(*given)
             params = params | rows | rest
         return params, (before, _summaries(model, context, params, simulated))

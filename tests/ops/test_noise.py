@@ -55,7 +55,7 @@ def langevin(values, noise):
     def density(x):
         return log_gamma(x[:, 0]), 1 + jnp.exp(x)
 
-    return metropolis.langevin(density, values[:, None], noise, lambda addends: addends)[:, 0]
+    return metropolis.langevin(density, values[:, None], noise, lambda addends: addends)[0][:, 0]
 
 
 @pytest.mark.parametrize(

@@ -110,11 +110,13 @@ def test_a_layout_holds_every_entry_once_under_its_own_row(lengths, shards):
     layout = chunks.lay_out(plan, row, column, 1.0 + row, None, len(row), executors.Threads(shards))
     found, slots = [], []
     for groups in (jax.device_get(groups) for shard in layout.shards for groups in shard):
-        owner = np.take_along_axis(groups.row[:, None], groups.owner, axis=2)
+        slots.extend(groups.row.ravel())
+        used = np.s_[:, : groups.used] if groups.owner.shape[1] > 1 else np.s_[: groups.used]
+        groups = jax.tree.map(lambda a, used=used: a[used] if a.ndim > 2 else a, groups)
+        owner = np.take_along_axis(groups.row[: len(groups.owner), None], groups.owner, axis=2)
         real = groups.column < len(row)
         assert (groups.value == real * (1 + owner[..., None])).all()
         found.extend(groups.column[real])
-        slots.extend(groups.row.ravel())
     assert sorted(found) == list(column)
     assert list(np.array(slots)[np.asarray(layout.slot)]) == list(range(len(lengths)))
 

@@ -48,3 +48,13 @@ def test_mixing_agrees_with_arviz():
 @pytest.mark.parametrize("best", [0.02, 0.7, 1.0, 30.0])
 def test_line_search_finds_a_minimum_near_or_far(best):
     assert line_search(lambda x: np.log(x / best) ** 2, 1.0, 2.0, calls=8) == pytest.approx(best)
+
+
+def test_keys_and_random_values_are_those_of_jax():
+    key = sampling.random_key(7)
+    keys, uniform, normal = jax.jit(
+        lambda k: (sampling.split(k, 3), sampling.uniform(k, (50, 3)), sampling.normal(k, (150,)))
+    )(key)
+    assert (keys == jax.random.split(key, 3)).all()
+    np.testing.assert_allclose(uniform, jax.random.uniform(key, (50, 3)), atol=1e-6)
+    np.testing.assert_allclose(normal, jax.random.normal(key, (150,)), atol=1e-4)

@@ -1,6 +1,6 @@
 """All that solvers know of models."""
 
-from probrec.models.base import story
+from probrec.models.base import room, story
 from probrec.models.base.capabilities import (
     AllCells,
     Augmented,
@@ -70,6 +70,7 @@ __all__ = [
     "dot",
     "is_conjugate",
     "opposite",
+    "room",
     "select_rows",
     "side_of",
     "story",

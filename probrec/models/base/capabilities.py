@@ -52,13 +52,19 @@ class Augmented(Conjugate, Protocol):
         """False if the working values are the entries' own, so that `update_entries` is not run."""
 
     def update_entries(
-        self, params: Params, data: Context, cells: Cells, key: Any, free: Params | None = None
+        self,
+        params: Params,
+        data: Context,
+        cells: Cells,
+        key: Any,
+        free: Params | None = None,
+        overrelaxation: Any = 0.0,
     ) -> tuple[Params, Working, jax.Array]:
         """A step in the sites that need the entries: the parameters after it, the working values,
         and the log likelihood before it.
 
         They are draws, or move toward the mode if `key` is None. Given `free`, only the sites that
-        it names move, and only where its masks are true.
+        it names move, and only where its masks are true. `overrelaxation` is that of `Gibbs`.
         """
 
 

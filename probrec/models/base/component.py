@@ -66,6 +66,14 @@ class Component(Settings):
         """The arrays that a cell takes besides its user and item, given the training data."""
         return merged(part.lookups(data) for part in self.parts())
 
+    def grouped(self) -> dict[str, str]:
+        """The sites with a value for each group of cells and a last one for unseen groups.
+
+        For each, the extra that has every group's owner. The prior must take its length from that,
+        and give no density where it is -1: see `room`.
+        """
+        return merged(part.grouped() for part in self.parts())
+
     def ordinal_levels(self) -> tuple[float, ...]:
         """The values that a cell can take, if the model takes them for ordered levels."""
         return next(filter(None, (part.ordinal_levels() for part in self.parts())), ())

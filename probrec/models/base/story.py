@@ -13,15 +13,20 @@ from numpyro import handlers
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.transforms import biject_to
 
+from probrec.models.base import room
 from probrec.models.base.capabilities import AllCells
 from probrec.models.base.context import Cells, Context, Params, side_of
 from probrec.models.base.model import Model
 from probrec.ops import tiles
-from probrec.ops.backend import jit
+from probrec.ops.backend import compiled, jit
+from probrec.ops.buckets import power_of_two
 
 Choose = Callable[[str, Distribution], Any]
 """Gives a sample site's value from its name and its distribution."""
 
+_DRAWS_AT_ONCE = 32
+_FEW_ROWS = 2**17
+"""Fewer are drawn sooner than their code could be optimized."""
 
 _HANDLERS = threading.RLock()
 """NumPyro has one stack of handlers for all threads. Only tracing needs it, not compiled code."""
@@ -191,11 +196,19 @@ def complete(model: Model, data: Context, given: Params, key: jax.Array | None) 
 
 def prior_rows(model: Model, data: Context, draws: Params, key: jax.Array | None) -> Params:
     """For each draw of the shared sites, the rows of `data`'s users and items, as `complete`."""
+    # No row depends on a group's effect, and without those every fold has the same shapes.
     shared = {name: a for name, a in draws.items() if not side_of(name)}
-    return _prior_rows(model, data, shared, np.arange(len(next(iter(draws.values())))), key)
+    shared, data = room.sites(model, shared, lambda _: 0), room.context(model, data, lambda _: 0)
+    count = len(next(iter(draws.values())))
+    run = compiled(_prior_rows, level=int(count * (data.n_users + data.n_items) > _FEW_ROWS))
+    size, batches = min(power_of_two(count), _DRAWS_AT_ONCE), []
+    for begin in range(0, count, size):
+        numbers = np.arange(begin, begin + size).clip(max=count - 1)
+        some = {name: np.asarray(a)[numbers] for name, a in shared.items()}
+        batches.append(run(model, data, some, numbers, key))
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *batches)
 
 
-@jit
 def _prior_rows(model: Model, data: Context, shared: Params, numbers: Any, key: Any) -> Params:
     def one(arguments: tuple[Params, jax.Array]) -> Params:
         subkey = None if key is None else jax.random.fold_in(key, arguments[1])

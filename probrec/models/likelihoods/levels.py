@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
-from probrec.ops import gaussian, logistic
+from probrec.ops import gaussian, logistic, sampling
 
 Link = Literal["probit", "logit"]
 
@@ -118,7 +118,7 @@ class OrderedLevels(dist.Distribution):
             slope = jax.grad(lambda shift: noise.log_mass(low - shift, high - shift).sum())
             return precision, self.affinity + self.scale * slope(0 * low) / precision
         shape = *low.shape, 1 if self.link == "probit" else 2
-        uniform = jax.random.uniform(key, shape, minval=1e-8)
+        uniform = sampling.uniform(key, shape)
         error = noise.truncated(low, high, (uniform[..., 0]))
         precision = 1.0 if self.link == "probit" else noise.precision(error, uniform[..., 1])
         return precision, self.affinity + self.scale * error

@@ -16,6 +16,7 @@ from probrec.models.intercept import Intercept
 from probrec.models.likelihoods import levels
 from probrec.models.likelihoods.levels import Link, OrderedLevels
 from probrec.models.likelihoods.noise import Noisy, typical_noise
+from probrec.ops.backend import once
 from probrec.ops.settings import Positive
 
 MOST_LEVELS = 30
@@ -55,7 +56,7 @@ class Ordinal(Noisy):
 
     def _guess(self, data: Context) -> jax.Array:
         """The cut points that the levels' shares suggest."""
-        return levels.quantile(self.link, jnp.cumsum(data.extras["level_shares"])[:-1])
+        return once(levels.quantile(self.link, jnp.cumsum(data.extras["level_shares"])[:-1]))
 
     def prior(self, data: Context) -> None:
         if not (cuts := len(numpyro.deterministic("levels", jnp.array(self.levels))) - 1):
@@ -143,6 +144,5 @@ def _cutpoints(middle: Any, log_gaps: jax.Array) -> jax.Array:
     """(..., gaps + 1) the gaps laid outwards from the middle cut point."""
     gaps = log_gaps.shape[-1]
     below = np.arange(gaps)[:, None] < np.arange(gaps + 1)
-    return middle + (jnp.exp(log_gaps)[..., None] * (below - 1.0 * below[:, [-(-gaps // 2)]])).sum(
-        -2
-    )
+    signs = below - 1.0 * below[:, [-(-gaps // 2)]]
+    return middle + (jnp.exp(log_gaps)[..., None] * signs).sum(-2)

@@ -6,7 +6,9 @@ from typing import Any
 import jax
 
 from probrec.data import Interactions
-from probrec.models.base import Component, Context, Lookup, Params
+from probrec.models.base import Component, Context, Lookup, Params, Space
+from probrec.models.intercept import Intercept
+from probrec.models.priors import Prior
 
 
 class Term(Component):
@@ -60,10 +62,25 @@ class Block(Term):
         target: Any,
         jolts: Any,
         learn: bool,
+        overrelaxation: Any,
     ) -> Params:
         """New values of its sites, given each entry's normal reading of `value`.
 
         Args:
             jolts: to draw with, standard normal values: three more than `site` has. None for modes.
             learn: whether its other sites move too.
+            overrelaxation: that of `Gibbs`, which a draw is free to use.
         """
+
+    def trades(self, data: Context) -> int:
+        """How many standard normal values `traded` draws with."""
+        return 0
+
+    def traded(
+        self, params: Params, data: Space, prior: Prior, intercept: Intercept | None, jolts: Any
+    ) -> Params:
+        """A step in its site and those of the biases or the intercept that moves no prediction.
+
+        Where the data fixes only their sum, updating each given the other would take ages.
+        """
+        return {}

@@ -39,6 +39,8 @@ class Drift(Term):
     scale: Positive | None = None
     origin: float | None = None
 
+    _traced = ("gaps",)
+
     def blocks(self) -> tuple[Block, ...]:
         own = (
             Group("time", "user", self.scale, gap=gap, name=f"drift_{number}")

@@ -1,7 +1,7 @@
 """A normal effect for each group of cells."""
 
 import dataclasses
-import math
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -12,15 +12,18 @@ import numpyro
 import numpyro.distributions as dist
 
 from probrec.data import Interactions, columns_of
-from probrec.models.base import Context, Lookup, Open, Params, Path, Side, Survey
+from probrec.models.base import Context, Lookup, Open, Params, Path, Side, Space, Survey
 from probrec.models.base.columns import as_numbers, category_codes
-from probrec.models.intercept import gaussian_step
+from probrec.models.intercept import Intercept, gaussian_step
+from probrec.models.priors import Prior
 from probrec.models.terms.base import Block
 from probrec.models.terms.grouping import Grouping
 from probrec.ops import metropolis
+from probrec.ops.backend import once
 from probrec.ops.settings import NonNegative, Positive
 
-_OVERRELAXATION = 0.7
+_GROUPINGS: weakref.WeakKeyDictionary[Interactions, dict[Any, Any]] = weakref.WeakKeyDictionary()
+"""Grouping sorts the entries, and a fit asks for it several times."""
 
 
 class Group(Block):
@@ -67,7 +70,8 @@ class Group(Block):
             scale = numpyro.sample(self.scale_site, self._scale_prior(data))
         else:
             scale = numpyro.deterministic(self.scale_site, self.scale)
-        numpyro.sample(self.site, dist.Normal(0.0, scale).expand([len(self.owners(data)) + 1]))
+        counted = jnp.append(self._owners(data) >= 0, True)
+        numpyro.sample(self.site, dist.Normal(0.0, scale).expand(counted.shape).mask(counted))
 
     def value(self, params: Params, encoded: Any) -> jax.Array:
         return params[self.site][encoded]
@@ -81,6 +85,7 @@ class Group(Block):
         target: Any,
         jolts: Any,
         learn: bool,
+        overrelaxation: Any,
     ) -> Params:
         """The scale with the effects integrated out, and then the effects, overrelaxed."""
         scale, groups = params[self.scale_site], len(params[self.site])
@@ -99,8 +104,35 @@ class Group(Block):
         if self.scale is None and learn:
             curvature = 1 + 2 * jnp.sum((mass / (mass + (0.2 * data.spread) ** -2)) ** 2)
             scale = jnp.exp(metropolis.walk(addends, jnp.log(scale), curvature, jolts))
-        score = math.sqrt(1 - _OVERRELAXATION**2) * jolts[3:] - _OVERRELAXATION * score
+        score = jnp.sqrt(1 - overrelaxation**2) * jolts[3:] - overrelaxation * score
         return {self.scale_site: scale, self.site: gaussian_step(pull, mass + scale**-2, score)}
+
+    def trades(self, data: Context) -> int:
+        return len(data.counts(self.by)) if self.by else 1
+
+    def traded(
+        self, params: Params, data: Space, prior: Prior, intercept: Intercept | None, jolts: Any
+    ) -> Params:
+        """The effects for their owners' biases or, if they are shared, for the intercept."""
+        owners, jolts = self._owners(data), jnp.zeros(1) if jolts is None else jolts
+        real = jnp.append(owners >= 0, False)
+        owners, effects = jnp.append(owners, 0), params[self.site]
+        sums = real[:, None] * jnp.stack([effects, jnp.ones_like(effects)], 1)
+        sums /= params[self.scale_site] ** 2
+        if self.by is None and intercept:
+            pull, mass = sums.sum(0)
+            rise = once(intercept.rise(params, pull, mass, jolts[0]))
+            return intercept.raised(params, rise) | {self.site: effects - real * rise}
+        if self.by is None or not prior.has_biases():
+            return {}
+        rows = prior.rows(params, data, self.by)
+        pull, mass = jnp.stack(rows.bias_evidence(), 1).at[owners].add(sums).T
+        rise = once(gaussian_step(pull, mass, jolts))
+        lowered = {self.site: effects - real * rise[owners]}
+        return prior.unstack(rows.values.at[:, -1].add(rise), self.by) | lowered
+
+    def grouped(self) -> dict[str, str]:
+        return {self.site: f"owners_of_{self.label}"}
 
     def units(self, data: Context) -> dict[str, Any]:
         return {self.site: 0.3 * data.spread}
@@ -123,6 +155,12 @@ class Group(Block):
 
     def _grouping(self, data: Interactions) -> tuple[Grouping, Callable[..., np.ndarray]]:
         """The training entries' groups, and the function from raw values to their keys."""
+        known, blind = _GROUPINGS.setdefault(data, {}), self.replace(scale=None)
+        if blind not in known:
+            known[blind] = self._grouped_afresh(data)
+        return known[blind]
+
+    def _grouped_afresh(self, data: Interactions) -> tuple[Grouping, Callable[..., np.ndarray]]:
         seen = columns_of(data, [self.column])[self.column]
         numeric = self.column == "time" or self.width is not None or self.gap is not None
         codes = None if numeric else category_codes(seen, self.column)
@@ -152,8 +190,8 @@ class Group(Block):
         grouping = self._grouping(data)[0]
         first = np.append(grouping.first, grouping.alone)
         owners = self._owner(data.user_index[first], data.item_index[first]) + 0 * first
-        return {f"owners_of_{self.label}": owners}
+        return {self.grouped()[self.site]: owners}
 
-    def owners(self, data: Context) -> jax.Array:
+    def _owners(self, data: Context) -> jax.Array:
         """(groups,) the position of each group's user or item, or 0 if groups are shared."""
-        return jnp.asarray(data.extras[f"owners_of_{self.label}"], int)
+        return jnp.asarray(data.extras[self.grouped()[self.site]], int)

@@ -71,6 +71,7 @@ class Linear(Block):
         target: Any,
         jolts: Any,
         learn: bool,
+        overrelaxation: Any,
     ) -> Params:
         x, jolt = encoded * self._width(data), 0.0 if jolts is None else jolts[0]
         drawn = gaussian_step((precision * x * target).sum(), 1 + (precision * x**2).sum(), jolt)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from probrec.models.base import SIDES, AllCells, Conjugate, Context, Params
+from probrec.models.base import SIDES, AllCells, Conjugate, Context, Params, room
 from probrec.ops.backend import compiled, one_blas_thread
 from probrec.ops.settings import Count, NonNegative
 from probrec.solvers.base import Problem, Solution, Solver
@@ -49,6 +49,7 @@ class ALS(Solver):
         ]
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
+        context, problem = problem.context, problem.with_room()
         size = row_dimension(problem.model, problem.context)
         problem.require_memory(6, "Use a lower rank.", extra=64.0 * size**2)
         sweeper = Sweeper(problem, self.cg_steps if self.method == "cg" else None)
@@ -60,9 +61,8 @@ class ALS(Solver):
         def first() -> tuple[Params, State]:
             state = sweeper.begin(problem.initial())
             if not problem.start and (self.sweeps is None if self.anneal is None else self.anneal):
-                for sweeper.stiffness in _stiffnesses(problem, state):
-                    state = sweeper.sweep(state).state
-                sweeper.stiffness = 1.0
+                for stiffness in _stiffnesses(problem, state):
+                    state = sweeper.sweep(state, stiffness=stiffness).state
             return state.params, state
 
         with one_blas_thread():
@@ -74,7 +74,7 @@ class ALS(Solver):
                 tolerance=self.tolerance * sweeper.entries,
                 params=lambda last: last[0],
             )
-        return Solution(params, history)
+        return Solution(room.trimmed(problem.model, params, context), history)
 
 
 def _stiffnesses(problem: Problem, state: State) -> list[float]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from probrec.models.base import Conjugate, Params, visits_entries
+from probrec.models.base import Conjugate, Params, room, visits_entries
 from probrec.ops import executors
 from probrec.ops.backend import one_blas_thread
 from probrec.ops.settings import Bound, Count, Whole
@@ -35,8 +35,8 @@ class Gibbs(Solver):
         chains: independent chains; the convergence check needs two.
         warmup: sweeps to discard.
         draws: draws to keep from each chain. Left out, the run goes on until it passes the
-            convergence check, for up to 3,200 sweeps, and is thinned to at most 400 draws, or to
-            200 if 400 would take over 1 GB.
+            convergence check, for up to 3,200 sweeps, and is thinned to 200 draws or, if the
+            check needs them and they take under 1 GB, to 400.
         thin: sweeps for each kept draw. It lengthens a run without using more memory.
         overrelaxation: how far a row's draw leans to the opposite side of its conditional mean
             from the last. The posterior is the same, and chains mix faster. 0 is plain Gibbs. By
@@ -70,7 +70,11 @@ class Gibbs(Solver):
         size = row_dimension(problem.model, problem.context)
         problem.require_memory(2 * self.chains * (draws + 4), remedy, extra=64.0 * size**2)
         monitored = convergence.monitored_cells(problem.model, problem.data, problem.context)
+        context, problem = problem.context, problem.with_room()
         sweeper = Sweeper(problem, overrelaxation=self.leaning(problem.model))
+
+        def draw(params: Params, log_joint: float) -> Params:
+            return room.trimmed(problem.model, params, context) | {_LOG_JOINT: np.array(log_joint)}
 
         def sweep(state: _State, done: int, count: int) -> tuple[_State, float]:
             kept, thin, since = state.kept, int(state.thin), done + 1 - self.warmup
@@ -84,7 +88,7 @@ class Gibbs(Solver):
             swept = each_chain(advance)
             for chain, (_, params, objective) in enumerate(swept):
                 if since > 0 and since % thin == 0:
-                    for name, value in (params | {_LOG_JOINT: -objective}).items():
+                    for name, value in draw(params, -objective).items():
                         kept[name][chain, since // thin - 1] = value
             objective = float(np.mean([each.objective for each in swept]))
             return _State([each.state for each in swept], kept, thin), objective
@@ -93,7 +97,11 @@ class Gibbs(Solver):
             return executors.in_threads(function, range(self.chains), sweeper.is_local)
 
         def filled(state: _State, done: int) -> Params:
-            return {n: a[:, : (done - self.warmup) // state.thin] for n, a in state.kept.items()}
+            count = (done - self.warmup) // state.thin
+            some: Any = slice(count)
+            if _FEWEST_DRAWS < count < draws:  # Each other number would compile every call again.
+                some = np.linspace(0, count - 1, _FEWEST_DRAWS).round().astype(int)
+            return {name: a[:, some] for name, a in state.kept.items()}
 
         def converged(state: _State, done: int) -> bool:
             since = done - self.warmup
@@ -110,7 +118,7 @@ class Gibbs(Solver):
             starts = [problem.initial(chain) for chain in range(self.chains)]
             sweeper.rehearse(starts[0], problem.key(2, 0))
             chains = each_chain(lambda n: sweeper.begin(starts[n], problem.key(2, n)))
-            sites = chains[0].params | {_LOG_JOINT: np.zeros(())}
+            sites = draw(chains[0].params, 0.0)
             kept = {n: np.zeros((self.chains, draws, *a.shape), a.dtype) for n, a in sites.items()}
             return _State(chains, kept, self.thin)
 

@@ -12,6 +12,7 @@ import numpy as np
 from probrec.models.base import SIDES, Cells, Context, Params, Side, opposite, story, visits_entries
 from probrec.ops import chunks, executors, regression, releasing
 from probrec.ops.backend import compiled
+from probrec.ops.buckets import bucket
 from probrec.ops.regression import Basis, Regression, Residuals, RowConditional, Working
 from probrec.solvers.base import Problem
 from probrec.solvers.layouts import layouts
@@ -59,17 +60,18 @@ class Sweeper:
     ) -> None:
         self.model, self.context = problem.model, jax.device_put(problem.context)
         self.steps, self.overrelaxation = steps, overrelaxation
-        self.stiffness = 1.0  # It multiplies the rows' prior precision.
         self.entries = float(problem.context.user_counts.sum(dtype=float))
         dimension = row_dimension(self.model, self.context)
         self.executor, self.layouts = layouts(problem, dimension)
         floats = sum(problem.data.shape) * dimension
         self.large = floats > _MANY_FLOATS
-        self.compiled = partial(compiled, level=0 if steps and floats < _FEW_FLOATS else 1)
+        is_slight = self.executor.brief or (steps and floats < _FEW_FLOATS)
+        self.compiled = partial(compiled, level=0 if is_slight else 1)
         self.cells: Any = None
         if visits_entries(self.model):
             cells = Cells.of(problem.data, problem.lookups)
-            self.cells = self.executor.scatter(_padded(cells, self.executor.shards))
+            length = int((problem.whole or problem.context).user_counts.sum(dtype=float))
+            self.cells = self.executor.scatter(_padded(cells, length, self.executor.shards))
 
     @property
     def is_local(self) -> bool:
@@ -81,35 +83,35 @@ class Sweeper:
         return State(params) if self.cells is None else self._entry_step(params, key)[0]
 
     def rehearse(self, params: Params, key: Any = None) -> None:
-        """Run each step of a sweep with an entry step once, so that they compile side by side."""
-        if self.cells is None or not self.is_local:
+        """Run each step of a sweep once, so that they compile side by side."""
+        if not self.is_local:
             return
-        blank = Working(*jnp.zeros((2, len(self.cells.user)), float))
-        steps = [partial(self.half_step, params, s, (key, key), blank, report=False) for s in SIDES]
-        others = [partial(self._log_prior, params)]
-        executors.in_threads(
-            operator.call, [partial(self._entry_step, params, key), *steps, *others]
-        )
+        blank = None if self.cells is None else Working(self.cells.value, self.cells.weight)
+        steps: list[Any] = [partial(self.begin, params, key)]
+        steps += [partial(self.half_step, params, side, (key, key), blank) for side in SIDES]
+        executors.in_threads(operator.call, [*steps, partial(self._log_prior, params)])
 
-    def sweep(self, state: State, keys: Any = _NO_KEYS) -> Sweep:
-        """Move every block to its mode or, given `KEYS` random keys, draw it."""
+    def sweep(self, state: State, keys: Any = _NO_KEYS, stiffness: float = 1.0) -> Sweep:
+        """Move every block to its mode or, given `KEYS` random keys, draw it.
+
+        `stiffness` multiplies the rows' prior precision.
+        """
         params, working = state
-        params, _, _ = self.half_step(params, "user", keys[:2], working, report=False)
-        params, due, objective = self.half_step(
-            params, "item", keys[2:4], working, report=not working
-        )
+        half_step = partial(self.half_step, working=working, stiffness=stiffness)
+        params, due, _ = half_step(params, "user", keys[:2])
+        params, due, misfit = half_step(params | due, "item", keys[2:4])
         if working is None:
-            return Sweep(State(params | due), params, objective)
+            return Sweep(State(params | due), params, misfit - float(self._log_prior(params)))
+        params = params | due
         state, log_likelihood = self._entry_step(params, keys[4])
         return Sweep(state, params, -_total([log_likelihood, self._log_prior(params)]))
 
     def _entry_step(self, params: Params, key: Any) -> tuple[State, jax.Array]:
-        return self.executor.whole(
-            visit_entries, (self.model, self.context, params, key), self.cells
-        )
+        shared = self.model, self.context, params, key, self.overrelaxation
+        return self.executor.whole(visit_entries, shared, self.cells)
 
     def _log_prior(self, params: Params) -> jax.Array:
-        return compiled(story.log_prior, level=0)(self.model, self.context, params)
+        return self.compiled(story.log_prior)(self.model, self.context, params)
 
     def half_step(
         self,
@@ -118,32 +120,31 @@ class Sweeper:
         keys: Any = (None, None),
         working: Working | None = None,
         *,
-        report: bool = True,
+        stiffness: float = 1.0,
     ) -> tuple[Params, Params, float]:
         """Take the mode of `side`'s rows or, given two random keys, draw them.
 
         Returns the new parameters, the update of the other sites that is due next, and minus the
-        log joint before that update. Without `report`, only parameters that are already updated.
+        log likelihood of the working values before that update. CG skips the residuals that this
+        needs for the users.
         """
         if self.large:
             releasing.release_freed()
         given: tuple[Any, ...] = self.model, self.context, params
         layout = self.layouts[side]
-        measure = report or side == "item" or keys[0] is not None
+        measure = side == "item" or keys[0] is not None or self.steps is None
         if self.steps is None:
-            options = keys[0], side, measure, self.overrelaxation, self.stiffness
+            options = keys[0], side, measure, self.overrelaxation, stiffness
             problem = self.compiled(prepare, "side", "measure")(*given, *options)
         else:
-            basis = Basis.of(self.compiled(_moments, "side")(*given, side, self.stiffness))
+            basis = Basis.of(self.compiled(_moments, "side")(*given, side, stiffness))
             problem = self.compiled(_prepare_steps, "side", "measure", "steps")(
                 *given, basis, side, measure, self.steps
             )
         pieces = layout.run(self.executor, regression.solve_shard, problem.replace(working=working))
         del problem
         given += keys[1], pieces, layout.slot, side
-        if not report:
-            return params | self.compiled(_finish_at_once, "side")(*given), {}, 0.0
-        rows, rest, terms = self.compiled(finish, "side", "report")(*given, report)
+        rows, rest, terms = self.compiled(finish, "side")(*given)
         return params | rows, rest, _total(terms)
 
 
@@ -151,17 +152,18 @@ def _total(terms: Any) -> float:
     return sum(np.sum(np.asarray(term), dtype=float) for term in terms)
 
 
-def _padded(cells: Cells, shards: int) -> Cells:
-    """With copies of the last entry that have no weight."""
-    room = -len(cells.user) % math.lcm(_ENTRY_MULTIPLE, shards)
+def _padded(cells: Cells, length: int, shards: int) -> Cells:
+    """With copies of the last entry that have no weight, up to `length` or a little more."""
+    length = bucket(length)
+    room = length + -length % math.lcm(_ENTRY_MULTIPLE, shards) - len(cells.user)
     padded = jax.tree.map(lambda a: np.pad(a, (0, room), "edge"), cells)
     return padded._replace(weight=np.pad(cells.weight, (0, room)))
 
 
 def visit_entries(shared: Any, cells: Cells) -> tuple[State, jax.Array]:
     """The step over the entries, and the log likelihood before it."""
-    model, context, params, key = shared
-    *state, log_likelihood = model.update_entries(params, context, cells, key)
+    model, context, params, key, overrelaxation = shared
+    *state, log_likelihood = model.update_entries(params, context, cells, key, None, overrelaxation)
     return State(*state), log_likelihood
 
 
@@ -215,22 +217,11 @@ def finish(
     pieces: Any,
     slot: Any,
     side: Side,
-    report: bool = False,
 ) -> tuple[Params, Params, tuple[Any, ...]]:
-    """From the kernel's results: the side's sites, the others' update, the objective's terms."""
+    """From the kernel's results: the side's sites, the others' update, the misfit's terms."""
     solved, residuals = chunks.in_row_order(pieces, slot)
     residuals = residuals or Residuals(*jnp.zeros((3, len(solved))))
     rows = model.unstack(solved, side)
     params = params | rows
-    terms: tuple[Any, ...] = ()
-    if report:
-        constant = model.conditional(params, context, side).constant
-        terms = residuals.squares / 2, -constant, -story.log_prior(model, context, params)
+    terms = residuals.squares / 2, -model.conditional(params, context, side).constant
     return rows, model.update_rest(params, context, side, residuals, key), terms
-
-
-def _finish_at_once(
-    model: Any, context: Context, params: Params, key: Any, pieces: Any, slot: Any, side: Side
-) -> Params:
-    rows, rest, _ = finish(model, context, params, key, pieces, slot, side)
-    return rows | rest
