@@ -13,8 +13,8 @@ from probrec.autotune import choose
 from probrec.data import Interactions, require_entries
 from probrec.models import intake
 from probrec.models.base import Context, Model, Params, Recommender, side_of, story
-from probrec.ops import executors, releasing
-from probrec.ops.backend import refuse_forked
+from probrec.ops import executors
+from probrec.ops.backend import forget_if_crowded, refuse_forked
 from probrec.ops.digest import fingerprint
 from probrec.ops.settings import Whole, checked
 from probrec.results.fit import Fit
@@ -61,7 +61,7 @@ def fit(
     require_entries("data", data)
     seed = checked("seed", seed, Whole)
     refuse_forked()
-    releasing.release_compiled_code()
+    forget_if_crowded()
     if shared := executors.spans_processes(devices):
         if validation is not None or checkpoint is not None:
             raise ValueError("validation= and checkpoint= work within one process. Leave them out.")

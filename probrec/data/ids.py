@@ -15,11 +15,22 @@ import pandas as pd
 _LOOKING_UP = threading.Lock()
 """pandas fills an index's hash table on first use, and another thread may read it half full."""
 
+_FEW = 8
+"""So many ids are found more quickly one by one."""
+
 
 def as_ids(ids: Any, kind: str) -> pd.Index:
     """The ids as a flat index of a canonical type, in the order given and with their repeats."""
     if not pd.api.types.is_list_like(ids):
         ids = [ids]
+    if isinstance(ids, list) and {*map(type, ids)} in ({int}, {np.int64}):
+        ids = np.array(ids) if max(map(abs, ids)) < 2**63 else ids
+    if isinstance(getattr(ids, "dtype", None), np.dtypes.Int64DType) and ids.ndim == 1:
+        return (
+            ids
+            if type(ids) is pd.Index and ids.name is None
+            else pd.Index(np.asarray(ids), copy=False)
+        )
     if isinstance(ids, pd.MultiIndex) or not hasattr(ids, "__array__"):
         # Through objects: inferring a type at once would round long integers that sit by a float.
         ids = np.fromiter(ids, dtype=object)
@@ -78,6 +89,9 @@ def enumerate_ids(ids: pd.Series, kind: str) -> tuple[pd.Index, np.ndarray]:
                 present[numbers] = True
                 positions = np.cumsum(present, dtype=np.int32) - 1
                 return pd.Index(np.flatnonzero(present)), positions[numbers]
+            if len(ids) < 2**10:  # Sorting a few is quicker than hashing them.
+                distinct = np.unique(numbers)
+                return as_ids(distinct, kind), distinct.searchsorted(numbers).astype(np.int32)
         codes, distinct = ids.factorize()
     distinct = as_ids(distinct, kind)
     order = _sorting(distinct)
@@ -119,6 +133,9 @@ def match(catalogue: pd.Index, ids: pd.Index, kind: str) -> np.ndarray:
         # Compared as objects, so that pandas neither parses text as dates nor rounds integers.
         catalogue, ids = catalogue.astype(object), ids.astype(object)
     with _LOOKING_UP:
+        if len(ids) <= _FEW and catalogue.dtype.kind == "i":
+            found = [catalogue.get_loc(i) if i in catalogue else -1 for i in ids.tolist()]
+            return np.array(found, np.int32)
         positions = catalogue.get_indexer(ids).astype(np.int32)
     if catalogue.dtype == object and (positions < 0).any():
         spelled = {str(known): known for known in catalogue}

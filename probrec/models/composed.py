@@ -107,7 +107,7 @@ class Composed(FactorModel):
             block.prior(data)
 
     def cell(self, params: Params, user: Any, item: Any, **columns: Any) -> Distribution:
-        predictor = self.affinity(params, user, item) + sum(self.addends(params, columns).values())
+        predictor = sum(self.addends(params, columns).values(), self.affinity(params, user, item))
         return self.assumptions().likelihood.cell(params, predictor, user, item)
 
     def addends(self, params: Params, columns: Params) -> Params:

@@ -56,7 +56,7 @@ class _Frequency(priors.Normal):
     def weight(self, data: Any, side: Side) -> jax.Array:
         if self.exponent is None:
             return super().weight(data, side)
-        cells = len(data.counts(opposite(side)))
+        cells = data.size(opposite(side))
         return (data.counts(side) + self.cell_weight * cells) ** self.exponent
 
     def units(self, data: Context) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import gc
 import math
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +14,9 @@ import jax
 import numpy as np
 
 ALIGNMENT = 64
+
+_MOST_TRACES = 500
+"""At about 60 memory mappings each, half of those that Linux allows a process."""
 
 _CPU_OPTIONS = {
     # Each core has a shard already. Splitting a block further only moves it between caches.
@@ -44,10 +49,28 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
 
     @functools.wraps(function, updated=())
     def precise(*arguments: Any, **named: Any) -> Any:
+        _traced.append(weakref.ref(result))
         with full_precision():
             return function(*arguments, **named)
 
-    return jax.jit(precise, **options)
+    result = jax.jit(precise, **options)
+    return result
+
+
+_traced: list[Any] = []
+"""A `jit` function for each time that one has been traced."""
+
+
+def forget_if_crowded() -> None:
+    """Drop probrec's own compiled code once there is very much, as after a long search over ranks.
+
+    Each executable takes memory mappings, and at the system's limit the compiler would crash.
+    """
+    if len(_traced) > _MOST_TRACES:
+        functions, _traced[:] = {reference() for reference in _traced}, []
+        for function in functions - {None}:
+            function.clear_cache()
+        gc.collect()
 
 
 def once(arrays: Any) -> Any:

@@ -9,6 +9,11 @@ def power_of_two(size: float) -> int:
     return 1 << max(-int(-size // 1) - 1, 0).bit_length()
 
 
+def power_of_four(size: float) -> int:
+    """The least one that is no smaller. For small jobs, which come in every size."""
+    return power_of_two(size**0.5) ** 2
+
+
 def bucket(size: float, coarse: int = _COARSE) -> int:
     """A power of two up to `coarse`, then a multiple of it or, if large, up to 1/16 more."""
     top = power_of_two(size)

@@ -1,15 +1,18 @@
 """Frozen dataclasses that are pytrees."""
 
 import dataclasses
+import functools
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
+
+_fields: Any = functools.cache(dataclasses.fields)
 
 
 def _is_static(value: Any) -> bool:
     if isinstance(value, tuple):
         return not any(isinstance(part, Frozen) for part in value)
-    return isinstance(value, type(None) | bool | int | str)
+    return value is None or isinstance(value, (int, str))
 
 
 @dataclass_transform(frozen_default=True)
@@ -33,7 +36,7 @@ class Frozen:
 
     def fields(self) -> dict[str, Any]:
         """The fields by name, in the order they are declared."""
-        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}  # type: ignore[arg-type]
+        return {field.name: getattr(self, field.name) for field in _fields(type(self))}
 
     def _flatten(self) -> tuple[list[Any], Any]:
         fields = self.fields()

@@ -4,28 +4,33 @@ import numpy as np
 
 
 def largest(table: np.ndarray, k: int, precedence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(rows, k) each row's largest values, in order, and their columns. -inf is no value.
+    """(rows, k) each row's largest values, in order, and their columns. -inf or NaN is no value.
 
     A tie goes to the column of lower `precedence`. The columns are dealt into piles, and the k-th
     highest of the piles' peaks is a floor that few more than k values reach.
     """
     rows, width = table.shape
-    piles = min(max(int(2 * (k * width) ** 0.5), 4 * k), width)
-    peaks = np.fmax.reduce(table[:, : width // piles * piles].reshape(rows, -1, piles), axis=1)
-    peaks[np.isnan(peaks)] = -np.inf
-    peaks.partition(piles - k, axis=1)
-    floor = np.maximum(peaks[:, piles - k, None], np.finfo(table.dtype).min)
-    places = np.flatnonzero(table >= floor)
-    if len(places) > 16 * k * rows:  # Of the many that tie at a floor, only k can be listed.
-        tied = np.where(table == floor, precedence, np.iinfo(precedence.dtype).max)
-        last = np.partition(tied, k - 1, axis=1)[:, k - 1, None]
-        places = np.flatnonzero((table > floor) | (table == floor) & (tied <= last))
+    depth = max(int((width / k) ** 0.5 / 2), 1)
+    piles, rest = divmod(width, depth)
+    peaks = np.fmax.reduce(table[:, rest:].reshape(rows, depth, piles), axis=1, initial=-np.inf)
+    floor = np.maximum(np.partition(peaks, -k, axis=1)[:, -k, None], np.finfo(table.dtype).min)
+    reached = table >= floor
+    places = np.flatnonzero(reached)
+    if len(places) > 8 * k * rows:  # Of the many that tie at a floor, only k can be listed.
+        tied = np.where(table == floor, precedence, np.inf)
+        reached &= (table > floor) | (tied <= np.partition(tied, k - 1, axis=1)[:, k - 1, None])
+        places = np.flatnonzero(reached)
     row, column = np.divmod(places, width)
-    value = table[row, column]
-    order = np.lexsort((precedence[column], -value, row))
-    rank = np.arange(len(row)) - row.searchsorted(np.arange(rows))[row]
-    kept = rank < k
-    values, columns = np.full((rows, k), -np.inf, table.dtype), np.zeros((rows, k), np.intp)
-    at, order = (row[kept], rank[kept]), order[kept]
-    values[at], columns[at] = value[order], column[order]
-    return values, columns
+    slot = np.arange(len(row)) - row.searchsorted(np.arange(rows))[row]
+    shape = rows, slot.max(initial=k - 1) + 1
+    values, columns = np.full(shape, -np.inf, table.dtype), np.zeros(shape, np.intp)
+    values[row, slot], columns[row, slot] = table[row, column], column
+    return in_order(values, columns, k, precedence)
+
+
+def in_order(
+    values: np.ndarray, columns: np.ndarray, k: int, precedence: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`largest`, of a few values in each row, whose columns are given."""
+    order = np.arange(len(values))[:, None], np.lexsort((precedence[columns], -values))[:, :k]
+    return values[order], columns[order]

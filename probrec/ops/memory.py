@@ -1,6 +1,7 @@
-"""Refuse at once what cannot fit in memory."""
+"""Refuse at once what cannot fit in memory, and give back what is no longer needed."""
 
 import contextlib
+import ctypes
 import math
 import os
 from collections.abc import Iterator
@@ -51,3 +52,9 @@ def require(size: float, what: str, remedy: str, *, on_device: bool = True) -> N
             f"{what} needs about {size / 1e9:,.1f} GB of memory, and this machine has "
             f"{limit / 1e9:,.1f} GB, of which {_SHARE:.0%} may be used. {remedy}"
         )
+
+
+def release_freed() -> None:
+    """Hand freed memory back to the system. glibc keeps it for the thread that had it."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # not glibc
+        ctypes.CDLL(None).malloc_trim(0)

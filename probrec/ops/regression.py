@@ -167,15 +167,18 @@ def _block(given: RowConditional, column: jax.Array, value: jax.Array, weight: A
 
 
 def row_system(
-    given: RowConditional, column: jax.Array, value: jax.Array, weight: jax.Array
+    given: RowConditional, gram: Any, column: jax.Array, value: jax.Array, weight: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The first row's precision, (D, D), and the pull of each of its entries, (entries, D).
 
     Its conditional mean is the inverse of the one times the sum of the others and the prior's pull.
+    `gram` is the background's share of the precision, or None.
     """
     block, first = _block(given, column[None], value[None], weight[None]), jnp.zeros((), int)
     scale = _pick(given.row_precision, first, 1)
-    prior = _pick(given.prior_weight, first, 1) * given.prior_precision + _gram(given)
+    prior = _pick(given.prior_weight, first, 1) * given.prior_precision + (
+        0 if gram is None else gram
+    )
     pulls = block.design * (block.precision * block.target)[..., None]
     return scale * block.gram()[0] + prior, scale * pulls[0]
 

@@ -70,14 +70,22 @@ _annotations: Callable[[Any], dict[str, Any]] = functools.cache(
 )
 
 
+def _setting(kind: Any, name: str, value: Any) -> Any:
+    return checked(f"{kind.__name__}'s {name}", value, _annotations(kind)[name])
+
+
+_PLAIN = {type(None), bool, int, float, str}
+_known_setting: Any = functools.lru_cache(2**12, typed=True)(_setting)
+"""For values of the `_PLAIN` types. A request checks the same few again and again."""
+
+
 class Settings(Frozen):
     """What users construct: each field is checked against its annotation."""
 
     def __post_init__(self) -> None:
-        annotations = _annotations(type(self))
         for name, value in self.fields().items():
-            label = f"{type(self).__name__}'s {name}"
-            object.__setattr__(self, name, checked(label, value, annotations[name]))
+            check = _known_setting if type(value) in _PLAIN else _setting
+            object.__setattr__(self, name, check(type(self), name, value))
 
     def __repr__(self) -> str:
         shown = [f"{name}={_brief(v)}" for name, v in self.fields().items() if v is not None]

@@ -66,6 +66,43 @@ def _ratio(product: np.ndarray, norms: np.ndarray) -> np.ndarray:
     return np.where(np.abs(cosine) > 1e-12, cosine, 0)
 
 
+def _highest(similarity: np.ndarray, k: int, signed: bool) -> np.ndarray:
+    """Marks of the `k` highest of each row. 0, no neighbour, is lowest. The earlier wins a tie."""
+    # Floats that are not negative are in the order of their bits, and integers are quicker.
+    similarity = np.where(similarity, similarity, -np.inf) if signed else similarity.view(np.int32)
+    ordered = np.partition(similarity, -k, axis=1)
+    floor = ordered[:, -k, None]
+    marks = similarity >= floor
+    if np.count_nonzero(marks) > k * len(marks):
+        rows = np.flatnonzero(ordered[:, :-k].max(1) == floor[:, 0])
+        room = (ordered[rows, -k:] == floor[rows]).sum(1, keepdims=True)
+        tied = similarity[rows] == floor[rows]
+        marks[rows] ^= tied & (tied.cumsum(1, dtype=np.int32) > room)
+    return marks
+
+
+def poll(similarity: np.ndarray, amounts: np.ndarray, k: int, signed: bool) -> np.ndarray:
+    """(2, targets) the sums of a s and of b |s|, over each target's `k` nearest voters.
+
+    Args:
+        similarity: (voters, targets) s, in single precision; 0 for no neighbour.
+        amounts: (2, voters) a and b.
+        signed: whether a similarity may be negative.
+    """
+
+    def sums(table: np.ndarray) -> np.ndarray:
+        return np.array([amounts[0] @ table, amounts[1] @ (np.abs(table) if signed else table)])
+
+    found, voters = sums(similarity), len(similarity)
+    if voters > k:
+        neighbours = (similarity != 0).view(np.uint8).sum(0, dtype=np.min_scalar_type(voters))
+        if len(crowded := np.flatnonzero(neighbours > k)):
+            table = np.ascontiguousarray(similarity.T[crowded])
+            table *= _highest(table, k, signed)
+            found[:, crowded] = sums(table.T)
+    return found
+
+
 def nearest(
     similarity: np.ndarray,
     row: np.ndarray,
@@ -76,12 +113,12 @@ def nearest(
     """For each cell (row, column), the `k` most similar others that have an entry in its column.
 
     Args:
-        similarity: (rows, others + 1); the last column is -inf, for padding to point at.
+        similarity: (rows, others + 1); 0 for no neighbour, and in the last column, for padding.
         candidates: (others, columns) the entries.
 
     Yields:
         Some cells' numbers and, each (those cells, at most k), their neighbours' similarities,
-        with -inf for none, and the positions of those neighbours' entries in `candidates.data`.
+        with 0 for none, and the positions of those neighbours' entries in `candidates.data`.
     """
     begins, lengths = candidates.indptr[:-1], np.diff(candidates.indptr)
     # Cells with about as many candidates go together, so that a rectangle holds little padding.
@@ -96,8 +133,8 @@ def nearest(
             other = candidates.indices.take(begins[distinct, None] + np.arange(width), mode="clip")
             other[np.arange(width) >= lengths[distinct, None]] = candidates.shape[0]
             found = similarity.take(other[which] + row[cells, None] * similarity.shape[1])
-            chosen = np.arange(width)
+            chosen: np.ndarray = np.arange(width)
             if width > k:
-                chosen = np.argpartition(found, -k, axis=1)[:, -k:]
-                found = np.take_along_axis(found, chosen, axis=1)
+                chosen = np.flatnonzero(_highest(found, k, signed=True)).reshape(-1, k)
+                found, chosen = found.take(chosen), chosen % width
             yield cells, found, np.minimum(begins[column[cells], None] + chosen, candidates.nnz - 1)

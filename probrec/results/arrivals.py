@@ -3,22 +3,29 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from probrec.data import Interactions
+from probrec.data.cleaning import absent, compact, has_repeats
 from probrec.data.columns import as_frame
+from probrec.data.ids import enumerate_ids
+from probrec.data.repeats import keys_of
+from probrec.models.base import SIDES
 from probrec.models.base.columns import encoded
 from probrec.models.intake import as_taken
 from probrec.results.fitted import Fitted
 
+_FEW = 10_000
+
 
 def accepted(fit: Fitted, new: Any, name: str) -> Interactions:
     """`Interactions` or a frame as the fit's model takes them. `name` is for messages."""
-    if (fit.data.user_counts != fit.context.user_counts).any():
+    if not fit.is_whole:
         raise ValueError("This fit holds one process's share of the data, so it cannot fold in.")
     if not isinstance(new, Interactions):
         if not hasattr(new, "columns"):
             raise ValueError(f"{name} must be Interactions or a frame, not {type(new).__name__}.")
-        new = _read(fit.data, as_frame(new))
+        new = _plain(fit.data, frame := as_frame(new)) or _read(fit.data, frame)
     new = as_taken(fit.core, new, fit.data.kind)
     if len(new):
         fit.core.adapt(new)  # for its refusals
@@ -27,8 +34,35 @@ def accepted(fit: Fitted, new: Any, name: str) -> Interactions:
     return new
 
 
+def _plain(data: Interactions, frame: pd.DataFrame) -> Interactions | None:
+    """What `_read` would give for a few rows that need no guessing, parsing or merging; else None.
+
+    The general reader would take as long as all the rest of a request.
+    """
+    if data.context is not None or not 0 < len(frame) <= _FEW:
+        return None
+    roles = {name: role for role, name in data.source.items() if name not in SIDES}
+    columns = {roles.get(name, name): column for name, column in frame.items()}
+    if len(columns) < frame.shape[1] or not {*SIDES} <= columns.keys() <= {*SIDES, "value", "time"}:
+        return None
+    if any(absent(column).any() for column in columns.values()):
+        return None
+    fields: dict[str, Any] = {"value": np.ones(len(frame), np.float32)}
+    for role in columns.keys() - SIDES:
+        if (numbers := columns[role].to_numpy(copy=True)).dtype.kind not in "if":
+            return None
+        fields[role] = compact(numbers) if role == "value" else numbers
+    for side in SIDES:
+        fields[f"{side}s"], fields[f"{side}_index"] = enumerate_ids(columns[side], side)
+    if has_repeats(keys_of(fields, (len(frame), len(frame)))):
+        return None
+    return Interactions(**fields, has_values="value" in columns, kind=data.kind)
+
+
 def _read(data: Interactions, frame: Any) -> Interactions:
-    names = {role: name for role, name in data.source.items() if name in frame}
+    names = {
+        role: name for role, name in data.source.items() if name in frame and name not in SIDES
+    }
     context = None if data.context is None else [name for name in data.context if name in frame]
     repeats = "error" if context is not None else "sum" if data.kind == "counts" else "last"
     return Interactions.from_frame(frame, **names, context=context, duplicates=repeats)  # type: ignore[arg-type]

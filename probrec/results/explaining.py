@@ -4,40 +4,38 @@ A posterior's cosines and products are averaged over its draws. Its raw factors 
 each draw has an orientation of its own.
 """
 
-from collections.abc import Iterator
+from collections import OrderedDict
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from probrec.data.ids import as_ids
 from probrec.models.base import (
     Cells,
-    Context,
     Contributions,
     Factored,
     Factors,
     Params,
     Side,
     is_conjugate,
-    select_rows,
     visits_entries,
 )
-from probrec.ops import regression
+from probrec.ops import executors, regression
 from probrec.ops.alignment import align
-from probrec.ops.backend import jit
+from probrec.ops.backend import jit, one_blas_thread
+from probrec.ops.largest import largest
 from probrec.ops.settings import Count, checked
 from probrec.results import predicting
-from probrec.results.fitted import Fitted, in_its_precision
-from probrec.results.topk import tie_order
+from probrec.results.draws import gathered, selected
+from probrec.results.filters import precedence
+from probrec.results.fitted import Fitted, cached, in_its_precision
+from probrec.results.refitting import Batch, columns_of, items_background
+from probrec.results.tables import frame_of, taken
 
-_BLOCK_VALUES = 2**22
-
-
-def _each_draw(fit: Fitted) -> Iterator[Params]:
-    draws = fit.draws
-    return ({name: a[number] for name, a in draws.items()} for number in range(fit.n_draws))
+_BLOCK_VALUES = 2**21
 
 
 def _factor_draws(fit: Fitted) -> list[Factors]:
@@ -49,7 +47,9 @@ def _factor_draws(fit: Fitted) -> list[Factors]:
             "own model, name the sites user_factors and item_factors."
         )
     read = model.factors if isinstance(model, Factored) else Factors.of
-    return [Factors(*map(np.asarray, read(draw))) for draw in _each_draw(fit)]
+    draws = fit.draws
+    each = ({name: a[number] for name, a in draws.items()} for number in range(fit.n_draws))
+    return [Factors(*map(np.asarray, read(draw))) for draw in each]
 
 
 def _stacked(draws: list[Factors], field: str, axis: int = 0) -> np.ndarray:
@@ -71,6 +71,7 @@ def factors(fit: Fitted, side: Side) -> pd.DataFrame:
     return frame
 
 
+@cached
 @in_its_precision
 def directions(fit: Fitted, side: Side) -> np.ndarray:
     """(rows, draws * rank) vectors whose inner products are cosines, averaged over the draws."""
@@ -97,39 +98,42 @@ def _rows(fit: Fitted, side: Side, ids: pd.Index) -> np.ndarray:
 def similar(fit: Fitted, side: Side, ids: Any, k: int) -> pd.DataFrame:
     """See `Fit.similar_items`."""
     k = checked("k", k, Count)
-    ids = as_ids(ids, side).unique()
+    ids = as_ids(ids, side)
+    ids = ids.unique() if len(ids) > 1 else ids
     rows, eligible = _rows(fit, side, ids), fit.informed(side)
     if len(rows) and not eligible[rows].any():
         raise ValueError(
             f"The {side} {ids.tolist()[0]!r} has no training entry, so nothing is known to be "
             "like it. Give it entries with fit.fold_in."
         )
-    ids, rows = ids[eligible[rows]], rows[eligible[rows]]
-    vectors = None if fit.scorer else directions(fit, side)
+    asked = np.flatnonzero(eligible[rows])
+    scorer, size = fit.scorer, len(eligible)
+    vectors: Any = None if scorer else directions(fit, side)
 
-    k, height = min(k, len(eligible)), max(_BLOCK_VALUES // len(eligible), 1)
-    order = tie_order(len(eligible))
-    best, nearest = np.empty((len(rows), k)), np.empty((len(rows), k), np.intp)
-    for block in (slice(begin, begin + height) for begin in range(0, len(rows), height)):
-        if vectors is not None:
-            similarity = (vectors[rows[block]] @ vectors.T).clip(-1, 1)
-        elif fit.scorer:
-            similarity = fit.scorer.similar(side, rows[block])
-        similarity = np.where(eligible, similarity, -np.inf).astype(np.float32)
-        np.put_along_axis(similarity, rows[block, None], -np.inf, axis=1)
-        best[block], nearest[block] = jax.lax.top_k(similarity.take(order, axis=1), k)
+    def block(some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        table = scorer.similar(side, some) if scorer else vectors[some] @ vectors.T
+        table[:, _uninformed(fit, side)] = table[np.arange(len(some)), some] = -np.inf
+        return largest(table, min(k, size), precedence(size))
 
-    query, rank = np.nonzero(best > -np.inf)
-    found = order[nearest[query, rank]]
-    return pd.DataFrame(
-        {
-            "query": ids.take(query),
-            side: getattr(fit.data, f"{side}s").take(found),
-            "rank": rank + 1,
-            "similarity": best[query, rank],
-            "entries": fit.context.counts(side)[found].astype(int),
-        }
-    )
+    height = max(_BLOCK_VALUES // size, 1)
+    blocks = [rows[asked[begin : begin + height]] for begin in range(0, len(asked), height)]
+    with one_blas_thread():
+        found = executors.in_threads(block, blocks) or [(np.empty((0, 1)), np.empty((0, 1), int))]
+    best, nearest = map(np.concatenate, zip(*found, strict=True))
+    query, rank = listed = np.nonzero(best > -np.inf)
+    columns = {
+        "query": taken(ids, asked[query]),
+        side: taken(getattr(fit.data, f"{side}s"), nearest[listed]),
+        "rank": rank + 1,
+        "similarity": (best[listed] if scorer else best[listed].clip(-1, 1)).astype(float),
+        "entries": fit.context.counts(side)[nearest[listed]].astype(int),
+    }
+    return frame_of(columns)
+
+
+@cached
+def _uninformed(fit: Fitted, side: Side) -> np.ndarray:
+    return np.flatnonzero(~fit.informed(side))
 
 
 @in_its_precision
@@ -137,7 +141,7 @@ def explain(fit: Fitted, user: Any, item: Any, context: Any) -> pd.DataFrame:
     """See `Fit.explain`."""
     row = _rows(fit, "user", as_ids([user], "user"))
     column = _rows(fit, "item", as_ids([item], "item"))
-    cell = Cells(row, column, columns=fit.columns_at(context, row, column))
+    cell = Cells(row, column, columns=fit.columns_at(fit.checked_context(context), row, column))
     if fit.scorer:
         parts = _entry_parts(fit, fit.scorer.contributions(fit.histories(row), column.item()))
     elif isinstance(fit.core, Factored):
@@ -158,55 +162,73 @@ def _part(name: str, amounts: Any, because: Any = (None,), values: Any = np.nan)
 
 
 def _entry_parts(fit: Fitted, found: Contributions) -> list[pd.DataFrame]:
-    data = (fit.origin.fit if fit.origin else fit).data
-    ids = getattr(data, f"{found.side}s").take(found.rows)
+    ids = getattr(fit.trained.data, f"{found.side}s").take(found.rows)
     return [_part("base", found.base), _part("neighbours", found.amounts, ids, found.values)]
 
 
 def _factor_parts(fit: Fitted, cell: Cells) -> list[pd.DataFrame]:
-    user, item = cell.user.item(), cell.item.item()
-
-    def terms(draw: Factors) -> list[float]:
-        latent = draw.user_factors[user].astype(float) @ draw.item_factors[item]
-        return [draw.mean, draw.user_bias[user], draw.item_bias[item], latent]
-
-    *plain, latent = np.mean([terms(draw) for draw in _factor_draws(fit)], axis=0)
+    draws, alone = gathered(fit, cell)
+    plain, added = _addends(fit.core, draws, alone.columns)
+    *plain, latent = np.asarray(plain, float).mean(0)
     parts = [*map(_part, ("mean", "user bias", "item bias"), plain)]
-    if cell.columns:
-        added = [fit.core.addends(draw, cell.columns) for draw in _each_draw(fit)]
-        parts += [_part(name, np.mean([each[name] for each in added])) for name in added[0]]
-    entries = np.flatnonzero(fit.data.user_index == user)
+    parts += [_part(name, np.mean(np.asarray(a, float))) for name, a in added.items()]
+    _, entries = fit.by_user.select(cell.user)
     if is_conjugate(fit.core) and len(entries) and latent:
-        amounts = np.mean([*_entry_amounts(fit, user, item, entries)], axis=0)
+        amounts = _entry_amounts(fit, cell, entries, draws)
         ids = fit.data.items.take(fit.data.item_index[entries])
         parts.append(_part("latent", amounts, ids, fit.data.value[entries]))
         latent -= amounts.sum()
     return [*parts, _part("latent", latent)]
 
 
+def _latent(parts: Factors) -> jax.Array:
+    return (parts.user_factors[0] * parts.item_factors[0]).sum()
+
+
 @jit
-def _system(model: Any, params: Params, context: Context, cells: Cells, item: int) -> Any:
-    """One user's `row_system`, and the `d` whose z . d is an item's latent part."""
-    conditional, working = model.conditional(params, context, "user"), cells
-    if visits_entries(model):
-        working = model.update_entries(params, context, cells, None, {})[1]
+def _addends(model: Any, draws: Params, columns: Params) -> tuple[jax.Array, Params]:
+    """Of one cell: (draws, 4) the mean, the biases and the latent part; and the terms by name."""
 
-    def latent(rows: jax.Array) -> jax.Array:
-        parts = model.factors(params | model.unstack(rows, "user"))
-        return (parts.user_factors[0] * parts.item_factors[item]).sum()
+    def one(params: Params) -> tuple[jax.Array, Params]:
+        parts = model.factors(params)
+        plain = jnp.array([parts.mean, parts.user_bias[0], parts.item_bias[0], _latent(parts)])
+        return plain, OrderedDict(model.addends(params, columns) if columns else {})
 
-    system = regression.row_system(conditional, cells.item, working.value, working.weight)
-    return *system, jax.grad(latent)(conditional.rows)[0]
+    return jax.lax.map(one, draws)
 
 
-def _entry_amounts(fit: Fitted, user: int, item: int, entries: np.ndarray) -> Iterator[np.ndarray]:
-    """For each draw, (entries,) what each of a user's entries adds to an item's latent part.
+@jit
+def _systems(model: Any, batch: Batch, draws: Params, grams: Any, of_cell: Params) -> Any:
+    """For each draw, one user's `row_system` and the `d` whose z . d is the cell's latent part."""
+
+    def one(params: Params, gram: Any, of_cell: Params) -> Any:
+        conditional, working = model.conditional(params, batch.context, "user"), batch.cells
+        if visits_entries(model):
+            working = model.update_entries(params, batch.context, batch.cells, None, {})[1]
+
+        def latent(rows: jax.Array) -> jax.Array:
+            return _latent(model.factors(of_cell | model.unstack(rows, "user")))
+
+        entries = columns_of(batch.listed)[0], working.value, working.weight
+        return *regression.row_system(conditional, gram, *entries), jax.grad(latent)(
+            conditional.rows
+        )[0]
+
+    return jax.vmap(one)(draws, grams, of_cell)
+
+
+def _entry_amounts(fit: Fitted, cell: Cells, entries: np.ndarray, of_cell: Params) -> np.ndarray:
+    """(entries,) what each of a user's entries adds to the latent part of one of their cells.
 
     The mean of a row's conditional is linear in its targets (Hu, Koren and Volinsky, 2008).
     """
-    alone, cells = slice(user, user + 1), Cells.of(fit.data, fit.lookups, entries)
-    given = jax.device_put((fit.context.select("user", alone), cells._replace(user=0 * cells.user)))
-    for draw in _each_draw(fit):
-        found = _system(fit.core, select_rows(draw, "user", alone), *given, item)
+    cells, grams = Cells.of(fit.data, fit.lookups, entries), items_background(fit.trained)
+    batch = Batch.of(fit, fit.context, cells, "user", cell.user, np.array([0, len(entries)]))
+    amounts = np.empty((fit.n_draws, len(entries)))
+    for slab in batch.slabs(fit.n_draws):
+        draws, *others = jax.tree.map(lambda a, slab=slab: a[slab], (fit.draws, grams, of_cell))
+        found = _systems(fit.core, batch._replace(rows={}), selected(draws, batch.rows), *others)
         precision, pulls, direction = (np.asarray(a, float) for a in found)
-        yield pulls @ np.linalg.solve(precision, direction)
+        solved = np.linalg.solve(precision, direction[..., None])
+        amounts[slab] = (pulls[:, : len(entries)] @ solved)[..., 0]
+    return amounts.mean(0)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from probrec.data import Interactions
+from probrec.data.ids import as_ids
 from probrec.models.base import Cells, Model, Side, story
 from probrec.ops import memory
 from probrec.ops.backend import refuse_forked
@@ -133,10 +134,8 @@ class Fit(Fitted):
         listing = ranking.Listing(
             k, by, interval, popularity_penalty, tail_quota, seen, seed, context
         )
-        fit = self
-        if history is not None:
-            fit = requests.given(self, history, () if users is None else users)
-            users = fit.origin.asked if fit.origin and users is None else users
+        users = users if users is None or history is None else as_ids(users, "user")
+        fit = requests.given(self, history, () if users is None else users)
         return ranking.recommend(fit, users, listing, candidates, exclude, devices)
 
     def fold_in(self, data: Any, side: Side | None = None) -> "Fit":

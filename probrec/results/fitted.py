@@ -2,15 +2,16 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from probrec.data import Interactions, cells_of, columns_of, locate
+from probrec.data.cells import seconds
+from probrec.data.cleaning import as_times
 from probrec.data.columns import as_frame, candidates, find_columns
 from probrec.models.base import (
     SIDES,
@@ -24,13 +25,10 @@ from probrec.models.base import (
     Scorer,
     Side,
     described,
-    side_of,
-    story,
 )
 from probrec.models.base.columns import encoded
-from probrec.ops.backend import refuse_forked, shareable
+from probrec.ops.backend import refuse_forked
 from probrec.ops.ragged import RowIndex
-from probrec.ops.sampling import random_key
 from probrec.solvers import convergence
 from probrec.solvers.base import Solver
 
@@ -43,7 +41,18 @@ class Origin(NamedTuple):
     fit: "Fitted"
     rows: np.ndarray  # (users,) their positions there, or -1
     changed: np.ndarray  # (users,) whether the request gave entries of theirs
-    asked: pd.Index
+
+
+def cached(function: Function) -> Function:
+    """Keep what a function of a fit, and of further arguments, returns for as long as the fit."""
+
+    @functools.wraps(function)
+    def recalled(fit: "Fitted", *arguments: Any) -> Any:
+        if (key := (function, *arguments)) not in (kept := vars(fit).setdefault("_cached", {})):
+            kept[key] = function(fit, *arguments)
+        return kept[key]
+
+    return cast(Function, recalled)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -72,10 +81,16 @@ class Fitted:
     trials: pd.DataFrame | None = None
     details: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    @functools.cached_property
-    def origin(self) -> Origin | None:
-        """None, but for the part of a fit that serves one request."""
-        return None
+    origin: ClassVar[Origin | None] = None
+    """None, but for the small fit that serves one request."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @property
+    def trained(self) -> "Fitted":
+        """The fit that has the training data: this one, unless it only serves a request."""
+        return self if self.origin is None else self.origin.fit
 
     @property
     def core(self) -> Any:
@@ -97,33 +112,37 @@ class Fitted:
 
     @property
     def n_draws(self) -> int:
-        return len(next(iter(self.draws.values())))
+        return math.prod(next(iter(self.params.values())).shape[: 2 * self.is_posterior])
 
-    @functools.cached_property
-    def padded_draws(self) -> Params:
-        """`draws` on the device, with a last row from the prior: position -1 is an unknown id."""
-        draws = self.draws
-        unknown = {name: np.zeros_like(a[:, :1]) for name, a in draws.items() if side_of(name)}
-        if isinstance(self.core, Model):
-            key = random_key(self.seed) if self.is_posterior else None
-            unknown = story.prior_rows(self.core, self.context.blank(), draws, key)
-        return {
-            name: _on_device([a, unknown[name]] if side_of(name) else [a])
-            for name, a in draws.items()
-        }
+    def as_params(self, draws: Params) -> Params:
+        """The inverse of `draws`. The arrays are shared."""
+        leading = next(iter(self.params.values())).shape[:2] if self.is_posterior else ()
+        return {name: a.reshape(leading + a.shape[1:]) for name, a in draws.items()}
 
     @functools.cached_property
     def lookups(self) -> dict[str, Lookup]:
         """How the model encodes a cell's time and context."""
         return self.core.lookups(self.data)
 
-    @functools.cached_property
+    @property
+    def groups(self) -> dict[str, Lookup]:
+        """Those of `lookups` that index a site of groups."""
+        return {site: each for site, each in self.lookups.items() if each.groups is not None}
+
+    @property
     def scorer(self) -> Scorer | None:
         """What scores from users' own entries, if the model does so."""
-        if self.origin is not None:
-            return self.origin.fit.scorer
+        return self.trained._scorer
+
+    @functools.cached_property
+    def _scorer(self) -> Scorer | None:
         is_one = isinstance(self.core, FromHistories)
         return self.core.scorer(self.params, self.data) if is_one else None
+
+    @functools.cached_property
+    def is_whole(self) -> bool:
+        """False if other processes hold some of the training entries."""
+        return bool((self.data.user_counts == self.context.user_counts).all())
 
     @functools.cached_property
     def by_user(self) -> RowIndex:
@@ -142,7 +161,7 @@ class Fitted:
     @functools.cached_property
     def monitored(self) -> Cells:
         """The cells by which convergence is judged."""
-        return convergence.monitored_cells(self.core, self.data, self.context)
+        return convergence.monitored_cells(self.data, self.context, self.lookups)
 
     def positions(self, ids: Any, side: Side) -> np.ndarray:
         """The rows of raw user or item ids; -1 for an id that is not in the catalogue."""
@@ -157,15 +176,18 @@ class Fitted:
 
     @property
     def _context_names(self) -> list[Any]:
-        return [] if self.data.context is None else list(self.data.context)
+        context = self.trained.data.context
+        return [] if context is None else list(context)
 
     def _by_role(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The frame less its context, with each role's column named for it where that is sure.
 
         So no other column, such as "client" or "date", is taken for the user or the time.
         """
-        frame, source = frame.drop(columns=self._context_names, errors="ignore"), self.data.source
-        sure = {}
+        if list(frame.columns) == list(SIDES):
+            return frame
+        frame = frame.drop(columns=self._context_names, errors="ignore")
+        source, sure = self.trained.data.source, {}
         for role in (*SIDES, "time"):
             own = [source[role]] if role in source and source[role] not in SIDES else []
             names = [*own, role] if role == "time" else [role, *own]
@@ -183,36 +205,45 @@ class Fitted:
     def cells(self, cells: Any) -> Cells:
         """`Interactions` or a frame as the model takes them, with their time and context."""
         _, user, item = self.cell_positions(cells)
-        return Cells(user, item, columns=self._encoded(cells, user, item))
-
-    def _encoded(self, cells: Any, user: Any, item: Any, rows: Any = slice(None)) -> Params:
-        read = {lookup.column for lookup in self.lookups.values()}
-        if "time" in read and not isinstance(cells, Interactions):
-            frame = as_frame(cells)
+        if isinstance(cells, Interactions) or not self.lookups:
+            return Cells(user, item, columns=encoded(self.lookups, cells, user, item))
+        frame, time = as_frame(cells), None
+        if any(lookup.column == "time" for lookup in self.lookups.values()):
             others = self._by_role(frame)
             name = find_columns(others, dict.fromkeys((*SIDES, "time"))).get("time")
-            cells = frame.loc[:, frame.columns.isin(read - {"time"})].assign(user=0, item=0)
-            cells = cells if name is None else cells.assign(time=others[name].array)
-        return encoded(self.lookups, cells, user, item, rows)
+            time = None if name is None else others[name]
+        return Cells(user, item, columns=self._encoded(frame, time, user, item, slice(None)))
 
-    def columns_at(self, context: Mapping[str, Any] | None, user: Any, item: Any) -> Params:
-        """The model's columns at positions that broadcast, for one value of each raw column."""
+    def _encoded(self, frame: Any, time: Any, user: Any, item: Any, rows: Any) -> Params:
+        raw = columns_of(frame, {each.column for each in self.lookups.values()} - {"time"})
+        raw["time"] = seconds(None if time is None else as_times(time).to_numpy(), len(frame))
+        return {
+            n: each.encode(user, item, raw[each.column][rows]) for n, each in self.lookups.items()
+        }
+
+    def checked_context(self, context: Any) -> dict[str, Any]:
+        """One value for each of some raw columns, with the time's as "time"."""
         if not isinstance(context := {} if context is None else context, Mapping):
             raise ValueError(f'context must be like {{"position": 0}}, not {context!r}.')
-        known = ["time", *self._context_names]
+        known, time = ["time", *self._context_names], self.trained.data.source.get("time", "time")
         for name, value in context.items():
-            is_known = name in known or name == self.data.source.get("time")
-            if not is_known or pd.api.types.is_list_like(value):
+            if name not in (*known, time) or pd.api.types.is_list_like(value):
                 raise ValueError(
                     f"context takes one value for each of some of {known}, not {name!r}: {value!r}."
                 )
-        row = pd.DataFrame([{"user": 0, "item": 0, **context}])
-        return self._encoded(row, user, item, np.zeros((1,) * np.ndim(user), int))
+        return {"time" if name == time else name: value for name, value in context.items()}
+
+    def columns_at(self, context: Mapping[str, Any], user: Any, item: Any) -> Params:
+        """The model's columns at positions that broadcast, for a `checked_context`."""
+        if not self.lookups:
+            return {}
+        row, first = pd.DataFrame([context]), np.zeros((1,) * np.ndim(user), int)
+        return self._encoded(row, row.get("time"), user, item, first)
 
     @functools.cached_property
     def typical_context(self) -> dict[str, Any]:
         """Of the columns that the model reads, the latest time and the commonest values."""
-        raw = columns_of(self.data, {lookup.column for lookup in self.lookups.values()})
+        raw = columns_of(self.trained.data, {lookup.column for lookup in self.lookups.values()})
         return {
             name: pd.Series(values).max()
             if name == "time"
@@ -224,9 +255,13 @@ class Fitted:
         """Whether each row has a training entry."""
         return (positions >= 0) & (self.context.counts(side)[positions] > 0)
 
+    @cached
     def informed(self, side: Side) -> np.ndarray:
         """(rows,) whether the fit knows more of each user or item than the prior does."""
-        return (self.context.counts(side) > 0) | described(self.context.extras, self.data, side)
+        if self.origin is None:
+            return (self.context.counts(side) > 0) | described(self.context.extras, self.data, side)
+        before, rows = self.trained.informed(side), self.origin.rows
+        return before if side == "item" else (rows >= 0) & before[rows] | self.origin.changed
 
     def require_posterior(self, what: str) -> None:
         """Refuse to give parameter uncertainty from a point estimate."""
@@ -254,12 +289,3 @@ def in_its_precision(function: Function) -> Function:
             return function(fit, *arguments, **named)
 
     return cast(Function, precise)
-
-
-def _on_device(parts: list[Any]) -> jax.Array:
-    """Arrays joined along axis 1. Draws can be large, so they are copied only once."""
-    if len(parts) == 1:
-        return jnp.asarray(parts[0])
-    first, dtype = parts[0], jax.dtypes.canonicalize_dtype(parts[0].dtype)
-    joined = shareable((len(first), first.shape[1] + 1, *first.shape[2:]), dtype)
-    return jax.device_put(np.concatenate(parts, axis=1, out=joined))

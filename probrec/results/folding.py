@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import jax
 import numpy as np
 
 from probrec.data import Interactions
@@ -18,14 +17,15 @@ from probrec.models.base import (
     described,
     opposite,
     side_of,
-    story,
 )
 from probrec.models.base.columns import encoded
 from probrec.ops import memory, sampling
+from probrec.ops.buckets import power_of_four
 from probrec.ops.settings import checked
 from probrec.results.arrivals import accepted
+from probrec.results.draws import from_prior
 from probrec.results.fitted import Fitted, in_its_precision
-from probrec.results.refitting import refit
+from probrec.results.refitting import background, refit
 
 _ROUNDS = 5
 """Alternations between rows that depend on each other: new users and new items, say."""
@@ -43,7 +43,7 @@ def fold_in(fit: Fitted, new: Any, side: Side | None) -> dict[str, Any]:
         low=data.value.min(initial=old.low).astype(old.low.dtype),
         high=data.value.max(initial=old.high).astype(old.high.dtype),
     )
-    key = sampling.random_key(fit.seed, len(data))
+    key = sampling.random_key(fit.seed, len(data)) if fit.is_posterior else None
     draws = _grown(fit, context, key)
     lookups = fit.core.lookups(data)
     cells = Cells.of(data, lookups)
@@ -52,30 +52,37 @@ def fold_in(fit: Fitted, new: Any, side: Side | None) -> dict[str, Any]:
     draws |= groups
     _redraw_described(fit, context, draws, new, key)
     wanted = _rows_to_solve(fit, new, side)
-    touched = [np.isin(getattr(data, f"{s}_index"), rows) for s, rows in wanted.items()]
-    linked = len(touched) == 2 and (touched[0] & touched[1]).any()
+    touched = {s: np.isin(getattr(cells, s), rows) for s, rows in wanted.items()}
+    linked = len(touched) == 2 and (touched["user"] & touched["item"]).any()
     for turn, (which, rows) in enumerate([*wanted.items()] * (_ROUNDS if linked else 1)):
         if isinstance(fit.core, Baseline):
             params = fit.core.fold_in({n: a[0] for n, a in draws.items()}, data, which, rows)
             draws = {name: np.asarray(a)[None] for name, a in params.items()}
             continue
-        refit(fit, context, cells, list(groups), draws, which, rows, jax.random.fold_in(key, turn))
-    leading = next(iter(fit.params.values())).shape[:2] if fit.is_posterior else ()
-    params = {name: a.reshape(leading + a.shape[1:]) for name, a in draws.items()}
-    return {"data": data, "context": context, "params": params}
+        free = {site: np.ones(lookups[site].size + 1, bool) for site in groups}
+        for site, mask in free.items():  # The groups that no other row has, and not the last.
+            mask[cells.columns[site][~touched[which]]] = mask[-1] = False
+        gram, theirs = background(fit, context, draws, which), cells.take(touched[which])
+        refit(fit, context, draws, theirs, which, free, gram, len(data), turn)
+    return {"data": data, "context": context, "params": fit.as_params(draws)}
+
+
+def _drawn(fit: Fitted, context: Context, side: Side, rows: np.ndarray, key: Any) -> Params:
+    """Some rows of one side's sites, from the prior."""
+    some = {side: np.resize(rows, power_of_four(len(rows))), opposite(side): np.zeros(1, int)}
+    drawn = from_prior(fit, context, some, key)
+    return {name: a[:, : len(rows)] for name, a in drawn.items() if side_of(name) == side}
 
 
 def _redraw_described(
-    fit: Fitted, context: Context, draws: Params, new: Interactions, key: jax.Array
+    fit: Fitted, context: Context, draws: Params, new: Interactions, key: Any
 ) -> None:
     """Give a new row from the prior to each id with no entries that `new` has features of."""
     for side in SIDES:
         rows = np.flatnonzero(described(context.extras, new, side) & (context.counts(side) == 0))
         if len(rows := rows[rows < len(fit.context.counts(side))]):
-            few = context.select(side, rows).select(opposite(side), slice(1))
-            for name, value in story.prior_rows(fit.core, few, draws, key).items():
-                if side_of(name) == side:
-                    draws[name][:, rows] = value
+            for name, value in _drawn(fit, context, side, rows, key).items():
+                draws[name][:, rows] = value
 
 
 def _rows_to_solve(fit: Fitted, new: Interactions, side: Side | None) -> dict[Side, np.ndarray]:
@@ -88,7 +95,7 @@ def _rows_to_solve(fit: Fitted, new: Interactions, side: Side | None) -> dict[Si
     return {s: np.unique(cells[s]) for s in SIDES if side in (None, s) and len(cells[s])}
 
 
-def _grown(fit: Fitted, context: Context, key: jax.Array) -> Params:
+def _grown(fit: Fitted, context: Context, key: Any) -> Params:
     """A copy of the draws, with a row from the prior for each id new to the catalogues."""
     draws, sizes = fit.draws, {side: len(fit.context.counts(side)) for side in SIDES}
     extra = {side: len(context.counts(side)) - sizes[side] for side in SIDES}
@@ -100,11 +107,9 @@ def _grown(fit: Fitted, context: Context, key: jax.Array) -> Params:
         for name, a in draws.items()
         if (side := side_of(name))
     }
-    if any(extra.values()) and not isinstance(fit.core, Baseline):
-        for side in SIDES:  # one row at least, since not every prior can take none
-            context = context.select(side, slice(-max(extra[side], 1), None))
-        drawn = story.prior_rows(fit.core, context, draws, key if fit.is_posterior else None)
-        rows = {name: drawn[name][:, : a.shape[1]] for name, a in rows.items()}
+    for side in SIDES:
+        if extra[side] and not isinstance(fit.core, Baseline):
+            rows |= _drawn(fit, context, side, sizes[side] + np.arange(extra[side]), key)
     return draws | {name: np.concatenate([draws[name], a], axis=1) for name, a in rows.items()}
 
 
@@ -116,7 +121,7 @@ def _regrouped(
     A new group starts from the last row, which stands for any unseen one.
     """
     sites, old = {}, encoded(fit.lookups, data, cells.user, cells.item)
-    for site, (_, _, groups, alone) in lookups.items():
+    for site, (_, _, groups, alone, _) in lookups.items():
         if groups is None or (before := fit.lookups[site]).groups is None:
             continue
         source = np.full(len(groups) + len(alone) + 1, -1)

@@ -1,7 +1,6 @@
 """Predictions for listed cells. Draws are averaged in batches of cells, never all at once."""
 
 import dataclasses
-import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
@@ -17,20 +16,23 @@ from probrec.data import Interactions
 from probrec.data.inclusion import is_selected_like
 from probrec.models.base import AllCells, Cells, Params
 from probrec.ops import executors
-from probrec.ops.backend import jit
+from probrec.ops.backend import compiled, jit
+from probrec.ops.buckets import power_of_four, power_of_two
 from probrec.ops.sampling import random_key
 from probrec.ops.settings import Share, checked
-from probrec.results import densities
-from probrec.results.fitted import Fitted, in_its_precision
+from probrec.results import densities, draws
+from probrec.results.fitted import Fitted, cached, in_its_precision
 
 _BATCH_VALUES = 2**21
 _SIMULATIONS = 2000
+
+_FEW_CELLS = 256
+"""Up to so many, copying their rows costs less than keeping all the draws on the device."""
 
 PerDraw = Callable[..., Any]
 """`per_draw(model, params, key, cells, *columns)`, a pytree of arrays (cells, ...)."""
 
 
-@functools.partial(jit, static_argnames="per_draw")
 def _each_draw(per_draw: PerDraw, model: Any, draws: Params, key: Any, *columns: Any) -> Any:
     def one(arguments: tuple[Params, Any]) -> Any:
         subkey = None if key is None else jax.random.fold_in(key, arguments[1])
@@ -55,17 +57,20 @@ def over_draws(
     """
     count = len(cells.user)
     most = min(max(_BATCH_VALUES // (fit.n_draws * repeats), 64), 2**16)
-    size = 2 ** int(min(np.log2(most), np.ceil(np.log2(max(count, 256)))))  # few shapes to compile
-    draws = fit.padded_draws
+    size = min(power_of_four(max(count, 64)), power_of_two(most + 1) // 2)
+    kernel = compiled(_each_draw, "per_draw")
+    resident = draws.resident(fit) if count > _FEW_CELLS else None
 
     def batch(begin: int) -> np.ndarray:
-        some = jax.tree.map(
-            lambda c: np.tile(np.resize(c[begin : begin + size], size), repeats), (cells, *columns)
+        own, *others = jax.tree.map(
+            lambda c: np.resize(c[begin : begin + size], size), (cells, *columns)
         )
+        params, own = draws.gathered(fit, own) if resident is None else (resident, own)
+        some = jax.tree.map(lambda c: np.tile(c, repeats), (own, *others))
         key = None if seed is None else random_key(seed, begin)
         values = jax.tree.map(
             lambda a: np.asarray(a).reshape(-1, size, *a.shape[2:]),
-            _each_draw(per_draw, fit.core, draws, key, *some),
+            kernel(per_draw, fit.core, params, key, *some),
         )
         return np.array(reduce(values)[: count - begin])
 
@@ -184,9 +189,12 @@ def _mixture_quantiles(means: Any, variances: Any, tails: Any) -> jax.Array:
     return jax.lax.map(quantile, tails)
 
 
+@cached
 def _example_cell(fit: Fitted) -> Any:
-    first = Cells.of(fit.data, fit.lookups, slice(1))
-    return first.apply(fit.core.cell, {name: jnp.asarray(a[0]) for name, a in fit.draws.items()})
+    if fit.origin is not None:
+        return _example_cell(fit.trained)
+    params, first = draws.gathered(fit, Cells.of(fit.data, fit.lookups, slice(1)))
+    return first.apply(fit.core.cell, {name: jnp.asarray(a[0]) for name, a in params.items()})
 
 
 def _levels(fit: Fitted) -> np.ndarray:
@@ -240,7 +248,7 @@ def log_likelihoods(
             "these values are not. Round them, or use a model of ratings."
         )
     levels = [cell.levels for cell in cells if hasattr(cell, "levels")]
-    ends = densities.bins(data, [each.data for each in fits], levels)
+    ends = densities.bins(data, [each.trained.data for each in fits], levels)
     observe = _Observe.of(fit, data, rated)
     listed = _with_shown(fit, data)._replace(value=data.value)
     return over_draws(fit, observe, reduce, listed, *(() if ends is None else ends))
@@ -264,14 +272,14 @@ class _Observe:
     @classmethod
     def of(cls, fit: Fitted, cells: Any, rated: bool | None) -> Self:
         """How the model says that `cells` came to be listed, if they are taken to have been."""
-        model, is_data = fit.core, isinstance(cells, Interactions)
+        model, data, is_data = fit.core, fit.trained.data, isinstance(cells, Interactions)
         checked("rated", rated, bool | None)
         if hasattr(model, "log_tilt"):
             if rated is None:
-                rated = is_data and is_selected_like(fit.data, cells)
+                rated = is_data and is_selected_like(data, cells)
             return cls(tilted=rated)
         if not model.predicts_ratings and isinstance(model, AllCells):  # No entry is a zero.
-            least = min(d.value.min(initial=np.inf) for d in (fit.data, cells)[: 1 + is_data])
+            least = min(d.value.min(initial=np.inf) for d in (data, cells)[: 1 + is_data])
             if least > 0 and (is_data if rated is None else rated):
                 return cls(floor=min(float(least), 1.0) / 2)
         return cls()

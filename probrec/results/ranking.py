@@ -4,18 +4,22 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from scipy.special import ndtri
 
 from probrec.data import Interactions
 from probrec.data.ids import as_ids
 from probrec.ops import executors, memory
 from probrec.ops.settings import Count, NonNegative, Settings, Share, Whole
-from probrec.results import topk
-from probrec.results.fitted import Fitted, in_its_precision
+from probrec.results.filters import Filters, Marks, tie_order
+from probrec.results.fitted import Fitted, cached, in_its_precision
+from probrec.results.tables import frame_of, taken
+from probrec.results.topk import Search
 
 HEAD_SHARE = 0.2
 """The head is this share of the catalogue, with the most entries. The rest is the tail."""
+
+_TRIFLE = 2**20
+"""Bytes. Finding out how much memory there is takes longer than making lists this small."""
 
 
 class Listing(Settings):
@@ -33,44 +37,32 @@ class Listing(Settings):
 
 def in_tail(item_counts: np.ndarray) -> np.ndarray:
     """(items,) whether each item is in the long tail."""
-    order = topk.tie_order(len(item_counts))
+    order = tie_order(len(item_counts))
     ranked = order[np.argsort(-item_counts[order], kind="stable")]
     return ~np.isin(np.arange(len(order)), ranked[: int(np.ceil(HEAD_SHARE * len(order)))])
-
-
-def _scoring(fit: Fitted, listing: Listing, users: np.ndarray) -> topk.Scoring:
-    bound = float(ndtri((1 + listing.interval) / 2))
-    chosen = np.random.default_rng(listing.seed).integers(fit.n_draws, size=len(users))
-    return topk.Scoring(
-        adjustment=-listing.popularity_penalty * np.log1p(fit.context.item_counts),
-        sds={"upper": bound, "lower": -bound}.get(listing.by),
-        chosen=chosen if listing.by == "thompson" else None,
-        columns=fit.columns_at(listing.context, users[:, None], np.arange(fit.data.n_items)[None]),
-    )
 
 
 def _is_pairs(given: Any) -> bool:
     return isinstance(given, Interactions) or hasattr(given, "columns")
 
 
-def _pairs(fit: Fitted, users: pd.Index, cells: Any) -> sparse.csr_array:
-    """(users, items) marks of the cells that belong to the listed users."""
+def _pairs(fit: Fitted, users: pd.Index, cells: Any) -> Marks:
+    """Those of the cells that belong to the listed users."""
     frame, _, item = fit.cell_positions(cells)
     row = users.astype(object).get_indexer(frame["user"].astype(object))
-    kept = (row >= 0) & (item >= 0)
-    marks = np.ones(kept.sum(), bool)
-    return sparse.csr_array((marks, (row[kept], item[kept])), (len(users), fit.data.n_items))
+    return Marks.of(row, item, len(users))
 
 
-def _seen(data: Interactions, rows: np.ndarray) -> sparse.csr_array:
-    """(users, items) marks of the training entries of the users at `rows`."""
-    wanted = np.zeros(data.n_users + 1, bool)
-    wanted[rows] = True
-    kept = slice(None) if wanted[:-1].all() else wanted[data.user_index]
-    cells = data.user_index[kept], data.item_index[kept]
-    marks = sparse.coo_array((np.ones(len(cells[0]), bool), cells), (len(wanted), data.n_items))
-    marks.has_canonical_format = True  # Neither a mark's place nor a second one matters here.
-    return marks.tocsr()[rows]
+def _open_items(fit: Fitted, candidates: Any, exclude: Any) -> np.ndarray | None:
+    """The positions that ids for every user leave; None if there are no such ids."""
+    only, never = (None if _is_pairs(ids) else ids for ids in (candidates, exclude))
+    if only is None and never is None:
+        return None
+    is_open = np.full(fit.data.n_items + 1, only is None)
+    for ids, value in ((only, True), (never, False)):
+        if ids is not None:
+            is_open[fit.positions(ids, "item")] = value
+    return np.flatnonzero(is_open[:-1])
 
 
 @in_its_precision
@@ -84,54 +76,57 @@ def recommend(
         raise ValueError(f"tail_quota is {listing.tail_quota}, more than k={listing.k}. Lower it.")
     if executors.spans_processes(devices):
         raise ValueError("Each process lists for its own users. Give it jax.local_devices().")
-    data = fit.data
-    held_here = data.user_counts == fit.context.user_counts
-    users = data.users[held_here] if users is None else as_ids(users, "user").unique()
+    data, counts = fit.data, fit.context.user_counts
+    if users is None:
+        users = data.users if fit.trained.is_whole else data.users[data.user_counts == counts]
+    users = as_ids(users, "user")
+    users = users.unique() if len(users) > 1 else users
     rows = fit.positions(users, "user")
-    if not held_here[rows[rows >= 0]].all():
+    if not (fit.trained.is_whole or (data.user_counts == counts)[rows[rows >= 0]].all()):
         raise ValueError("Another process holds some of these users' entries. Ask that process.")
 
-    barred = (
-        sparse.csr_array((len(rows), data.n_items), dtype=bool)
-        if listing.seen
-        else _seen(data, rows)
+    barred = [] if listing.seen else [Marks(fit.by_user, data.item_index, rows)]
+    barred += [_pairs(fit, users, exclude)] if _is_pairs(exclude) else []
+    only = _pairs(fit, users, candidates) if _is_pairs(candidates) else None
+    adjustment = sds = chosen = None
+    if listing.popularity_penalty:
+        adjustment = -listing.popularity_penalty * np.log1p(fit.context.item_counts)
+    if listing.by == "thompson":
+        chosen = np.random.default_rng(listing.seed).integers(fit.n_draws, size=len(rows))
+    elif listing.by != "mean":
+        sds = float(ndtri((1 + listing.interval) / 2)) * (1 if listing.by == "upper" else -1)
+    items, context = _open_items(fit, candidates, exclude), fit.checked_context(listing.context)
+    fit.columns_at(context, rows[:0], rows[:0])  # for its refusals
+    search = Search(
+        fit,
+        rows,
+        items,
+        Filters(barred, only),
+        adjustment,
+        sds,
+        chosen,
+        context,
+        listing.seed,
+        devices,
     )
-    only, open_items = None, np.ones(data.n_items + 1, bool)
-    if _is_pairs(candidates):
-        only = _pairs(fit, users, candidates)
-    elif candidates is not None:
-        open_items = np.isin(np.arange(len(open_items)), fit.positions(candidates, "item"))
-    if _is_pairs(exclude):
-        barred = barred + _pairs(fit, users, exclude)
-    elif exclude is not None:
-        open_items[fit.positions(exclude, "item")] = False
-    items = topk.tie_order(data.n_items, listing.seed)
-    items = items[open_items[items]]
+    if (size := 60 * len(rows) * min(listing.k, search.size)) > _TRIFLE:
+        remedy = "Ask for fewer users at a time, or a lower k."
+        memory.require(size, "Making these lists", remedy, on_device=False)
 
-    size = 60 * len(rows) * min(listing.k, len(items))
-    memory.require(
-        size, "Making these lists", "Ask for fewer users at a time, or a lower k.", on_device=False
-    )
-
-    scoring, filters = _scoring(fit, listing, rows), topk.Filters(barred, only)
-
-    def best(items: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        return topk.best(fit, scoring, rows, items, k, filters, devices)
-
-    scores, chosen = best(items, listing.k)
+    scores, found = search.best(listing.k)
     if listing.tail_quota:
-        tail = in_tail(fit.context.item_counts)
-        reserved = best(items[tail[items]], listing.tail_quota)
-        scores, chosen = _with_reserved(scores, chosen, *reserved, tail, listing.k)
-    row, rank = np.nonzero(scores > -np.inf)
-    return pd.DataFrame(
-        {
-            "user": users.take(row),
-            "item": data.items.take(chosen[row, rank]),
-            "rank": rank + 1,
-            "score": scores[row, rank].astype(float),
-        }
-    )
+        tail = _tail(fit.trained)
+        rare = np.flatnonzero(tail) if items is None else items[tail[items]]
+        reserved = search._replace(items=rare).best(listing.tail_quota)
+        scores, found = _with_reserved(scores, found, *reserved, tail, listing.k)
+    row, rank = listed = np.nonzero(scores > -np.inf)
+    columns = {"user": taken(users, row), "item": taken(data.items, found[listed])}
+    return frame_of(columns | {"rank": rank + 1, "score": scores[listed]})
+
+
+@cached
+def _tail(fit: Fitted) -> np.ndarray:
+    return in_tail(fit.context.item_counts)
 
 
 def _with_reserved(

@@ -1,29 +1,39 @@
-"""Some rows of one side given their entries, with everything else held fixed, for each draw."""
+"""Some rows of one side given their entries, with everything else held fixed, for each draw.
+
+Rows are solved in batches. A batch is a small problem of one of a few shapes, with a column for
+each entry, so neither its cost nor its compiled code depends on the size of the fit.
+"""
 
 import functools
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.tree_util import Partial
 
 from probrec.models.base import (
+    AllCells,
     Cells,
     Context,
     Params,
     Side,
     is_conjugate,
-    select_rows,
+    opposite,
     side_of,
     story,
     visits_entries,
 )
-from probrec.ops import executors, sampling
-from probrec.ops.backend import jit
-from probrec.ops.regression import Working
-from probrec.results.fitted import Fitted
-from probrec.solvers.blocks.inline import Inline
+from probrec.ops import executors, regression, sampling
+from probrec.ops.backend import compiled, jit
+from probrec.ops.buckets import bucket, power_of_four, power_of_two
+from probrec.ops.chunks import Groups
+from probrec.ops.ragged import RowIndex, owners
+from probrec.ops.regression import Regression, Working
+from probrec.results.draws import selected, selected_context
+from probrec.results.fitted import Fitted, cached
 from probrec.solvers.gradient.descent import Descent
 from probrec.solvers.gradient.map import negative_log_joint
 from probrec.solvers.gradient.svi import MeanField, negative_elbo
@@ -32,74 +42,206 @@ from probrec.solvers.gradient.target import Target
 _ROUNDS = {"own sites": 5, "draw": 20, "mode": 300}
 """Of a row's updates, if it has other sites than its factors, or working values."""
 
+_WIDTH, _CHUNKS = 32, 256
+"""A row's entries are cut into chunks of this width, and a batch has about this many chunks."""
+
+_SLAB_ENTRIES = 2**15
+"""Draws are solved side by side, until they have this many entries between them."""
+
+
+class Batch(NamedTuple):
+    """Some rows and their entries, renumbered and padded."""
+
+    context: Context
+    cells: Cells  # (entries,); padding has no weight
+    listed: np.ndarray  # (chunks, width): False for padding
+    rows: dict[Any, np.ndarray]  # the positions that the new numbers stand for
+
+    @classmethod
+    def of(
+        cls,
+        fit: Fitted,
+        context: Context,
+        cells: Cells,
+        side: Side,
+        rows: np.ndarray,
+        indptr: np.ndarray,
+        columns: np.ndarray | None = None,
+    ) -> "Batch":
+        """From the `cells` of `rows`, row after row. With `columns`, those are the other side."""
+        lengths, other = indptr[1:] - indptr[:-1], opposite(side)
+        sizes = -(-lengths // _WIDTH)
+        count = sizes.sum().item()
+        count = power_of_four(count) if count <= _CHUNKS else power_of_two(count)
+        height = 1 if len(rows) == 1 else min(count, max(power_of_two(len(rows)), _CHUNKS // 4))
+        row = owners(indptr)
+        place = np.arange(len(row)) + (_WIDTH * (sizes.cumsum() - sizes) - indptr[:-1])[row]
+        entry, listed = np.zeros(count * _WIDTH, np.intp), np.zeros(count * _WIDTH, bool)
+        entry[place], listed[place] = np.arange(len(row)), True
+        cells = cells.take(entry := np.maximum.accumulate(entry))
+
+        picked: dict[Any, Any] = {side: rows.take(np.arange(height), mode="clip"), other: columns}
+        numbers = {side: row[entry].astype(np.int32), "weight": cells.weight * listed}
+        if columns is None:
+            picked[other] = getattr(cells, other)
+            numbers[other] = np.arange(len(entry), dtype=np.int32)
+        for site in fit.groups:
+            groups, cells.columns[site] = np.unique(cells.columns[site], return_inverse=True)
+            picked[site] = np.append(groups, np.full(len(entry) + 1 - len(groups), -1))
+        chunks = listed.reshape(1 if height == 1 else count, -1)
+        return cls(
+            selected_context(fit, context, picked), cells._replace(**numbers), chunks, picked
+        )
+
+    def slabs(self, draws: int, columns: int = 0) -> list[slice]:
+        """Equally many draws at a time, if each row also meets `columns`. The last may overlap."""
+        size = self.listed.size + columns * min(self.context.n_users, self.context.n_items)
+        height = -(-draws // min(max(-(-draws * size // _SLAB_ENTRIES), 2), draws))
+        begins = (min(begin, draws - height) for begin in range(0, draws, height))
+        return [slice(begin, begin + height) for begin in begins]
+
+
+def columns_of(listed: Any) -> jax.Array:
+    """(chunks, width) a batch's columns, as the row kernel takes them: padding is past the last."""
+    return jnp.where(listed, jnp.arange(listed.size).reshape(listed.shape), listed.size)
+
+
+@cached
+def _method(fit: Fitted) -> tuple[bool, bool]:
+    """Whether the model's rows have a normal conditional, and whether unlisted cells count."""
+    return is_conjugate(fit.core), isinstance(fit.core, AllCells)
+
+
+def background(fit: Fitted, context: Context, draws: Params, side: Side) -> np.ndarray | None:
+    """(draws, D, D) what all the other side adds to each row's precision, if it adds any."""
+    if not all(_method(fit)):
+        return None
+    other, total = opposite(side), np.zeros(())
+    size, width = len(context.counts(other)), _WIDTH * _WIDTH
+    for tile in np.arange(-(-size // width) * width).reshape(-1, width):
+        rows = dict.fromkeys([side, *fit.groups], np.zeros(1, int)) | {other: tile % size}
+        given = selected_context(fit, context, rows), selected(draws, rows)
+        total = total + np.asarray(_gram(fit.core, *given, tile < size, side))
+    return total.astype(context.center.dtype)
+
+
+@cached
+def items_background(fit: Fitted) -> np.ndarray | None:
+    """`background` for users, from the fit's own items."""
+    return background(fit, fit.context, fit.draws, "user")
+
+
+@functools.partial(jit, static_argnames="side")
+def _gram(model: Any, context: Context, draws: Params, counted: Any, side: Side) -> jax.Array:
+    def one(params: Params) -> jax.Array:
+        columns = model.conditional(params, context, side).columns
+        return columns.T @ (counted[:, None] * columns)
+
+    return jax.lax.map(one, draws)
+
 
 def refit(
     fit: Fitted,
     context: Context,
-    cells: Cells,
-    groups: list[str],
     draws: Params,
+    cells: Cells,
     side: Side,
-    rows: np.ndarray,
-    key: jax.Array,
+    free: dict[str, np.ndarray],
+    gram: np.ndarray | None,
+    *stream: int,
 ) -> None:
-    """Change `draws` in place: the sorted `rows`, and their groups in the sites `groups`.
+    """Change `draws` in place: the rows of `side` that have `cells`, which are all their entries.
 
-    `cells` are all the entries.
+    Args:
+        free: for some sites of groups, (groups,) which to solve too.
+        gram: the `background`.
+        stream: of the fit's seed, for a posterior.
     """
-    theirs = np.isin(getattr(cells, side), rows)
-    mine = cells.take(theirs)
-    mine = mine._replace(**{side: np.searchsorted(rows, getattr(mine, side)).astype(np.int32)})
-    context, given = context.select(side, rows), select_rows(draws, side, rows, axis=1)
-    places = {name: rows for name in draws if side_of(name) == side}
-    keys = jax.random.split(key, fit.n_draws)
-    if is_conjugate(fit.core):
-        free: Params = dict.fromkeys(places, True)
-        for site in groups:
-            places[site], mine.columns[site] = np.unique(mine.columns[site], return_inverse=True)
-            given[site] = draws[site][:, places[site]]
-            free[site] = (places[site] >= 0) & ~np.isin(places[site], cells.columns[site][~theirs])
-        layout, random = (
-            Inline.of(fit.core, context, mine, side),
-            keys if fit.is_posterior else None,
-        )
-        solved = _by_conditional(fit.core, context, given, mine, layout, free, random, side)
-    else:
-        names = tuple(name for name in story.sampled(fit.core, context) if name in places)
+    conjugate, all_cells = _method(fit)
+    key = sampling.random_key(fit.seed, *stream) if fit.is_posterior else None
+    rows = np.unique(row := getattr(cells, side))
+    index, columns, spare = RowIndex.of(rows.searchsorted(row), len(rows)), None, 0
+    if all_cells and not conjugate:  # The loss reads the whole other side.
+        size = len(context.counts(opposite(side)))
+        columns = np.arange(bucket(max(size, 2 * _WIDTH))).clip(max=size - 1)
+        spare = len(columns) - size
+    free = free if conjugate else {}
+    linked = any(fit.groups[s].by != side and free[s][cells.columns[s]].any() for s in free)
 
-        def given_draw(number: int) -> Params:
-            params = {name: a[number] for name, a in given.items()}
-            return _by_descent(
-                fit.core, context, params, mine, keys[number], names, fit.is_posterior
-            )
+    def tasks() -> Iterator[tuple[Batch, int, slice, int]]:
+        for number, some in enumerate([np.arange(len(rows))] if linked else _batches(index)):
+            indptr, entries = index.select(some)
+            batch = Batch.of(fit, context, cells.take(entries), side, rows[some], indptr, columns)
+            for slab in batch.slabs(fit.n_draws, 0 if columns is None else len(columns)):
+                yield batch, len(some), slab, number
 
-        # Each draw is a fit of its own. One call for each uses every core and lets Ctrl-C through.
-        each = executors.in_threads(given_draw, range(len(keys)))
-        solved = jax.tree.map(lambda *arrays: np.stack(arrays), *each)
-    for name, value in solved.items():
-        draws[name][:, places[name]] = value
+    def solve(task: tuple[Batch, int, slice, int]) -> Params:
+        batch, _, slab, number = task
+        given = selected({name: a[slab] for name, a in draws.items()}, batch.rows)
+        random = key if key is None else (key, number * fit.n_draws + np.r_[slab])
+        problem = fit.core, batch.context, given, batch.cells, batch.listed, random
+        if not conjugate:
+            return _by_descent(*problem, spare, side)
+        masks = {site: mask[batch.rows[site]] for site, mask in free.items()}
+        kernel = compiled(_by_conditional, "side", long_loops=fit.is_posterior)
+        return kernel(*problem, masks, None if gram is None else gram[slab], side)
+
+    pending = list(tasks())
+    for (batch, count, slab, _), solved in zip(
+        pending, executors.in_threads(solve, pending), strict=True
+    ):
+        for name, value in solved.items():
+            places = batch.rows[name if name in free else side]
+            kept = free[name][places] if name in free else slice(count)
+            draws[name][slab, places[kept]] = np.asarray(value)[:, kept]
 
 
-@functools.partial(jit, static_argnames="side")
+def _batches(index: RowIndex) -> Iterator[np.ndarray]:
+    """The rows, as many at a time as fill a batch. A longer one is alone."""
+    ends, begin = np.cumsum(-(-index.lengths[:-1] // _WIDTH)), 0
+    while begin < len(ends):
+        end = max(int(ends.searchsorted(_CHUNKS + (begin and ends[begin - 1]), "right")), begin + 1)
+        yield np.arange(begin, end)
+        begin = end
+
+
+def _each_draw(solve: Any, random: Any, *arrays: Any) -> Params:
+    """`solve(key, ...)` for each draw, or with no key for a point estimate."""
+    if random is None:
+        return jax.tree.map(lambda a: a[None], solve(None, *jax.tree.map(lambda a: a[0], arrays)))
+    return jax.vmap(solve)(jax.vmap(jax.random.fold_in, (None, 0))(*random), *arrays)
+
+
 def _by_conditional(
     model: Any,
     context: Context,
     draws: Params,
     cells: Cells,
-    layout: Inline,
-    free: Params,
-    keys: Any,
+    listed: Any,
+    random: Any,
+    groups: Params,
+    grams: Any,
     side: Side,
 ) -> Params:
-    """The block engine's steps, of which only the `free` sites' results are kept."""
+    """The block engine's steps, of which only the results for the rows and `groups` are kept."""
+    free = {name: True for name in draws if side_of(name) == side} | groups
+    owner = getattr(cells, side).reshape(listed.shape)[None, None, :, 0]
+    row = jnp.arange(len(context.counts(side)))[None]
 
-    def solve(params: Params, key: Any) -> Params:
+    def solve(key: Any, params: Params, gram: Any) -> Params:
         def step(turn: int, own: Params) -> Params:
             now, working = params | own, Working(cells.value, cells.weight)
-            three = sampling.split(None if key is None else jax.random.fold_in(key, turn), 3)
+            keys = sampling.split(None if key is None else jax.random.fold_in(key, turn), 3)
             if visits_entries(model):
-                now, working, _ = model.update_entries(now, context, cells, three[2], free)
-            rows, rest = layout.half_step(model, context, now, working, side, three)
+                now, working, _ = model.update_entries(now, context, cells, keys[2], free)
+            problem = Regression.exact(model.conditional(now, context, side), True, keys[0])
+            entries = columns_of(listed), working.value, working.weight
+            block = Groups(*(a.reshape(1, 1, *listed.shape) for a in entries), owner, row, 1)  # type: ignore[call-arg]
+            solved, residuals = regression.solve_shard(
+                problem if gram is None else problem.replace(gram=gram), [block]
+            )
+            rows = model.unstack(solved, side)
+            rest = model.update_rest(now | rows, context, side, residuals, keys[1])
             return {name: (now | rest | rows)[name] for name in own}
 
         stacked = model.unstack(model.conditional(params, context, side).rows, side)
@@ -108,28 +250,55 @@ def _by_conditional(
             rounds = _ROUNDS["mode" if key is None else "draw"]
         return jax.lax.fori_loop(0, rounds, step, {name: params[name] for name in free})
 
-    return jax.lax.map(lambda arguments: solve(*arguments), (draws, keys))
+    return _each_draw(solve, random, draws, grams)
 
 
-@functools.partial(jit, static_argnames=("names", "posterior"))
+class _Padded(Target):
+    """A batch's log joint. Where unlisted cells count, `surplus` undoes those of the padding."""
+
+    surplus: Cells  # with how many times too often each was counted as its weight
+
+    def log_density(self, free: Params, *arguments: Any, **named: Any) -> jax.Array:
+        total = super().log_density(free, *arguments, **named)
+        if not isinstance(self.model, AllCells):
+            return total
+        user, item, _, times, _, _ = self.surplus
+        return total - times @ self.model.absent(self.constrain(free), user, item)
+
+
+@functools.partial(jit, static_argnames="side")
 def _by_descent(
     model: Any,
     context: Context,
-    params: Params,
+    draws: Params,
     cells: Cells,
-    key: Any,
-    names: tuple[str, ...],
-    posterior: bool,
+    listed: Any,
+    random: Any,
+    spare: Any,
+    side: Side,
 ) -> Params:
-    """Given the rest of `params`, the rows' mode or one draw from a mean-field fit to them."""
-    start = story.initial(model, context, {})
-    target = Target(model, context, {n: a for n, a in params.items() if n not in names})
-    free: Any = target.unconstrain(params | {name: start[name] for name in names})
-    descent = Descent(Partial(negative_log_joint), optax.lbfgs(), 0.0, 150)
-    if posterior:
-        descent, free = Descent(Partial(negative_elbo), None, 0.15, 200), MeanField.around(free)
-    for_steps, for_draw = jax.random.split(key)
-    state = descent.begin(free, cells)
-    (free, _), _ = descent.advance(state, target, cells, for_steps, descent.steps, None)
-    solved = target.constrain(free.draw(for_draw) if posterior else free)
-    return {name: a for name, a in solved.items() if side_of(name) == side_of(names[0])}
+    """The rows' mode, or a draw from a mean-field fit. The last column has `spare` copies."""
+    names = [name for name in story.sampled(model, context) if side_of(name) == side]
+    rows, other = jnp.arange(len(context.counts(side))), opposite(side)
+    surplus = Cells(
+        **{side: jnp.append(getattr(cells, side), rows)},
+        **{other: jnp.append(getattr(cells, other), 0 * rows + len(context.counts(other)) - 1)},
+        weight=jnp.append(listed.ravel() - 1.0, 0.0 * rows + spare),
+    )
+
+    def solve(key: Any, params: Params) -> Params:
+        start = story.initial(model, context, {})
+        target = _Padded(
+            model, context, {n: a for n, a in params.items() if n not in names}, surplus
+        )
+        free: Any = target.unconstrain(params | {name: start[name] for name in names})
+        descent = Descent(Partial(negative_log_joint), optax.lbfgs(), 0.0, 150)
+        if key is not None:
+            descent, free = Descent(Partial(negative_elbo), None, 0.15, 200), MeanField.around(free)
+        for_steps, for_draw = jax.random.split(jax.random.key(0) if key is None else key)
+        state = descent.begin(free, cells)
+        (free, _), _ = descent.advance(state, target, cells, for_steps, descent.steps, None)
+        solved = target.constrain(free if key is None else free.draw(for_draw))
+        return {name: a for name, a in solved.items() if side_of(name) == side}
+
+    return _each_draw(solve, random, draws)

@@ -1,13 +1,20 @@
-"""A fit as some users' histories see it."""
+"""A fit as some users' histories see it.
+
+It is a small fit, of those users alone, that shares the items' arrays. So whatever reads a fit can
+answer a request, at a cost that does not depend on the other users or their entries.
+"""
 
 import dataclasses
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
+from probrec.data import Interactions
 from probrec.data.ids import append_ids, as_ids, match
-from probrec.models.base import Context, side_of
-from probrec.results import folding
+from probrec.models.base import Baseline, Cells, Context, Lookup, Params, select_rows, side_of
+from probrec.models.base.columns import encoded
+from probrec.results import draws, folding, refitting
 from probrec.results.arrivals import accepted
 from probrec.results.fitted import Fitted, Origin, in_its_precision
 
@@ -18,25 +25,129 @@ F = TypeVar("F", bound=Fitted)
 def given(fit: F, history: Any, users: Any = None) -> F:
     """A fit that answers for the users with entries in `history`, and for `users` (default: all).
 
-    It is for predictions, densities, lists and explanations alone: its `data` may hold only those
-    users' entries, so ask `fit` about the training data. With no history it is `fit`.
+    It is for predictions, densities, lists and explanations alone: its `data` has only those
+    users' entries, old and new, and `trained` is `fit`. With no history it is `fit` itself.
     """
     if history is None:
         return fit
     new, data = accepted(fit, history, "history"), fit.data
-    users = data.users if users is None else as_ids(users, "user").unique()
-    ids = append_ids(new.users[np.unique(new.user_index)], users, "user")
-    new = new.take(fit.positions(new.items, "item")[new.item_index] >= 0).reindex(ids, data.items)
-    whole = data.extend(new)
-    fields = {"data": whole, "context": Context.of(whole, fit.context.extras), "params": fit.params}
-    if fit.scorer is None and any(side_of(name) == "user" for name in fit.params):
-        fields = folding.fold_in(fit, new, "user")
-    own = {
-        n: a for n, a in vars(fields["context"]).items() if side_of(n) == "user" or n == "extras"
-    }
-    fields["context"] = fit.context.replace(**own)
-    changed = new.reindex(whole.users, whole.items).user_counts > 0
-    origin = Origin(fit, match(data.users, whole.users, "user"), changed, ids)
-    part = dataclasses.replace(fit, **fields)  # type: ignore[arg-type]
-    vars(part)["origin"] = origin
+    ids = new.users if new.user_counts.all() else new.users[new.user_counts > 0]
+    if users is None or len(users):
+        ids = append_ids(
+            ids, data.users if users is None else as_ids(users, "user").unique(), "user"
+        )
+    rows, features = match(data.users, ids, "user"), new.user_features
+    new = _on_catalogues(fit, new, ids)
+    changed = new.user_counts > 0
+    few = _with_training(fit, new, rows)
+    context = _context(fit, few, rows)
+    solves = fit.scorer is None and any(side_of(name) == "user" for name in fit.params)
+    source, places = fit, rows
+    if solves and not (features is None and _solves_alone(fit, context, few)):
+        fields = folding.fold_in(fit, new.with_features(users=features), "user")
+        source, solves = dataclasses.replace(fit, **fields), False
+        places = match(source.data.users, ids, "user")
+        context = _context(source, few, places)
+
+    sites, lookups, free = _regrouped(source, few, places, changed)
+    sites = source.draws | sites | draws.of_side(source, "user", places)
+    part = dataclasses.replace(fit, data=few, context=context, params=fit.as_params(sites))
+    vars(part).update(origin=Origin(fit, rows, changed), lookups=lookups)
+    if solves and changed.any():
+        _solve(part, changed, free)
     return part
+
+
+def _on_catalogues(fit: Fitted, new: Interactions, users: pd.Index) -> Interactions:
+    """The entries of items that the fit knows, on its catalogue of items and on these users."""
+    item = fit.positions(new.items, "item")
+    if item.min(initial=0) < 0:
+        new = new.take(item[new.item_index] >= 0)
+    user = new.user_index if users is new.users else match(users, new.users, "user")[new.user_index]
+    cells = {"user_index": user, "item_index": item[new.item_index]}
+    return _bare(new, users=users, items=fit.data.items, **cells)
+
+
+def _bare(data: Interactions, **changes: Any) -> Interactions:
+    return Interactions(**data.entry_fields() | _facts(data) | changes)
+
+
+def _facts(data: Interactions) -> dict[str, Any]:
+    return {name: getattr(data, name) for name in ("users", "items", "has_values", "kind")}
+
+
+def _with_training(fit: Fitted, new: Interactions, rows: np.ndarray) -> Interactions:
+    """`new`, and its users' training entries. `rows` are their positions in the fit."""
+    if rows.max(initial=-1) < 0:
+        return new
+    indptr, entries = fit.by_user.select(rows)
+    old = _bare(fit.data).take(entries)
+    user = np.arange(len(rows), dtype=np.int32).repeat(np.diff(indptr))
+    # Extending passes over the catalogue, so it is done on just the items that occur.
+    items, item = np.unique(np.append(old.item_index, new.item_index), return_inverse=True)
+    few: dict[str, Any] = {"users": new.users, "items": pd.Index(items)}
+    old = _bare(old, user_index=user, item_index=item[: len(old)], **few)
+    both = old.extend(_bare(new, item_index=item[len(old) :], **few))
+    return _bare(both, items=new.items, item_index=items[both.item_index])
+
+
+def _context(fit: Fitted, few: Interactions, rows: np.ndarray) -> Context:
+    """The fit's, with the users of `few` in place of its own."""
+    old, extras = fit.context, select_rows(fit.context.extras, "user", rows)
+    for name, extra in extras.items():
+        if side_of(name) == "user":
+            extra[rows < 0] = 0
+    weights = np.bincount(few.user_index, few.weight, few.n_users)
+    return old.replace(
+        user_counts=few.user_counts.astype(old.center.dtype),
+        user_weights=weights.astype(old.center.dtype),
+        extras=extras,
+    )
+
+
+def _solves_alone(fit: Fitted, context: Context, few: Interactions) -> bool:
+    """Whether these users' rows follow from their own entries. If so, their extras are updated."""
+    if isinstance(fit.core, Baseline):  # A weight is relative to all the others.
+        return fit.core.folds_alone and few.weight is None
+    wanted = {name for name in context.extras if side_of(name) == "user"}
+    own = fit.core.user_extras(context.extras, few) if wanted else {}
+    if wanted - own.keys():
+        return False
+    context.extras.update({name: a.astype(context.center.dtype) for name, a in own.items()})
+    return True
+
+
+def _regrouped(
+    fit: Fitted, few: Interactions, rows: np.ndarray, changed: np.ndarray
+) -> tuple[Params, dict[str, Lookup], dict[str, np.ndarray]]:
+    """The sites of groups, the lookups, and which groups to solve, once `few` forms its own.
+
+    Those come first. Unless each group belongs to one user, all the fit's groups follow them.
+    """
+    if not fit.groups:
+        return {}, fit.lookups, {}
+    own = {site: each for site, each in fit.core.lookups(few).items() if site in fit.groups}
+    now = Cells.of(few, own).columns
+    before = encoded(fit.groups, few, rows[few.user_index], few.item_index)
+    sites, lookups, free = {}, dict(fit.lookups), {}
+    for site, lookup in own.items():
+        source = np.full(count := lookup.size, -1)
+        np.maximum.at(source, now[site], before[site])
+        mine = np.bincount(now[site], changed[few.user_index], count) > 0
+        old = np.arange(0 if lookup.by == "user" else fit.groups[site].size)
+        sites[site] = fit.draws[site].take(np.concatenate([source, old, [-1]]), 1)
+        mine &= (source < 0) | (lookup.by == "user")
+        free[site] = np.append(mine, np.zeros(len(old) + 1, bool))
+        lookups[site] = lookup.followed_by(fit.groups[site]) if len(old) else lookup
+    return sites, lookups, free
+
+
+def _solve(part: Fitted, changed: np.ndarray, free: dict[str, np.ndarray]) -> None:
+    """Solve the rows of the `changed` users, in place."""
+    data, fit = part.data, part.trained
+    if isinstance(part.core, Baseline):
+        part.params.update(part.core.fold_in(part.params, data, "user", np.flatnonzero(changed)))
+        return
+    cells = Cells.of(data, part.lookups, slice(None) if changed.all() else changed[data.user_index])
+    gram = refitting.items_background(fit)
+    refitting.refit(fit, part.context, part.draws, cells, "user", free, gram, 1)

@@ -1,80 +1,40 @@
-"""Each user's best items, from tiles of users by items whose size does not grow with the data."""
+"""Each user's best items, from tiles of users by items whose size does not grow with the data.
 
-import functools
+A tile's scores come by the quickest route that the model allows: its own `Scorer`, a product of
+its factors, a `Summary` of its posterior, or else the compiled story under every draw.
+"""
+
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
 
-from probrec.models.base import Cells, Params
+from probrec.models.base import Cells
 from probrec.ops import executors
 from probrec.ops.backend import on_cpu, one_blas_thread
-from probrec.ops.chunks import take
-from probrec.ops.frozen import Frozen
-from probrec.ops.largest import largest
-from probrec.results.fitted import Fitted
+from probrec.ops.largest import in_order, largest
+from probrec.results import products, summary, tiles
+from probrec.results.filters import Filters, precedence
+from probrec.results.fitted import Fitted, cached
 
-_RUN = 32
-"""A tile's items are searched in runs of this many, so its width is a multiple."""
+_HOST_CELLS, _HOST_WIDTH = 2**20, 2**13
+"""A tile of products stays in the cache, and has rows enough to be worth reading its items for."""
 
+_FEW_USERS = 8
+"""Up to so many, the host is quicker than the way to an accelerator and back."""
 
-class Scoring(NamedTuple):
-    """How a list's score is made of the draws' scores."""
+_SHORTLIST_SHARE = 0.25
+"""Of the items. A longer shortlist would save nothing."""
 
-    adjustment: np.ndarray  # (items,) added to the mean
-    sds: float | None  # posterior standard deviations to add
-    chosen: np.ndarray | None  # (users,) the one draw to use in place of the mean
-    columns: Params  # the time and context, each (1, 1), (users, 1) or (1, items)
+Table = Callable[[np.ndarray, Any], np.ndarray]
+"""From users' positions, and items' positions or a slice of them, a new (users, items) array."""
 
-
-class Filters(NamedTuple):
-    """Sparse (users, items) marks: cells that may not be listed, and the only ones that may."""
-
-    barred: sparse.csr_array
-    only: sparse.csr_array | None
-
-    def select(self, *index: Any) -> "Filters":
-        return Filters(self.barred[index], None if self.only is None else self.only[index])
-
-    def moved(self, place: np.ndarray, width: int) -> "Filters":
-        """The marks with each item in its `place` among `width`, or left out if that is -1."""
-
-        def move(marks: sparse.csr_array) -> sparse.csr_array:
-            columns = place.take(marks.indices)
-            arrays = marks.data & (columns >= 0), np.maximum(columns, 0), marks.indptr
-            return sparse.csr_array(arrays, (marks.shape[0], width))
-
-        return Filters(move(self.barred), None if self.only is None else move(self.only))
-
-    def closed(self, first: int, width: int) -> np.ndarray:
-        """(users, width) which cells may not be listed, from a first item on. Padding may not."""
-        users, items = self.barred.shape
-        part = self if width >= items else self.select(slice(None), slice(first, first + width))
-
-        def dense(marks: sparse.csr_array) -> np.ndarray:
-            arrays = marks.data, marks.indices, marks.indptr
-            return sparse.csr_array(arrays, (users, width)).toarray()
-
-        closed = dense(part.barred)
-        if part.only is not None:
-            closed |= ~dense(part.only)
-        closed[:, items - first :] = True
-        return closed
+Lists = tuple[np.ndarray, np.ndarray]
+"""(users, k) scores, -inf where there is no item to give, and item positions."""
 
 
-@functools.lru_cache(maxsize=4)
-def tie_order(size: int, seed: int = 0) -> np.ndarray:
-    """Positions in a random order, in which the earlier wins a tie.
-
-    Ids often go with age or popularity, so their own order would flatter a model that has many
-    ties. Positions that join the catalogue later leave the others' order as it was.
-    """
-    return np.random.default_rng([seed, 1]).random(size).argsort().astype(np.int32)
-
-
+@cached
 def for_anyone(fit: Fitted) -> np.ndarray:
     """(items,) scores for a user of whom nothing is known.
 
@@ -89,137 +49,135 @@ def for_anyone(fit: Fitted) -> np.ndarray:
     return context.center + lift - 2 * context.spread / np.sqrt(counts + 5)
 
 
-class _Scorer(Frozen):
-    """What every shard of a tile shares."""
+class Search(NamedTuple):
+    """A request for lists."""
 
-    model: Any
-    draws: Params
-    items: Any  # (width,)
-    adjustment: Any  # (width,)
-    columns: Params  # those that do not depend on the user
-    sds: float | None
-    k: int
+    fit: Fitted
+    users: np.ndarray  # positions, or -1
+    items: np.ndarray | None  # the only ones to list; None for all
+    filters: Filters
+    adjustment: np.ndarray | None  # (items,) added to the scores
+    sds: float | None  # posterior standard deviations to add
+    chosen: np.ndarray | None  # (users,) the one draw to use in place of the mean
+    context: Any
+    seed: int
+    devices: Sequence[Any] | None
 
+    @property
+    def size(self) -> int:
+        """The number of items to choose from."""
+        return self.fit.data.n_items if self.items is None else len(self.items)
 
-def _best_of_tile(scorer: _Scorer, tile: list[Any]) -> tuple[jax.Array, jax.Array]:
-    """The kernel: the k best scores of some users, and their places among the tile's items."""
-    users, chosen, closed, own = tile
-    cells = Cells(users[:, None], scorer.items[None], columns=scorer.columns | own)
-    count = len(next(iter(scorer.draws.values())))
+    @property
+    def precedence(self) -> np.ndarray:
+        return precedence(self.fit.data.n_items, self.seed)
 
-    def score(number: Any) -> jax.Array:
-        draw = {name: a[number] for name, a in scorer.draws.items()}
-        return cells.apply(scorer.model.score, draw).astype(float)
+    def best(self, k: int) -> Lists:
+        """Each user's best, at most `k`."""
+        k, users = min(k, self.size), self.users
+        lists = np.empty((len(users), k)), np.empty((len(users), k), np.int32)
+        personal = (users >= 0) & self.fit.informed("user")[users]
+        personal |= self.fit.scorer is not None and self.fit.scorer.serves_strangers
+        for wanted, route in ((personal, self._personal), (~personal, self._impersonal)):
+            if k and len(some := np.flatnonzero(wanted)):
+                lists[0][some], lists[1][some] = route(some, k)
+        return lists
 
-    def add(number: int, sums: tuple[Any, Any]) -> tuple[Any, Any]:
-        change = score(number) - first
-        weight = 1 / count if chosen is None else (chosen == number)[:, None]
-        return sums[0] + weight * change, sums[1] + (0 if plain else weight * change**2)
+    def _impersonal(self, some: np.ndarray, k: int) -> Lists:
+        scores = for_anyone(self.fit.trained)
+        return self._on_host(lambda users, items: np.tile(scores[items], (len(users), 1)), some, k)
 
-    first = scores = score(0)
-    plain = scorer.sds is None
-    if count > 1:
-        mean, square = jax.lax.fori_loop(1, count, add, (0 * first, 0.0 if plain else 0 * first))
-        scores = first + mean
-        if scorer.sds is not None:
-            scores += scorer.sds * jnp.sqrt(jnp.maximum(square - mean**2, 0))
-    return _top(scores + scorer.adjustment, closed, scorer.k)
-
-
-def _top(scores: Any, closed: Any, k: int) -> tuple[jax.Array, jax.Array]:
-    """The k best lie in the k runs with the highest peaks, which are far quicker to find."""
-    runs = jnp.where(closed, -jnp.inf, scores).astype(float).reshape(len(closed), -1, _RUN)
-    _, best = jax.lax.top_k(runs.max(2), min(k, runs.shape[1]))
-    best = jnp.sort(best, stable=False)  # so that a tie goes to the earlier item
-    values, place = jax.lax.top_k(jax.vmap(take)(runs, best).reshape(len(runs), -1), k)
-    return values, jax.vmap(take)(best, place // _RUN) * _RUN + place % _RUN
-
-
-def _tile_limits() -> tuple[int, int]:
-    """The most cells and items of a tile. On a CPU a larger buffer is paged in on every call."""
-    return (3 * 2**20, 3 * 2**12) if on_cpu() else (2**27, 2**16)
-
-
-def best(
-    fit: Fitted,
-    scoring: Scoring,
-    users: np.ndarray,
-    items: np.ndarray,
-    k: int,
-    filters: Filters,
-    devices: Sequence[Any] | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """(users, at most k) scores, -inf where there is no item to give, and item positions.
-
-    A tie goes to the earlier in `items`.
-    """
-    k, n_items = min(k, len(items)), fit.data.n_items
-    scores = np.empty((len(users), k))
-    found = np.empty((len(users), k), np.int32)
-    position = np.full(n_items, -1, np.int32)
-    position[items] = np.arange(len(items))
-    personal = (users >= 0) & fit.informed("user")[users]
-    personal |= fit.scorer is not None and fit.scorer.serves_strangers
-    executor = executors.choose(devices, tasks=1)
-    adjustment = np.where(position < 0, -np.inf, scoring.adjustment)
-
-    def on_host(score: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, cells: int) -> None:
-        """Rank for `rows` by `score`, which gives a new (users, items) array for some users."""
-
-        def block(some: np.ndarray) -> None:
-            table, own = score(users[some]), filters.select(some)
-            if adjustment.any():
-                table += adjustment.astype(table.dtype)
-            table[own.barred.nonzero()] = -np.inf
-            if own.only is not None:
-                table[~own.only.toarray()] = -np.inf
-            scores[some], found[some] = largest(table, k, position)
-
-        height = max(cells // n_items, 1)
-        with one_blas_thread():
-            executors.in_threads(block, [rows[b : b + height] for b in range(0, len(rows), height)])
-
-    def rank(rows: np.ndarray, columns: np.ndarray, closed: np.ndarray) -> Any:
-        adjustment = scoring.adjustment[columns]
-        own = {n: a[rows] for n, a in scoring.columns.items() if len(a) > 1}
-        others = {
-            n: a.take(columns, 1, mode="clip") if a.size > 1 else a
-            for n, a in scoring.columns.items()
-            if n not in own
-        }
-        scorer = _Scorer(fit.core, fit.padded_draws, columns, adjustment, others, scoring.sds, k)
-        tile = [users[rows], None if scoring.chosen is None else scoring.chosen[rows], closed, own]
-        tile = jax.tree.map(lambda a: a.reshape(executor.shards, -1, *a.shape[1:]), tile)
-        return executor.map(_best_of_tile, scorer, executor.place(tile))[0]
-
-    def on_devices(rows: np.ndarray, cells: int, widest: int) -> None:
-        """Rank for `rows`, tile by tile. Tiles are padded to one shape, which compiles once."""
-        tiles = -(-len(items) // max(widest, 8 * k))
-        width = -(-len(items) // (tiles * _RUN)) * _RUN
-        tallest = np.clip(cells // max(width, widest // 4), 1, 2**11)
-        height = 2 ** int(min(np.log2(tallest), np.ceil(np.log2(max(len(rows), 8)))))
-        height *= executor.shards
-
-        def block(begin: int) -> None:
-            some = np.resize(rows[begin : begin + height], height)
-            own, values, places = filters.select(some).moved(position, len(items)), [], []
-            for first in range(0, len(items), width):
-                columns = np.resize(items[first : first + width], width)
-                value, place = rank(some, columns, own.closed(first, width))
-                values.append(np.asarray(value))
-                places.append(columns[np.asarray(place)])
-            order = np.argsort(-np.hstack(values), axis=1, kind="stable")[:, :k]
-            scores[some] = np.take_along_axis(np.hstack(values), order, 1)
-            found[some] = np.take_along_axis(np.hstack(places), order, 1)
-
-        begins = range(0, len(rows), height)
-        executors.in_threads(block, begins, at_once=devices is None)
-
-    if k:
-        strangers, known = np.flatnonzero(~personal), np.flatnonzero(personal)
-        on_host(lambda some: np.tile(for_anyone(fit), (len(some), 1)), strangers, 2**20)
+    def _personal(self, some: np.ndarray, k: int) -> Lists:
+        fit = self.fit
         if scorer := fit.scorer:
-            on_host(lambda some: scorer.lists(fit.histories(some)), known, scorer.block_cells)
-        else:
-            on_devices(known, *_tile_limits())
-    return scores, found
+            height = max(scorer.block_cells // fit.data.n_items, 1)
+            return self._on_host(
+                lambda users, items: scorer.lists(fit.histories(users))[:, items],
+                some,
+                k,
+                (height, self.size),
+            )
+        if self.devices is None and self.chosen is None and (on_cpu() or len(some) <= _FEW_USERS):
+            if product := products.of_scores(fit):
+                return self._on_host(product.table, some, k)
+            if brief := summary.if_worthwhile(fit, len(some), self.size, self.context):
+                return self._summarised(brief, some, k)
+        return self._on_devices(some, k)
+
+    def _summarised(self, brief: summary.Summary, some: np.ndarray, k: int) -> Lists:
+        """A response keeps the predictors' order but for their spreads, so few need theirs."""
+        longer = (2 if self.sds is None else 4) * (k + 4)
+        if (
+            brief.response is None
+            or self.adjustment is not None
+            or longer > _SHORTLIST_SHARE * self.size
+        ):
+            return self._on_host(partial(brief.table, sds=self.sds), some, k)
+        rough = brief._replace(response=None)
+        scores, items = self._on_host(partial(rough.table, sds=self.sds), some, longer)
+        refined = brief.listed(self.users[some], items, self.sds)
+        return in_order(np.where(scores > -np.inf, refined, -np.inf), items, k, self.precedence)
+
+    def _on_host(self, table: Table, some: np.ndarray, k: int, shape: Any = None) -> Lists:
+        width = -(-self.size // -(-self.size // max(_HOST_WIDTH, 8 * k)))
+        height, width = shape or (max(_HOST_CELLS // width, 1), width)
+        place, order = self._places(self.items), self.precedence
+
+        def rank(rows: np.ndarray, first: int) -> Lists:
+            items: Any = slice(first, first + width)
+            items = items if self.items is None else self.items[items]
+            scores = table(self.users[rows], items)
+            if self.adjustment is not None:
+                scores += self.adjustment[items].astype(scores.dtype)
+            self.filters.close(scores, -np.inf, rows, place, first)
+            values, columns = largest(scores, min(k, scores.shape[1]), order[items])
+            return values, columns + first if self.items is None else items[columns]
+
+        with one_blas_thread():
+            return self._tiled(rank, some, k, height, width)
+
+    def _on_devices(self, some: np.ndarray, k: int) -> Lists:
+        fit, shards = self.fit, len(self.devices or [None])
+        items = np.arange(self.size) if self.items is None else self.items
+        items = items[self.precedence[items].argsort()].astype(np.int32)
+        height, width = tiles.shape(fit, -(-len(some) // shards), len(items), k)
+        place, height = self._places(items), height * shards
+        adjustment = np.zeros(fit.data.n_items) if self.adjustment is None else self.adjustment
+
+        def rank(rows: np.ndarray, first: int) -> Lists:
+            padded, item = np.resize(rows, height), np.resize(items[first : first + width], width)
+            closed, user = np.zeros((height, width), bool), self.users[padded, None]
+            self.filters.close(closed, True, padded, place, first)
+            closed[:, len(items) - first :] = True
+            cells = Cells(user, item[None], columns=fit.columns_at(self.context, user, item[None]))
+            chosen = None if self.chosen is None else self.chosen[padded]
+            options = adjustment[item], self.sds, chosen, k, self.devices
+            values, columns = tiles.best(fit, cells, closed, *options)
+            return values[: len(rows)], item[columns[: len(rows)]]
+
+        return self._tiled(rank, some, k, height, width)
+
+    def _places(self, items: np.ndarray | None) -> np.ndarray | None:
+        """Each item's place among `items`, or -1."""
+        if items is None:
+            return None
+        place = np.full(self.fit.data.n_items, -1, np.int32)
+        place[items] = np.arange(len(items))
+        return place
+
+    def _tiled(self, rank: Any, some: np.ndarray, k: int, height: int, width: int) -> Lists:
+        """The best of what `rank(rows, first)` finds in each tile, on all cores."""
+
+        def block(rows: np.ndarray) -> Lists:
+            best, *others = (rank(rows, first) for first in range(0, self.size, width))
+            if not others:
+                return best
+            values, items = map(np.hstack, zip(best, *others, strict=True))
+            return in_order(values, items, k, self.precedence)
+
+        if len(some) <= height:
+            return block(some)
+        blocks = np.array_split(some, -(-len(some) // height))
+        found = executors.in_threads(block, blocks, at_once=self.devices is None)
+        values, items = map(np.vstack, zip(*found, strict=True))
+        return values, items

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.data import Interactions
-from probrec.models.base import Cells, Context, Model, Params, room
+from probrec.models.base import Cells, Context, Lookup, Model, Params, room
 from probrec.models.base.columns import encoded
 from probrec.ops import executors, mixing
 from probrec.ops.backend import compiled
@@ -81,7 +81,7 @@ class Diagnostics(NamedTuple):
         )
 
 
-def monitored_cells(model: Model, data: Interactions, context: Context) -> Cells:
+def monitored_cells(data: Interactions, context: Context, lookups: dict[str, Lookup]) -> Cells:
     """Distinct cells of users and items with entries, the same on every call.
 
     Half are drawn in proportion to activity, as test cells are, and half evenly. Each has the time
@@ -96,7 +96,7 @@ def monitored_cells(model: Model, data: Interactions, context: Context) -> Cells
         )
 
     user, item = np.unique([rows(context.user_counts), rows(context.item_counts)], axis=1)
-    if not (lookups := model.lookups(data)):
+    if not lookups:
         return Cells(user, item)
     entry = np.zeros(data.n_users, int)
     np.maximum.at(entry, data.user_index, np.arange(len(data)))

@@ -139,3 +139,21 @@ def test_settings_that_do_not_suit_the_data_are_refused():
         pr.fit(pr.ItemKNN(center="mean"), events)
     with pytest.raises(ValueError, match="Leave center"):
         pr.fit(pr.ItemKNN(center="mean", implicit=True), DATA)
+
+
+@BOTH
+@pytest.mark.parametrize("options", [{}, {"negative": True}, {"implicit": True}], ids=str)
+def test_tied_neighbours_are_the_same_however_scores_are_asked_for(kind, options, monkeypatch):
+    def scores():
+        fit = grid.quick_fit(kind(3, **options), grid.data(value=1.0 + (grid.FRAME["value"] > 3)))
+        lists = fit.recommend(k=20, seen=True).sort_values(["user", "item"])
+        np.testing.assert_allclose(
+            fit.predict(lists)["mean"], lists["score"].clip(*ends), atol=1e-5
+        )
+        return lists["score"]
+
+    ends = (None, None) if "implicit" in options else (1, 2)
+    options = {"implicit": False} | options
+    kept = scores()
+    monkeypatch.setattr(voting, "_MOST_KEPT", 0)
+    np.testing.assert_allclose(scores(), kept, atol=1e-5)

@@ -1,11 +1,15 @@
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import probrec as pr
-from probrec.results import topk
+from probrec.ops.largest import largest
+from probrec.results import products, summary, tiles, topk
 from probrec.results.ranking import in_tail
+from tests import grid, log
 
 
 @pytest.fixture(scope="module")
@@ -30,20 +34,24 @@ def assert_best(fit, lists, scores, k):
     assert not lists.duplicated(["user", "item"]).any()
 
 
-@pytest.fixture(params=["one tile", "many tiles"])
-def tiles(request, monkeypatch):
-    if request.param == "many tiles":
-        monkeypatch.setattr(topk, "_tile_limits", lambda: (16 * 13, 13))
-        monkeypatch.setattr(topk, "_RUN", 2)
+@pytest.fixture(params=["one tile", "many tiles", "compiled", "many compiled"])
+def route(request, monkeypatch):
+    if "many" in request.param:
+        monkeypatch.setattr(topk, "_HOST_CELLS", 16 * 13)
+        monkeypatch.setattr(topk, "_HOST_WIDTH", 13)
+        monkeypatch.setattr(tiles, "_limits", lambda posterior: (16 * 13, 13))
+        monkeypatch.setattr(tiles, "_RUN", 2)
+    if "compiled" in request.param:
+        monkeypatch.setattr(products, "of_scores", lambda fit: None)
 
 
-@pytest.mark.usefixtures("tiles")
+@pytest.mark.usefixtures("route")
 @pytest.mark.parametrize("k", [3, 1000])
 def test_lists_equal_a_dense_sort(fit, k):
     assert_best(fit, fit.recommend(k=k), scores_of(fit), k)
 
 
-@pytest.mark.usefixtures("tiles")
+@pytest.mark.usefixtures("route")
 def test_filters_by_pair_and_by_item(fit):
     data, marks = fit.data, np.random.default_rng(0).random(fit.data.shape) < 0.3
     user, item = np.nonzero(marks)
@@ -95,3 +103,69 @@ def test_ties_at_the_end_of_the_head_favour_no_position():
     tail = in_tail(np.r_[np.ones(990), np.full(10, 2)])
     assert (tail.sum(), tail[-10:].any()) == (800, False)
     assert stats.kstest(np.flatnonzero(~tail[:990]) / 990, "uniform").pvalue > 0.01
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_largest_are_those_of_a_full_sort(seed):
+    random = np.random.default_rng(seed)
+    width, distinct = random.integers(1, 900), random.choice([2, 30, 10**6])
+    table = random.integers(distinct, size=(5, width)).astype(random.choice(["f4", "f8"]))
+    table[random.random(table.shape) < random.random((5, 1)) * 1.2] = random.choice(
+        [-np.inf, np.nan]
+    )
+    k, precedence = random.integers(1, min(width, 40) + 1), random.random(width)
+    values, columns = largest(table, k, precedence)
+    table = np.fmax(table, -np.inf)
+    order = np.lexsort((np.broadcast_to(precedence, table.shape), -table))[:, :k]
+    np.testing.assert_array_equal(values, np.take_along_axis(table, order, 1))
+    np.testing.assert_array_equal(columns[values > -np.inf], order[values > -np.inf])
+
+
+class Squashed(pr.GaussianMF):
+    def score(self, params, user, item):
+        return super().score(params, user, item).clip(max=4)
+
+
+def test_scores_are_taken_for_a_product_only_if_they_are_one():
+    for names in (
+        ("GaussianMF", "ALS"),
+        ("ImplicitMF", "ALS"),
+        ("ImputedSVD", "Direct"),
+        ("PoissonNMF", "Multiplicative"),
+    ):
+        assert products.of_scores(grid.fitted(*names))
+    fit = grid.fitted("GaussianMF", "ALS")
+    squashed = dataclasses.replace(fit, model=Squashed(**fit.model.fields()))
+    assert squashed.recommend()["score"].max() == 4 < fit.recommend()["score"].max()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"by": "upper"}, {"popularity_penalty": 0.3}, {"k": 1}], ids=str
+)
+@pytest.mark.parametrize("name", ["normal", pytest.param("ordinal", marks=pytest.mark.slow)])
+def test_a_summary_gives_the_draws_lists_up_to_monte_carlo_error(name, options, monkeypatch):
+    fit = grid.fitted("GaussianMF", "Gibbs") if name == "normal" else log.fitted("ordinal Gibbs")
+    context = None if name == "normal" else log.USUAL | {"time": log.FRAME["when"][0]}
+    options = {"k": 3, "context": context, "seen": True} | options
+    exact = fit.recommend(**options | {"k": 100})
+    monkeypatch.setattr(summary, "_FEWEST_SCORES", 0)
+    monkeypatch.setattr(summary, "_COST", 0)
+    monkeypatch.setattr(topk, "_SHORTLIST_SHARE", 1)
+    assert summary.if_worthwhile(fit, *fit.data.shape, fit.checked_context(context))
+    found = fit.recommend(**options).merge(exact, on=["user", "item"], suffixes=["", "_exact"])
+    sd = fit.predict(found[["user", "item"]].assign(**context or {}), 0.9, of="mean")["sd"].mean()
+    assert (
+        0
+        < (found["score"] - found["score_exact"]).abs().mean()
+        < sd / 45**0.5 * (1 + ("by" in options))
+    )
+    best = exact[exact["rank"] <= options["k"]]["score"].mean()
+    assert found["score_exact"].mean() == pytest.approx(best, abs=0.005)
+
+
+def test_a_summary_that_misses_the_draws_is_not_used(monkeypatch):
+    fit = grid.fitted("GaussianMF", "Gibbs")
+    squashed = dataclasses.replace(fit, model=Squashed(**fit.model.fields()))
+    monkeypatch.setattr(summary, "_FEWEST_SCORES", 0)
+    monkeypatch.setattr(summary, "_COST", 0)
+    assert squashed.recommend()["score"].max() == pytest.approx(4)

@@ -3,10 +3,11 @@
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 
 import probrec as pr
-from probrec.ops import memory
+from probrec.ops import backend, memory
 from tests import grid
 from tests.grid import pairs
 
@@ -103,14 +104,16 @@ def test_the_limit_of_any_enclosing_group_counts(membership, limited, file, tmp_
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit on memory mappings is Linux's")
-def test_compiled_code_is_released_before_the_mappings_run_out(monkeypatch):
+def test_only_our_own_compiled_code_is_dropped_when_there_is_very_much(monkeypatch):
     def mappings():
         return Path("/proc/self/maps").read_bytes().count(b"\n")
 
+    traces = []
+    theirs = jax.jit(lambda x: traces.append(x) or x + 1)
+    theirs(1.0)
     grid.quick_fit(pr.GaussianMF(7, 1, 1, 1), grid.data())
-    before, read_text = mappings(), Path.read_text
-    monkeypatch.setattr(
-        Path, "read_text", lambda path: str(before) if "map_count" in path.name else read_text(path)
-    )
+    before = mappings()
+    monkeypatch.setattr(backend, "_MOST_TRACES", 0)
     pr.fit(pr.GlobalMean(), grid.data())
-    assert mappings() < before - 100
+    assert mappings() < before - 50
+    assert (theirs(1.0), len(traces)) == (2, 1)

@@ -16,7 +16,7 @@ from probrec.analysis.evaluation.task import Task, UnavailableError
 from probrec.analysis.evaluation.tidying import tidy
 from probrec.data import Interactions
 from probrec.data.ids import as_ids, match
-from probrec.results.topk import tie_order
+from probrec.results.filters import tie_order
 
 FILTERS = ("candidates", "exclude", "seen", "seed")
 """The arguments of `recommend` that apply to a frame too."""

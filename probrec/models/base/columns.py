@@ -17,12 +17,28 @@ class Lookup(NamedTuple):
             site then has one more row, the last, for any other group.
         alone: the training entries that lack the column. Each is a group of its own, and those
             rows follow the `groups`.
+        by: "user" or "item", if each group belongs to one.
     """
 
     column: str
     encode: Callable[[Any, Any, np.ndarray], np.ndarray]
     groups: np.ndarray | None = None
     alone: np.ndarray = np.zeros(0, int)
+    by: str | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of groups, less the last."""
+        return (0 if self.groups is None else len(self.groups)) + len(self.alone)
+
+    def followed_by(self, other: "Lookup") -> "Lookup":
+        """For a site that has these groups, and then the `other`'s for the cells in none."""
+
+        def encode(*cells: Any) -> np.ndarray:
+            first, second = self.encode(*cells), other.encode(*cells)
+            return np.where((first < 0) & (second >= 0), self.size + second, first)
+
+        return self._replace(encode=encode)
 
 
 def encoded(
@@ -38,7 +54,7 @@ def encoded(
 def of_training(lookups: Mapping[str, Lookup], data: Interactions, entries: Any) -> dict[str, Any]:
     """`encoded` for some of the entries of the data that the lookups were made from."""
     arrays = encoded(lookups, data, data.user_index[entries], data.item_index[entries], entries)
-    for name, (_, _, groups, alone) in lookups.items():
+    for name, (_, _, groups, alone, _) in lookups.items():
         if groups is not None and len(alone):
             own = len(groups) + alone.searchsorted(np.arange(len(data))[entries])
             arrays[name] = np.where(arrays[name] < 0, own, arrays[name]).astype(np.int32)

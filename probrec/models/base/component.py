@@ -62,6 +62,14 @@ class Component(Settings):
             extras = extras | part.extend_extras(extras, data)
         return extras
 
+    def user_extras(self, extras: Params, data: Interactions) -> Params:
+        """The `user_...` extras for a request: `data` has the entries of just some users.
+
+        `extras` has their rows, of zeros for newcomers. If one is left out, each request is
+        answered by a whole fold-in.
+        """
+        return merged(part.user_extras(extras, data) for part in self.parts())
+
     def lookups(self, data: Interactions) -> dict[str, Lookup]:
         """The arrays that a cell takes besides its user and item, given the training data."""
         return merged(part.lookups(data) for part in self.parts())

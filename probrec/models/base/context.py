@@ -1,6 +1,7 @@
 """The training data as a model sees it: arrays of positions, and a summary."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
@@ -23,6 +24,7 @@ def opposite(side: Side) -> Side:
     return "item" if side == "user" else "user"
 
 
+@functools.cache
 def side_of(name: str) -> Side | None:
     """The side that a site has a row for each member of, or None for a shared site."""
     return next((side for side in SIDES if name.startswith(f"{side}_")), None)
@@ -84,7 +86,9 @@ class Cells(NamedTuple):
 
     def take(self, entries: Any) -> Self:
         """Some of the cells."""
-        return jax.tree.map(lambda a: a[entries], self)
+        columns = self.columns and {name: a[entries] for name, a in self.columns.items()}
+        arrays: Any = [None if a is None else a[entries] for a in self[:-1]]
+        return type(self)(*arrays)._replace(columns=columns)
 
 
 class Context(Frozen):
@@ -159,6 +163,10 @@ class Context(Frozen):
     def counts(self, side: Side) -> Any:
         """(rows,) the number of entries of each user or item."""
         return getattr(self, f"{side}_counts")
+
+    def size(self, side: Side) -> Any:
+        """The number of users or items in the catalogue, even if only some have been selected."""
+        return self.extras.get(f"number_of_{side}s", len(self.counts(side)))
 
     def weights(self, side: Side) -> Any:
         """(rows,) the total weight of each user or item."""

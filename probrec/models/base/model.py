@@ -37,10 +37,11 @@ class Factors(NamedTuple):
     def of(cls, params: Params) -> Self:
         """From the sites `global_mean`, `user_bias` and so on; a missing mean or bias is zero."""
         users, items = params["user_factors"], params["item_factors"]
+        zeros = users.__array_namespace__().zeros  # On the host nothing should be compiled.
         return cls(
-            params.get("global_mean", jnp.zeros(())),
-            params.get("user_bias", jnp.zeros(len(users))),
-            params.get("item_bias", jnp.zeros(len(items))),
+            params.get("global_mean", zeros((), users.dtype)),
+            params.get("user_bias", zeros(len(users), users.dtype)),
+            params.get("item_bias", zeros(len(items), users.dtype)),
             users,
             items,
         )
@@ -111,6 +112,9 @@ class Baseline(Recommender):
     axes: ClassVar[dict[str, tuple[str, ...]]]
     """Each parameter's axes, by which `load` checks a built-in baseline: "user", "item", or any
     other name for axes that have one length."""
+
+    folds_alone: ClassVar[bool] = False
+    """Whether `fold_in` reads only the entries of `rows`, so a request need pass no others."""
 
     @abc.abstractmethod
     def estimate(self, data: Interactions) -> Params:

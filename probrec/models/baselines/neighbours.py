@@ -21,7 +21,7 @@ class KNN(Baseline):
         prediction = base + sum sim (r - the neighbour's base) / (base_weight + sum |sim|)
 
     For events and counts n the score is sum sim log2(1 + n / count_scale), which only ranks.
-    Similarities are computed in blocks when they are needed, so memory is linear in the entries.
+    Similarities are computed when they are needed, and kept if all would fit in about 500 MB.
     An entry's weight multiplies its vote.
 
     Args:

@@ -35,6 +35,7 @@ class ImputedSVD(Baseline):
     fill: Literal["zero", "mean", "biases"] | None = None
     count_scale: Positive | None = None
 
+    folds_alone = True
     axes = offsets.AXES | {
         "singular_values": ("rank",),
         "user_factors": ("user", "rank"),

@@ -2,7 +2,8 @@
 
 import abc
 import functools
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,19 @@ from probrec.models import counts
 from probrec.models.base import Contributions, Histories, Params, Scorer, Side
 from probrec.models.baselines import offsets
 from probrec.ops import executors
-from probrec.ops.similarity import Comparison, Measure, nearest
+from probrec.ops.similarity import Comparison, Measure, nearest, poll
 
 if TYPE_CHECKING:
     from probrec.models.baselines.neighbours import KNN
 
 _BLOCK_VALUES = 2**19
+
+_MOST_KEPT = 2**27
+"""Similarities, of four bytes each."""
+
+_FEWEST_TARGETS = 16
+"""With fewer, a poll for each column is mostly overhead."""
+
 _MEASURES: dict[str, Measure] = {"pearson": "pearson", "msd": "msd", "vector": "vector"}
 
 
@@ -38,6 +46,65 @@ class _Ballots(NamedTuple):
         return sparse.csr_array((values, (self.row, self.item)), self.shape)
 
 
+class _Similarities:
+    """Damped similarities to the training rows of one side. 0 is for no neighbour.
+
+    Those among the training rows are computed when first needed, and kept if all would fit.
+    """
+
+    def __init__(self, model: "KNN", matrix: sparse.csr_array) -> None:
+        self.model, self.matrix, size = model, matrix, matrix.shape[0]
+        self.compare = Comparison(matrix, _MEASURES.get(str(model.similarity), "cosine"))
+        self._kept: Any = None
+        self._known, self._lock = np.zeros(size, bool), threading.Lock()
+        self.is_kept = size**2 <= _MOST_KEPT
+
+    def of_rows(self, rows: sparse.csr_array, own: np.ndarray) -> np.ndarray:
+        """(rows, training rows + 1); 0 at each one's `own` position, and in the last column."""
+        model, width = self.model, self.matrix.shape[0]
+        table, height = np.zeros((len(own), width + 1), np.float32), _height(width)
+        for begin in range(0, len(own), height):
+            pairs, similarity, overlap = self.compare(rows[begin : begin + height])
+            similarity *= (overlap >= model.min_overlap) * overlap / (overlap + model.shrinkage)
+            if model.significance:
+                similarity *= np.minimum(overlap / model.significance, 1)
+            usable = similarity if model.negative else np.maximum(similarity, 0)
+            table[begin:].put(pairs + pairs // width, usable)
+        table[np.arange(len(own)), own] = 0
+        return table
+
+    def kept(self, rows: np.ndarray) -> np.ndarray:
+        """The table of all the training rows, in which at least `rows` are filled in."""
+
+        def fill(some: np.ndarray) -> None:
+            table[some], self._known[some] = self.of_rows(self.matrix[some], some), True
+
+        with self._lock:
+            if self._kept is None:  # Memory is taken only as rows are written.
+                self._kept = np.empty((len(self._known), len(self._known) + 1), np.float32)
+            table, missing = self._kept, np.unique(rows[~self._known[rows]])
+            height = _height(len(table))
+            executors.in_threads(
+                fill, [missing[b : b + height] for b in range(0, len(missing), height)]
+            )
+        return table
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.kept(rows)[rows] if self.is_kept else self.of_rows(self.matrix[rows], rows)
+
+
+def _height(width: int) -> int:
+    return max(_BLOCK_VALUES // (width + 1), 1)
+
+
+class _Electorate(NamedTuple):
+    """The entries that may vote on some users' cells."""
+
+    ballots: _Ballots
+    numbers: sparse.csc_array  # (neighbours, columns voted on): those of the ballots
+    table: Callable[[np.ndarray], np.ndarray]  # rows' similarities to the neighbours, and a 0
+
+
 class _Voting(Scorer):
     def __init__(self, model: "KNN", params: Params, data: Interactions) -> None:
         self.model, self.params, self.n_items = model, params, data.n_items
@@ -50,7 +117,7 @@ class _Voting(Scorer):
         if model.center == "biases" or (model.center, model.side) == ("mean", "item"):
             self.item_base[:-1] = params["item_bias" if model.center == "biases" else "item_lift"]
         self.training = self._ballots(Histories.of(data))
-        self._comparisons: dict[Side, tuple[sparse.csr_array, Comparison]] = {}
+        self._sides: dict[Side, _Similarities] = {}
 
     def _strengths(self, value: np.ndarray) -> np.ndarray:
         scale = self.model.implicit and self.model.count_scale
@@ -82,93 +149,85 @@ class _Voting(Scorer):
         compared: dict[Side, np.ndarray] = {"user": of_users, "item": of_items}
         return _Ballots((users, self.n_items), row, item, value, weight, vote, compared, base)
 
-    def _comparison(self, side: Side) -> tuple[sparse.csr_array, Comparison]:
-        """The training rows of one side, and their undamped similarity to any others."""
-        if side not in self._comparisons:
+    def _among(self, side: Side) -> _Similarities:
+        if side not in self._sides:
             matrix = self.training.matrix(self.training.compared[side])
-            matrix = matrix if side == "user" else matrix.T.tocsr()
-            measure = _MEASURES.get(str(self.model.similarity), "cosine")
-            self._comparisons[side] = matrix, Comparison(matrix, measure)
-        return self._comparisons[side]
-
-    def _similarities(self, side: Side, rows: sparse.csr_array, own: np.ndarray) -> np.ndarray:
-        """(rows, training rows + 1) damped; -inf for no neighbour, for `own` and at the end."""
-        model, (others, compare) = self.model, self._comparison(side)
-        pairs, similarity, overlap = compare(rows)
-        similarity *= overlap / (overlap + model.shrinkage)
-        if model.significance:
-            similarity *= np.minimum(overlap / model.significance, 1)
-        usable = similarity != 0 if model.negative else similarity > 0
-        usable &= overlap >= model.min_overlap
-        table = np.full((len(own), others.shape[0] + 1), -np.inf, np.float32)
-        pairs = pairs[usable]
-        table.put(pairs + pairs // others.shape[0], similarity[usable])
-        table[np.arange(len(own)), own] = -np.inf
-        return table
+            made = _Similarities(self.model, matrix if side == "user" else matrix.T.tocsr())
+            self._sides.setdefault(side, made)
+        return self._sides[side]
 
     def similar(self, side: Side, rows: np.ndarray) -> np.ndarray:
-        return self._similarities(side, self._comparison(side)[0][rows], rows)[:, :-1]
+        table = self._among(side)[rows][:, :-1]
+        return np.where(table == 0, -np.inf, table)
 
     @abc.abstractmethod
-    def _voters(self, own: _Ballots) -> tuple[_Ballots, sparse.csc_array]:
-        """Whose entries vote, and their numbers by neighbour and by the column voted on."""
+    def _electorate(self, own: _Ballots, histories: Histories) -> _Electorate:
+        """Who votes on the cells of the users who have `histories`, and so the ballots `own`."""
 
     @abc.abstractmethod
-    def _table(self, own: _Ballots, histories: Histories, rows: np.ndarray) -> np.ndarray:
-        """`_similarities` for some rows of the model's side."""
+    def _polls(self, own: _Ballots, histories: Histories) -> np.ndarray | None:
+        """(2, users, items) the sums of `poll`; None if cell by cell is the better way."""
+
+    def _each_column(self, voters: _Electorate, table: np.ndarray) -> np.ndarray:
+        """(2, columns, targets) polls, given the neighbours' similarities to the targets."""
+        ballots, numbers, _ = voters
+        sums = np.zeros((2, numbers.shape[1], table.shape[1]), table.dtype)
+        amounts = np.array([ballots.weight * ballots.vote, ballots.weight], table.dtype)
+        amounts, model = amounts.take(numbers.data, 1), self.model
+        for column, own in enumerate(map(slice, numbers.indptr, numbers.indptr[1:])):
+            similarity = table.take(numbers.indices[own], 0)
+            sums[:, column] = poll(similarity, amounts[:, own], model.k, model.negative)
+        return sums
+
+    def _divisor(self, mass: np.ndarray) -> Any:
+        """What the votes are divided by, given the sum of their weights."""
+        total = mass + self.model.base_weight if not self.model.implicit else np.ones(())
+        return np.where(total > 0, total, 1)
+
+    def lists(self, histories: Histories) -> np.ndarray:
+        own = self._ballots(histories)
+        if (sums := self._polls(own, histories)) is None:
+            return self.cells(histories, *np.indices(own.shape).reshape(2, -1)).reshape(own.shape)
+        votes = (sums[0] - self.origin * sums[1]) / self._divisor(sums[1])
+        return np.add(own.base[:, None] + self.item_base[:-1], votes, order="C")
 
     def _votes(
-        self, own: _Ballots, histories: Histories, voters: Any, user: np.ndarray, item: np.ndarray
+        self, voters: _Electorate, user: np.ndarray, item: np.ndarray
     ) -> Iterator[tuple[np.ndarray, ...]]:
-        """For some cells at a time: their numbers, each vote's share, and its entry's number."""
-        model, (ballots, numbers) = self.model, voters
-        row, column = (user, item) if model.side == "user" else (item, user)
+        """For some cells at a time: their numbers, each vote's share, and its ballot's number."""
+        row, column = (user, item) if self.model.side == "user" else (item, user)
         rows, place = np.unique(row, return_inverse=True)
-        table = self._table(own, histories, rows)
-        for cells, found, entries in nearest(table, place, numbers, column, model.k):
-            entries = numbers.data[entries]
-            shares = np.where(found > -np.inf, found, np.float64(0)) * ballots.weight[entries]
-            if not model.implicit:
-                mass = np.abs(shares).sum(1, keepdims=True) + model.base_weight
-                shares /= np.where(mass > 0, mass, 1)
-            yield cells, shares, entries
+        table, numbers = voters.table(rows), voters.numbers
+        for cells, found, entries in nearest(table, place, numbers, column, self.model.k):
+            shares = found * voters.ballots.weight[entries := numbers.data[entries]]
+            yield cells, shares / self._divisor(np.abs(shares).sum(1, keepdims=True)), entries
 
     def cells(self, histories: Histories, row: np.ndarray, item: np.ndarray) -> np.ndarray:
         own = self._ballots(histories)
-        scores, voters = own.base[row] + self.item_base[item], self._voters(own)
+        scores, voters = own.base[row] + self.item_base[item], self._electorate(own, histories)
         known = np.flatnonzero(item >= 0)
         key = (row if self.model.side == "user" else item)[known]
-        order = np.argsort(key, kind="stable")
-        height = max(_BLOCK_VALUES // (voters[1].shape[0] + 1), 1)
+        order, height = np.argsort(key, kind="stable"), _height(voters.numbers.shape[0])
         cuts = np.searchsorted(key[order], np.unique(key)[height::height])
 
         def count(block: np.ndarray) -> None:
-            for cells, shares, entries in self._votes(
-                own, histories, voters, row[block], item[block]
-            ):
-                total = np.einsum("ck,ck->c", shares, voters[0].vote[entries])
+            for cells, shares, entries in self._votes(voters, row[block], item[block]):
+                total = np.einsum("ck,ck->c", shares, voters.ballots.vote[entries])
                 scores[block[cells]] += total - self.origin * np.abs(shares).sum(1)
 
-        if voters[1].nnz:
+        if voters.numbers.nnz:
             executors.in_threads(count, np.split(known[order], cuts))
         return scores
 
-    def lists(self, histories: Histories) -> np.ndarray:
-        shape = len(histories.user), self.n_items
-        return self.cells(histories, *np.indices(shape).reshape(2, -1)).reshape(shape)
-
     def contributions(self, history: Histories, item: int) -> Contributions:
         own, side = self._ballots(history), self.model.side
-        voters, shares, entries = self._voters(own), np.zeros(0), np.zeros(0, int)
-        if voters[1].nnz:
-            cell = np.zeros(1, int), np.array([item])
-            ((_, shares, entries),) = self._votes(own, history, voters, *cell)
-        ballots, shares, entries = voters[0], shares[shares != 0], entries[shares != 0]
+        voters, shares, entries = self._electorate(own, history), np.zeros(0), np.zeros(0, int)
+        if voters.numbers.nnz:
+            ((_, shares, entries),) = self._votes(voters, np.zeros(1, int), np.array([item]))
+        ballots, shares, entries = voters.ballots, shares[shares != 0], entries[shares != 0]
         base = own.base[0] + self.item_base[item] - self.origin * np.abs(shares).sum()
-        rows = (ballots.row if side == "user" else ballots.item)[entries]
-        return Contributions(
-            base, side, rows, ballots.value[entries], shares * ballots.vote[entries]
-        )
+        rows, amounts = ballots.row if side == "user" else ballots.item, ballots.vote[entries]
+        return Contributions(base, side, rows[entries], ballots.value[entries], shares * amounts)
 
 
 class ByUsers(_Voting):
@@ -178,19 +237,42 @@ class ByUsers(_Voting):
     def _numbers(self) -> sparse.csc_array:
         return self.training.matrix(np.arange(len(self.training.row))).tocsc()
 
-    def _voters(self, own: _Ballots) -> tuple[_Ballots, sparse.csc_array]:
-        return self.training, self._numbers
+    def _electorate(self, own: _Ballots, histories: Histories) -> _Electorate:
+        among, matrix = self._among("user"), own.matrix(own.compared["user"])
 
-    def _table(self, own: _Ballots, histories: Histories, rows: np.ndarray) -> np.ndarray:
-        matrix = own.matrix(own.compared["user"])
-        return self._similarities("user", matrix[rows], histories.user[rows])
+        def table(rows: np.ndarray) -> np.ndarray:
+            users = histories.user[rows]
+            return (
+                among[users]
+                if histories.trained[rows].all()
+                else among.of_rows(matrix[rows], users)
+            )
+
+        return _Electorate(self.training, self._numbers, table)
+
+    def _polls(self, own: _Ballots, histories: Histories) -> np.ndarray | None:
+        users, height = own.shape[0], 8 * _height(self.training.shape[0])
+        if min(users, height) < _FEWEST_TARGETS:
+            return None
+        voters, blocks = self._electorate(own, histories), -(-users // height)
+        tables = (voters.table(rows).T.copy() for rows in np.array_split(np.arange(users), blocks))
+        return np.dstack([self._each_column(voters, table) for table in tables]).swapaxes(1, 2)
 
 
 class ByItems(_Voting):
     """The user's own items vote, by their similarity in the training data."""
 
-    def _voters(self, own: _Ballots) -> tuple[_Ballots, sparse.csc_array]:
-        return own, own.matrix(np.arange(len(own.row))).T
+    def _electorate(self, own: _Ballots, histories: Histories) -> _Electorate:
+        among, numbers = self._among("item"), own.matrix(np.arange(len(own.row))).T
+        if among.is_kept:
+            return _Electorate(own, numbers, among.__getitem__)
+        items = np.unique(own.item)
+        theirs, place = _Similarities(self.model, among.matrix[items]), np.full(self.n_items, -1)
+        place[items] = np.arange(len(items))
+        return _Electorate(own, numbers[items], lambda r: theirs.of_rows(among.matrix[r], place[r]))
 
-    def _table(self, own: _Ballots, histories: Histories, rows: np.ndarray) -> np.ndarray:
-        return self._similarities("item", self._comparison("item")[0][rows], rows)
+    def _polls(self, own: _Ballots, histories: Histories) -> np.ndarray | None:
+        if not (among := self._among("item")).is_kept:
+            return None
+        table = among.kept(own.item)  # It is symmetric, so these rows are enough.
+        return self._each_column(self._electorate(own, histories), table)[..., :-1]

@@ -57,6 +57,9 @@ class Gaussian(Noisy):
             return {}
         return {"user_constant": np.pad(known, (0, data.n_users - len(known)))}
 
+    def user_extras(self, extras: Params, data: Interactions) -> Params:
+        return {name: extras[name] for name in extras.keys() & {"user_constant"}}
+
 
 def _constant_users(data: Interactions) -> np.ndarray:
     """(users,) whether each has given one value several times, and no other."""

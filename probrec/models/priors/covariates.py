@@ -1,5 +1,7 @@
 """What is known of a user or item before its ratings: which cells it has, and side features."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator
@@ -40,6 +42,15 @@ def _traits(data: Interactions, side: Side, reference: np.ndarray) -> np.ndarray
     return encode_features(features, features.iloc[: len(reference)][reference > 0]).astype(float)
 
 
+def history(data: Interactions, side: Side, known: Params, listed: Any = None) -> np.ndarray:
+    """(rows, directions) where each row's cells put it. `listed` is their matrix, if at hand."""
+    listed, directions = (
+        _listed(data, side)[0] if listed is None else listed,
+        known[f"basis_of_{side}s"],
+    )
+    return listed[:, : len(directions)] @ directions - known[f"origin_of_{side}s"]
+
+
 def covariates(data: Interactions, side: Side, known: Params) -> Params:
     """`known` with `{side}_history`, (rows, directions), and `{side}_traits`, (rows, features).
 
@@ -47,8 +58,7 @@ def covariates(data: Interactions, side: Side, known: Params) -> Params:
     that is typical of its traits, and `doubt_of_{side}s` is each direction's variance about that.
     """
     listed, counts = _listed(data, side)
-    directions, share = known[f"basis_of_{side}s"], counts / listed.nnz
-    history = listed[:, : len(directions)] @ directions - known[f"origin_of_{side}s"]
+    place, share = history(data, side, known, listed), counts / listed.nnz
 
     described = getattr(data, f"{side}_features") is not None
     reference = known.get(f"reference_{side}s", counts if described else counts[:0])
@@ -65,8 +75,8 @@ def covariates(data: Interactions, side: Side, known: Params) -> Params:
     traits -= typical
 
     ridge = traits.T * share @ traits + (share @ share) * np.eye(traits.shape[1])
-    guess = traits @ np.linalg.solve(ridge, traits.T * share @ history)
+    guess = traits @ np.linalg.solve(ridge, traits.T * share @ place)
     learned = {f"reference_{side}s": reference, f"typical_{side}": typical}
-    learned[f"doubt_of_{side}s"] = share @ (history - guess) ** 2
-    history = np.where(counts[:, None] > 0, history, guess)
-    return learned | known | {f"{side}_history": history, f"{side}_traits": traits}
+    learned[f"doubt_of_{side}s"] = share @ (place - guess) ** 2
+    place = np.where(counts[:, None] > 0, place, guess)
+    return learned | known | {f"{side}_history": place, f"{side}_traits": traits}

@@ -53,7 +53,7 @@ class Hierarchical(Prior):
 
     def factors(self, params: Params) -> Factors:
         users, items = params["user_rows"], params["item_rows"]
-        mean = params.get("global_mean", jnp.zeros(()))
+        mean = params.get("global_mean", np.zeros((), users.dtype))
         return Factors(mean, users[:, -1], items[:, -1], users[:, :-1], items[:, :-1])
 
     def adapt(self, data: Interactions) -> Self:
@@ -71,6 +71,11 @@ class Hierarchical(Prior):
         for side in SIDES:
             extras = covariates.covariates(data, side, extras)
         return extras
+
+    def user_extras(self, extras: Params, data: Interactions) -> Params:
+        rated = data.user_counts[:, None] > 0
+        history = np.where(rated, covariates.history(data, "user", extras), extras["user_history"])
+        return {"user_history": history, "user_traits": extras["user_traits"]}
 
     def units(self, data: Any) -> dict[str, Any]:
         sites = ("user_rows", "item_rows", "coefficients_of_users", "coefficients_of_items")

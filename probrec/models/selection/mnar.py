@@ -184,7 +184,11 @@ class MNAR(Model):
     def extend_extras(self, extras: Params, data: Interactions) -> Params:
         own, known = _selection_extras(data), extras["user_withheld"]
         own["user_withheld"] = np.pad(known, (0, data.n_users - len(known)))  # Newcomers are whole.
-        return self.ratings.extend_extras(extras, data) | own
+        return self.ratings.extend_extras(extras, data) | own | {"whole": extras["whole"]}
+
+    def user_extras(self, extras: Params, data: Interactions) -> Params:
+        kept = {name: extras[name] for name in ("user_withheld", "user_probit")}
+        return self.ratings.user_extras(extras, data) | kept
 
     def units(self, data: Context) -> dict[str, Any]:
         probits = dict.fromkeys(("exposure", "user_exposure", "item_exposure"), 0.5)

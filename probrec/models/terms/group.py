@@ -184,7 +184,7 @@ class Group(Block):
             return grouping(self._owner(user, item), keys(raw))
 
         firsts = columns_of(data, [self.column])[self.column][grouping.first]
-        return {self.site: Lookup(self.column, groups, firsts, grouping.alone)}
+        return {self.site: Lookup(self.column, groups, firsts, grouping.alone, self.by)}
 
     def extras(self, data: Interactions) -> Params:
         grouping = self._grouping(data)[0]

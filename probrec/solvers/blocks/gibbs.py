@@ -69,7 +69,7 @@ class Gibbs(Solver):
         )
         size = row_dimension(problem.model, problem.context)
         problem.require_memory(2 * self.chains * (draws + 4), remedy, extra=64.0 * size**2)
-        monitored = convergence.monitored_cells(problem.model, problem.data, problem.context)
+        monitored = convergence.monitored_cells(problem.data, problem.context, problem.lookups)
         context, problem = problem.context, problem.with_room()
         sweeper = Sweeper(problem, overrelaxation=self.leaning(problem.model))
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.models.base import SIDES, Cells, Context, Params, Side, opposite, story, visits_entries
-from probrec.ops import chunks, executors, regression, releasing
+from probrec.ops import chunks, executors, memory, regression
 from probrec.ops.backend import compiled
 from probrec.ops.buckets import bucket
 from probrec.ops.regression import Basis, Regression, Residuals, RowConditional, Working
@@ -129,7 +129,7 @@ class Sweeper:
         needs for the users.
         """
         if self.large:
-            releasing.release_freed()
+            memory.release_freed()
         given: tuple[Any, ...] = self.model, self.context, params
         layout = self.layouts[side]
         measure = side == "item" or keys[0] is not None or self.steps is None

@@ -1,0 +1,24 @@
+"""Small frames, made quickly: pandas would take half of a request's time."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def frame_of(columns: dict[str, Any]) -> pd.DataFrame:
+    """A frame that owns these arrays. Most of the usual way's time goes on the columns' names."""
+    frame = pd.DataFrame(dict(enumerate(columns.values())), copy=False)
+    frame.columns = _names(*columns).view()
+    return frame
+
+
+@functools.cache
+def _names(*names: str) -> pd.Index:
+    return pd.Index(names)
+
+
+def taken(catalogue: pd.Index, positions: np.ndarray) -> Any:
+    """The ids at some positions, as a frame's column. An array is far quicker than an index."""
+    return (catalogue.to_numpy() if catalogue.dtype.kind == "i" else catalogue).take(positions)
