@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 
 from probrec.ops import linalg, sampling
-from probrec.ops.backend import full_precision
+from probrec.ops.backend import full_precision, once
 from probrec.ops.chunks import Groups, Total, map_groups, take
 from probrec.ops.frozen import Frozen
 
@@ -61,29 +61,31 @@ class Basis(Frozen):
 
     forward: Any  # (D, D): a model's row is this times the row in these coordinates
     inverse: Any
-    gram: Any  # (D,): the background's share of each row's precision
-    typical: Any  # (D,): the mean square of a listed entry's column
+    gram: Any  # (D,): the diagonal of the columns' moment
 
     @classmethod
     def of(cls, moments: jax.Array) -> "Basis":
         """From `moments`, on the host: the matrices are small, and LAPACK is slow to compile."""
         # Values that are not finite are for the solver to report.
-        prior, gram, typical = np.nan_to_num(np.asarray(moments, float))
-        _, forward = scipy.linalg.eigh(gram if gram.any() else typical, prior)
-        diagonals = (np.maximum((a @ forward * forward).sum(0), 0) for a in (gram, typical))
-        return cls(*(a.astype(moments.dtype) for a in (forward, forward.T @ prior, *diagonals)))
+        prior, gram = np.nan_to_num(np.asarray(moments, float))
+        spectrum, forward = scipy.linalg.eigh(gram, prior)
+        parts = forward, forward.T @ prior, np.maximum(spectrum, 0)
+        return cls(*(a.astype(moments.dtype) for a in parts))
 
 
 def _gram(given: RowConditional) -> jax.Array:
     return given.columns.T @ given.columns if given.background else 0 * given.prior_precision
 
 
+def _shares(column_counts: jax.Array) -> jax.Array:
+    return (column_counts / jnp.maximum(column_counts.sum(), 1))[:, None]
+
+
 def moments(given: RowConditional, column_counts: jax.Array) -> jax.Array:
-    """(3, D, D): the prior's precision, the background's, and a listed entry's on average."""
-    share = (column_counts / jnp.maximum(column_counts.sum(), 1))[:, None]
+    """(2, D, D): the prior's precision, and the background's or else a typical listed entry's."""
+    weighted = given.columns if given.background else _shares(column_counts) * given.columns
     with full_precision():
-        typical = given.columns.T @ (share * given.columns)
-        return jnp.stack([given.prior_precision, _gram(given), typical])
+        return jnp.stack([given.prior_precision, given.columns.T @ weighted])
 
 
 class Regression(Frozen):
@@ -96,6 +98,7 @@ class Regression(Frozen):
     overshoot: Any = 1.0  # how many times to go the way to the mode
     basis: Basis | None = None  # for CG, that of `given`
     steps: int = 0  # of CG
+    typical: Any = None  # (D,): for CG, the mean square of a listed entry's column
     working: Working | None = None
 
     @classmethod
@@ -116,7 +119,7 @@ class Regression(Frozen):
 
     @classmethod
     def by_steps(
-        cls, given: RowConditional, measure: bool, basis: Basis, steps: int
+        cls, given: RowConditional, measure: bool, basis: Basis, steps: int, column_counts: Any
     ) -> "Regression":
         """Some steps of CG from the present rows toward the mode."""
         with full_precision():
@@ -125,7 +128,14 @@ class Regression(Frozen):
                 columns=given.columns @ basis.forward,
                 prior_mean=None if given.prior_mean is None else given.prior_mean @ basis.inverse.T,
             )
-        return cls(given, measure, basis.gram, basis=basis, steps=steps)
+        typical = (_shares(column_counts) * given.columns**2).sum(0)
+        gram = basis.gram * given.background
+        return cls(given, measure, gram, basis=basis, steps=steps, typical=typical)
+
+
+def _sums(terms: jax.Array) -> jax.Array:
+    """(chunks,) from (chunks, width). On a CPU a product is several times faster than a sum."""
+    return once(terms) @ once(jnp.ones(terms.shape[1]))
 
 
 class _Block(NamedTuple):
@@ -150,7 +160,7 @@ class _Block(NamedTuple):
         fitted = self.fitted(rows)
         error = self.target - fitted
         squares = self.precision * error**2 - (self.precision - self.excess) * fitted**2
-        return Residuals((self.precision * error).sum(1), squares.sum(1), self.precision.sum(1))
+        return Residuals(*map(_sums, (self.precision * error, squares, self.precision)))
 
 
 def _pick(table: jax.Array | None, index: jax.Array, default: float) -> jax.Array:
@@ -209,7 +219,7 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
             system = scale[..., None] * gram + prior
             rows += linalg.cholesky_solve(system, problem.overshoot * gradient, noise)
         else:
-            pull, mass = total(lambda b, z: (b.pull(z), b.excess.sum(1, keepdims=True)), rows)
+            pull, mass = total(lambda b, z: (b.pull(z), _sums(b.excess)[:, None]), rows)
             prior = weight + problem.gram
 
             def multiply(z: jax.Array) -> jax.Array:
@@ -217,11 +227,11 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
                 return scale * listed + prior * z
 
             def curvature(z: jax.Array) -> jax.Array:
-                listed = total(lambda b, z: (b.excess * b.fitted(z) ** 2).sum(1), z)
+                listed = total(lambda b, z: _sums(b.excess * b.fitted(z) ** 2), z)
                 return scale[:, 0] * listed + (prior * z**2).sum(1)
 
             gradient = scale * pull - weight * away - background(rows)
-            diagonal = prior + scale * jnp.maximum(mass, 0) * problem.basis.typical
+            diagonal = prior + scale * jnp.maximum(mass, 0) * problem.typical
             rows += linalg.conjugate_gradient(
                 multiply, curvature, gradient, diagonal, problem.steps
             )
@@ -231,7 +241,8 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
             errors, squares, mass = (scale[:, 0] * s for s in total(_Block.residuals, rows))
             unlisted = (rows * background(rows)).sum(1)
             residuals = Residuals(errors, squares + unlisted, mass)
-        return (rows if problem.basis is None else rows @ problem.basis.forward.T), residuals
+        return rows, residuals
 
     with full_precision():
-        return map_groups(shard, load, solve)
+        rows, residuals = map_groups(shard, load, solve)
+        return (rows if problem.basis is None else rows @ problem.basis.forward.T), residuals

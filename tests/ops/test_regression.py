@@ -76,8 +76,9 @@ def test_modes_equal_dense_ridge_regressions(entries, background, steps):
     given = conditional(background)
     problem = regression.Regression.exact(given, True)
     if steps:
-        basis = regression.Basis.of(regression.moments(given, np.bincount(entries[1])))
-        problem = regression.Regression.by_steps(given, True, basis, steps)
+        counts = np.bincount(entries[1])
+        basis = regression.Basis.of(regression.moments(given, counts))
+        problem = regression.Regression.by_steps(given, True, basis, steps, counts)
     rows, residuals = solve(problem, entries)
     mode, _, squares = dense(given, entries)
     np.testing.assert_allclose(rows, mode, atol=2e-4)

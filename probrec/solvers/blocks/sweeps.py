@@ -206,7 +206,8 @@ def _prepare_steps(
     measure: bool,
     steps: int,
 ) -> Regression:
-    return Regression.by_steps(model.conditional(params, context, side), measure, basis, steps)
+    given, counts = model.conditional(params, context, side), context.counts(opposite(side))
+    return Regression.by_steps(given, measure, basis, steps, counts)
 
 
 def finish(
