@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from probrec.models.base import SIDES, Cells, Context, Model, Params, Side, side_of, story
+from probrec.models.base import SIDES, Cells, Context, Model, Params, Side, room, side_of, story
 from probrec.ops.backend import shareable
 from probrec.ops.buckets import bucket
 from probrec.ops.sampling import random_key
@@ -91,12 +91,12 @@ def _padded(fit: Fitted, side: Side | None) -> Params:
     """The sites of one side, or of neither, with unused rows before the last, position -1."""
 
     def padded(name: str, a: np.ndarray) -> np.ndarray:
-        if not (side or name in fit.groups):
-            return a
-        rows, last = (a, _unknown(fit.trained)[name]) if side else (a[:, :-1], a[:, -1:])
-        shape = len(a), bucket(rows.shape[1] + 1), *a.shape[2:]
+        shape = len(a), bucket(a.shape[1] + 1), *a.shape[2:]
         whole = shareable(shape, jax.dtypes.canonicalize_dtype(a.dtype))  # So one copy will do.
-        whole[:, : rows.shape[1]], whole[:, -1:] = rows, last
+        whole[:, : a.shape[1]], whole[:, -1:] = a, _unknown(fit.trained)[name]
         return whole
 
-    return {n: jax.device_put(padded(n, a)) for n, a in fit.draws.items() if side_of(n) == side}
+    sites = {name: a for name, a in fit.draws.items() if side_of(name) == side}
+    if side is None:
+        return jax.device_put(room.sites(fit.core, sites))
+    return {name: jax.device_put(padded(name, a)) for name, a in sites.items()}

@@ -193,9 +193,15 @@ class Fit(Fitted):
         """
         return export.to_arviz(self, cells, log_likelihood, posterior_predictive, factors)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole fit, training entries included, to one file that `load` reads."""
-        storage.write(self, path)
+    def save(self, path: str | os.PathLike[str], *, exact: bool = False) -> None:
+        """Write the whole fit, training entries included, to one file that `load` reads.
+
+        Args:
+            path: the file's name, used as given.
+            exact: keep every bit of a large posterior. By default its draws are rounded, by far
+                less than their Monte Carlo error, to as little as a quarter of their size.
+        """
+        storage.write(self, path, exact)
 
     @in_its_precision
     def log_joint(self) -> Any:

@@ -159,8 +159,7 @@ def _check_story(fit: Fitted, leading: Shape) -> None:
 
 def _suits(values: np.ndarray, support: Any) -> Any:
     """Unlike `support.check`, this admits what rounding or a mode leaves on the edge."""
-    while hasattr(support, "base_constraint"):
-        support = support.base_constraint
+    support = story.innermost(support)
     if isinstance(support, type(constraints.positive_definite)):
         spectrum = np.linalg.eigvalsh(values)
         return (spectrum[..., :1] > -1e-4 * spectrum[..., -1:]).all()

@@ -21,10 +21,12 @@ from probrec.ops.settings import Count, Settings, checked
 from probrec.results import integrity
 from probrec.results.fitted import Fitted
 from probrec.results.migration import VERSION, upgrade
+from probrec.results.rounding import Rounded, rounded_sites
 
 FORMAT = "probrec fit"
 _LIBRARIES = ("probrec", "jax", "jaxlib", "numpyro", "optax", "numpy", "scipy", "pandas")
 _WHAT = "a saved probrec fit"
+_ROUNDED = "Its draws were rounded for saving, by far less than their Monte Carlo error."
 
 Arrays = dict[str, np.ndarray]
 
@@ -33,9 +35,11 @@ class _Unfamiliar(ValueError):
     """A file that may be sound, but needs a newer probrec or a user's class."""
 
 
-def write(fit: Fitted, path: str | os.PathLike[str]) -> None:
+def write(fit: Fitted, path: str | os.PathLike[str], exact: bool) -> None:
     """See `Fit.save`."""
     fields = {field.name: getattr(fit, field.name) for field in dataclasses.fields(Fitted)}
+    if not checked("exact", exact, bool) and (sites := rounded_sites(fit)):
+        fields |= {"params": fit.params | sites, "details": _noted(fit.details, _ROUNDED)}
     arrays: Arrays = {}
     header = {
         "format": FORMAT,
@@ -98,13 +102,17 @@ def _libraries() -> dict[str, str | None]:
 
 def _storable(fields: dict[str, Any]) -> dict[str, Any]:
     """The fields with a note in place of the solver's optimizer, which is code."""
-    solver, details = fields["solver"], fields["details"]
+    solver = fields["solver"]
     custom = [n for n, v in solver.fields().items() if isinstance(v, optax.GradientTransformation)]
     if not custom:
         return fields
     note = f"It was fitted with a custom {custom[0]}, which a saved file does not hold."
-    details = details | {"notes": [*details.get("notes", []), note]}
+    details = _noted(fields["details"], note)
     return fields | {"solver": solver.replace(**dict.fromkeys(custom)), "details": details}
+
+
+def _noted(details: dict[str, Any], note: str) -> dict[str, Any]:
+    return details | {"notes": list(dict.fromkeys([*details.get("notes", []), note]))}
 
 
 def _encode(value: Any, place: str, arrays: Arrays) -> Any:
@@ -127,6 +135,8 @@ def _encode(value: Any, place: str, arrays: Arrays) -> Any:
             return {"dict": each(value.items())}
         case Settings() | Context():
             return {"class": _name(type(value)), "fields": each(value.fields().items())}
+        case Rounded():
+            return {"rounded": each(value._asdict().items())}
         case pd.DataFrame():
             columns = {name: column.to_numpy() for name, column in value.items()}
             parts = {"name": value.index.name, "index": value.index.to_numpy(), "columns": columns}
@@ -157,6 +167,8 @@ def _decode(value: Any, arrays: Arrays, registry: dict[str, type]) -> Any:
             return each(parts)
         case {"class": name, "fields": fields}:
             return _build(name, each(fields), registry)
+        case {"rounded": parts}:
+            return Rounded(**each(parts)).restored()
         case {"table": parts}:
             table = each(parts)
             if any(len(column) != len(table["index"]) for column in table["columns"].values()):

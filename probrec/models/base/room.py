@@ -10,6 +10,7 @@ import numpy as np
 
 from probrec.models.base.component import Component
 from probrec.models.base.context import Context, Params
+from probrec.ops.backend import shareable
 from probrec.ops.buckets import bucket
 
 
@@ -42,4 +43,6 @@ def trimmed(model: Component, params: Params, data: Context) -> Params:
 def _resized(site: np.ndarray, groups: int) -> np.ndarray:
     site = np.asarray(site)
     kept, last = site[..., :-1][..., :groups], site[..., -1:]
-    return np.concatenate([kept, last.repeat(1 + groups - kept.shape[-1], -1)], -1)
+    spare = np.broadcast_to(last, (*last.shape[:-1], 1 + groups - kept.shape[-1]))
+    whole = shareable((*last.shape[:-1], groups + 1), site.dtype)  # Draws can be large.
+    return np.concatenate([kept, spare], -1, out=whole)

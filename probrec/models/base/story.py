@@ -157,14 +157,31 @@ def shapes(model: Model, data: Context) -> dict[str, jax.ShapeDtypeStruct]:
 
 def sampled(model: Any, data: Context) -> dict[str, bool]:
     """The names of the sample sites, each with whether it is a scale or a precision."""
-    sites = {}
+    return _of_each_site(model, data, _is_scale)
+
+
+def elementwise(model: Model, data: Context) -> set[str]:
+    """The sample sites whose values are each free within an interval, unlike a simplex's."""
+    axes = _of_each_site(model, data, lambda fn: innermost(fn.support).event_dim)
+    return {name for name, count in axes.items() if not count}
+
+
+def innermost(support: Any) -> Any:
+    """A support without the wrappers that make a batch of values one event."""
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint
+    return support
+
+
+def _of_each_site(model: Any, data: Context, fact: Callable[[Distribution], Any]) -> dict[str, Any]:
+    facts = {}
 
     def choose(name: str, fn: Distribution) -> jax.Array:
-        sites[name] = _is_scale(fn)
+        facts[name] = fact(fn)
         return center(fn)
 
     jax.eval_shape(lambda model, data: run_prior(model, data, choose).params, model, data)
-    return sites
+    return facts
 
 
 @jit
