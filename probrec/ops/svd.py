@@ -3,7 +3,10 @@
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, svds
 
+from probrec.ops.backend import one_blas_thread
 
+
+@one_blas_thread()  # Its products are small, and threads would spend their time waiting.
 def truncated_svd(
     matrix: LinearOperator, rank: int, tolerance: float = 1e-7
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

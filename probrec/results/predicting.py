@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -147,12 +147,13 @@ def _rating_spread(fit: Fitted, cells: Cells, tails: np.ndarray) -> np.ndarray:
         return np.sqrt(moments[0].var(0, dtype=float) + _average(moments[1]))
 
     def normal_summary(moments: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        return np.column_stack([total_sd(moments), *_mixture_quantiles(*moments, tails)])
+        return np.column_stack(
+            [total_sd(moments), *np.asarray(_mixture_quantiles(*moments, tails))]
+        )
 
-    cell = _example_cell(fit)
-    if isinstance(cell, dist.Normal):
+    if _form(fit).is_normal:
         return over_draws(fit, _moments, normal_summary, cells)
-    if hasattr(cell, "levels"):
+    if _form(fit).levels is not None:
         below = over_draws(fit, _probabilities, _average, cells).cumsum(1)
         bounds = _levels(fit)[(below[:, :-1, None] < tails).sum(1)]
     else:
@@ -189,24 +190,39 @@ def _mixture_quantiles(means: Any, variances: Any, tails: Any) -> jax.Array:
     return jax.lax.map(quantile, tails)
 
 
+class _Form(NamedTuple):
+    """What kind of distribution a model's cells have."""
+
+    is_normal: Any
+    is_discrete: Any
+    levels: Any  # or None
+
+    @staticmethod
+    def of(model: Any, params: Params, cells: Cells) -> "_Form":
+        cell = cells.apply(model.cell, params)
+        levels = getattr(cell, "levels", None)
+        return _Form(isinstance(cell, dist.Normal), cell.support.is_discrete, levels)
+
+
 @cached
-def _example_cell(fit: Fitted) -> Any:
+def _form(fit: Fitted) -> _Form:
     if fit.origin is not None:
-        return _example_cell(fit.trained)
+        return _form(fit.trained)
     params, first = draws.gathered(fit, Cells.of(fit.data, fit.lookups, slice(1)))
-    return first.apply(fit.core.cell, {name: jnp.asarray(a[0]) for name, a in params.items()})
+    params = {name: a[0] for name, a in params.items()}
+    return jax.device_get(compiled(_Form.of, level=0)(fit.core, params, first))
 
 
 def _levels(fit: Fitted) -> np.ndarray:
     """The levels, as the shortest decimals that round to the stored floats."""
-    return np.asarray(_example_cell(fit).levels).astype(str).astype(float)
+    return np.asarray(_form(fit).levels).astype(str).astype(float)
 
 
 @in_its_precision
 def probabilities(fit: Fitted, cells: Any) -> pd.DataFrame:
     """See `Fit.probabilities`."""
     fit.require_generative("A level's probability")
-    if not hasattr(_example_cell(fit), "levels"):
+    if _form(fit).levels is None:
         raise ValueError(f"{type(fit.model).__name__} has no levels. Use MF() or OrdinalMF.")
     frame, cells = fit.ids(cells), fit.cells(cells)
     table = over_draws(fit, _probabilities, _average, cells)
@@ -241,13 +257,12 @@ def log_likelihoods(
 ) -> np.ndarray:
     """`reduce` of the (draws, entries) log probabilities of the values; see `densities`."""
     fits = fit, *rivals
-    cells = [_example_cell(each) for each in fits]
-    if cells[0].support.is_discrete and (data.value % 1).any():
+    if _form(fit).is_discrete and (data.value % 1).any():
         raise ValueError(
             f"{type(fit.model).__name__} gives probabilities to whole numbers only, and some of "
             "these values are not. Round them, or use a model of ratings."
         )
-    levels = [cell.levels for cell in cells if hasattr(cell, "levels")]
+    levels = [form.levels for form in map(_form, fits) if form.levels is not None]
     ends = densities.bins(data, [each.trained.data for each in fits], levels)
     observe = _Observe.of(fit, data, rated)
     listed = _with_shown(fit, data)._replace(value=data.value)

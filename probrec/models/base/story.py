@@ -121,9 +121,8 @@ def center(fn: Distribution) -> jax.Array:
     return _moment(fn, "mean", transform(jnp.zeros(transform.inverse_shape(fn.shape()))))
 
 
-def _typical(model: Model, data: Context, name: str, fn: Distribution) -> jax.Array:
+def _typical(starts: Params, name: str, fn: Distribution) -> jax.Array:
     """Where the model starts a site, or else its prior's center."""
-    starts = model.starts(data)
     return jnp.broadcast_to(starts[name], fn.shape()) if name in starts else center(fn)
 
 
@@ -137,9 +136,10 @@ def unit(model: Model, data: Context, name: str, fn: Distribution) -> Any:
 @jit
 def initial(model: Model, data: Context, jolts: Params) -> Params:
     """Starting values. Sites in `jolts` move by a tenth of that many units, to break symmetry."""
+    starts = model.starts(data)
 
     def choose(name: str, fn: Distribution) -> jax.Array:
-        value = _typical(model, data, name, fn)
+        value = _typical(starts, name, fn)
         if name not in jolts:
             return value
         transform = biject_to(fn.support)
@@ -199,13 +199,13 @@ def implied(model: Model, data: Context, draws: Params) -> tuple[dict[str, Any],
 
 def complete(model: Model, data: Context, given: Params, key: jax.Array | None) -> Params:
     """`given`, with the other sites drawn from their priors or, with no key, at typical values."""
-    numbers = itertools.count()
+    numbers, starts = itertools.count(), model.starts(data) if key is None else {}
 
     def choose(name: str, fn: Distribution) -> jax.Array:
         if name in given:
             return given[name]
         if key is None:
-            return _typical(model, data, name, fn)
+            return _typical(starts, name, fn)
         return fn.sample(jax.random.fold_in(key, next(numbers)))
 
     return run_prior(model, data, choose).params

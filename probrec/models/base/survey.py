@@ -11,7 +11,6 @@ from scipy.sparse.linalg import aslinearoperator
 
 from probrec.data import Interactions
 from probrec.models.base.context import Context
-from probrec.ops.backend import one_blas_thread
 from probrec.ops.sampling import cell_uniforms
 from probrec.ops.svd import truncated_svd
 
@@ -141,8 +140,7 @@ class Survey:
 
         def spectrum(values: np.ndarray, count: int) -> np.ndarray:
             matrix = aslinearoperator(self._matrix(values).tocsr())
-            with one_blas_thread():
-                return truncated_svd(matrix, count, tolerance=0.05)[1]
+            return truncated_svd(matrix, count, tolerance=0.05)[1]
 
         signs = np.where(cell_uniforms(*index, data.n_items, 0) < 0.5, -1, 1)
         edge = spectrum(signs * scaled, 1)[0]

@@ -111,7 +111,8 @@ class Gibbs(Solver):
                 or since % (_CHECK_EVERY * state.thin)
             ):
                 return False
-            diagnostics = convergence.diagnose(problem.model, monitored, filled(state, done))
+            sites = {n: a for n, a in filled(state, done).items() if n != _LOG_JOINT}
+            diagnostics = convergence.diagnose(problem.model, monitored, sites)
             return diagnostics._replace(chains=2).converged  # More sweeps add no chain.
 
         def first_state() -> _State:
