@@ -84,14 +84,14 @@ def enumerate_ids(ids: pd.Series, kind: str) -> tuple[pd.Index, np.ndarray]:
         ids = ids if ids.dtype.kind == "i" else as_ids(ids, kind)
         if ids.dtype.kind == "i" and len(ids):  # Small integers need no hashing or sorting.
             numbers = ids.to_numpy()
+            if len(numbers) < 2**10:  # Sorting a few is quicker than either way below.
+                distinct = np.unique(numbers)
+                return as_ids(distinct, kind), distinct.searchsorted(numbers).astype(np.int32)
             if numbers.min() >= 0 and (highest := int(numbers.max())) < 4 * len(ids):
                 present = np.zeros(highest + 1, dtype=bool)
                 present[numbers] = True
                 positions = np.cumsum(present, dtype=np.int32) - 1
                 return pd.Index(np.flatnonzero(present)), positions[numbers]
-            if len(ids) < 2**10:  # Sorting a few is quicker than hashing them.
-                distinct = np.unique(numbers)
-                return as_ids(distinct, kind), distinct.searchsorted(numbers).astype(np.int32)
         codes, distinct = ids.factorize()
     distinct = as_ids(distinct, kind)
     order = _sorting(distinct)
@@ -134,8 +134,7 @@ def match(catalogue: pd.Index, ids: pd.Index, kind: str) -> np.ndarray:
         catalogue, ids = catalogue.astype(object), ids.astype(object)
     with _LOOKING_UP:
         if len(ids) <= _FEW and catalogue.dtype.kind == "i":
-            found = [catalogue.get_loc(i) if i in catalogue else -1 for i in ids.tolist()]
-            return np.array(found, np.int32)
+            return np.array([_position(catalogue, i) for i in ids.tolist()], np.int32)
         positions = catalogue.get_indexer(ids).astype(np.int32)
     if catalogue.dtype == object and (positions < 0).any():
         spelled = {str(known): known for known in catalogue}
@@ -143,6 +142,13 @@ def match(catalogue: pd.Index, ids: pd.Index, kind: str) -> np.ndarray:
             if str(stranger) in spelled:
                 raise _mismatch(stranger, spelled[str(stranger)], kind)
     return positions
+
+
+def _position(catalogue: pd.Index, raw: int) -> Any:
+    try:
+        return catalogue.get_loc(raw)
+    except KeyError:
+        return -1
 
 
 def _narrowed(index: pd.Index) -> pd.Index:

@@ -310,11 +310,12 @@ class Interactions:
         items = append_ids(self.items, other.items, "item")
         kind = self.kind if len(self) else other.kind  # A few new values could look like either.
         old, new = replace(self, users=users, items=items, kind=kind), other.reindex(users, items)
-        old_keys, new_keys = (repeats.keys_of(p.entry_fields(), new.shape) for p in (old, new))
+        keys = (repeats.keys_of(p.entry_fields(), new.shape) for p in (old, new))
+        may_share = ((new.user_index < self.n_users) & (new.item_index < self.n_items)).any()
         scale = self.scale or other.scale
         if old.context is not None or new.context is not None:
             old, new = old.events(), new.events()
-        elif (shared := pd.Index(old_keys).isin(new_keys)).any():
+        elif may_share and (shared := pd.Index(next(keys)).isin(next(keys))).any():
             if kinds.require_kind(kind, "Extending a cell that has a value") == "counts":
                 both = _joined(old.take(shared).events(), new.events())
                 new, scale = replace(both, context=_blank(len(both))).merged(), None

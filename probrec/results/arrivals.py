@@ -29,7 +29,7 @@ def accepted(fit: Fitted, new: Any, name: str) -> Interactions:
     new = as_taken(fit.core, new, fit.data.kind)
     if len(new):
         fit.core.adapt(new)  # for its refusals
-        encoded(fit.lookups, new, *np.full((2, len(new)), -1))  # likewise
+        encoded(fit.lookups, new, -1, -1)  # likewise
         _check_scale(fit, new)
     return new
 
@@ -45,15 +45,16 @@ def _plain(data: Interactions, frame: pd.DataFrame) -> Interactions | None:
     columns = {roles.get(name, name): column for name, column in frame.items()}
     if len(columns) < frame.shape[1] or not {*SIDES} <= columns.keys() <= {*SIDES, "value", "time"}:
         return None
-    if any(absent(column).any() for column in columns.values()):
-        return None
     fields: dict[str, Any] = {"value": np.ones(len(frame), np.float32)}
-    for role in columns.keys() - SIDES:
-        if (numbers := columns[role].to_numpy(copy=True)).dtype.kind not in "if":
+    for role, column in columns.items():
+        if not isinstance(column.dtype, np.dtypes.Int64DType) and absent(column).any():
             return None
-        fields[role] = compact(numbers) if role == "value" else numbers
-    for side in SIDES:
-        fields[f"{side}s"], fields[f"{side}_index"] = enumerate_ids(columns[side], side)
+        if role in SIDES:
+            fields[f"{role}s"], fields[f"{role}_index"] = enumerate_ids(column, role)
+        elif (numbers := column.to_numpy(copy=True)).dtype.kind in "if":
+            fields[role] = compact(numbers) if role == "value" else numbers
+        else:
+            return None
     if has_repeats(keys_of(fields, (len(frame), len(frame)))):
         return None
     return Interactions(**fields, has_values="value" in columns, kind=data.kind)
@@ -71,8 +72,8 @@ def _read(data: Interactions, frame: Any) -> Interactions:
 def _check_scale(fit: Fitted, new: Interactions) -> None:
     """Refuse ratings so far off the scale that they must be on another. Counts have no top."""
     low, high = fit.context.low, fit.context.high
-    beyond = np.abs(new.value - new.value.clip(low, high)).max()
-    if fit.core.predicts_ratings and fit.data.kind != "counts" and beyond > high - low > 0:
+    has_scale = fit.core.predicts_ratings and fit.data.kind != "counts"
+    if has_scale and np.abs(new.value - new.value.clip(low, high)).max() > high - low > 0:
         raise ValueError(
             f"The new values, {new.value.min():g} to {new.value.max():g}, are far off the fit's "
             f"scale of {low:g} to {high:g}. Put them on that scale."

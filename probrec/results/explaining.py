@@ -33,7 +33,7 @@ from probrec.results.draws import gathered, selected
 from probrec.results.filters import precedence
 from probrec.results.fitted import Fitted, cached, in_its_precision
 from probrec.results.refitting import Batch, columns_of, items_background
-from probrec.results.tables import frame_of, taken
+from probrec.results.tables import distinct, frame_of, taken
 
 _BLOCK_VALUES = 2**21
 
@@ -98,8 +98,7 @@ def _rows(fit: Fitted, side: Side, ids: pd.Index) -> np.ndarray:
 def similar(fit: Fitted, side: Side, ids: Any, k: int) -> pd.DataFrame:
     """See `Fit.similar_items`."""
     k = checked("k", k, Count)
-    ids = as_ids(ids, side)
-    ids = ids.unique() if len(ids) > 1 else ids
+    ids = distinct(as_ids(ids, side))
     rows, eligible = _rows(fit, side, ids), fit.informed(side)
     if len(rows) and not eligible[rows].any():
         raise ValueError(
@@ -223,12 +222,15 @@ def _entry_amounts(fit: Fitted, cell: Cells, entries: np.ndarray, of_cell: Param
     The mean of a row's conditional is linear in its targets (Hu, Koren and Volinsky, 2008).
     """
     cells, grams = Cells.of(fit.data, fit.lookups, entries), items_background(fit.trained)
-    batch = Batch.of(fit, fit.context, cells, "user", cell.user, np.array([0, len(entries)]))
-    amounts = np.empty((fit.n_draws, len(entries)))
+    size = len(entries)
+    batch = Batch.of(
+        fit, fit.context, cells, "user", cell.user, np.array([0, size]), np.arange(size)
+    )
+    amounts = np.empty((fit.n_draws, size))
     for slab in batch.slabs(fit.n_draws):
         draws, *others = jax.tree.map(lambda a, slab=slab: a[slab], (fit.draws, grams, of_cell))
         found = _systems(fit.core, batch._replace(rows={}), selected(draws, batch.rows), *others)
         precision, pulls, direction = (np.asarray(a, float) for a in found)
         solved = np.linalg.solve(precision, direction[..., None])
-        amounts[slab] = (pulls[:, : len(entries)] @ solved)[..., 0]
+        amounts[slab] = (pulls[:, :size] @ solved)[..., 0]
     return amounts.mean(0)

@@ -115,7 +115,7 @@ class Fit(Fitted):
             history: entries that the fit has not seen, as `Interactions` or a frame like the
                 training one. They join any that their users have in training, as in `fold_in`,
                 and count as seen. Items that the fit does not know are ignored. The fit is neither
-                changed nor copied, and one user's entries do not affect another's list.
+                changed nor copied.
             candidates, exclude: the only items to list, and items never to list. Either is item
                 ids, for every user, or user and item pairs as `Interactions` or a frame.
             seen: whether a user's training items may be listed.
@@ -129,7 +129,8 @@ class Fit(Fitted):
             devices: JAX devices to spread the users over.
 
         Returns:
-            `user`, `item`, `rank` (from 1) and `score`, which is not clipped.
+            `user`, `item`, `rank` (from 1) and `score`, which is not clipped. For many users of a
+            posterior, scores come from a summary of the draws, right up to Monte Carlo error.
         """
         listing = ranking.Listing(
             k, by, interval, popularity_penalty, tail_quota, seen, seed, context

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import jax
 import numpy as np
 
 from probrec.data import Interactions
@@ -36,13 +37,8 @@ def fold_in(fit: Fitted, new: Any, side: Side | None) -> dict[str, Any]:
     """The fields of `fit` that change; see `Fit.fold_in`."""
     checked("side", side, Literal["user", "item"] | None)
     new = accepted(fit, new, "fold_in's data")
-    data, old = fit.data.extend(new), fit.context
-    context = Context.of(data, fit.core.extend_extras(old.extras, data)).replace(
-        center=old.center,
-        spread=old.spread,
-        low=data.value.min(initial=old.low).astype(old.low.dtype),
-        high=data.value.max(initial=old.high).astype(old.high.dtype),
-    )
+    data = fit.data.extend(new)
+    context = _extended(fit, data, len(fit.data) if len(data) == len(fit.data) + len(new) else 0)
     key = sampling.random_key(fit.seed, len(data)) if fit.is_posterior else None
     draws = _grown(fit, context, key)
     lookups = fit.core.lookups(data)
@@ -65,6 +61,27 @@ def fold_in(fit: Fitted, new: Any, side: Side | None) -> dict[str, Any]:
         gram, theirs = background(fit, context, draws, which), cells.take(touched[which])
         refit(fit, context, draws, theirs, which, free, gram, len(data), turn)
     return {"data": data, "context": context, "params": fit.as_params(draws)}
+
+
+def _extended(fit: Fitted, data: Interactions, kept: int) -> Context:
+    """The context of `data`, in the fit's units. The first `kept` entries were the fit's."""
+    old, later = fit.context, Cells.of(data, entries=slice(kept, None))
+
+    def total(side: Side, name: str, terms: Any) -> np.ndarray:
+        sums = np.bincount(getattr(later, side), terms, len(getattr(data, f"{side}s"))).astype(
+            float
+        )
+        sums[: len(old.counts(side))] += getattr(old, name) if kept else 0
+        return sums
+
+    amounts = {"counts": None, "weights": later.weight}
+    fields: Params = {
+        f"{s}_{n}": total(s, f"{s}_{n}", a) for s in SIDES for n, a in amounts.items()
+    }
+    fields["item_totals"] = total("item", "item_totals", later.weight * later.value)
+    fields |= {"low": later.value.min(initial=old.low), "high": later.value.max(initial=old.high)}
+    fields["extras"] = fit.core.extend_extras(old.extras, data)
+    return old.replace(**jax.tree.map(lambda a: np.asarray(a, old.center.dtype), fields))
 
 
 def _drawn(fit: Fitted, context: Context, side: Side, rows: np.ndarray, key: Any) -> Params:

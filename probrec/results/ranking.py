@@ -12,7 +12,7 @@ from probrec.ops import executors, memory
 from probrec.ops.settings import Count, NonNegative, Settings, Share, Whole
 from probrec.results.filters import Filters, Marks, tie_order
 from probrec.results.fitted import Fitted, cached, in_its_precision
-from probrec.results.tables import frame_of, taken
+from probrec.results.tables import distinct, frame_of, taken
 from probrec.results.topk import Search
 
 HEAD_SHARE = 0.2
@@ -78,10 +78,11 @@ def recommend(
         raise ValueError("Each process lists for its own users. Give it jax.local_devices().")
     data, counts = fit.data, fit.context.user_counts
     if users is None:
-        users = data.users if fit.trained.is_whole else data.users[data.user_counts == counts]
-    users = as_ids(users, "user")
-    users = users.unique() if len(users) > 1 else users
-    rows = fit.positions(users, "user")
+        rows = np.flatnonzero(data.user_counts == counts)
+        users = data.users if len(rows) == data.n_users else data.users[rows]
+    else:
+        users = distinct(as_ids(users, "user"))
+        rows = fit.positions(users, "user")
     if not (fit.trained.is_whole or (data.user_counts == counts)[rows[rows >= 0]].all()):
         raise ValueError("Another process holds some of these users' entries. Ask that process.")
 

@@ -66,9 +66,10 @@ class Batch(NamedTuple):
         side: Side,
         rows: np.ndarray,
         indptr: np.ndarray,
+        entries: np.ndarray,
         columns: np.ndarray | None = None,
     ) -> "Batch":
-        """From the `cells` of `rows`, row after row. With `columns`, those are the other side."""
+        """From `RowIndex.select` for `rows` of the cells. Any `columns` are the other side."""
         lengths, other = indptr[1:] - indptr[:-1], opposite(side)
         sizes = -(-lengths // _WIDTH)
         count = sizes.sum().item()
@@ -78,7 +79,7 @@ class Batch(NamedTuple):
         place = np.arange(len(row)) + (_WIDTH * (sizes.cumsum() - sizes) - indptr[:-1])[row]
         entry, listed = np.zeros(count * _WIDTH, np.intp), np.zeros(count * _WIDTH, bool)
         entry[place], listed[place] = np.arange(len(row)), True
-        cells = cells.take(entry := np.maximum.accumulate(entry))
+        cells = cells.take(entries[entry := np.maximum.accumulate(entry)])
 
         picked: dict[Any, Any] = {side: rows.take(np.arange(height), mode="clip"), other: columns}
         numbers = {side: row[entry].astype(np.int32), "weight": cells.weight * listed}
@@ -170,8 +171,7 @@ def refit(
 
     def tasks() -> Iterator[tuple[Batch, int, slice, int]]:
         for number, some in enumerate([np.arange(len(rows))] if linked else _batches(index)):
-            indptr, entries = index.select(some)
-            batch = Batch.of(fit, context, cells.take(entries), side, rows[some], indptr, columns)
+            batch = Batch.of(fit, context, cells, side, rows[some], *index.select(some), columns)
             for slab in batch.slabs(fit.n_draws, 0 if columns is None else len(columns)):
                 yield batch, len(some), slab, number
 

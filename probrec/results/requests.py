@@ -5,7 +5,7 @@ answer a request, at a cost that does not depend on the other users or their ent
 """
 
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -26,34 +26,37 @@ def given(fit: F, history: Any, users: Any = None) -> F:
     """A fit that answers for the users with entries in `history`, and for `users` (default: all).
 
     It is for predictions, densities, lists and explanations alone: its `data` has only those
-    users' entries, old and new, and `trained` is `fit`. With no history it is `fit` itself.
+    users' entries, old and new. With no history it is `fit` itself.
     """
     if history is None:
         return fit
     new, data = accepted(fit, history, "history"), fit.data
-    ids = new.users if new.user_counts.all() else new.users[new.user_counts > 0]
+    ids = history.users[history.user_counts > 0] if isinstance(history, Interactions) else new.users
     if users is None or len(users):
-        ids = append_ids(
-            ids, data.users if users is None else as_ids(users, "user").unique(), "user"
-        )
-    rows, features = match(data.users, ids, "user"), new.user_features
+        others = data.users if users is None else as_ids(users, "user").unique()
+        ids = append_ids(ids, others, "user")
+    features = new.user_features if "user_traits" in fit.context.extras else None
     new = _on_catalogues(fit, new, ids)
-    changed = new.user_counts > 0
-    few = _with_training(fit, new, rows)
-    context = _context(fit, few, rows)
-    solves = fit.scorer is None and any(side_of(name) == "user" for name in fit.params)
-    source, places = fit, rows
-    if solves and not (features is None and _solves_alone(fit, context, few)):
-        fields = folding.fold_in(fit, new.with_features(users=features), "user")
-        source, solves = dataclasses.replace(fit, **fields), False
-        places = match(source.data.users, ids, "user")
-        context = _context(source, few, places)
+    if features is None and (part := _part(fit, new)) is not None:
+        return part
+    fields = folding.fold_in(fit, new.with_features(users=features), "user")
+    return cast(F, _part(dataclasses.replace(fit, **fields), new.take([])))
 
-    sites, lookups, free = _regrouped(source, few, places, changed)
-    sites = source.draws | sites | draws.of_side(source, "user", places)
-    part = dataclasses.replace(fit, data=few, context=context, params=fit.as_params(sites))
+
+def _part(fit: F, new: Interactions) -> F | None:
+    """The fit of `new`'s users alone; None if their rows cannot be solved without the others'."""
+    rows, changed = match(fit.data.users, new.users, "user"), new.user_counts > 0
+    few = _with_training(fit, new, rows)
+    context, own = _context(fit, few, rows), draws.of_side(fit, "user", rows)
+    if solves := len(new) and own and fit.scorer is None:
+        if (extras := _extras(fit, context, few)) is None:
+            return None
+        context.extras.update(extras)
+    groups, lookups, free = _regrouped(fit, few, rows, changed)
+    params = fit.as_params(fit.draws | groups | own)
+    part = dataclasses.replace(fit, data=few, context=context, params=params)
     vars(part).update(origin=Origin(fit, rows, changed), lookups=lookups)
-    if solves and changed.any():
+    if solves:
         _solve(part, changed, free)
     return part
 
@@ -69,11 +72,9 @@ def _on_catalogues(fit: Fitted, new: Interactions, users: pd.Index) -> Interacti
 
 
 def _bare(data: Interactions, **changes: Any) -> Interactions:
-    return Interactions(**data.entry_fields() | _facts(data) | changes)
-
-
-def _facts(data: Interactions) -> dict[str, Any]:
-    return {name: getattr(data, name) for name in ("users", "items", "has_values", "kind")}
+    """With some fields changed, and without those whose size does not follow the entries'."""
+    facts = {name: getattr(data, name) for name in ("users", "items", "has_values", "kind")}
+    return Interactions(**data.entry_fields() | facts | changes)
 
 
 def _with_training(fit: Fitted, new: Interactions, rows: np.ndarray) -> Interactions:
@@ -105,16 +106,15 @@ def _context(fit: Fitted, few: Interactions, rows: np.ndarray) -> Context:
     )
 
 
-def _solves_alone(fit: Fitted, context: Context, few: Interactions) -> bool:
-    """Whether these users' rows follow from their own entries. If so, their extras are updated."""
+def _extras(fit: Fitted, context: Context, few: Interactions) -> Params | None:
+    """The users' extras, if they and the users' rows follow from their own entries."""
     if isinstance(fit.core, Baseline):  # A weight is relative to all the others.
-        return fit.core.folds_alone and few.weight is None
+        return {} if fit.core.folds_alone and few.weight is fit.data.weight is None else None
     wanted = {name for name in context.extras if side_of(name) == "user"}
     own = fit.core.user_extras(context.extras, few) if wanted else {}
-    if wanted - own.keys():
-        return False
-    context.extras.update({name: a.astype(context.center.dtype) for name, a in own.items()})
-    return True
+    return (
+        None if wanted - own.keys() else {n: a.astype(context.center.dtype) for n, a in own.items()}
+    )
 
 
 def _regrouped(

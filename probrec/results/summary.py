@@ -26,7 +26,7 @@ from probrec.solvers.direct import Direct
 _FEWEST_SCORES = 2**25
 """Of all draws. Below this, computing every one takes a moment."""
 
-_COST = 16
+_COST = 64
 """Making a summary takes about as long as scoring this many cells for each user and each item."""
 
 _LANDMARKS, _VARIANCE_RANK, _VARIANCE_DRAWS = 128, 32, 256

@@ -22,3 +22,8 @@ def _names(*names: str) -> pd.Index:
 def taken(catalogue: pd.Index, positions: np.ndarray) -> Any:
     """The ids at some positions, as a frame's column. An array is far quicker than an index."""
     return (catalogue.to_numpy() if catalogue.dtype.kind == "i" else catalogue).take(positions)
+
+
+def distinct(ids: pd.Index) -> pd.Index:
+    """Each id once, in the order given."""
+    return ids.unique() if len(ids) > 1 else ids

@@ -4,6 +4,7 @@ A tile's scores come by the quickest route that the model allows: its own `Score
 its factors, a `Summary` of its posterior, or else the compiled story under every draw.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -133,7 +134,7 @@ class Search(NamedTuple):
             values, columns = largest(scores, min(k, scores.shape[1]), order[items])
             return values, columns + first if self.items is None else items[columns]
 
-        with one_blas_thread():
+        with one_blas_thread() if len(some) > 1 else contextlib.nullcontext():
             return self._tiled(rank, some, k, height, width)
 
     def _on_devices(self, some: np.ndarray, k: int) -> Lists:

@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import probrec as pr
-from probrec.models.base import Baseline, Model, side_of
+from probrec.models.base import Baseline, Context, Model, side_of
 from tests import grid
 from tests.grid import FRAME, UNLISTED, newcomer, pairs
 
@@ -276,3 +276,11 @@ def test_counts_may_outgrow_those_of_training():
     more = pd.DataFrame({"user": [user], "item": [item], "plays": [20]})
     folded = fit.fold_in(pr.Interactions.from_frame(more))
     assert folded.context.high == folded.data.value.max() == count + 20
+
+
+@pytest.mark.parametrize("name", [100, 3], ids=["appended", "replaced"])
+def test_the_context_after_a_fold_in_is_that_of_all_the_entries(name):
+    fit = grid.fitted("GaussianMF", "ALS")
+    folded = fit.fold_in(FRAME[FRAME["user"] == 3].assign(user=name, value=2.0, weight=0.5))
+    expected = Context.of(folded.data).replace(center=fit.context.center, spread=fit.context.spread)
+    np.testing.assert_equal(folded.context.fields(), expected.fields())

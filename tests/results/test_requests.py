@@ -101,6 +101,22 @@ def test_an_own_models_extras_are_computed_from_all_the_data():
     assert_as_folded_in(grid.quick_fit(Leaning(), grid.data(), pr.MAP(steps=5)), HISTORY)
 
 
+@pytest.mark.slow
+def test_features_in_a_history_describe_a_newcomer_with_no_entries():
+    generous = FRAME.groupby("user")["value"].mean().to_frame("generosity")
+    fit = grid.Pair("HierarchicalMF", "Gibbs").fit(grid.data().with_features(users=generous))
+    described = pd.DataFrame({"generosity": [1.5, 4.5]}, [100, 101])
+    history = pr.Interactions.from_frame(FRAME[:0]).with_features(users=described)
+    stern, kind = fit.recommend([100, 101], history=history).groupby("user")["score"].mean()
+    assert kind > stern + 1
+
+
+def test_a_user_with_only_zero_counts_gets_a_strangers_list(counts):
+    fit = grid.quick_fit(pr.Popularity(), counts[0])
+    history = pd.DataFrame({"user": [-1], "item": fit.data.items[:1], "plays": 0})
+    pd.testing.assert_frame_equal(fit.recommend(history=history), fit.recommend(-1))
+
+
 def test_rows_are_the_same_in_batches_of_any_size(monkeypatch):
     fit, everyone = grid.fitted("ImplicitMF", "ALS"), FRAME.assign(user=FRAME["user"] + 100)
     together = fit.recommend(history=everyone, seen=True)

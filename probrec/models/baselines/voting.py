@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -55,9 +54,9 @@ class _Similarities:
     def __init__(self, model: "KNN", matrix: sparse.csr_array) -> None:
         self.model, self.matrix, size = model, matrix, matrix.shape[0]
         self.compare = Comparison(matrix, _MEASURES.get(str(model.similarity), "cosine"))
-        self._kept: Any = None
-        self._known, self._lock = np.zeros(size, bool), threading.Lock()
-        self.is_kept = size**2 <= _MOST_KEPT
+        self._known, self.is_kept = np.zeros(size, bool), size**2 <= _MOST_KEPT
+        # Memory is taken only as rows are written.
+        self._table = np.empty((size * self.is_kept, size + 1), np.float32)
 
     def of_rows(self, rows: sparse.csr_array, own: np.ndarray) -> np.ndarray:
         """(rows, training rows + 1); 0 at each one's `own` position, and in the last column."""
@@ -77,17 +76,12 @@ class _Similarities:
         """The table of all the training rows, in which at least `rows` are filled in."""
 
         def fill(some: np.ndarray) -> None:
-            table[some], self._known[some] = self.of_rows(self.matrix[some], some), True
+            if len(some := some[~self._known[some]]):  # Another thread may have been quicker.
+                self._table[some], self._known[some] = self.of_rows(self.matrix[some], some), True
 
-        with self._lock:
-            if self._kept is None:  # Memory is taken only as rows are written.
-                self._kept = np.empty((len(self._known), len(self._known) + 1), np.float32)
-            table, missing = self._kept, np.unique(rows[~self._known[rows]])
-            height = _height(len(table))
-            executors.in_threads(
-                fill, [missing[b : b + height] for b in range(0, len(missing), height)]
-            )
-        return table
+        missing, height = np.unique(rows[~self._known[rows]]), _height(len(self._known))
+        executors.in_threads(fill, np.split(missing, range(height, len(missing), height)))
+        return self._table
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return self.kept(rows)[rows] if self.is_kept else self.of_rows(self.matrix[rows], rows)
