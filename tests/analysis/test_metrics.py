@@ -138,3 +138,16 @@ def test_no_metric_builds_users_by_items(monkeypatch):
 def test_a_metric_that_cannot_be_given_is_refused(stars, metrics, message):
     with pytest.raises(ValueError, match=message):
         pr.evaluate(*stars, metrics=metrics)
+
+
+@pytest.mark.slow
+@pytest.mark.real_data
+def test_ease_scores_its_published_ndcg(data_folder):
+    """Anelli et al. (2022) give 0.336, as the mean of five splits. This is the first of them."""
+    events = pd.read_csv(data_folder / "ml-1m-lists/splits.csv.gz")
+    train, test = (
+        pr.Interactions.from_frame(rows[["user", "item"]]) for _, rows in events.groupby("test0")
+    )
+    fit = pr.fit(pr.EASE(), train, progress=False)
+    found = pr.compare({"fit": fit, "lists": fit.recommend()}, test)["ndcg@10"]
+    assert found["lists"] == found["fit"] == pytest.approx(0.336, abs=0.01)
