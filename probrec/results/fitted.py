@@ -154,7 +154,7 @@ class Fitted:
         found = Histories.of(self.data, users, self.by_user)
         if self.origin is None:
             return found
-        rows = np.append(self.origin.rows, -1)[users]
+        rows = np.r_[self.origin.rows, -1][users]
         changed = np.append(self.origin.changed, True)[users]
         return found._replace(user=rows, trained=(rows >= 0) & ~changed)
 

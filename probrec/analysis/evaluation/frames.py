@@ -16,7 +16,7 @@ from probrec.analysis.evaluation.task import Task, UnavailableError
 from probrec.analysis.evaluation.tidying import tidy
 from probrec.data import Interactions
 from probrec.data.ids import as_ids, match
-from probrec.results.filters import tie_order
+from probrec.results.filters import precedence
 
 FILTERS = ("candidates", "exclude", "seen", "seed")
 """The arguments of `recommend` that apply to a frame too."""
@@ -140,7 +140,7 @@ class FrameAnswers(Answers):
             cells = {"user": task.test.user_index[lacking], "item": self.tested_item[lacking]}
             rows = pd.concat([rows, pd.DataFrame(cells).assign(order=-np.inf, score=np.inf)])
         rows = rows[rows["user"].isin(task.ranked) & rows["order"].notna()]
-        luck = np.r_[tie_order(len(self.items), task.listing.get("seed", 0)).argsort(), -1]
+        luck = np.r_[precedence(len(self.items), task.listing.get("seed", 0)), -1]
         rows = rows.iloc[np.lexsort((luck[rows["item"]], rows["order"], rows["user"]))]
         user, item, order = (rows[name].to_numpy() for name in ("user", "item", "order"))
         turn = np.arange(len(user)) - user.searchsorted(user)
