@@ -10,8 +10,11 @@ from probrec.analysis.interpretation import checks, latent
 from probrec.analysis.interpretation.overlap import overlap
 from probrec.analysis.interpretation.prior_predictive import simulate_prior
 from probrec.analysis.selection.anchoring import fit_anchored
+from probrec.analysis.selection.planning import plan_anchor
 from probrec.analysis.selection.propensities import estimate_propensities, reweight
+from probrec.analysis.selection.robust import fit_doubly_robust
 from probrec.analysis.selection.sensitivity import sensitivity
+from probrec.analysis.selection.tipping import tipping_point
 from probrec.data import (
     Interactions,
     datasets,
@@ -95,11 +98,13 @@ __all__ = [
     "evaluate",
     "fit",
     "fit_anchored",
+    "fit_doubly_robust",
     "kfold",
     "latent",
     "likelihoods",
     "load",
     "overlap",
+    "plan_anchor",
     "plots",
     "priors",
     "read",
@@ -114,5 +119,6 @@ __all__ = [
     "split_users",
     "summarize",
     "terms",
+    "tipping_point",
     "tune",
 ]

@@ -26,6 +26,16 @@ def points(
     return jax.vmap(point)(jnp.arange(count))
 
 
+def sample(distribution: Any, low: Any, tilt: Callable[[Any], Any], key: jax.Array) -> jax.Array:
+    """A value above each `low`, from the density times exp(tilt(value))."""
+    first, second = jax.random.split(key)
+    values, log_masses = points(distribution, low, jnp.inf, first)
+    log_masses += tilt(values)
+    below = jnp.exp(log_masses - log_masses.max(0)).cumsum(0)
+    picked = (below < below[-1] * (1 - jax.random.uniform(second, low.shape))).sum(0)
+    return jnp.take_along_axis(values, picked[None], axis=0)[0]
+
+
 def expect(distribution: Any, function: Callable[[jax.Array], jax.Array]) -> jax.Array:
     """The expectation of a function, a point at a time: its gradient is then far quicker."""
     count, point = _rule(distribution, -jnp.inf, jnp.inf, None)

@@ -83,15 +83,11 @@ class Observed(NamedTuple):
         """A value for each of the cells, which have that shape."""
         if self.tilt is None and self.floor is None:
             return self.cell.expand(shape).sample(key)
-        first, second = jax.random.split(key)
         if self.tilt is None and quadrature.is_discrete(self.cell):
+            first, second = jax.random.split(key)
             return self._redraw_zeros(second, self.cell.expand(shape).sample(first))
         low = jnp.broadcast_to(-jnp.inf if self.floor is None else self.floor, shape)
-        values, log_masses = quadrature.points(self.cell, low, jnp.inf, first)
-        log_masses += (self.tilt or jnp.zeros_like)(values)
-        below = jnp.exp(log_masses - log_masses.max(0)).cumsum(0)
-        picked = (below < below[-1] * (1 - jax.random.uniform(second, shape))).sum(0)
-        return jnp.take_along_axis(values, picked[None], axis=0)[0]
+        return quadrature.sample(self.cell, low, self.tilt or jnp.zeros_like, key)
 
     def _redraw_zeros(self, key: jax.Array, counts: jax.Array) -> jax.Array:
         """By inversion. Zeros come from small means, so it takes few steps."""

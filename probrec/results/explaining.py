@@ -23,6 +23,7 @@ from probrec.models.base import (
     is_conjugate,
     visits_entries,
 )
+from probrec.models.selection.tilted import Tilted
 from probrec.ops import executors, regression
 from probrec.ops.alignment import align
 from probrec.ops.backend import jit, one_blas_thread
@@ -145,6 +146,11 @@ def explain(fit: Fitted, user: Any, item: Any, context: Any) -> pd.DataFrame:
         parts = _entry_parts(fit, fit.scorer.contributions(fit.histories(row), column.item()))
     elif isinstance(fit.core, Factored):
         parts = _factor_parts(fit, cell)
+        if isinstance(fit.core, Tilted):  # Its factors are those of the ratings given by choice.
+            shown, rated = (
+                predicting.scores(predicting.aimed(fit, r), cell) for r in (False, True)
+            )
+            parts.append(_part("selection", (shown - rated).item()))
     else:
         parts = [_part("score", predicting.scores(fit, cell).item())]
     return pd.concat(parts, ignore_index=True)

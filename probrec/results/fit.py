@@ -29,6 +29,7 @@ class Fit(Fitted):
         interval: float | None = None,
         of: Literal["rating", "mean"] = "rating",
         *,
+        rated: bool = False,
         history: Any = None,
     ) -> pd.DataFrame:
         """Predict cells given as `Interactions` or as a frame with user and item columns.
@@ -40,20 +41,25 @@ class Fit(Fitted):
             interval: a probability, such as 0.9, to add `sd`, `lower` and `upper`. It needs a
                 posterior. The interval is central, and clipped like the mean.
             of: "rating" describes the value itself, noise included; "mean" its expectation.
+            rated: whether to take as known that the user chose the item. Otherwise `MNAR` and
+                `fit_anchored` predict for one shown at random. Other models see no difference.
             history: entries to take into account, as in `recommend`.
 
         Returns:
             A row for each cell, in input order: `user`, `item`, `mean` (clipped to the rating
             scale) and `known` (False where an id has no training entry, so the prior stands in).
         """
-        return predicting.predict(self._given(history, cells), cells, interval, of)
+        fit = predicting.aimed(self._given(history, cells), rated)
+        return predicting.predict(fit, cells, interval, of)
 
-    def probabilities(self, cells: Any, *, history: Any = None) -> pd.DataFrame:
+    def probabilities(
+        self, cells: Any, *, rated: bool = False, history: Any = None
+    ) -> pd.DataFrame:
         """Each level's probability under an ordinal model: a row a cell, a column a level.
 
-        `history` is as in `recommend`.
+        `rated` and `history` are as in `predict`.
         """
-        return predicting.probabilities(self._given(history, cells), cells)
+        return predicting.probabilities(predicting.aimed(self._given(history, cells), rated), cells)
 
     def log_density(
         self, data: Interactions, *, rated: bool | None = None, history: Any = None
@@ -65,8 +71,8 @@ class Fit(Fitted):
 
         Args:
             rated: whether to take as known that the user chose the item, which says something of
-                the value under `MNAR` and under a model of counts. By default so for counts with
-                no zero, and under `MNAR` for the training data and what a split held out of it.
+                the value under a model of selection or of counts. By default so for counts with no
+                zero and, under selection, for the training data and what a split held out of it.
             history: entries to take into account, as in `recommend`.
         """
         return predicting.log_density(self._given(history, data), data, rated)

@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 
 from probrec.data import Interactions
 from probrec.data.inclusion import is_selected_like
-from probrec.models.base import AllCells, Cells, Params
+from probrec.models.base import AllCells, Cells, Params, Selective
 from probrec.ops import executors
 from probrec.ops.backend import compiled, jit
 from probrec.ops.buckets import power_of_four, power_of_two
@@ -83,7 +83,8 @@ def score_of(model: Any, params: Params, key: Any, cells: Cells) -> Any:
     return cells.apply(model.score, params)
 
 
-def _moments(model: Any, params: Params, key: Any, cells: Cells) -> Any:
+def moments_of(model: Any, params: Params, key: Any, cells: Cells) -> Any:
+    """The `PerDraw` of the prediction and the value's variance."""
     cell = cells.apply(model.cell, params)
     return cells.apply(model.score, params), jnp.broadcast_to(cell.variance, cells.user.shape)
 
@@ -106,6 +107,19 @@ def scores(fit: Fitted, cells: Cells) -> np.ndarray:
         users, row = np.unique(cells.user, return_inverse=True)
         return fit.scorer.cells(fit.histories(users), row, cells.item)
     return over_draws(fit, score_of, _average, cells)
+
+
+def aimed(fit: Fitted, rated: bool) -> Fitted:
+    """The fit, predicting for items that their users chose if `rated`."""
+    if not checked("rated", rated, bool):
+        return fit
+    if not fit.core.predicts_ratings:
+        raise ValueError(f"{type(fit.model).__name__} predicts no ratings. Leave rated= out.")
+    if not isinstance(fit.core, Selective):  # It knows of no other ratings.
+        return fit
+    view = dataclasses.replace(fit, model=fit.core.given_rated())
+    vars(view).update(origin=fit.origin, lookups=fit.lookups)
+    return view
 
 
 def clipped(fit: Fitted, values: np.ndarray) -> np.ndarray:
@@ -152,7 +166,7 @@ def _rating_spread(fit: Fitted, cells: Cells, tails: np.ndarray) -> np.ndarray:
         )
 
     if _form(fit).is_normal:
-        return over_draws(fit, _moments, normal_summary, cells)
+        return over_draws(fit, moments_of, normal_summary, cells)
     if _form(fit).levels is not None:
         below = over_draws(fit, _probabilities, _average, cells).cumsum(1)
         bounds = _levels(fit)[(below[:, :-1, None] < tails).sum(1)]
@@ -165,7 +179,7 @@ def _rating_spread(fit: Fitted, cells: Cells, tails: np.ndarray) -> np.ndarray:
             seed=fit.seed,
             repeats=-(-_SIMULATIONS // fit.n_draws),
         )
-    return np.column_stack([over_draws(fit, _moments, total_sd, cells), bounds])
+    return np.column_stack([over_draws(fit, moments_of, total_sd, cells), bounds])
 
 
 @jit
@@ -289,7 +303,7 @@ class _Observe:
         """How the model says that `cells` came to be listed, if they are taken to have been."""
         model, data, is_data = fit.core, fit.trained.data, isinstance(cells, Interactions)
         checked("rated", rated, bool | None)
-        if hasattr(model, "log_tilt"):
+        if isinstance(model, Selective):
             if rated is None:
                 rated = is_data and is_selected_like(data, cells)
             return cls(tilted=rated)

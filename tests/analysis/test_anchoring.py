@@ -6,6 +6,8 @@ import pytest
 from scipy import special
 
 import probrec as pr
+from probrec.analysis.selection.tilting import Tilting
+from tests import grid
 
 TRUTH = pr.simulate_selection(150, 80, rank=2, density=0.25)
 
@@ -18,14 +20,16 @@ def mse(fit, test):
     return np.mean((fit.predict(test)["mean"] - test.value) ** 2)
 
 
-def test_an_anchor_finds_the_slope_and_the_mean_within_their_errors():
-    small, large = (
-        anchored(TRUTH.observed, TRUTH.sample(size), ratings=pr.GaussianMF(rank=2))
-        for size in (200, 2000)
-    )
+@pytest.fixture(scope="module")
+def base():
+    return grid.quick_fit(pr.GaussianMF(rank=2), TRUTH.observed, pr.Gibbs(warmup=40, draws=50))
+
+
+def test_an_anchor_finds_the_slope_and_the_mean_within_their_errors(base):
+    small, large = (anchored(base, TRUTH.sample(size)) for size in (200, 2000))
     for fit in (small, large):
         found = fit.details
-        assert fit.model.slope == found["slope"]
+        assert fit.params["slope"].mean() == pytest.approx(found["slope"])
         assert abs(found["slope"] - 1) < 3 * found["slope_se"]
         assert (
             abs(found["population_mean"] - TRUTH.ratings.mean()) < 3 * found["population_mean_se"]
@@ -35,12 +39,60 @@ def test_an_anchor_finds_the_slope_and_the_mean_within_their_errors():
     assert "An anchor of 200 ratings set the slope" in repr(small)
 
 
+def test_the_population_mean_is_that_of_the_predictions_in_every_draw(base):
+    fit = anchored(base, TRUTH.sample(200))
+    posterior = fit.to_arviz(TRUTH.sample(TRUTH.ratings.size)).posterior
+    means = posterior["prediction"].mean("cell")
+    np.testing.assert_allclose(means, posterior["population_mean"], atol=1e-4)
+    assert {"slope", "tilt", "tilt_coefficients", "log_power"} <= set(posterior.data_vars)
+    # The survey regression estimate's error, which no draw of the rating model adds to.
+    errors = fit.predict(TRUTH.sample(3000, seed=1))["mean"] - TRUTH.sample(3000, seed=1).value
+    assert float(means.std()) == pytest.approx(errors.std() / 200**0.5, rel=0.2)
+
+
+def test_the_interval_for_the_population_mean_covers_it(base):
+    """Anchors from 20 users, whose ratings have an offset that only the anchor can show."""
+    tilting, random, scores = Tilting.of(base), np.random.default_rng(0), []
+    ratings = TRUTH.ratings + random.normal(0, 0.3, (150, 1))
+    for _ in range(60):
+        user = np.repeat(random.choice(150, 20, replace=False), 10)
+        item = random.permuted(np.tile(np.arange(80), (20, 1)), axis=1)[:, :10].ravel()
+        frame = grid.cells(user, item).assign(value=ratings[user, item])
+        estimate = tilting.estimate(pr.Interactions.from_frame(frame), random)
+        scores.append((estimate.mean - ratings.mean()) / estimate.mean_se)
+    assert abs(np.mean(scores)) < 0.4
+    assert 0.8 < np.std(scores) < 1.25
+
+
+def test_either_target_can_be_predicted(base):
+    fit, cells = anchored(base, TRUTH.sample(200)), TRUTH.sample(200, seed=1)
+    shown, picked = (fit.predict(cells, 0.9, rated=rated) for rated in (False, True))
+    pd.testing.assert_frame_equal(picked, base.predict(cells, 0.9), atol=1e-5)
+    assert (picked["mean"] - shown["mean"]).mean() > 0.1
+    np.testing.assert_allclose(
+        fit.log_density(cells, rated=True), base.log_density(cells), atol=1e-3
+    )
+    user, item = cells.user_index[0], cells.item_index[0]
+    assert fit.explain(user, item)["contribution"].sum() == pytest.approx(shown["mean"][0], 1e-4)
+
+
+def test_a_fit_that_is_corrected_already_or_has_other_arguments_is_refused(base):
+    anchor = TRUTH.sample(200)
+    fit = anchored(base, anchor)
+    with pytest.raises(ValueError, match="wraps a model of the listed ratings"):
+        anchored(fit, anchor)
+    with pytest.raises(ValueError, match="Leave ratings="):
+        anchored(base, anchor, ratings=pr.MF())
+    with pytest.raises(ValueError, match="Use fit_anchored"):
+        pr.fit(fit.model, TRUTH.observed)
+
+
 @pytest.mark.slow
 def test_an_anchor_from_some_users_helps_them_and_does_not_bias_the_others():
     truth = pr.simulate_selection(150, 80, rank=2, density=0.08)
     anchor = truth.sample(6000)
     fit = anchored(truth.observed, anchor.take(anchor.user_index < 50), ratings=pr.GaussianMF(2))
-    without = pr.fit(fit.model, truth.observed, progress=False)
+    without = anchored(grid.quick_fit(pr.GaussianMF(2), truth.observed, pr.Gibbs()), anchor)
     test = truth._replace(observed=fit.data).unobserved()
     theirs, others = test.take(test.user_index < 50), test.take(test.user_index >= 50)
     noise = np.var(truth.ratings - truth.preferences)
@@ -69,6 +121,7 @@ def test_only_the_anchors_new_cells_join_the_training_data(joined):
     new = new.query("source == 'left_only' and user < 1000").drop(columns="source")
     np.testing.assert_array_equal(frame[fit.data.shown], new)
     assert fit.data.shape == train.shape
+    assert fit.data.weight is None
     assert f"observed mean of {train.value.mean():.3g}." in repr(fit)
     assert fit.data.part == train.part
 
@@ -101,7 +154,8 @@ def test_a_large_anchor_finds_that_both_ends_of_the_scale_are_over_reported():
     chances = special.ndtr(-1.4 + lifts[truth.ratings.astype(int) - 1])
     rated = np.random.default_rng(0).random(chances.shape) < chances
     train = pr.Interactions.from_matrix(np.where(rated, truth.ratings, np.nan))
-    fit = anchored(train, truth.sample(4000))
+    base = grid.quick_fit(pr.MF(rank=5), train, pr.Gibbs(warmup=50, draws=50))
+    fit = anchored(base, truth.sample(4000))
     errors = np.abs(fit.details["slope"] - np.diff(lifts))
     assert (errors < 3 * np.array(fit.details["slope_se"])).all()
     assert errors.max() < 0.15
@@ -110,7 +164,7 @@ def test_a_large_anchor_finds_that_both_ends_of_the_scale_are_over_reported():
 
     # A level that the anchor lacks leaves the slopes finite.
     anchor = truth.sample(1000)
-    fit = anchored(train, anchor.take(anchor.value < 5))
+    fit = anchored(base, anchor.take(anchor.value < 5))
     assert np.abs(fit.details["slope"]).max() < 4
 
 
@@ -134,5 +188,6 @@ def test_coat(data_folder):
     """The first four of the benchmark's twenty splits."""
     coat = pr.datasets.coat(data_folder)
     splits = [pr.split(coat.test, test=0.95, seed=seed) for seed in range(4)]
-    error = np.mean([mse(anchored(coat.train, anchor), test) for anchor, test in splits])
-    assert error <= 1.0  # Shifting a naive fit to the anchor's mean gives 1.11.
+    base = pr.fit(pr.MF(), coat.train, progress=False)
+    error = np.mean([mse(anchored(base, anchor), test) for anchor, test in splits])
+    assert error <= 0.97  # Uncorrected, it is 0.99.

@@ -30,6 +30,11 @@ def test_propensities_follow_their_driver(mechanism, link, driver):
     assert truth.propensities.mean() == pytest.approx(0.15, abs=1e-3)
 
 
+def test_both_extremes_can_be_over_reported():
+    truth = pr.simulate_selection(60, 40, "extremes", 0.5)
+    assert np.ptp(special.ndtri(truth.propensities) - 0.5 * np.abs(truth.ratings - 3)) < 1e-3
+
+
 def test_cells_are_observed_as_often_as_their_propensities_say():
     truth = pr.simulate_selection()
     chances = truth.propensities[truth.observed.user_index, truth.observed.item_index]

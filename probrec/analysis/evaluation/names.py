@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probrec.analysis.evaluation import auc, lists, values, weighted
+from probrec.analysis.evaluation import auc, lists, robust, values, weighted
 from probrec.analysis.evaluation.metrics import Estimate
 from probrec.analysis.evaluation.sample import Sample
 from probrec.analysis.evaluation.task import Task
@@ -24,6 +24,8 @@ _OF_ENTRIES: dict[str, Callable[[Sample], Estimate | float]] = {
     "ips_mae": partial(weighted.mae, weighted.ips),
     "snips_rmse": partial(weighted.rmse, weighted.snips),
     "snips_mae": partial(weighted.mae, weighted.snips),
+    "dr_rmse": robust.rmse,
+    "dr_mae": robust.mae,
     "log_density": values.log_density,
     "snips_log_density": weighted.snips_log_density,
     "interval_coverage": values.interval_coverage,
@@ -48,6 +50,7 @@ _OF_LISTS: dict[str, Callable[[Sample, int], Estimate | float]] = {
 _OF_CLICKS = ("auc", "user_auc", "brier", "log_loss")
 _ON_REQUEST = ("graded_ndcg", "capped_recall")
 _LOSSES = ("rmse", "mae", "brier", "log_loss", "gini", "interval_width")
+_WEIGHTED = re.compile("ips_|snips_|dr_")
 _NAME = re.compile(r"(?:(warm|cold)_)?([a-z_]+)(?:@([1-9]\d*))?")
 
 
@@ -125,4 +128,4 @@ def defaults(task: Task, ks: list[int], any_cold: bool) -> list[Metric]:
     for k in ks:
         ndcg, *others = (Metric(name, k) for name in _OF_LISTS if name not in _ON_REQUEST)
         found += [ndcg, *[ndcg._replace(users="warm")] * any_cold, *others]
-    return [m for m in found if task.propensities is not None or "ips_" not in m.name]
+    return [m for m in found if task.propensities is not None or not _WEIGHTED.match(m.name)]

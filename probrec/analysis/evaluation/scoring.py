@@ -32,6 +32,7 @@ def evaluate(
     threshold: float | None = None,
     interval: float | None = 0.9,
     propensities: Any = None,
+    imputation: Fit | None = None,
     **listing: Any,
 ) -> Any:
     """Metrics on test data, each with a standard error, `name_se`, over users.
@@ -54,7 +55,10 @@ def evaluate(
         propensities: each test entry's chance of being rated, in any form that `reweight` takes.
             They add estimates for all cells from a self-selected test: inverse-propensity
             `ips_rmse` and `ips_mae`; self-normalised `snips_rmse`, `snips_mae`, `snips_recall@k`
-            and `snips_log_density`; and `effective_entries`, what the weighted test is worth.
+            and `snips_log_density`; doubly robust `dr_rmse` and `dr_mae`; and `effective_entries`,
+            what the weighted test is worth.
+        imputation: for the doubly robust estimates, a fit whose ratings stand in for those of all
+            cells. By default a cell's loss is that of the test entries with a like prediction.
         **listing: passed to `Fit.recommend`, such as `exclude=validation` or `candidates=test`. By
             default its `context` is the latest training time and each column's commonest value.
 
@@ -73,7 +77,7 @@ def evaluate(
         >>> bool(ours["ndcg@10"] == theirs["ndcg@10"])
         True
     """
-    options = k, metrics, train, history, groups, threshold, interval, propensities
+    options = k, metrics, train, history, groups, threshold, interval, propensities, imputation
     labels, found = _estimates([fit], test, *options, listing)
     rows = [with_errors(estimates) for (estimates,) in found]
     return rows[0] if labels is None else tabled(rows, labels, metrics is not None)
@@ -91,6 +95,7 @@ def compare(
     threshold: float | None = None,
     interval: float | None = 0.9,
     propensities: Any = None,
+    imputation: Fit | None = None,
     **listing: Any,
 ) -> Table:
     """A row of `evaluate`'s metrics for each named fit or frame. The arguments are the same.
@@ -107,7 +112,7 @@ def compare(
     """
     if not isinstance(fits, Mapping) or not fits:
         raise ValueError('fits must be a dictionary of named fits, such as {"a": fit_a}.')
-    options = k, metrics, train, history, groups, threshold, interval, propensities
+    options = k, metrics, train, history, groups, threshold, interval, propensities, imputation
     labels, found = _estimates(list(fits.values()), test, *options, listing)
     rows = [row for group in found for row in _paired(group)]
     index = pd.Index(list(fits), name="fit", tupleize_cols=False)
@@ -137,6 +142,7 @@ def _estimates(
     threshold: float | None,
     interval: float | None,
     propensities: Any,
+    imputation: Fit | None,
     listing: dict[str, Any],
 ) -> tuple[pd.Index | None, list[list[Estimates]]]:
     """The groups' labels and, for each group, the estimates of each thing that is scored."""
@@ -152,7 +158,9 @@ def _estimates(
     depth = max([metric.k or 0 for metric in named] or ks, default=0)
     if named and not any(metric.name.startswith("interval") for metric in named):
         interval = None
-    task = Task(test, fits, train, history, depth, threshold, interval, propensities, listing)
+    task = Task(
+        test, fits, train, history, depth, threshold, interval, propensities, imputation, listing
+    )
     answers = [_answers(task, each) for each in scored]
     any_cold = train is not None and not answers[0].support["user"][test.user_counts > 0].all()
     is_apart = isinstance(groups, str) and groups in ("cold_users", "activity")

@@ -38,6 +38,7 @@ class Task:
     given_threshold: float | None
     interval: float | None
     propensities: Any
+    imputation: Fit | None
     listing: Mapping[str, Any]
 
     @cached_property

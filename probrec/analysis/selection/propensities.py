@@ -9,23 +9,28 @@ import pandas as pd
 import scipy
 from scipy import special
 
-from probrec.data import Interactions, cells_of, locate, require_entries
+from probrec.data import Interactions, cells_of, kfold, locate, require_entries
 from probrec.data.columns import as_frame
 from probrec.data.inclusion import chosen, kept_shares, rated_share
+from probrec.fitting import fit
+from probrec.models.choice.choice import Choice
 from probrec.ops.settings import Share, checked
 
 Propensities = Callable[[Interactions], np.ndarray]
 """Gives the chance of being rated, (entries,), of each entry of some data."""
 
+Method = Literal["logistic", "popularity", "choice", "naive_bayes"]
+
 _EFFECT_SCALE = 1.0
 """The prior standard deviation of a user's or an item's effect, in logits."""
 
 _MOST_BINS = 12
+_FOLDS = 5
 
 
 def estimate_propensities(
     data: Interactions,
-    method: Literal["logistic", "popularity", "naive_bayes"] | None = None,
+    method: Method | None = None,
     *,
     anchor: Interactions | None = None,
 ) -> Propensities:
@@ -34,14 +39,17 @@ def estimate_propensities(
     It allows for the share that a split held out, so one estimate serves all its parts.
 
     Args:
+        data: self-selected entries.
         method: by default "naive_bayes" if there is an anchor, else "logistic".
             "logistic": sigmoid(a + a_u + a_i), fitted to which of all the cells are rated.
             "popularity": the share of the users who rated the item.
+            "choice": `Choice`'s probability, which also knows tastes. It is cross-fitted in five
+            folds, so that no entry's propensity has seen that entry.
             "naive_bayes": P(value | rated) P(rated) / P(value), with P(value) from the anchor.
             It alone sees selection by the rating itself. Continuous values are put in bins.
         anchor: ratings of randomly shown items.
     """
-    checked("method", method, Literal["logistic", "popularity", "naive_bayes"] | None)
+    checked("method", method, Method | None)
     require_entries("data", data)
     if method is not None and (method == "naive_bayes") != (anchor is not None):
         raise ValueError(
@@ -51,6 +59,8 @@ def estimate_propensities(
     if anchor is not None:
         return _by_value(data, anchor)
     data = chosen(data).merged()
+    if method == "choice":
+        return _by_choice(data)
     kept, present = kept_shares(data)
     data = data.reindex(data.users, data.items[present > 0])  # One held out whole is unknown.
     # A last value stands for an unknown id.
@@ -99,6 +109,31 @@ def _logits(*counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return effects(best)[0][user], effects(best)[1][item]
 
 
+def _by_choice(data: Interactions) -> Propensities:
+    cells = data.user_index, data.item_index
+    picks = Interactions(data.users, data.items, *cells, np.ones(len(data)), has_values=False)
+    model, fits = Choice(), []
+    folds = pd.Series(-1, pd.MultiIndex.from_arrays(cells))
+    for fold, (train, test) in enumerate(kfold(picks, _FOLDS)):
+        fits.append(fit(model, train, progress=False))
+        model = fits[0].model  # Its blend and link serve every fold.
+        folds.loc[pd.MultiIndex.from_arrays([test.user_index, test.item_index])] = fold
+    kept = kept_shares(data)[0]
+    kept = np.append(kept, len(data) / (data.user_counts @ (1 / kept)))
+
+    def by_choice(entries: Interactions) -> np.ndarray:
+        frame, user, item = fits[0].cell_positions(entries)
+        fold = folds.reindex(pd.MultiIndex.from_arrays([user, item])).to_numpy()
+        fold, held = np.where(np.isnan(fold), (user + item) % _FOLDS, fold), np.zeros(len(user))
+        for number in np.unique(fold):
+            held[fold == number] = fits[int(number)].predict(frame[fold == number])["mean"]
+        # That is the chance of being in one fold, given that the cell is in none of the others.
+        listed = _FOLDS * held / (1 + (_FOLDS - 1) * held)
+        return np.clip(listed / kept[user], 0.5 / (data.n_users * data.n_items), 1)
+
+    return by_choice
+
+
 def _by_value(data: Interactions, anchor: Interactions) -> Propensities:
     require_anchor(data, anchor)
     levels = np.unique(np.append(data.value, anchor.value).astype(np.float32))
@@ -123,6 +158,7 @@ def reweight(data: Interactions, propensities: Any, clip: float | None = None) -
     as unweighted entries, and uneven ones lean more on the prior. They replace any the data had.
 
     Args:
+        data: self-selected entries.
         propensities: a result of `estimate_propensities`; a number for each entry; a (users,
             items) array in the order of the catalogues; or a frame matched by raw id, either wide
             or with columns `user`, `item` and `propensity`.

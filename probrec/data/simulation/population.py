@@ -11,7 +11,7 @@ from probrec.data.interactions import Interactions
 from probrec.ops import memory
 from probrec.ops.settings import Count, NonNegative, Share, checked
 
-Mechanism = Literal["uniform", "probit", "logistic", "popularity", "preference"]
+Mechanism = Literal["uniform", "probit", "logistic", "popularity", "preference", "extremes"]
 
 _LOGITS_PER_PROBIT = 1.7
 
@@ -69,6 +69,7 @@ def simulate_selection(
         mechanism: the driver. "uniform": none. "probit": the rating. "logistic": the rating,
             through sigmoid(1.7 x) in place of Phi(x). "preference": the preference. "popularity":
             a standard normal score for each item, whose correlation with its bias is 0.7.
+            "extremes": the rating's distance from 3.
         density: the share of observed cells, which sets `a`. It is met exactly, so that studies
             over seeds and mechanisms compile each fit once.
         biases, exposure: the standard deviations of those user and item effects.
@@ -96,8 +97,9 @@ def simulate_selection(
         ratings = ratings.round().clip(1, 5)
 
     drivers = {"uniform": 0, "popularity": popularity, "preference": preferences}
+    driver = np.abs(ratings - 3) if mechanism == "extremes" else drivers.get(mechanism, ratings)
     probits = exposure * (normal(n_users, 1) + normal(1, n_items))
-    probits += slope * drivers.get(mechanism, ratings)
+    probits += slope * driver
 
     def link(x: np.ndarray) -> np.ndarray:
         return special.expit(_LOGITS_PER_PROBIT * x) if mechanism == "logistic" else special.ndtr(x)

@@ -8,6 +8,7 @@ from probrec.models.base.capabilities import (
     Factored,
     FromHistories,
     PartsBased,
+    Selective,
     is_conjugate,
     visits_entries,
 )
@@ -61,6 +62,7 @@ __all__ = [
     "Path",
     "Recommender",
     "Scorer",
+    "Selective",
     "Side",
     "Space",
     "Survey",

@@ -110,6 +110,17 @@ class AllCells(Protocol):
 
 
 @runtime_checkable
+class Selective(Protocol):
+    """Its cells are of items shown at random, and ratings given by choice follow another law."""
+
+    def log_tilt(self, params: Params, cells: Cells) -> jax.Array:
+        """What it adds to a value's log density that its cell was, or was not, rated by choice."""
+
+    def given_rated(self) -> Any:
+        """A model with the same parameters, whose cells are of items that their users chose."""
+
+
+@runtime_checkable
 class FromHistories(Protocol):
     """Scores on the host, from each user's own entries, so a newcomer needs no solving."""
 

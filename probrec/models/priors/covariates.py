@@ -7,12 +7,14 @@ import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator
 
 from probrec.data import Interactions, encode_features
+from probrec.data.inclusion import chosen
 from probrec.models.base import Params, Side
 from probrec.ops.svd import truncated_svd
 
 
 def _listed(data: Interactions, side: Side) -> tuple[scipy.sparse.csr_array, np.ndarray]:
     """The 0/1 matrix with rows of unit length, and each row's number of distinct cells."""
+    data = chosen(data)
     cells, shape = (data.user_index, data.item_index), data.shape
     if side == "item":
         cells, shape = cells[::-1], shape[::-1]

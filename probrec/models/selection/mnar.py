@@ -24,15 +24,15 @@ from probrec.models.base import (
     Factors,
     Model,
     Params,
+    Selective,
 )
 from probrec.models.composed import Composed
-from probrec.models.named import GaussianMF, OrdinalMF
+from probrec.models.selection.distributions import Levels, Reweighted
 from probrec.models.selection.probit import Selection
 from probrec.ops import tiles
 from probrec.ops.backend import jit
 from probrec.ops.settings import Count, Positive
 
-_MOST_LEVELS = 12
 _MEAN_DRAWS = 32
 
 _NO_SLOPE = """MNAR needs slope=: how much a higher rating raises the chance of being rated. \
@@ -43,13 +43,13 @@ Self-selected ratings alone cannot tell. There are three honest routes:
 To assume one slope, give a number. slope="learn" is for simulations and deliberate use."""
 
 
-def rating_model(*parts: Interactions) -> FactorModel:
-    """The model to wrap when none is given: ordinal for a few levels, else Gaussian."""
-    if parts[0].levels is not None:
-        levels = np.unique(np.concatenate([part.value for part in parts]).astype(np.float32))
-        if len(levels) <= _MOST_LEVELS:
-            return OrdinalMF(levels=tuple(levels))
-    return GaussianMF(rank=10)
+def require_rating_model(model: Any, who: str) -> None:
+    """Refuse all but a factor model of the listed ratings that has no selection of its own."""
+    if not isinstance(model, FactorModel) or isinstance(model, AllCells | Selective):
+        raise ValueError(
+            f"{who} wraps a model of the listed ratings, such as MF(), GaussianMF() or "
+            f"OrdinalMF(), not {model!r}."
+        )
 
 
 class MNAR(Model):
@@ -87,11 +87,7 @@ class MNAR(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.ratings, FactorModel) or isinstance(self.ratings, AllCells):
-            raise ValueError(
-                "MNAR wraps a model of the listed ratings, such as GaussianMF() or OrdinalMF(), "
-                f"not {self.ratings!r}."
-            )
+        require_rating_model(self.ratings, "MNAR")
         if self.slope is None:
             raise ValueError(_NO_SLOPE)
 
@@ -137,7 +133,7 @@ class MNAR(Model):
         exposure = params["exposure"] + params["user_exposure"][user]
         exposure = exposure + params["item_exposure"][item]
         kept = (1 - params["user_withheld"][user]) * (1 - params["item_withheld"][item])
-        rating = self.cell(params, user, item, **columns)
+        rating = self.ratings.cell(params, user, item, **columns)
         return Selection(rating, exposure, params["slope"], params["pivot"], kept)
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:
@@ -146,8 +142,10 @@ class MNAR(Model):
         return self.ratings.log_prob(params, cells) + selected
 
     def log_tilt(self, params: Params, cells: Cells) -> jax.Array:
-        """What it adds to a value's log density that its cell was, or was not, rated by choice."""
         return cells.apply(self.selection, params).log_tilt(cells.value, cells.shown)
+
+    def given_rated(self) -> Model:
+        return _Rated(**self.fields())
 
     def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
         return self.selection(params, user, item).log_absent()
@@ -236,6 +234,19 @@ class MNAR(Model):
 
     def addends(self, params: Params, columns: Params) -> Params:
         return self.ratings.addends(params, columns)
+
+
+class _Rated(MNAR):
+    """`MNAR`'s parameters, read as P(r | rated)."""
+
+    score = Model.score
+
+    def cell(self, params: Params, user: Any, item: Any, **columns: Any) -> dist.Distribution:
+        selection = self.selection(params, user, item, **columns)
+        if not hasattr(rating := selection.rating, "levels"):
+            return Reweighted(rating, selection.log_tilt)
+        logs = [rating.log_prob(level) + selection.log_tilt(level) for level in rating.levels]
+        return Levels(rating.levels, [jnp.exp(log) for log in logs])
 
 
 def _selection_extras(data: Interactions) -> Params:

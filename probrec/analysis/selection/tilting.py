@@ -1,0 +1,292 @@
+"""The posterior of a tilt, given an anchor and the draws of a model of self-selected ratings.
+
+The rating model's draws are not reweighted by the anchor, so one fit serves any anchor.
+"""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from scipy import special
+
+from probrec.analysis.selection import population
+from probrec.data import Interactions
+from probrec.data.inclusion import chosen
+from probrec.models.base import SIDES, Cells, Params, side_of
+from probrec.models.likelihoods.levels import level_counts
+from probrec.models.selection import profiles
+from probrec.models.selection.mnar import require_rating_model
+from probrec.models.selection.tilted import ROW_WIDTH, ROWS, WIDTHS, Tilted
+from probrec.ops.backend import jit
+from probrec.ops.sampling import random_key
+from probrec.results.draws import resident
+from probrec.results.fit import Fit
+
+_DRAWS = 200
+"""Of the tilt, if the rating model has only a point estimate."""
+
+_MIXED = 50
+"""The most draws of the rating model that the anchor's likelihood is averaged over."""
+
+_COMPONENTS = 2000
+_SPARSER = 7
+_MOST_STEPS = 40
+_PRIOR_ERRORS = 4
+
+
+class Estimate(NamedTuple):
+    """What an anchor says of the sites that tilt all cells, and of the population mean."""
+
+    center: Params  # their posterior means
+    draws: Params
+    mean: float
+    mean_se: float
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tilting:
+    """A fit to self-selected ratings, and what every anchor for it shares."""
+
+    base: Fit
+    model: Tilted
+    extras: Params
+
+    @classmethod
+    def of(cls, base: Fit) -> "Tilting":
+        require_rating_model(base.model, "A tilt")
+        rated, params = chosen(base.data), {n: jnp.asarray(a[-1]) for n, a in base.draws.items()}
+        some = np.arange(0, len(base.data), 1 + len(base.data) // 1000)
+        cell = Cells.of(base.data, base.lookups, some).apply(base.core.cell, params)
+        if hasattr(cell, "levels"):
+            counts = level_counts(np.asarray(cell.levels), rated.value) + 0.5
+            noise = np.mean(cell.variance) ** 0.5
+        elif {"loc", "scale"} <= cell.arg_constraints.keys():
+            counts, noise = np.zeros(0), np.median(cell.scale)
+        else:
+            raise ValueError(
+                f"A {type(cell).__name__} cannot be tilted. Use a model whose ratings are ordered "
+                "levels, or have a location and a scale, such as MF()."
+            )
+        extras = profiles.learn(rated) | {"shares_rated": counts / counts.sum()}
+        extras = {name: np.asarray(a, base.context.center.dtype) for name, a in extras.items()}
+        # Ratings that hardly vary would make a unit of tilt a leap over every level.
+        least = 0.1 * base.context.spread if len(counts) else 0
+        return cls(base, Tilted(base.core, float(max(noise, least))), extras)
+
+    @functools.cached_property
+    def _constants(self) -> Params:
+        """The sites that no draw changes, with a row for unknown ids; and no row's own tilt."""
+        rows = {name: np.pad(self.extras[name], ((0, 1), (0, 0))) for name in ROWS}
+        own = {f"{side}_tilt": np.zeros(len(rows[f"{side}_choice"])) for side in SIDES}
+        return jax.device_put(rows | own | {"shares_rated": self.extras["shares_rated"]})
+
+    def _cells(self, anchor: Interactions) -> Cells:
+        return self.base.cells(anchor)._replace(value=anchor.value)
+
+    def _population(self, anchor: Interactions) -> Cells:
+        cells = population.even_cells(self.base.data.users, self.base.data.items)
+        return self.base.cells(population.like_entries(cells, anchor))
+
+    def _predicted(self, shared: Params, cells: Cells) -> np.ndarray:
+        """(3, cells) the predictive mean, its derivative by the tilt, and the variance."""
+        found = _moments(self.model, resident(self.base), self._constants | shared, cells)
+        means, responses, variances = (np.asarray(a, float) for a in found)
+        return np.stack([means.mean(0), responses.mean(0), means.var(0) + variances.mean(0)])
+
+    def estimate(self, anchor: Interactions, random: np.random.Generator) -> Estimate:
+        """Laplace's approximation to the anchor's likelihood, under a mixture of normal priors.
+
+        The mixture is the hierarchical prior at random widths. The population mean is the survey
+        regression estimate, which is right whether or not the model is.
+        """
+        widths = np.abs(random.standard_normal((_COMPONENTS, len(WIDTHS)))) * WIDTHS + 1e-4
+        priors = [self.model.normals(each, len(self.extras["shares_rated"])) for each in widths]
+        start = {n: p.mean + np.zeros(np.shape(p.sd)) for n, p in sorted(priors[0].items())}
+        origin, unravel = ravel_pytree(start)
+        sds = np.array([np.hstack([prior[name].sd for name in start]) for prior in priors])
+        stride = 1 | self.base.n_draws // _MIXED  # odd, as SVI's draws come in fours
+        draws = {name: a[::stride] for name, a in resident(self.base).items()}
+        cells, away, pace, last = self._cells(anchor), np.zeros(len(origin)), 1.0, 0.0
+
+        for _ in range(_MOST_STEPS):
+            shared = unravel((origin + away).astype(origin.dtype))
+            scores = np.array(_scores(self.model, draws, self._constants, shared, cells), float)
+            information = scores.T @ scores
+            mixture = _Mixture.given(information, information @ away + scores.sum(0), sds)
+            step = mixture.weights @ mixture.means - away
+            if step @ information @ step < 1e-3:
+                break
+            pace = pace / 2 if np.sum(step @ information * last) < 0 else min(1.25 * pace, 1)
+            away, last = away + pace * step / max(1, np.abs(step).max()), step
+
+        picked = random.choice(_COMPONENTS, self._count, p=mixture.weights)
+        jolts = random.standard_normal((self._count, len(away), 1))
+        spread = np.linalg.solve(np.linalg.cholesky(mixture.precisions[picked]).mT, jolts)[..., 0]
+        vectors = jnp.asarray(origin + mixture.means[picked] + spread, origin.dtype)
+        tilts = jax.vmap(unravel)(vectors) | {"tilt_widths": widths[picked]}
+
+        means, _, variances = self._predicted(shared, cells)
+        errors = anchor.value - means
+        fitted = np.linalg.solve(mixture.precisions[picked], information).trace(0, 1, 2).mean()
+        squares = errors @ errors + _PRIOR_ERRORS * variances.mean()
+        variance = squares / max(len(anchor) + _PRIOR_ERRORS - fitted, 1)
+        se = population.variance_of_mean(errors, variance, anchor, self.base.data.shape) ** 0.5
+        mean = self._predicted(shared, self._population(anchor))[0].mean() + errors.mean()
+        return Estimate(shared, tilts, mean, se)
+
+    @property
+    def _count(self) -> int:
+        return self.base.n_draws if self.base.is_posterior else _DRAWS
+
+    def as_rated(self, estimate: Estimate, shown: Interactions, seed: int) -> np.ndarray:
+        """(entries,) `Tilted.as_rated`, under one draw of the rating model."""
+        params = {name: a[-1] for name, a in resident(self.base).items()}
+        params |= self._constants | estimate.center
+        return np.asarray(_as_rated(self.model, params, self._cells(shown), random_key(seed, 3)))
+
+    def draws(
+        self, estimate: Estimate, anchor: Interactions, random: np.random.Generator
+    ) -> Params:
+        """Draws of all the tilt's sites.
+
+        `tilt` is solved so that each draw has a draw of the population mean. Drawn on its own, it
+        would add the rating model's doubt about that mean, which the anchor has removed.
+        """
+        cells, draws = self._cells(anchor), dict(estimate.draws)
+        means, responses, variances = self._predicted(estimate.center, cells)
+        errors = anchor.value - means
+        errors -= errors.mean()
+        for side, size in zip(SIDES, self.base.data.shape, strict=True):
+            rows = getattr(cells, side)
+            evidence = rows, responses * errors / variances, responses**2 / variances
+            scales, tilts = _row_tilts([a[rows >= 0] for a in evidence], size, self._count, random)
+            draws |= {f"tilt_scale_of_{side}s": scales, f"{side}_tilt": tilts}
+            errors -= responses * tilts.mean(0)[rows]
+
+        shares = (random.permutation(self._count) + 0.5) / self._count
+        targets = estimate.mean + estimate.mean_se * special.ndtri(shares)
+        given = resident(self.base), self._constants, draws, targets, self._population(anchor)
+        tilt, mean, shown, by_level = jax.device_get(_calibrated(self.model, *given))
+        rated = chosen(self.base.data)
+        draws |= {"tilt": tilt, "population_mean": mean}
+        draws["slope"] = population.probit_slopes(rated, shown.ravel(), mean, random)
+        if by_level is not None:
+            draws["level_slopes"] = population.level_slopes(
+                rated, by_level[0][0], by_level[1], random
+            )
+        return {name: a[:, :-1] if side_of(name) else a for name, a in draws.items()}
+
+    def joined(self, draws: Params) -> Fit:
+        """The fit of the tilted model. A point estimate gets the draws' means."""
+        base, real = self.base, self.base.context.center.dtype
+        leading = next(iter(base.params.values())).shape[:2] if base.is_posterior else ()
+        params = {
+            name: np.asarray(a.reshape(leading + a.shape[1:]) if leading else a.mean(0), real)
+            for name, a in draws.items()
+        }
+        for name in (*ROWS, "shares_rated"):
+            params[name] = np.broadcast_to(self.extras[name], leading + self.extras[name].shape)
+        context = base.context.replace(extras=base.context.extras | self.extras)
+        return dataclasses.replace(
+            base, model=self.model, context=context, params=base.params | params
+        )
+
+
+class _Mixture(NamedTuple):
+    """A mixture of normal posteriors. Each field has a leading axis of components."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    precisions: np.ndarray
+
+    @classmethod
+    def given(cls, information: np.ndarray, pull: np.ndarray, sds: np.ndarray) -> "_Mixture":
+        """From the likelihood exp(pull . x - x' information x / 2), and equally likely priors."""
+        precisions = information + np.eye(len(pull)) / sds[:, None] ** 2
+        means = np.linalg.solve(precisions, pull)
+        evidence = (means @ pull - np.linalg.slogdet(precisions)[1]) / 2 - np.log(sds).sum(1)
+        return cls(special.softmax(evidence), means, precisions)
+
+
+def _row_tilts(
+    entries: list[np.ndarray], size: int, count: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draws of a scale, (count,), and of normal effects with it, (count, size + 1).
+
+    An entry has a row, a pull and a mass, and gives the row's effect x the likelihood
+    exp(pull x - mass x^2 / 2). Only pairs of entries in one row bear on the scale, so noise that is
+    misjudged is not taken for effects.
+    """
+    rows, pulls, masses = entries
+    pull, mass, own = (np.bincount(rows, a, size + 1) for a in (pulls, masses, pulls**2))
+    grid, paired = ROW_WIDTH * np.linspace(0.04, 6, 100), np.bincount(rows, minlength=size + 1) > 1
+    ratios = mass[paired] * grid[:, None] ** 2
+    squares = (pull**2 - own + mass)[paired] * grid[:, None] ** 2
+    evidence = (squares / (1 + ratios) - np.log1p(ratios)).sum(1) - (grid / ROW_WIDTH) ** 2
+    scales = random.choice(grid, count, p=special.softmax(evidence / 2))
+    variances = 1 / (mass + scales[:, None] ** -2)
+    return scales, variances * pull + np.sqrt(variances) * random.standard_normal(variances.shape)
+
+
+@jit
+def _scores(model: Tilted, draws: Params, constants: Params, shared: Params, cells: Cells) -> Any:
+    """(entries, parameters) the gradient of each value's log predictive probability."""
+    vector, unravel = ravel_pytree(shared)
+
+    def log_predictive(vector: jax.Array) -> jax.Array:
+        def one(draw: Params) -> jax.Array:
+            return cells.apply(model.cell, draw | constants | unravel(vector)).log_prob(cells.value)
+
+        return jax.nn.logsumexp(jax.lax.map(one, draws), 0)
+
+    return jax.jacfwd(log_predictive)(vector)
+
+
+def _under(model: Tilted, params: Params, cells: Cells) -> Any:
+    """The function from an addition to `tilt` to the cells' distribution."""
+    rated, tilt = cells.apply(model.ratings.cell, params), model.tilt_of(params, *cells[:2])
+    return lambda addition: model.tilted(params, rated, tilt + addition)
+
+
+@jit
+def _moments(model: Tilted, draws: Params, others: Params, cells: Cells) -> Any:
+    def one(draw: Params) -> Any:
+        cell = _under(model, draw | others, cells)
+        return *jax.jvp(lambda addition: cell(addition).mean, [0.0], [1.0]), cell(0.0).variance
+
+    return jax.lax.map(one, draws)
+
+
+@jit
+def _as_rated(model: Tilted, params: Params, cells: Cells, key: jax.Array) -> jax.Array:
+    return model.as_rated(params, cells, key)
+
+
+@jit
+def _calibrated(
+    model: Tilted, draws: Params, constants: Params, tilts: Params, targets: Any, cells: Cells
+) -> Any:
+    """For each draw, the `tilt` that gives the cells a mean rating, by Newton's method; the mean
+    that it does give; some simulated ratings; and any levels, with their shares."""
+
+    def one(number: jax.Array) -> Any:
+        params = {name: a[number % len(a)] for name, a in (draws | tilts).items()}
+        cell = _under(model, constants | params, cells)
+
+        def improve(_: int, addition: jax.Array) -> jax.Array:
+            excess, rate = jax.jvp(
+                lambda x: jnp.mean(cell(x).mean - targets[number]), [addition], [1.0]
+            )
+            return addition - jnp.clip(excess / rate, -1, 1)
+
+        addition = jax.lax.fori_loop(0, 3, improve, 0.0)
+        found = cell(addition)
+        shown = found.sample(jax.random.fold_in(jax.random.key(0), number))[::_SPARSER]
+        by_level = (found.levels, found.probs.mean(0)) if hasattr(found, "levels") else None
+        return params["tilt"] + addition, found.mean.mean(), shown, by_level
+
+    return jax.lax.map(one, jnp.arange(len(targets)))

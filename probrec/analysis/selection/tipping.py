@@ -1,0 +1,89 @@
+"""`tipping_point`: the weakest selection that would overturn a comparison."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probrec.analysis.selection import population
+from probrec.analysis.selection.assumed import Curve
+from probrec.data import Interactions, require_entries
+from probrec.data.ids import as_ids
+from probrec.data.inclusion import chosen, rated_share
+from probrec.results.fit import Fit
+
+_USERS = 2000
+
+
+def tipping_point(
+    fit: Fit,
+    *,
+    items: Sequence[Any] | None = None,
+    rival: Fit | None = None,
+    test: Interactions | None = None,
+) -> pd.Series:
+    """The slope of selection, nearest to 0, at which the better of two becomes the worse.
+
+    Args:
+        fit: a fit to self-selected ratings.
+        items: two raw ids. They are compared by their mean rating over all users, under the tilt
+            of `sensitivity`.
+        rival: another fit, to compare with `fit` by mean squared error over all cells.
+        test: for a `rival`, held-out self-selected ratings. Each counts 1 / P(rated | r) times.
+
+    Returns:
+        `difference`, the first less the second with no selection; the `slope` that reverses its
+        sign, in probits for each unit of rating; and the `population_mean` that this implies,
+        beside the `observed_mean`. The slope is infinite if none up to 5 probits for a standard
+        deviation of the ratings does. Sampling error is left out: `compare` gives that.
+
+    Examples:
+        >>> fit = pr.fit(pr.GaussianMF(rank=2), pr.simulate_selection(150, 80).observed)
+        >>> slope = pr.tipping_point(fit, items=[0, 1])["slope"]
+    """
+    if not (isinstance(fit, Fit) and isinstance(rival, Fit | None)):
+        raise ValueError("tipping_point compares fits. Call fit(model, data) first.")
+    if (items is None) == (rival is None) or (rival is None) != (test is None):
+        raise ValueError(
+            "Give items=[a, b] to compare two items, or rival= and test= for two fits."
+        )
+    rated = chosen(fit.data)
+    if rival is not None and test is not None:
+        require_entries("test", test)
+        if not (fit.core.predicts_ratings and rival.core.predicts_ratings and test.has_values):
+            raise ValueError("Both fits must predict ratings, and the test must have some.")
+        ours, theirs = (
+            (f.predict(test)["mean"].to_numpy() - test.value) ** 2 for f in (fit, rival)
+        )
+        reweighting = population.Reweighting.of(test.value, rated_share(rated), -1)
+        slopes, differences = reweighting.slopes, reweighting.means(ours - theirs)
+        means = reweighting.means(test.value)
+    else:
+        slopes = population.slopes_for(rated.value)
+        first, second = (Curve.of(fit, cells) for cells in _cells_of_pair(fit, items))
+        differences = np.array([np.mean(first(slope) - second(slope)) for slope in slopes])
+        cells = population.even_cells(rated.users, rated.items, _USERS)
+        whole = Curve.of(fit, population.like_entries(cells, rated))
+        means = np.array([whole(slope).mean() for slope in slopes])
+
+    before, after = differences[:-1], differences[1:]
+    turns = np.flatnonzero(np.sign(before) != np.sign(after))
+    roots = slopes[turns] + np.diff(slopes)[turns] * before[turns] / (before - after)[turns]
+    slope = min(roots, key=abs, default=np.inf)
+    found = {
+        "difference": np.interp(0, slopes, differences),
+        "slope": slope,
+        "population_mean": np.interp(slope, slopes, means, right=np.nan),
+        "observed_mean": rated.value.mean(dtype=float),
+    }
+    return pd.Series(found)
+
+
+def _cells_of_pair(fit: Fit, items: Any) -> list[pd.DataFrame]:
+    """For each item, its cells with the same users, times and context."""
+    ids = as_ids(items, "item")
+    if len(ids) != 2 or not ids.is_unique or (fit.positions(ids, "item") < 0).any():
+        raise ValueError(f"items must be two different ids from fit.data.items, not {items!r}.")
+    pair = (population.even_cells(fit.data.users, ids[[place]], _USERS) for place in range(2))
+    return [population.like_entries(cells, fit.data) for cells in pair]

@@ -1,0 +1,230 @@
+"""`Tilted`: a model of the ratings that people chose to give, and a tilt toward all the rest."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from probrec.data import Interactions
+from probrec.data.inclusion import chosen
+from probrec.models import scales
+from probrec.models.base import (
+    SIDES,
+    Cells,
+    Component,
+    Context,
+    FactorModel,
+    Factors,
+    Open,
+    Params,
+    Path,
+    Side,
+    Survey,
+    dot,
+    is_conjugate,
+    visits_entries,
+)
+from probrec.models.selection import profiles
+from probrec.models.selection.distributions import Levels, quantile
+from probrec.ops import sampling
+from probrec.ops.regression import Residuals, RowConditional, Working
+from probrec.ops.settings import Positive
+
+WIDTHS = np.array([*[0.15] * len(profiles.FEATURES), 0.3, 0.5])
+"""The half-normal priors' scales: of the widths of each coefficient, the power and the levels."""
+
+ROW_WIDTH = 0.25
+"""Likewise for the standard deviation of the users' own tilts, and of the items'."""
+
+ROWS = tuple(f"{side}_{what}" for side in SIDES for what in ("choice", "profile"))
+"""The sites that are the same in every draw."""
+
+
+class Normal(NamedTuple):
+    """A site's normal prior."""
+
+    mean: Any
+    sd: Any
+
+
+class Tilted(FactorModel):
+    """Tukey's factorization: what a user says of an item shown at random, from what they choose to.
+
+        P(r | shown) is proportional to P(r | rated)^power exp(tilt_ui r / unit + level_tilts[r])
+        tilt_ui = tilt + tilt_coefficients . x_ui + user_tilt[u] + item_tilt[i]
+
+    P(r | rated) is the model `ratings`. x_ui holds a low-rank score of how likely the user was to
+    choose the item, and the user's and the item's number of ratings and their mean. Over levels, a
+    small learned share of P(r | rated) is that of anyone's rating, so that no tilt has to work on a
+    far tail. For a continuous rating the tilt moves the location, and the power sets the scale.
+
+    Only `tilt` has a wide prior. The others have widths that are learned, so a small anchor sets
+    one number and a large one sets them all. `fit_anchored` fits this model. Its draws also hold
+    `population_mean`, and the probit `slope` of selection that goes with it.
+
+    Args:
+        ratings: the model of self-selected ratings.
+        unit: the typical noise of a rating under that model, which the tilts are measured in.
+    """
+
+    ratings: Any
+    unit: Positive = 1.0
+
+    @property
+    def takes_repeats(self) -> bool:  # type: ignore[override]
+        return self.ratings.takes_repeats
+
+    def parts(self) -> tuple[Component, ...]:
+        return (self.ratings,)
+
+    def given_rated(self) -> "Tilted":
+        return _Untilted(**self.fields())
+
+    def normals(self, widths: Any, levels: int) -> dict[str, Normal]:
+        """The priors of the sites that tilt all cells, given `tilt_widths`."""
+        priors = {
+            "tilt": Normal(0.0, 2.0),
+            "tilt_coefficients": Normal(0.0, widths[:-2]),
+            "log_power": Normal(0.0, widths[-2]),
+        }
+        if levels:
+            priors["level_tilts"] = Normal(0.0, widths[-1] * np.ones(levels))
+            priors["logit_anyone"] = Normal(-4.6, 1.5)
+        return priors
+
+    def prior(self, data: Context) -> None:
+        self.ratings.prior(data)
+        levels = len(data.extras["shares_rated"])
+        widths = numpyro.sample("tilt_widths", dist.HalfNormal(WIDTHS))
+        for name, normal in self.normals(widths, levels).items():
+            numpyro.sample(name, dist.Normal(*normal))
+        for side in SIDES:
+            scale = numpyro.sample(f"tilt_scale_of_{side}s", dist.HalfNormal(ROW_WIDTH))
+            scales.normal_rows(f"{side}_tilt", scale, len(data.counts(side)))
+        for name in (*ROWS, "shares_rated"):
+            numpyro.deterministic(name, data.extras[name])
+        # These follow from all the cells, which a prior does not see. No cell reads them.
+        numpyro.sample("population_mean", dist.Normal(data.center, 2 * data.spread))
+        numpyro.sample("slope", dist.Normal(0.0, 2 / data.spread))
+        if levels:
+            numpyro.sample("level_slopes", dist.Normal(0.0, 2 / data.spread).expand([levels - 1]))
+
+    def cell(self, params: Params, user: Any, item: Any, **columns: Any) -> dist.Distribution:
+        rated = self.ratings.cell(params, user, item, **columns)
+        return self.tilted(params, rated, self.tilt_of(params, user, item))
+
+    def tilt_of(self, params: Params, user: Any, item: Any) -> jax.Array:
+        """tilt_ui, at positions that broadcast against each other."""
+        choice, of_user, of_item = jnp.split(params["tilt_coefficients"], [1, 3])
+        score = dot(params["user_choice"][user], params["item_choice"][item])
+        rows = dot(params["user_profile"][user], of_user) + params["user_tilt"][user]
+        columns = dot(params["item_profile"][item], of_item) + params["item_tilt"][item]
+        return choice[0] * jnp.arcsinh(score) + (params["tilt"] + rows) + columns
+
+    def tilted(self, params: Params, rated: Any, tilt: jax.Array) -> Any:
+        """The distribution of a shown item's rating, from that of a chosen one and tilt_ui."""
+        power = jnp.exp(params["log_power"])
+        if not hasattr(rated, "levels"):
+            variance = rated.scale**2 / power
+            moved = {"loc": rated.loc + tilt * variance / self.unit, "scale": jnp.sqrt(variance)}
+            return type(rated)(**{n: getattr(rated, n) for n in rated.arg_constraints} | moved)
+        anyone = jnp.exp(params["logit_anyone"]) * params["shares_rated"]
+        places, chances = (rated.levels - rated.levels[0]) / self.unit, rated.probs
+        logs = [
+            power * jnp.log(jnp.maximum(chances[..., k], 0) + anyone[k])
+            + (params["level_tilts"][k] + tilt * place)
+            for k, place in enumerate(places)
+        ]
+        peak = jnp.maximum(tilt * places[-1], 0)
+        return Levels(rated.levels, [jnp.exp(log - peak) for log in logs])
+
+    def log_prob(self, params: Params, cells: Cells) -> jax.Array:
+        return super().log_prob(params, cells) + self.log_tilt(params, cells)
+
+    def log_tilt(self, params: Params, cells: Cells) -> jax.Array:
+        rated, shown = self.ratings.log_prob(params, cells), super().log_prob(params, cells)
+        is_shown = False if cells.shown is None else cells.shown
+        return jnp.where(is_shown | jnp.isneginf(shown), 0, rated - shown)
+
+    def as_rated(self, params: Params, cells: Cells, key: Any) -> jax.Array:
+        """The values at the same quantile of P(r | rated) as the cells' are of P(r | shown).
+
+        `ratings` can learn from those. Within a level the quantile is random, given a `key`.
+        """
+        rated, shown = (cells.apply(model.cell, params) for model in (self.ratings, self))
+        if hasattr(rated, "levels"):
+            share = 0.5 if key is None else jax.random.uniform(key, cells.value.shape)
+            below = jnp.where(cells.value[:, None] > shown.levels, shown.probs, 0).sum(-1)
+            return quantile(rated, below + share * jnp.exp(shown.log_prob(cells.value)))
+        link = dist.biject_to(rated.support)  # A log-normal's location is that of the logarithm.
+        return link(rated.loc + (link.inv(cells.value) - shown.loc) * rated.scale / shown.scale)
+
+    def adapt(self, data: Interactions) -> Self:
+        return self.replace(ratings=self.ratings.adapt(data))
+
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        raise ValueError("Only an anchor can set a tilt. Use fit_anchored(train, anchor).")
+
+    def extend_extras(self, extras: Params, data: Interactions) -> Params:
+        return profiles.extend(extras | self.ratings.extend_extras(extras, data), chosen(data))
+
+    def user_extras(self, extras: Params, data: Interactions) -> Params:
+        return self.ratings.user_extras(extras, data) | profiles.of_users(extras, chosen(data))
+
+    def identified(self, names: Iterable[str]) -> list[str]:
+        return [name for name in super().identified(names) if name != "tilt_widths"]
+
+    # The rest is the rating model's, so that new entries are folded in as it would.
+
+    def own_columns(self) -> list[str]:
+        return self.ratings.own_columns()
+
+    def factors(self, params: Params) -> Factors:
+        return self.ratings.factors(params)
+
+    def addends(self, params: Params, columns: Params) -> Params:
+        return self.ratings.addends(params, columns)
+
+    def has_closed_forms(self) -> bool:
+        return is_conjugate(self.ratings)
+
+    def conditional(self, params: Params, data: Context, side: Side) -> RowConditional:
+        return self.ratings.conditional(params, data, side)
+
+    def unstack(self, rows: jax.Array, side: Side) -> Params:
+        return self.ratings.unstack(rows, side)
+
+    def update_rest(
+        self, params: Params, data: Context, side: Side, residuals: Residuals, key: Any
+    ) -> Params:
+        rows = {name: data.extras[name] for name in ROWS if name.startswith(side)}
+        return self.ratings.update_rest(params, data, side, residuals, key) | rows
+
+    def draws_latents(self) -> bool:
+        return True
+
+    def visits_entries(self) -> bool:
+        return True
+
+    def update_entries(
+        self, params: Params, data: Context, cells: Cells, key: Any, free: Params | None = None
+    ) -> tuple[Params, Working, jax.Array]:
+        keys = sampling.split(key, 2)
+        if cells.shown is not None:
+            as_rated = self.as_rated(params, cells, keys[0])
+            cells = cells._replace(value=jnp.where(cells.shown, as_rated, cells.value))
+        if visits_entries(self.ratings):
+            return self.ratings.update_entries(params, data, cells, keys[1], free)
+        fit = cells.weight * self.ratings.log_prob(params, cells)
+        return params, Working(cells.value, cells.weight), fit.sum()
+
+
+class _Untilted(Tilted):
+    """`Tilted`'s parameters, read as P(r | rated)."""
+
+    def cell(self, params: Params, user: Any, item: Any, **columns: Any) -> dist.Distribution:
+        return self.ratings.cell(params, user, item, **columns)
