@@ -1,18 +1,13 @@
 """The defaults' accuracy on public data, beside peers in the same run.
 
-    python benchmarks/accuracy.py [default] [drift] [ratings] [lists] [cold] [nuts] [large]
+    python benchmarks/accuracy.py [default] [drift] [ratings] [cold] [nuts] [large]
         [--ml-1m FILE]
 
 The data sets are downloaded, unless PROBREC_DATA names a folder that has them.
 """
 
-import dataclasses
-import itertools
-
 import common
-import numpy as np
 import pandas as pd
-from scipy import sparse
 
 import probrec as pr
 
@@ -68,37 +63,6 @@ def ratings(_):
     return on_folds({type(model).__name__: model for model in models})
 
 
-def tuned_implicit(ours, test):
-    """The implicit library's best nDCG@10 over a grid, chosen on the test data in its favour."""
-    from implicit.cpu.als import AlternatingLeastSquares
-    from threadpoolctl import threadpool_limits
-
-    best, counts = 0, ours.data.value
-    for rank, penalty, alpha in itertools.product((32, 64), (10, 30, 100), (3, 10, 30)):
-        matrix = sparse.csr_matrix(ours.data.to_sparse())
-        matrix.data = 1 + alpha * np.log1p(matrix.data / np.median(counts))
-        with threadpool_limits(1, "blas"):
-            peer = AlternatingLeastSquares(rank, penalty, random_state=0)
-            peer.fit(matrix, show_progress=False)
-        params = {"user_factors": peer.user_factors, "item_factors": peer.item_factors}
-        theirs = dataclasses.replace(ours, model=ours.model.replace(rank=rank), params=params)
-        best = max(best, pr.evaluate(theirs, test)["ndcg@10"])
-    return best
-
-
-def lists(_):
-    train, test = pr.datasets.movielens_100k_fold(1)
-    events = pr.Interactions.from_frame(train.to_frame(), value=False, items=train.items)
-    cases = {"MovieLens u1": (events, test), "Last.fm": pr.split(pr.datasets.lastfm())}
-    for name, (train, test) in cases.items():
-        for model in (pr.Popularity(), pr.ImplicitMF()):
-            yield {"data": name} | run(type(model).__name__, model, train, test, k=10)
-        best = tuned_implicit(
-            pr.fit(pr.ImplicitMF(64, 1, 1), train, pr.ALS(1), progress=False), test
-        )
-        yield {"data": name, "method": "implicit, grid", "ndcg@10": best}
-
-
 def cold(_):
     """A fifth of MovieLens 100K's films held out whole."""
     train, test = pr.split(pr.datasets.movielens_100k(), by="item")
@@ -118,7 +82,7 @@ def large(options):
     yield run("MF(), no times", pr.MF(terms=[]), *pr.split(data, test=0.1))
 
 
-PARTS = {part.__name__: part for part in (default, drift, ratings, lists, cold, nuts, large)}
+PARTS = {part.__name__: part for part in (default, drift, ratings, cold, nuts, large)}
 
 
 def main():

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from probrec.data.files.reader import read
 from probrec.data.interactions import Interactions
@@ -79,9 +80,14 @@ def movielens_100k_fold(n: int, folder: Folder = None) -> tuple[Interactions, In
     train, test = (
         read(_file("ml-100k", f"u{n}.{part}", folder), kind="ratings") for part in ("base", "test")
     )
+    return _as_split(train, test, Part("random", test=0.2))
+
+
+def _as_split(
+    train: Interactions, test: Interactions, how: Part
+) -> tuple[Interactions, Interactions]:
     users, items = train.users.union(test.users), train.items.union(test.items)
     train, test = train.reindex(users, items), test.reindex(users, items)
-    how = Part("random", test=0.2)
     return replace(train, part=how), replace(test, part=replace(how, holds=("test",)))
 
 
@@ -98,6 +104,24 @@ def movielens_small(folder: Folder = None) -> Interactions:
 def lastfm(folder: Folder = None) -> Interactions:
     """92,834 play counts of 17,632 artists by 1,892 Last.fm users (HetRec 2011)."""
     return read(_file("lastfm-2k", "user_artists.dat", folder), kind="counts")
+
+
+def gowalla(folder: Folder = None) -> tuple[Interactions, Interactions]:
+    """(train, test) of Wang and others' (2019) split of 29,858 users' check-ins at 40,981 places.
+
+    It is not downloaded. The folder has train.txt and test.txt, with a user and their places on
+    each line, or train.npz and test.npz, as SciPy's `save_npz` writes them.
+    """
+
+    def part(name: str) -> Interactions:
+        path = _file("gowalla", (f"{name}.txt", f"{name}.npz"), folder)
+        if path.suffix == ".txt":
+            return read(path, layout="lists")
+        return replace(
+            Interactions.from_matrix(sparse.load_npz(path), kind="counts"), has_values=False
+        )
+
+    return _as_split(part("train"), part("test"), Part("user", test=0.2))
 
 
 def coat(folder: Folder = None) -> Coat:
@@ -160,16 +184,22 @@ def _coat_features(kind: str, folder: Folder) -> pd.DataFrame:
     return pd.DataFrame(np.loadtxt(_file("coat", f"{stem}.ascii", folder)) > 0, columns=names)
 
 
-def _file(name: str, member: str, folder: Folder) -> Path:
-    folder = folder or os.environ.get("PROBREC_DATA")
+def _file(name: str, member: str | tuple[str, ...], folder: Folder) -> Path:
+    """The path of a set's file, or of the first of several that is there."""
+    folder, members = folder or os.environ.get("PROBREC_DATA"), np.atleast_1d(member).tolist()
+    if not (folder or name in SOURCES):
+        raise ValueError(f"{name} is not downloaded. Name its folder with folder= or PROBREC_DATA.")
     root = Path(folder).expanduser() if folder else _download(name)
-    for path in (root / name / member, root / member):
+    for path in (place / each for place in (root / name, root) for each in members):
         if path.is_file():
             return path
-    raise ValueError(
-        f"{root} has no {name}/{member}. Unpack {SOURCES[name][0]} there, or name no folder "
-        "(and unset PROBREC_DATA) to download it."
-    )
+    remedy = "Put it there."
+    if name in SOURCES:
+        remedy = (
+            f"Unpack {SOURCES[name][0]} there, or name no folder (and unset PROBREC_DATA) to "
+            "download it."
+        )
+    raise ValueError(f"{root} has no {name}/{' or '.join(members)}. {remedy}")
 
 
 def _download(name: str) -> Path:
