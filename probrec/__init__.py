@@ -34,6 +34,7 @@ from probrec.models.baselines.neighbours import ItemKNN, UserKNN
 from probrec.models.baselines.svd import ImputedSVD
 from probrec.models.choice.choice import Choice
 from probrec.models.choice.ease import EASE
+from probrec.models.choice.joined import ChoiceAndRating
 from probrec.models.counts import are_counts
 from probrec.models.implicit import ImplicitMF
 from probrec.models.mf import MF
@@ -66,6 +67,7 @@ __all__ = [
     "SVI",
     "Biases",
     "Choice",
+    "ChoiceAndRating",
     "ConvergenceWarning",
     "Direct",
     "FactorModel",

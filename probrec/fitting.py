@@ -13,6 +13,7 @@ from probrec.autotune import choose
 from probrec.data import Interactions, require_entries
 from probrec.models import intake
 from probrec.models.base import Context, Model, Params, Recommender, side_of, story
+from probrec.models.choice.joined import ChoiceAndRating
 from probrec.ops import executors
 from probrec.ops.backend import forget_if_crowded, refuse_forked
 from probrec.ops.digest import fingerprint
@@ -27,7 +28,7 @@ from probrec.solvers.loop import Checkpoint, Loop
 
 def solvers_for(model: Recommender) -> list[str]:
     """The names of the solvers that can fit a model, its default first."""
-    names = [name for name, solver in known_solvers().items() if solver.refusal(model) is None]
+    names = [name for name, solver in known_solvers().items() if not solver.refusal(model.core())]
     return sorted(names, key=lambda name: name != model.default_solver)
 
 
@@ -61,6 +62,23 @@ def fit(
     require_entries("data", data)
     seed = checked("seed", seed, Whole)
     refuse_forked()
+    if isinstance(model, ChoiceAndRating):
+        if executors.spans_processes(devices):
+            raise ValueError("ChoiceAndRating is fitted within one process. Use its own devices.")
+        model = model.adapt(data := intake.as_taken(model.ratings, data))
+        choice = fit(model.choice, data, seed=seed, progress=progress)
+        options: dict[str, Any] = {"validation": validation, "start": start, "devices": devices}
+        liking = fit(
+            model.ratings,
+            data,
+            solver,
+            seed=seed,
+            progress=progress,
+            checkpoint=checkpoint,
+            **options,
+        )
+        model = model.replace(choice=choice.model, ratings=liking.model)
+        return dataclasses.replace(liking, model=model, choice=choice)
     forget_if_crowded()
     if shared := executors.spans_processes(devices):
         if validation is not None or checkpoint is not None:
@@ -142,7 +160,7 @@ def _paired(model: Recommender, solver: Solver | None, devices: Any) -> Solver:
     if not isinstance(solver, Solver):
         raise ValueError(f"The third argument must be a solver, such as ALS(), not {solver!r}.")
     name = type(solver).__name__
-    if (reason := solver.refusal(model)) is not None:
+    if (reason := solver.refusal(model.core())) is not None:
         raise ValueError(
             f"{name} cannot fit {type(model).__name__}: {reason}. "
             f"Use {' or '.join(solvers_for(model))}."

@@ -22,6 +22,9 @@ MODELS = {
     "PoissonNMF": lambda: pr.PoissonNMF(rank=2, shape=1.3),
     "GaussianNMF": lambda: pr.GaussianNMF(rank=2, prior_scale=0.5),
     "MNAR": lambda: pr.MNAR(pr.GaussianMF(2, 0.6, 0.5, 0.7), slope=0.1),
+    "EASE": lambda: pr.EASE(penalty=5.0),
+    "Choice": lambda: pr.Choice(rank=2),
+    "ChoiceAndRating": lambda: pr.ChoiceAndRating(pr.Choice(rank=2), pr.GaussianMF(rank=2)),
     "GlobalMean": lambda: pr.GlobalMean(),
     "Biases": lambda: pr.Biases(),
     "Popularity": lambda: pr.Popularity(),
@@ -127,7 +130,7 @@ PAIRS = [
     Pair(name, solver)
     for name, model in MODELS.items()
     for solver in pr.solvers_for(model())
-    if hasattr(pr, solver) and (name != "Biases" or solver == "ALS")
+    if hasattr(pr, solver) and (name not in ("Biases", "ChoiceAndRating") or solver == "ALS")
 ]
 
 

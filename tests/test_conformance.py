@@ -21,7 +21,7 @@ from tests import grid
 from tests.grid import FRAME, UNLISTED, pairs
 
 NON_NEGATIVE = ("ImplicitMF", "PoissonNMF", "GaussianNMF")
-RANKING = ("ImplicitMF", "PoissonNMF", "Popularity")
+RANKING = ("ImplicitMF", "PoissonNMF", "Popularity", "EASE", "Choice")
 OF_COUNTS = (*RANKING, "GaussianNMF", "ImputedSVD", "UserKNN", "ItemKNN")
 RECKLESS = optax.sgd(1e4)
 SOME_USERS = [0, 1, 2, 3, 4]

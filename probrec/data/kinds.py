@@ -120,3 +120,8 @@ def _on_grid(levels: np.ndarray, most_steps: int) -> bool:
     places = steps * (levels - levels[0]) / span
     rounding = 2 * np.finfo(np.float32).eps * min(np.abs(levels).max() / span, 100)
     return bool((np.abs(places - np.rint(places)) <= steps * rounding).all(axis=1).any())
+
+
+def lowest_liked(low: float, high: float) -> float:
+    """The least rating that counts as liked: three quarters of the way up its scale."""
+    return low + 0.75 * (high - low)

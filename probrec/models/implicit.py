@@ -149,7 +149,7 @@ class ImplicitMF(Composed):
             penalty = 0.45 * (1 + settings["alpha"] * strength()) * survey.noise_norm / weight
             return penalty**-0.5
 
-        rank = min(_RANK, *(np.count_nonzero(survey.context.counts(side)) for side in SIDES))
+        rank = min(_RANK, *(int(np.count_nonzero(survey.context.counts(s))) for s in SIDES))
         most = 2 * rank if len(data) > _MANY_ENTRIES else rank
         smaller = tuple(size for size in (1, 4, 16) if size < rank)
         settings = {

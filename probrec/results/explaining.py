@@ -29,7 +29,7 @@ from probrec.ops.alignment import align
 from probrec.ops.backend import jit, one_blas_thread
 from probrec.ops.largest import largest
 from probrec.ops.settings import Count, checked
-from probrec.results import predicting
+from probrec.results import joint, predicting
 from probrec.results.draws import gathered, selected
 from probrec.results.filters import precedence
 from probrec.results.fitted import Fitted, cached, in_its_precision
@@ -153,7 +153,15 @@ def explain(fit: Fitted, user: Any, item: Any, context: Any) -> pd.DataFrame:
             parts.append(_part("selection", (shown - rated).item()))
     else:
         parts = [_part("score", predicting.scores(fit, cell).item())]
-    return pd.concat(parts, ignore_index=True)
+    table = pd.concat(parts, ignore_index=True)
+    if fit.choice is None:
+        return table
+    picking = explain(fit.choice, user, item, None)
+    factors = {
+        "choice": picking.assign(probability=picking["contribution"].sum()),
+        "rating": table.assign(probability=joint.liking(fit, cell).item()),
+    }
+    return pd.concat(factors, names=["factor", None]).reset_index(0).reset_index(drop=True)
 
 
 def _part(name: str, amounts: Any, because: Any = (None,), values: Any = np.nan) -> pd.DataFrame:

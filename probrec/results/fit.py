@@ -156,7 +156,8 @@ class Fit(Fitted):
             side: solve for the users of `data`, or for its items. By default: new users, new
                 items, and known users who have new entries for known items.
         """
-        return dataclasses.replace(self, **folding.fold_in(self, data, side))
+        choice = self.choice.fold_in(data, side) if isinstance(self.choice, Fit) else None
+        return dataclasses.replace(self, **folding.fold_in(self, data, side), choice=choice)
 
     def similar_items(self, item: Any, k: int = 10) -> pd.DataFrame:
         """The `k` items nearest to one item, or to each of a list, by the cosine of the factors.
@@ -262,4 +263,6 @@ class Fit(Fitted):
 
 def load(path: str | os.PathLike[str], classes: type | Iterable[type] = ()) -> Fit:
     """Read a saved fit. `classes` supplies your own model's or solver's class, if it used one."""
-    return Fit(**storage.read(path, classes))
+    fields = storage.read(path, classes)
+    choice = fields.pop("choice")
+    return Fit(**fields, choice=choice and Fit(**choice.__getstate__()))

@@ -68,6 +68,7 @@ class Fitted:
         stats: a sampler's statistics, each (chain, draw).
         trials: the candidates that were tried for open settings, with their validation loss.
         details: further facts about the fit, as plain JSON values.
+        choice: for `ChoiceAndRating`, the fit of its model of choice. The rest is that of ratings.
     """
 
     model: Any
@@ -80,6 +81,7 @@ class Fitted:
     stats: dict[str, np.ndarray] | None = None
     trials: pd.DataFrame | None = None
     details: dict[str, Any] = dataclasses.field(default_factory=dict)
+    choice: "Fitted | None" = None
 
     origin: ClassVar[Origin | None] = None
     """None, but for the small fit that serves one request."""

@@ -28,6 +28,7 @@ _TYPES: dict[str, Any] = {
     "stats": dict | None,
     "trials": pd.DataFrame | None,
     "details": dict,
+    "choice": Fitted | None,
 }
 
 
@@ -45,6 +46,10 @@ def check(fit: Fitted, built_in: bool) -> None:
     _require(isinstance(notes, list | tuple), "the notes are not a list")
     _require(all(isinstance(note, str) for note in notes), "a note is not text")
     _require(fit.history.empty or fit.history.index.dtype.kind in "iuf", "a step is not a number")
+    _require((fit.choice is None) == (fit.core is fit.model), "the fit of choice does not belong")
+    if fit.choice is not None:
+        _require(fit.choice.data.items.equals(fit.data.items), "the two fits' items differ")
+        check(fit.choice, built_in)
     _check_data(fit.data)
     _check_context(fit.context, fit.data, built_in)
 

@@ -1,5 +1,6 @@
 """Top-k lists: who is listed what, under which filters and quotas."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -10,10 +11,11 @@ from probrec.data import Interactions
 from probrec.data.ids import as_ids
 from probrec.ops import executors, memory
 from probrec.ops.settings import Count, NonNegative, Settings, Share, Whole
+from probrec.results import joint
 from probrec.results.filters import Filters, Marks, tie_order
 from probrec.results.fitted import Fitted, cached, in_its_precision
 from probrec.results.tables import distinct, frame_of, taken
-from probrec.results.topk import Search
+from probrec.results.topk import Lists, Search
 
 HEAD_SHARE = 0.2
 """The head is this share of the catalogue, with the most entries. The rest is the tail."""
@@ -114,11 +116,12 @@ def recommend(
         remedy = "Ask for fewer users at a time, or a lower k."
         memory.require(size, "Making these lists", remedy, on_device=False)
 
-    scores, found = search.best(listing.k)
+    best: Callable[[Search, int], Lists] = Search.best if fit.choice is None else joint.best
+    scores, found = best(search, listing.k)
     if listing.tail_quota:
         tail = _tail(fit.trained)
         rare = np.flatnonzero(tail) if items is None else items[tail[items]]
-        reserved = search._replace(items=rare).best(listing.tail_quota)
+        reserved = best(search._replace(items=rare), listing.tail_quota)
         scores, found = _with_reserved(scores, found, *reserved, tail, listing.k)
     row, rank = listed = np.nonzero(scores > -np.inf)
     columns = {"user": taken(users, row), "item": taken(data.items, found[listed])}

@@ -40,6 +40,7 @@ def given(fit: F, history: Any, users: Any = None) -> F:
     if features is None and (part := _part(fit, new)) is not None:
         return part
     fields = folding.fold_in(fit, new.with_features(users=features), "user")
+    fields["choice"] = fit.choice and given(fit.choice, new, ids)
     return cast(F, _part(dataclasses.replace(fit, **fields), new.take([])))
 
 
@@ -54,7 +55,8 @@ def _part(fit: F, new: Interactions) -> F | None:
         context.extras.update(extras)
     groups, lookups, free = _regrouped(fit, few, rows, changed)
     params = fit.as_params(fit.draws | groups | own)
-    part = dataclasses.replace(fit, data=few, context=context, params=params)
+    choice = fit.choice and given(fit.choice, new, new.users)
+    part = dataclasses.replace(fit, data=few, context=context, params=params, choice=choice)
     vars(part).update(origin=Origin(fit, rows, changed), lookups=lookups)
     if solves:
         _solve(part, changed, free)

@@ -137,6 +137,8 @@ def _encode(value: Any, place: str, arrays: Arrays) -> Any:
             return {"class": _name(type(value)), "fields": each(value.fields().items())}
         case Rounded():
             return {"rounded": each(value._asdict().items())}
+        case Fitted():
+            return {"fit": each(value.__getstate__().items())}
         case pd.DataFrame():
             columns = {name: column.to_numpy() for name, column in value.items()}
             parts = {"name": value.index.name, "index": value.index.to_numpy(), "columns": columns}
@@ -169,6 +171,8 @@ def _decode(value: Any, arrays: Arrays, registry: dict[str, type]) -> Any:
             return _build(name, each(fields), registry)
         case {"rounded": parts}:
             return Rounded(**each(parts)).restored()
+        case {"fit": fields}:
+            return Fitted(**each(fields))
         case {"table": parts}:
             table = each(parts)
             if any(len(column) != len(table["index"]) for column in table["columns"].values()):

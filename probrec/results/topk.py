@@ -73,15 +73,16 @@ class Search(NamedTuple):
     def precedence(self) -> np.ndarray:
         return precedence(self.fit.data.n_items, self.seed)
 
-    def best(self, k: int) -> Lists:
-        """Each user's best, at most `k`."""
-        k, users = min(k, self.size), self.users
+    def best(self, k: int, rows: np.ndarray | None = None) -> Lists:
+        """The best, at most `k`, of each user or of those in some `rows`."""
+        rows = np.arange(len(self.users)) if rows is None else rows
+        k, users = min(k, self.size), self.users[rows]
         lists = np.empty((len(users), k)), np.empty((len(users), k), np.int32)
         personal = (users >= 0) & self.fit.informed("user")[users]
         personal |= self.fit.scorer is not None and self.fit.scorer.serves_strangers
         for wanted, route in ((personal, self._personal), (~personal, self._impersonal)):
             if k and len(some := np.flatnonzero(wanted)):
-                lists[0][some], lists[1][some] = route(some, k)
+                lists[0][some], lists[1][some] = route(rows[some], k)
         return lists
 
     def _impersonal(self, some: np.ndarray, k: int) -> Lists:

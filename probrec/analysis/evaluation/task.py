@@ -11,7 +11,7 @@ from probrec.analysis.selection.propensities import of_entries
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys
 from probrec.data.inclusion import inclusion_chances
-from probrec.data.kinds import kind_named, require_kind
+from probrec.data.kinds import kind_named, lowest_liked, require_kind
 from probrec.ops.settings import checked
 from probrec.results.fit import Fit
 
@@ -74,8 +74,7 @@ class Task:
             return float(test.value[test.value > 0].min(initial=np.inf))
         if test.part is not None and test.part.is_one_each:
             return float(test.value.min())
-        low, high = self.scale
-        return low + 0.75 * (high - low)
+        return lowest_liked(*self.scale)
 
     @cached_property
     def relevant(self) -> np.ndarray:

@@ -57,6 +57,10 @@ class ChoiceScorer(PickScorer):
         self.field = Field(params, None if params["item_field"].size else self.picks)
         self.low_rank = LowRank(params["item_factors"], model.alpha, model.prior_scale)
         self.shares = params["item_picks"] / params["item_picks"].sum()
+        self.effort = data.n_items  # for one user's list, in cells
+        if not params["item_field"].size:  # A block also has a weight for each training user.
+            self.effort += data.n_users // 2 + len(data) // 32
+            self.block_cells = self.block_cells * data.n_items // max(data.shape)
 
     @functools.cached_property
     def _successions(self) -> tuple[sparse.csr_array, sparse.csr_array]:

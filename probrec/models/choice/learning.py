@@ -13,13 +13,13 @@ from probrec.models.choice.sequence import PROFILES
 from probrec.ops import executors
 from probrec.ops.backend import one_blas_thread
 
-_CANDIDATES, _OTHERS = 200, 64
+_CANDIDATES, _OTHERS = 100, 64
 """For each user: the items with the highest sums, and a sample of the rest for the link."""
 
 _PICKS = {"blend": 20_000, "link": 6_000}
 """How many held-out picks each is learned from, if scoring their users takes at most `_CELLS`."""
 
-_CELLS, _FEWEST_USERS = 2**28, 500
+_CELLS, _FEWEST_USERS = 2**29, 500
 
 _PRIOR = 2.0
 """The standard deviation of the log of each weight, around where it starts."""
@@ -38,7 +38,7 @@ class Round(NamedTuple):
         users = np.random.default_rng(0).permutation(np.flatnonzero(data.user_counts))
         counts = np.diff(self.held.indptr)[users]
         telling, enough = users[counts > 0], counts[counts > 0].cumsum().searchsorted(picks)
-        some = telling[: max(min(_CELLS // data.n_items, enough), _FEWEST_USERS)]
+        some = telling[: max(min(_CELLS // self.scorer.effort, enough), _FEWEST_USERS)]
         return some, users[counts == 0], len(some) / len(telling)
 
     def each_block(self, function: Callable[..., Any], users: np.ndarray) -> list[Any]:

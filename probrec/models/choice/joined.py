@@ -1,0 +1,81 @@
+"""`ChoiceAndRating`: what people pick, and how much they like what they picked."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from probrec.data import Interactions
+from probrec.data.kinds import lowest_liked
+from probrec.models.base import Model, Params, Recommender
+from probrec.models.choice.choice import Choice
+from probrec.models.mf import MF
+
+
+class ChoiceAndRating(Recommender):
+    """A user picks an item, and then rates it: a two-part, or hurdle, model.
+
+        P(picks and likes) = P(picks) P(rating >= threshold | picked)
+
+    The two parts share no parameter, so each is fitted as it would be alone. The fit predicts
+    ratings, with intervals, as `ratings` does, and ranks by the product. Bounds and Thompson
+    sampling use the posterior of the second factor. `fit.choice` is the fit of the first.
+
+    Args:
+        choice: the model of picks. With one whose scores are no probabilities, such as `EASE`,
+            lists rank by the score times the second factor.
+        ratings: a model with a distribution over the ratings. `fit`'s solver is for this one.
+        threshold: the lowest rating that counts as liked. By default, as in `evaluate`, three
+            quarters of the way up the scale: 4 of 1 to 5.
+
+    Examples:
+        >>> model = pr.ChoiceAndRating(ratings=pr.GaussianMF(rank=2))
+        >>> fit = pr.fit(model, pr.simulate_ratings(60, 40, density=0.4))
+        >>> fit.explain(0, 1)["factor"].unique().tolist()
+        ['choice', 'rating']
+    """
+
+    choice: Recommender = Choice()
+    ratings: Model = MF()
+    threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.choice, Recommender) or self.choice.predicts_ratings:
+            raise ValueError(
+                f"choice must be a model of picks, like Choice(), not {self.choice!r}."
+            )
+        ratings = self.ratings
+        if not (isinstance(ratings, Model) and ratings.generative and ratings.predicts_ratings):
+            raise ValueError(
+                f"ratings must give each rating a probability, like MF(), and {ratings!r} does not."
+            )
+
+    @property
+    def default_solver(self) -> str:  # type: ignore[override]
+        return self.ratings.default_solver
+
+    def core(self) -> Recommender:
+        return self.ratings
+
+    def score(self, params: Params, user: Any, item: Any) -> Any:
+        return self.ratings.score(params, user, item)
+
+    def adapt(self, data: Interactions) -> Self:
+        low, high = data.rating_range or (data.value.min(), data.value.max())
+        if self.threshold is None:
+            return self.replace(threshold=lowest_liked(float(low), float(high)))
+        if data.rating_range and not low < self.threshold <= high:
+            raise ValueError(
+                f"With threshold={self.threshold:g}, every rating from {low:g} to {high:g} is "
+                "liked, or none is. Give one within the scale."
+            )
+        return self
+
+    def edge(self, data: Interactions) -> float:
+        """The value that divides liked from not: between two levels, if `data` has levels."""
+        threshold, levels = np.float32(self.fields()["threshold"]), data.levels
+        if levels is None:
+            return float(threshold)
+        below = levels[levels.astype(np.float32) < threshold]
+        above = levels[len(below) :]
+        return (below[-1] + above[0]) / 2 if len(below) and len(above) else float(threshold)
