@@ -95,7 +95,7 @@ def ease():
         matrix = scipy_sparse.csr_matrix(data.to_sparse().sign())
         ours, fit = common.timed(lambda data=data: common.fit(pr.EASE(300), data))
         theirs, peer = common.timed(DenseSLIMRecommender(matrix, 300).learn)
-        gap = np.abs(fit.params["item_field"] - peer._W).max()
+        gap = np.abs(fit.params["item_field"].T - peer._W).max()
         row = {"users": users, "entries": entries, "probrec, s": ours, "irspack, s": theirs}
         yield row | {"ratio": ours / theirs, "largest difference": gap}
 

@@ -225,7 +225,8 @@ def test_values_far_from_zero_are_fitted_as_those_near_it(pair, fraction, tmp_pa
         scores = pr.evaluate(fit, entries(UNLISTED), k=None)
         listed = fit.recommend([100], k=3)
         assert listed["score"].nunique() == (1 if pair.model_name == "GlobalMean" else 3)
-        return [*scores.filter(["rmse", "log_density"]), listed["score"].mean() - offset]
+        score = listed["score"].mean() - (0 if fit.choice else offset)
+        return [*scores.filter(["rmse", "log_density"]), score]
 
     with jax.enable_x64():  # Random numbers differ with the precision.
         near = outcomes(10)

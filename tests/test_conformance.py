@@ -254,6 +254,7 @@ def assert_sensible(fit):
     assert np.isfinite(scored["score"]).all()
     if fit.model.predicts_ratings:
         assert predicted["mean"].between(entries["value"].min(), entries["value"].max()).all()
+    if fit.model.predicts_ratings and fit.choice is None:  # Else a score is a probability.
         error = (scored["score"] - scored["value"]).abs().mean()
         assert error < 0.5 * (entries["value"].max() or 1)
 

@@ -7,6 +7,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pooch
 import pytest
+from scipy import sparse
 
 from probrec.data import datasets, encode_features, read
 
@@ -112,3 +113,23 @@ def test_coat(data_folder):
     assert coat.train.shape == coat.test.shape == coat.propensities.shape == (290, 300)
     assert (set(coat.train.user_counts), set(coat.test.user_counts)) == ({24}, {16})
     assert coat.train.with_features(coat.user_features, coat.item_features).shape == (290, 300)
+
+
+@pytest.mark.parametrize("form", ["txt", "npz"])
+def test_gowalla_is_read_from_lists_or_matrices(tmp_path, form):
+    parts = {"train": [[1, 1, 0], [0, 1, 0]], "test": [[0, 0, 1], [1, 0, 1]]}
+    for name, rows in parts.items():
+        if form == "npz":
+            sparse.save_npz(tmp_path / name, sparse.csr_array(rows))
+        else:
+            lines = (" ".join(map(str, [n, *np.flatnonzero(row)])) for n, row in enumerate(rows))
+            (tmp_path / f"{name}.txt").write_text("\n".join(lines))
+    for data, rows in zip(datasets.gowalla(tmp_path), parts.values(), strict=True):
+        assert data.to_sparse().toarray().tolist() == rows
+        assert (data.kind, data.has_values, data.part.by) == ("counts", False, "user")
+
+
+def test_gowalla_is_never_downloaded(monkeypatch):
+    monkeypatch.delenv("PROBREC_DATA", raising=False)
+    with pytest.raises(ValueError, match="Name its folder"):
+        datasets.gowalla()

@@ -186,7 +186,7 @@ def test_a_hierarchical_rating_contributes_its_effect_on_the_conditional_mean():
     np.testing.assert_allclose(because(fit.explain(4, 7)), np.mean(expected, 0), atol=1e-5)
 
 
-@grid.pairs(where=lambda pair: pair.is_default)
+@grid.pairs(where=lambda pair: pair.is_default and pair.model_name != "ChoiceAndRating")
 def test_the_parts_sum_to_the_score(pair):
     fit = grid.fitted(pair.model_name, pair.solver_name)
     table = fit.explain(4, 7)

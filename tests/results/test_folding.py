@@ -56,6 +56,9 @@ def check_a_twin(pair, side):
     assert folded.predict(row_of(side, 100))["known"].all()
     interval = 0.9 if fit.is_posterior else None
     own, twin = (folded.predict(row_of(side, n), interval, of="mean") for n in (3, 100))
+    if side == "item" and pair.model_name in ("EASE", "Choice"):  # One is regressed on the other.
+        assert folded.similar_items(100, 1)["item"].item() == 3
+        return
     if "KNN" in pair.model_name:  # The twins vote on each other's listed cells.
         unlisted = UNLISTED[OTHER[side]][UNLISTED[side] == 3]
         own, twin = own.loc[unlisted], twin.loc[unlisted]

@@ -61,7 +61,8 @@ class Choice(FromPicks):
 
     def adapt(self, data: Interactions) -> Self:
         size = 4.0 * (4 * field.BANDS[-1] + 4 * self.rank) * sum(data.shape) + 100 * len(data)
-        memory.require(size, "Fitting Choice", "Drop rare rows with data.filter.", on_device=False)
+        remedy = "Drop rare users and items with data.filter, or use a lower rank."
+        memory.require(size, "Fitting Choice", remedy, on_device=False)
         return super().adapt(data)
 
     def stages(self, data: Interactions) -> dict[str, tuple[Model, Interactions]]:
@@ -78,17 +79,17 @@ class Choice(FromPicks):
         return {path: setting._replace(trials=0) for path, setting in found.items()}
 
     def estimate(self, data: Interactions, *, low_rank: Params) -> Params:  # type: ignore[override]
-        time = None if data.time is None else columns_of(data, ["time"])["time"]
-        trend = sequence.trend(data.item_index, time, relative_weights(data), data.n_items)
         factors = np.asarray(low_rank["item_factors"], np.float32)
-        return field.estimate(picks(data)) | {"item_factors": factors, "item_trend": trend}
+        return field.estimate(picks(data)) | {"item_factors": factors, "item_trend": _trend(data)}
 
-    def refitted(self, params: Params, data: Interactions) -> Params:
+    def item_rows(self, params: Params, data: Interactions, rows: np.ndarray) -> Params:
         factors, matrix = params["item_factors"], picks(data)
-        for rows in (matrix, matrix.T.tocsr()):  # One sweep of ALS.
-            solver = LowRank(factors, *map(self.fields().get, ("alpha", "prior_scale")))  # type: ignore[arg-type]
-            factors = solver.rows(rows.indptr, rows.indices, np.ones_like(rows.data))
-        return self.estimate(data, low_rank={"item_factors": factors})
+        for side in (matrix, matrix.T.tocsr()):  # One sweep of ALS.
+            factors = LowRank(factors, self).rows(
+                side.indptr, side.indices, np.ones_like(side.data)
+            )
+        own = {"item_factors": factors, "item_trend": _trend(data)}
+        return field.extended(params, matrix, rows) | own
 
     def scorer(self, params: Params, data: Interactions) -> ChoiceScorer:
         return ChoiceScorer(self, params, data)
@@ -104,3 +105,8 @@ class Choice(FromPicks):
             return self.replace(blend=Blend())
         timed = data.time is not None and len(np.unique(data.time)) > 1
         return self.replace(blend=learning.learned(rounds, timed, np.ptp(data.value) > 0))
+
+
+def _trend(data: Interactions) -> np.ndarray:
+    time = None if data.time is None else columns_of(data, ["time"])["time"]
+    return sequence.trend(data.item_index, time, relative_weights(data), data.n_items)

@@ -6,7 +6,7 @@ import numpy as np
 
 from probrec.data import Interactions
 from probrec.models.base import Contributions, Histories, Open, Params, Path, Survey
-from probrec.models.choice.picks import FromPicks, PickScorer, picks, widened
+from probrec.models.choice.picks import FromPicks, PickScorer, by_source, picks
 from probrec.ops import gram, memory
 from probrec.ops.settings import Positive
 
@@ -17,7 +17,7 @@ class EASE(FromPicks):
         x_u ~ Normal(0, X'X + penalty I)        P = (X'X + penalty I)^-1
         E[x_ui | the rest of x_u] = x_u B_i,    B_ji = -P_ji / P_ii,  B_ii = 0
 
-    This is Steck's (2019) EASE. X has a 1 for each entry, whatever its value. `item_field` is B,
+    This is Steck's (2019) EASE. X has a 1 for each entry, whatever its value. `item_field` is B',
     so memory grows with the square of the items: 400 MB for 10,000. `Choice` has no such limit.
 
     Args:
@@ -32,7 +32,7 @@ class EASE(FromPicks):
 
     penalty: Positive | None = None
 
-    axes: ClassVar = {"item_field": ("item", "target"), "item_picks": ("item",)}
+    axes: ClassVar = {"item_field": ("item", "source"), "item_precision": ("item",)}
 
     def adapt(self, data: Interactions) -> "EASE":
         size = 4.0 * (data.n_items**2 + min(data.shape) ** 2 * (data.n_users < data.n_items))
@@ -47,28 +47,30 @@ class EASE(FromPicks):
         return {("penalty",): Open(lambda _: 0.8 * survey.noise_norm**2, 2, 5, learned=False)}
 
     def estimate(self, data: Interactions) -> Params:
-        matrix = picks(data)
-        field = gram.precision(matrix, self.fields()["penalty"])
-        field /= -field.diagonal().copy()
+        field = gram.precision(picks(data), self.fields()["penalty"])
+        field /= -(diagonal := field.diagonal().copy())
         np.fill_diagonal(field, 0)
-        return {"item_field": field, "item_picks": matrix.sum(0)}
+        return {"item_field": field.T, "item_precision": diagonal}
+
+    def item_rows(self, params: Params, data: Interactions, rows: np.ndarray) -> Params:
+        whole = self.estimate(data)
+        return whole | {"item_field": whole["item_field"][:, : params["item_field"].shape[1]]}
 
     def scorer(self, params: Params, data: Interactions) -> PickScorer:
-        return _Regression(params["item_field"], data)
+        return _Regression(params, data)
 
 
 class _Regression(PickScorer):
-    def __init__(self, field: np.ndarray, data: Interactions) -> None:
+    def __init__(self, params: Params, data: Interactions) -> None:
         super().__init__(data)
-        self.field = widened(field, data.n_items)
+        self.field, self.scale = by_source(params["item_field"]), params["item_precision"] ** 0.5
 
     def lists(self, histories: Histories) -> np.ndarray:
         return histories.matrix(self.amounts(histories), len(self.field)) @ self.field
 
     def similar_items(self, rows: np.ndarray) -> np.ndarray:
         """Partial correlations: those that remain given all other items."""
-        forward = self.field[rows]
-        return np.sign(forward) * np.sqrt(np.abs(forward * self.field[:, rows].T))
+        return self.field[:, rows].T * self.scale[rows, None] / self.scale.clip(min=1e-9)
 
     def contributions(self, history: Histories, item: int) -> Contributions:
         amounts = self.amounts(history) * self.field[history.item, item]

@@ -18,9 +18,11 @@ from probrec.models.choice.picks import PickScorer
 class LowRank:
     """`ImplicitMF`'s row for some picks, given the other side's `factors`."""
 
-    def __init__(self, factors: np.ndarray, alpha: float, prior_scale: float) -> None:
-        self.factors, self.alpha = factors, alpha
-        self.precision = factors.T @ factors + np.eye(factors.shape[1], dtype="f") / prior_scale**2
+    def __init__(self, factors: np.ndarray, model: Any) -> None:
+        self.factors, self.alpha = factors, model.alpha
+        self.precision = (
+            factors.T @ factors + np.eye(factors.shape[1], dtype="f") / model.prior_scale**2
+        )
 
     def pulls(self, picked: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """(..., rank) the row if the picks' preferences were `targets`, (..., picks)."""
@@ -55,7 +57,7 @@ class ChoiceScorer(PickScorer):
         super().__init__(data)
         self.params, self.blend = params, model.blend or Blend()
         self.field = Field(params, None if params["item_field"].size else self.picks)
-        self.low_rank = LowRank(params["item_factors"], model.alpha, model.prior_scale)
+        self.low_rank = LowRank(params["item_factors"], model)
         self.shares = params["item_picks"] / params["item_picks"].sum()
         self.effort = data.n_items  # for one user's list, in cells
         if not params["item_field"].size:  # A block also has a weight for each training user.

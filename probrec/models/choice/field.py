@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from probrec.models.base import Params
-from probrec.models.choice.picks import widened
+from probrec.models.choice.picks import by_source
 from probrec.ops import gram
 
 MOST_EXACT = 8192
@@ -24,9 +24,10 @@ _NOISE = 1.5
 AXES = {
     "user_scale": ("user",),
     "item_picks": ("item",),
+    "item_scale": ("item",),
     "item_directions": ("item", "direction"),
     "variances": ("direction",),
-    "item_field": ("item", "target"),
+    "item_field": ("item", "source"),
 }
 
 
@@ -50,12 +51,27 @@ def estimate(picks: sparse.csr_array) -> Params:
     params = {"user_scale": inverse_power(picks.sum(1), USER_POWER), "item_picks": picks.sum(0)}
     scaled, items = _scaled(picks, params), picks.shape[1]
     variances, directions = gram.leading(scaled, BANDS[-1])
-    field = np.zeros((items, 0), np.float32)
-    if items <= MOST_EXACT:
-        field = gram.precision(scaled, _noise(variances))
-        np.negative(field, out=field)
-        field.flat[:: items + 1] += 1
+    field = _exact(scaled, variances) if items <= MOST_EXACT else np.zeros((items, 0), np.float32)
+    params["item_scale"] = inverse_power(params["item_picks"], ITEM_POWER)
     return params | {"item_directions": directions, "variances": variances, "item_field": field}
+
+
+def _exact(scaled: sparse.csr_array, variances: np.ndarray) -> np.ndarray:
+    field = gram.precision(scaled, _noise(variances))
+    np.negative(field, out=field)
+    field.flat[:: len(field) + 1] += 1
+    return field.T
+
+
+def extended(params: Params, picks: sparse.csr_array, rows: np.ndarray) -> Params:
+    """The arrays with a row for each item, right at `rows`, for items with these picks."""
+    found = {"item_picks": picks.sum(0)}
+    scaled, directions = _scaled(picks, params | found), params["item_directions"].copy()
+    directions[rows] = 0
+    found["item_directions"] = scaled.T @ (scaled @ directions) / params["variances"].astype("f")
+    if sources := params["item_field"].shape[1]:
+        found["item_field"] = _exact(scaled, params["variances"])[:, :sources]
+    return found
 
 
 class Field:
@@ -74,11 +90,11 @@ class Field:
     def __init__(self, params: Params, picks: sparse.csr_array | None) -> None:
         self.params, self._picks = params, picks
         self.directions, variances = params["item_directions"], params["variances"]
-        self.inward = inverse_power(params["item_picks"], ITEM_POWER)
+        self.inward = params["item_scale"]
         self.gains = self.rough_gains = variances / (variances + _noise(variances))
         self._exact = None
         if params["item_field"].size:
-            self._exact = widened(params["item_field"], len(self.inward))
+            self._exact = by_source(params["item_field"])
         else:
             self._precision = 1 / (_noise(variances) + float(variances[-1]))
             self.rough_gains = self._precision * variances
@@ -101,7 +117,8 @@ class Field:
     @functools.cached_property
     def _diagonal(self) -> np.ndarray:
         if self._exact is not None:
-            return self._exact.diagonal()
+            leading = self.directions**2 @ self.gains  # All that a later item has.
+            return np.where(self.inward > 0, self._exact.diagonal(), leading)
         missed = np.einsum("ik,ik,k->i", *[self.directions] * 2, self.gains - self.rough_gains)
         return (self._matrices[0] ** 2).sum(0) + missed
 
@@ -109,9 +126,10 @@ class Field:
         """(items, all items) those of F, which is the covariance that the data explain."""
         shape = len(items), len(self.inward)
         rows = sparse.csr_array((np.ones(shape[0], np.float32), items, range(shape[0] + 1)), shape)
-        table = self.rough(rows)
         if self._exact is None:
             missed = (self.gains - self.rough_gains).astype(np.float32)
-            table += self.directions[items] * missed @ self.directions.T
+            table = self.rough(rows) + self.directions[items] * missed @ self.directions.T
+        else:
+            table = self._exact[:, items].T
         scale = inverse_power(self._diagonal, 0.5)
         return (table * scale[items, None] * scale).clip(-1, 1)

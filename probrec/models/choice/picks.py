@@ -11,7 +11,7 @@ from scipy import sparse
 from probrec.data import Interactions
 from probrec.models import scales
 from probrec.models.base import Baseline, Histories, Params, Scorer, Side
-from probrec.models.baselines.offsets import relative_weights, unit_weight
+from probrec.models.baselines.offsets import relative_weights, unit_weight, with_rows
 from probrec.ops import executors
 from probrec.ops.backend import one_blas_thread
 
@@ -39,14 +39,20 @@ class FromPicks(Baseline):
         raise NotImplementedError("The score depends on the user's entries: use `scorer`.")
 
     def fold_in(self, params: Params, data: Interactions, side: Side, rows: np.ndarray) -> Params:
-        """An item's picks change what every other item says, so they refit the field."""
-        if side == "user" or np.allclose(params["item_picks"][rows], picks(data).sum(0)[rows]):
-            return params
-        return self.refitted(params, data)
+        """An item is regressed on those that the fit knew. Only a new fit lets it speak of them."""
+        return (
+            params
+            if side == "user"
+            else params
+            | {
+                name: with_rows(params[name], solved, rows)
+                for name, solved in self.item_rows(params, data, rows).items()
+            }
+        )
 
-    def refitted(self, params: Params, data: Interactions) -> Params:
-        """The parameters of `data`, which has more items or entries than `params` know."""
-        return self.estimate(data)
+    @abc.abstractmethod
+    def item_rows(self, params: Params, data: Interactions, rows: np.ndarray) -> Params:
+        """The parameters of all items, of which those of `rows` are right for `data`."""
 
 
 class PickScorer(Scorer):
@@ -100,7 +106,10 @@ class PickScorer(Scorer):
         """(rows, items) correlations."""
 
 
-def widened(table: np.ndarray, width: int) -> np.ndarray:
-    """The table with zeros for the items that joined the catalogue after the field was fitted."""
-    extra = width - table.shape[1]
-    return np.pad(table, ((0, 0), (0, extra))) if extra else table
+def by_source(field: np.ndarray) -> np.ndarray:
+    """(items, items) weights, a row for each picked item, from a row for each that is predicted.
+
+    A fit's array is in Fortran order, so nothing is copied. Items that joined later have zeros.
+    """
+    extra = len(field) - field.shape[1]
+    return np.ascontiguousarray(np.pad(field.T, ((0, extra), (0, 0))) if extra else field.T)
