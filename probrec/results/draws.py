@@ -23,9 +23,15 @@ Rows = Mapping[Any, np.ndarray]
 def selected(arrays: Params, rows: Rows, axis: int = 1) -> Params:
     """The arrays with only those rows. Others are kept whole."""
     return {
-        name: a.take(rows[key], axis) if (key := side_of(name) or name) in rows else a
+        name: _take(a, rows[key], axis) if (key := side_of(name) or name) in rows else a
         for name, a in arrays.items()
     }
+
+
+def _take(array: np.ndarray, rows: np.ndarray, axis: int = 1) -> np.ndarray:
+    """`take` is the quicker, but would first copy all of an array that is not contiguous."""
+    array, index = np.asarray(array), (slice(None),) * axis + (rows,)
+    return array.take(rows, axis) if array.flags.c_contiguous else array[index].copy()
 
 
 def selected_context(fit: Fitted, context: Context, rows: Rows) -> Context:
@@ -54,7 +60,7 @@ def _unknown(fit: Fitted) -> Params:
 
 def of_side(fit: Fitted, side: Side, rows: np.ndarray) -> Params:
     """A copy of some rows of one side's sites."""
-    sites = {name: a.take(rows, 1) for name, a in fit.draws.items() if side_of(name) == side}
+    sites = {name: _take(a, rows) for name, a in fit.draws.items() if side_of(name) == side}
     if sites and (unknown := rows < 0).any():
         for name, a in sites.items():
             a[:, unknown] = _unknown(fit.trained)[name]

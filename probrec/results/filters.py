@@ -18,11 +18,6 @@ def precedence(size: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng([seed, 1]).random(size)
 
 
-def tie_order(size: int, seed: int = 0) -> np.ndarray:
-    """The positions in order of `precedence`."""
-    return precedence(size, seed).argsort().astype(np.int32)
-
-
 class Marks(NamedTuple):
     """Some items for each of a request's users."""
 

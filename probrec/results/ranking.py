@@ -12,7 +12,7 @@ from probrec.data.ids import as_ids
 from probrec.ops import executors, memory
 from probrec.ops.settings import Count, NonNegative, Settings, Share, Whole
 from probrec.results import joint
-from probrec.results.filters import Filters, Marks, tie_order
+from probrec.results.filters import Filters, Marks, precedence
 from probrec.results.fitted import Fitted, cached, in_its_precision
 from probrec.results.tables import distinct, frame_of, taken
 from probrec.results.topk import Lists, Search
@@ -39,9 +39,8 @@ class Listing(Settings):
 
 def in_tail(item_counts: np.ndarray) -> np.ndarray:
     """(items,) whether each item is in the long tail."""
-    order = tie_order(len(item_counts))
-    ranked = order[np.argsort(-item_counts[order], kind="stable")]
-    return ~np.isin(np.arange(len(order)), ranked[: int(np.ceil(HEAD_SHARE * len(order)))])
+    ranked = np.lexsort((precedence(size := len(item_counts)), -item_counts))
+    return ~np.isin(np.arange(size), ranked[: int(np.ceil(HEAD_SHARE * size))])
 
 
 def _is_pairs(given: Any) -> bool:

@@ -121,7 +121,8 @@ class Search(NamedTuple):
         return in_order(np.where(scores > -np.inf, refined, -np.inf), items, k, self.precedence)
 
     def _on_host(self, table: Table, some: np.ndarray, k: int, shape: Any = None) -> Lists:
-        width = -(-self.size // -(-self.size // max(_HOST_WIDTH, 8 * k)))
+        widest = max(_HOST_WIDTH, _HOST_CELLS // len(some), 8 * k)
+        width = -(-self.size // -(-self.size // widest))
         height, width = shape or (max(_HOST_CELLS // width, 1), width)
         place, order = self._places(self.items), self.precedence
 

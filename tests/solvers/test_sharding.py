@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 
 import probrec as pr
+from probrec.models.base import Conjugate
 from probrec.ops import backend, executors
+from probrec.results import refitting, tiles, topk
 from probrec.solvers.blocks import sweeps
 from tests import grid
 from tests.solvers import sharded_run
@@ -89,7 +91,7 @@ def test_the_distributed_example():
     ],
 )
 def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
-    """Every kernel that a fit and its lists call is exported, with its real arguments."""
+    """Every kernel of a fit, its lists and a history is exported, with its real arguments."""
     exported = {}
 
     def exporting(function, *static, **options):
@@ -108,10 +110,12 @@ def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
     def fixed(arguments, static):
         return [n for n, a in enumerate(arguments) if static and isinstance(a, str | int)]
 
-    for module in (executors, sweeps):
+    monkeypatch.setattr(topk, "on_cpu", lambda: False)
+    for module in (executors, sweeps, tiles, refitting):
         monkeypatch.setattr(module, "compiled", exporting)
     data = dataclasses.replace(grid.data(), time=np.arange(len(grid.data())) ** 2)
-    pr.fit(model, data, solver, progress=False).recommend()
+    pr.fit(model, data, solver, progress=False).recommend(range(30), history=grid.newcomer())
+    assert ("_by_conditional" in exported) == isinstance(model, Conjugate)
     assert ("visit_entries" in exported) == isinstance(model, pr.MF)
     assert len(exported) >= 2
     assert "HIGHEST" in exported["_best_of_tile"]
