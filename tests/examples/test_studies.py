@@ -1,6 +1,7 @@
 """Each study at its tiny size. The findings asserted here hold for other seeds too."""
 
 import importlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,6 +53,13 @@ def test_rmse_vs_ranking(study):
     assert rmse["SVD, zero fill"] > 2 * rmse["Global mean"]
     assert rmse[["Popularity", "Poisson NMF", "Implicit MF"]].isna().all()
     assert hits[["SVD, zero fill", "Poisson NMF", "Implicit MF"]].min() > hits[rmse.idxmin()] + 0.1
+
+
+def test_benchmark_table(study):
+    ndcg = study("benchmark_table", 1)["means over folds"]["ndcg@10"]
+    assert ndcg[["Choice", "Choice & rating", "ALS (implicit)"]].min() > ndcg["Popularity"]
+    assert "Choice \\& rating & " in Path("benchmark_table.tex").read_text("utf-8")
+    assert f"| EASE | {ndcg['EASE']:.3f} ± " in Path("benchmark_table.md").read_text("utf-8")
 
 
 @pytest.mark.arviz
