@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from probrec.results.fit import Fit
 
@@ -167,7 +168,7 @@ def sensitivity(table: pd.DataFrame, y: str = "population_mean", *, ax: Axes | N
 
 
 def comparison(table: pd.DataFrame, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """One metric of `compare`'s table, a row for each fit, with 95% intervals.
+    """One metric of `compare`'s or `summarize`'s table, a row for each fit, with 95% intervals.
 
     Args:
         metric: by default the first column. One such as "rmse_diff" shows the paired differences,
@@ -179,7 +180,9 @@ def comparison(table: pd.DataFrame, metric: str | None = None, *, ax: Axes | Non
     label = _words(name) + (f" less that of {table[metric].first_valid_index()}" if paired else "")
     ax = _axes(ax, label, "", size=(5, 1 + 0.3 * len(table)))
     places = np.arange(len(table))
-    error = 1.96 * table[f"{metric}_se"] if f"{metric}_se" in table else None
+    folds = np.asarray(table.get("folds", 1))  # A summary's errors are estimated from its folds.
+    reach = np.where(folds > 1, stdtrit(folds - 1, 0.975), 1.96)
+    error = reach * table[f"{metric}_se"] if f"{metric}_se" in table else None
     ax.errorbar(table[metric], places, xerr=error, fmt="o", markersize=5, capsize=2)
     ax.set_yticks(places, [str(name) for name in table.index], **_VERBATIM)
     ax.set_ylim(len(table) - 0.5, -0.5)

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 import probrec as pr
@@ -154,6 +155,9 @@ def test_the_summary_is_the_corrected_resampled_t_test():
         "ndcg@10_diff_p": 2 * stats.t.sf(abs(plain.statistic) / widening, 3),
     }
     assert table.loc["kNN", list(expected)].to_dict() == pytest.approx(expected)
+    ax = pr.plots.comparison(table, "ndcg@10", ax=Figure().subplots())
+    ends = ax.collections[0].get_segments()[1][:, 0]
+    assert ends == pytest.approx(stats.t.interval(0.95, 3, second.mean(), expected["ndcg@10_se"]))
     assert pr.summarize(runs, "kNN")["ndcg@10_diff"].tolist() == [-expected["ndcg@10_diff"], 0]
 
 

@@ -30,7 +30,7 @@ def summarize(runs: pd.DataFrame, reference: object = None) -> Table:
     Returns:
         Each metric's mean and `name_se`; `name_diff` and `name_diff_se`, paired by fold; and
         `name_diff_p`, the two-sided p-value by Student's t with J - 1 degrees of freedom. With one
-        fold, `name_se` is over its users. Counts are averaged.
+        fold, `name_se` is over its users. Counts are averaged, and `folds` is J.
 
     Examples:
         >>> models = {"mean": pr.GlobalMean(), "kNN": pr.ItemKNN()}
@@ -61,7 +61,7 @@ def summarize(runs: pd.DataFrame, reference: object = None) -> Table:
 
 
 def _row(own: pd.DataFrame, references: list[pd.DataFrame]) -> dict[str, float]:
-    row = own.mean().to_dict()
+    row = own.mean().to_dict() | {"folds": len(own)}
     ratio = row.pop("held_ratio")
     for name in filter(Metric.named, own):
         base = next((r[name] for r in references if r[name].notna().any()), np.nan)
