@@ -195,7 +195,7 @@ def plan(lengths: np.ndarray, entries: int, shards: int) -> Plan:
             )
             group, place, first = _deal(sizes[rows], shards, chunks, slots)
             groups, blocks, used = int(1.125 * typical / chunks) + 1, 1, group.max() // shards + 1
-            groups = groups if used <= groups else power_of_two(used)
+            groups = groups if used <= groups else bucket(used, 4)
 
         within, shard[rows] = np.divmod(group, shards)
         row = np.full((shards, groups, slots), len(sizes), np.int32)
