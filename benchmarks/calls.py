@@ -32,6 +32,8 @@ RATING_MODELS = {
 COUNT_MODELS = {
     "ImplicitMF": pr.ImplicitMF(),
     "PoissonNMF": pr.PoissonNMF(),
+    "EASE": pr.EASE(),
+    "Choice": pr.Choice(),
     "Popularity": pr.Popularity(),
 }
 MODELS = RATING_MODELS | COUNT_MODELS
