@@ -53,6 +53,7 @@ CALLS = {
     "load": lambda job: pr.load(job.path),
 }
 NEEDS = {"load": {"fit", "save"}}
+MAY_BE_REFUSED = {"fit", "explain", "similar_items", "to_arviz"}
 
 
 class Job:
@@ -83,6 +84,8 @@ def measure(name, train, test, calls, longest):
             try:
                 row["first"], result = timed(run)
             except ValueError as refusal:
+                if call not in MAY_BE_REFUSED:
+                    raise
                 row["note"] = f"Skipped: {str(refusal).partition('. ')[0]}"
                 if call == "fit":
                     return [row]

@@ -1,6 +1,6 @@
 """The time and memory of `MF()`, beside myFM and an earlier probrec in the same run.
 
-    python benchmarks/composed.py [first] [myfm] [growth] [textbook] [--earlier FOLDER]
+    python benchmarks/composed.py [first] [folds] [myfm] [growth] [textbook] [--earlier FOLDER]
 
 FOLDER is a checkout of the release to compare with. Every job runs in a process of its own, so its
 time includes compiling. Run nothing else meanwhile.
@@ -14,6 +14,7 @@ import sys
 import time
 
 import common
+import jax
 import numpy as np
 import speed
 from scipy import sparse
@@ -31,6 +32,20 @@ def fit_job(model, *gibbs):
     seconds, fit = common.timed(lambda: common.fit(getattr(pr, model)(), train, solver))
     errors = rmse(fit.predict(test)["mean"], test)
     return {"seconds": seconds, "sweeps": len(fit.history), "rmse": errors}
+
+
+def folds_job(model):
+    events, rows = [], []
+    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    for fold in (1, 1, 2, 3, 4, 5):
+        train, test = pr.datasets.movielens_100k_fold(fold)
+        events.clear()
+        start = time.perf_counter()
+        pr.evaluate(common.fit(getattr(pr, model)(), train), test)
+        seconds, compiled = time.perf_counter() - start, sum("backend_compile" in e for e in events)
+        rows.append({"model": model, "fold": fold, "seconds": seconds, "compilations": compiled})
+    rows[0]["over the same again"] = rows[0]["seconds"] / rows[1]["seconds"]
+    return rows
 
 
 def myfm_job(sweeps):
@@ -98,6 +113,12 @@ def first(earlier):
     yield {"method": "MF()"} | ours | {"ratio": ours["seconds"] / theirs["seconds"]}
 
 
+def folds(_):
+    """A default fit and `evaluate` on MovieLens 100K: the first fold twice, then the others."""
+    for model in ("HierarchicalMF", "MF", "GaussianMF", "ImplicitMF"):
+        yield from apart(folds_job, model)
+
+
 def myfm(_):
     """Our shortest run, of some lengths, that reaches the peer's RMSE."""
     theirs = apart(myfm_job, 200)
@@ -120,7 +141,7 @@ def textbook(earlier):
     return ({"work": n, "seconds": ours[n], "ratio": ours[n] / theirs[n]} for n in ours)
 
 
-PARTS = {part.__name__: part for part in (first, myfm, growth, textbook)}
+PARTS = {part.__name__: part for part in (first, folds, myfm, growth, textbook)}
 
 
 def main():

@@ -190,9 +190,7 @@ def plan(lengths: np.ndarray, entries: int, shards: int) -> Plan:
             chunks = aligned(typical / math.ceil(typical / limit))
             if sizes[rows].max() > chunks:
                 chunks = aligned(min(power_of_two(sizes[rows].max()), longest))
-            slots = min(
-                math.ceil(_SPARE_SLOTS * len(sizes) / shards * chunks / typical), len(sizes)
-            )
+            slots = math.ceil(len(sizes) * min(_SPARE_SLOTS * chunks / typical / shards, 1))
             group, place, first = _deal(sizes[rows], shards, chunks, slots)
             groups, blocks, used = int(1.125 * typical / chunks) + 1, 1, group.max() // shards + 1
             groups = groups if used <= groups else bucket(used, 4)
@@ -295,9 +293,8 @@ def lay_out(
     for planned, arrays in zip(where.parts, parts, strict=True):
         owner = planned.owner[local].copy()
         if owner.shape[2] > 1:
-            for owners, *entries in zip(
-                *(_in_use(a, planned) for a in (owner, *arrays)), strict=True
-            ):
+            in_use = (_in_use(a, planned) for a in (owner, *arrays))
+            for owners, *entries in zip(*in_use, strict=True):
                 _by_column(owners.ravel(), [a.reshape(-1, where.width) for a in entries])
         held_here = planned._replace(owner=owner, row=planned.row[local], used=planned.used[local])
         shard.append(held_here._replace(**dict(zip(Groups._fields, arrays, strict=False))))

@@ -1,4 +1,5 @@
 import dataclasses
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -150,3 +151,12 @@ def test_tune_validates_on_a_split_like_that_of_its_data():
     earlier, latest = pr.split(train, by="latest")
     expected = pr.tune(model, earlier, validation=latest, **options).trials
     pd.testing.assert_frame_equal(pr.tune(model, train, **options).trials, expected)
+
+
+def test_data_that_was_sent_to_a_worker_is_scored_the_same():
+    parts = pr.split(pr.simulate_counts(60, 40, 800, rank=2), test=0.5)
+    here, there = (
+        pr.evaluate(pr.fit(pr.Popularity(), train), test)
+        for train, test in (parts, pickle.loads(pickle.dumps(parts)))
+    )
+    assert here.equals(there)

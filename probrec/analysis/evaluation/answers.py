@@ -159,6 +159,7 @@ class Answers(abc.ABC):
 
 def marked(marks: sparse.csr_array, user: np.ndarray, item: np.ndarray) -> np.ndarray:
     """(cells,) whether each is of a known item, and among some of `Answers.marks`."""
+    user, item = user.copy(), item.copy()  # SciPy cannot index by an array from a pickle.
     return marks[user, item] & (item >= 0) if len(user) else np.zeros(0, bool)
 
 

@@ -102,7 +102,7 @@ class Sweeper:
         params, due, misfit = half_step(params | due, "item", keys[2:4])
         if working is None:
             return Sweep(State(params | due), params, misfit - float(self._log_prior(params)))
-        params = params | due
+        params |= due
         state, log_likelihood = self._entry_step(params, keys[4])
         return Sweep(state, params, -_total([log_likelihood, self._log_prior(params)]))
 
