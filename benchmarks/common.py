@@ -11,6 +11,7 @@ import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -68,6 +69,18 @@ def per_step(run, steps, repeats=1):
     short, _ = timed(lambda: run(2), repeats)
     long, result = timed(lambda: run(steps), repeats)
     return (long - short) / (steps - 2), result
+
+
+def compilations():
+    """A list that gains an entry whenever JAX compiles, from now on."""
+    events = []
+
+    def listen(event, *_, **__):
+        if "backend_compile" in event:
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    return events
 
 
 def peak_megabytes():

@@ -14,7 +14,6 @@ import sys
 import time
 
 import common
-import jax
 import numpy as np
 import speed
 from scipy import sparse
@@ -35,14 +34,13 @@ def fit_job(model, *gibbs):
 
 
 def folds_job(model):
-    events, rows = [], []
-    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    events, rows = common.compilations(), []
     for fold in (1, 1, 2, 3, 4, 5):
         train, test = pr.datasets.movielens_100k_fold(fold)
         events.clear()
         start = time.perf_counter()
         pr.evaluate(common.fit(getattr(pr, model)(), train), test)
-        seconds, compiled = time.perf_counter() - start, sum("backend_compile" in e for e in events)
+        seconds, compiled = time.perf_counter() - start, len(events)
         rows.append({"model": model, "fold": fold, "seconds": seconds, "compilations": compiled})
     rows[0]["over the same again"] = rows[0]["seconds"] / rows[1]["seconds"]
     return rows

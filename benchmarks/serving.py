@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import common
-import jax.monitoring
 import numpy as np
 import pandas as pd
 from common import timed
@@ -132,14 +131,11 @@ def neighbours(_):
 
 def in_stages(run, count):
     """A row for each fifth of `count` calls, which `run` makes given their numbers."""
-    events = []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, *_, **__: events.append(event)
-    )
+    events = common.compilations()
     for numbers in np.array_split(np.arange(count), STAGES):
         seconds, facts = timed(functools.partial(run, numbers.tolist()))
         row = {"calls": numbers[-1] + 1, "ms each": 1e3 * seconds / len(numbers)} | facts
-        row["compilations"] = sum("backend_compile" in event for event in events)
+        row["compilations"] = len(events)
         if (maps := Path("/proc/self/maps")).exists():
             row["mappings"] = maps.read_bytes().count(b"\n")
         yield row | {"peak MB": common.peak_megabytes()}

@@ -3,10 +3,12 @@
 Compiling is what a fit costs, so variants of the data keep its shape and its listed cells.
 """
 
+import contextlib
 import dataclasses
 import functools
 import warnings
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,6 +72,22 @@ def quick_fit(model, data, solver=None, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pr.ConvergenceWarning)
         return pr.fit(model, data, solver, progress=False, **options)
+
+
+@contextlib.contextmanager
+def compilations():
+    """The names of the functions that are compiled, or read from the persistent cache."""
+    names = []
+
+    def listen(event, _, **about):
+        if event.endswith("backend_compile_duration"):
+            names.append(about["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,11 +1,10 @@
 """`history=`: answers for entries that a fit has not seen."""
 
-import contextlib
 import dataclasses
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
-import jax.monitoring
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -177,19 +176,6 @@ def test_threads_get_the_serial_answers_from_a_fit_that_has_served_none(names):
     pd.testing.assert_frame_equal(pd.concat(found), pd.concat(expected), check_exact=True)
 
 
-@contextlib.contextmanager
-def compilations():
-    names = []
-
-    def listen(event, seconds, fun_name="", **_):
-        if event.endswith("backend_compile_duration"):
-            names.append(fun_name)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield names
-    jax.monitoring.unregister_event_duration_listener(listen)
-
-
 @pairs(
     lambda pair: pair.model_name != "Biases",
     lambda pair: pair.is_default and pair.model_name in ("ImplicitMF", "MF"),
@@ -205,7 +191,7 @@ def test_a_growing_fit_and_requests_of_other_sizes_compile_nothing(pair):
         return fit
 
     fit = serve(pair.fitted, 0)
-    with compilations() as names:
+    with grid.compilations() as names:
         for turn in range(1, 4):
             fit = serve(fit, turn)
         assert names == []

@@ -1,8 +1,5 @@
 """Nearby shapes share compiled code, and the padding that lets them changes nothing."""
 
-import contextlib
-
-import jax
 import numpy as np
 import pytest
 
@@ -12,22 +9,6 @@ from probrec.ops import buckets, chunks
 from probrec.solvers.base import Problem
 from probrec.solvers.blocks import sweeps
 from tests import grid, log
-
-
-@contextlib.contextmanager
-def compilations():
-    """The names of the functions that are compiled, or read from the persistent cache."""
-    names = []
-
-    def listen(event, _, **about):
-        if event.endswith("backend_compile_duration"):
-            names.append(about["fun_name"])
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        yield names
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def folds():
@@ -49,7 +30,7 @@ def folds():
 def test_no_later_fold_compiles(name):
     counts, pair = [], next(p for p in grid.PAIRS if p.model_name == name and p.is_default)
     for seed, (train, _) in enumerate(folds()):
-        with compilations() as names:
+        with grid.compilations() as names:
             pair.fit(train, seed=seed)
         counts.append(names)
     assert counts[0]
