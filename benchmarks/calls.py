@@ -18,6 +18,7 @@ import probrec as pr
 
 RATING_MODELS = {
     "MF": pr.MF(),
+    "ChoiceAndRating": pr.ChoiceAndRating(),
     "GaussianMF": pr.GaussianMF(),
     "HierarchicalMF": pr.HierarchicalMF(),
     "OrdinalMF": pr.OrdinalMF(),
