@@ -4,7 +4,6 @@ import argparse
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 
 import probrec as pr
 
@@ -13,7 +12,6 @@ DATA_SETS = {
     "ml-1m": pr.datasets.movielens_1m,
     "ml-latest-small": pr.datasets.movielens_small,
 }
-GENRES = ["Action", "Comedy", "Drama", "Horror", "Romance", "Western"]
 GUIDE = {"color": "0.45", "linestyle": "--", "linewidth": 1, "zorder": 1}
 
 
@@ -30,27 +28,6 @@ def options(description, argv):
 def load(name):
     """The ratings of a public data set or of a file."""
     return DATA_SETS[name]() if name in DATA_SETS else pr.read(name)
-
-
-def simulate_films(n_users, n_films, seed):
-    """Ratings of 1 to 5, and a frame with each film's title and a boolean column for each genre.
-
-    People watch what is popular in the genres they like. A rating depends on the film's quality,
-    on the liking for its genre, and on a second taste that plays no part in the choice.
-    """
-    random = np.random.default_rng(seed)
-    genre = np.arange(n_films) % len(GENRES)
-    liking = random.normal(size=(n_users, len(GENRES)))[:, genre]
-    style = random.normal(size=(n_users, 2)) @ random.normal(size=(2, n_films))
-    fame, activity = random.normal(size=n_films), random.normal(size=(n_users, 1))
-    watched = random.logistic(size=liking.shape) < -3 + 1.2 * (liking + fame) + 0.7 * activity
-    quality = 0.1 * fame + random.normal(0, 0.4, n_films)
-    rating = 3.1 + quality + random.normal(0, 0.35, (n_users, 1)) + 0.5 * liking + 0.25 * style
-    rating = np.rint(random.normal(rating, 0.6)).clip(1, 5)
-
-    films = pd.get_dummies(np.take(GENRES, genre))
-    films["title"] = [f"{GENRES[g]} {1 + film // len(GENRES)}" for film, g in enumerate(genre)]
-    return pr.Interactions.from_matrix(np.where(watched, rating, np.nan)), films
 
 
 def fit(model, data, solver=None, **options):

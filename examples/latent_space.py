@@ -119,10 +119,10 @@ def main(argv=None):
     elif options.data:
         data, films = common.load(options.data), None
     else:
-        data, films = common.simulate_films(*shape, options.seed)
+        data, films = pr.simulate_films(*shape, options.seed)
     titles = data.items.to_series() if films is None else films["title"]
     genres = None if films is None else films.select_dtypes(bool)
-    rank = 12 if options.data else len(common.GENRES)
+    rank = 12 if options.data else len(films.columns.drop("title"))
 
     # Up to 30 users with more than 35 ratings are kept back, to arrive later.
     frame = data.to_frame().sample(frac=1, random_state=options.seed)

@@ -1,8 +1,9 @@
-"""The best predictor of ratings does not make the best list.
+"""The best predictor of ratings does not make the best list, until it also models the choice.
 
-A ladder of methods, from the global mean to implicit factorization, is scored twice on several
+A ladder of methods, from the global mean to models of choice, is scored twice on several
 splits: by RMSE, and by Hit@10, the share of users whose top ten holds a test item they liked.
 RMSE asks only about cells that were rated. A list must also guess which cells those will be.
+The last method does both, and is best at both.
 """
 
 import common
@@ -29,6 +30,8 @@ def ladder(rank):
         "Popularity": (pr.Popularity(), None, True),
         "Poisson NMF": (pr.PoissonNMF(rank), None, True),
         "Implicit MF": (pr.ImplicitMF(rank), None, True),
+        "Choice": (pr.Choice(rank), None, True),
+        "Choice and rating": (pr.ChoiceAndRating(pr.Choice(rank), pr.MF(rank)), None, False),
     }
 
 
@@ -68,7 +71,7 @@ def main(argv=None):
     if options.data:
         data = common.load(options.data)
     else:
-        data, _ = common.simulate_films(*shape, options.seed)
+        data, _ = pr.simulate_films(*shape, options.seed)
 
     runs = pd.concat(climb(data, 8, options.seed + n) for n in range(splits))
     by_method = runs.groupby("fit", sort=False)

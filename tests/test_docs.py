@@ -69,7 +69,7 @@ def test_the_quickstart_on_a_file(tmp_path):
     pr.simulate_ratings().to_frame().to_csv(tmp_path / "ratings.csv", index=False)
     main = runpy.run_path(str(ROOT / "examples/quickstart.py"))["main"]
     errors = main([str(tmp_path / "ratings.csv")])["rmse"]
-    assert errors["MF"] < errors["textbook MF"] < 0.85 * errors["global mean"]
+    assert errors["choice and rating"] < errors["textbook MF"] < 0.85 * errors["global mean"]
 
 
 @pytest.mark.slow
@@ -79,7 +79,7 @@ def test_the_quickstart_ranks_events_and_counts(tmp_path, columns):
     frame.assign(value=frame["value"] ** 2)[columns].to_csv(tmp_path / "plays.csv", index=False)
     main = runpy.run_path(str(ROOT / "examples/quickstart.py"))["main"]
     scores = main([str(tmp_path / "plays.csv")])["ndcg@10"]
-    assert scores["MF"] > scores["popularity"]
+    assert scores["Choice"] > scores["popularity"]
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from probrec.data.files.reader import read
 from probrec.data.ids import locate
 from probrec.data.interactions import Interactions, require_entries
 from probrec.data.simulation.entries import simulate_counts, simulate_ratings
+from probrec.data.simulation.films import simulate_films
 from probrec.data.simulation.population import Population, simulate_selection
 from probrec.data.splits import kfold, split, split_users
 
@@ -24,6 +25,7 @@ __all__ = [
     "read",
     "require_entries",
     "simulate_counts",
+    "simulate_films",
     "simulate_ratings",
     "simulate_selection",
     "split",

@@ -1,6 +1,5 @@
 """Each study at its tiny size. The findings asserted here hold for other seeds too."""
 
-import importlib
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +51,8 @@ def test_rmse_vs_ranking(study):
     assert rmse[ladder].is_monotonic_increasing
     assert rmse["SVD, zero fill"] > 2 * rmse["Global mean"]
     assert rmse[["Popularity", "Poisson NMF", "Implicit MF"]].isna().all()
-    assert hits[["SVD, zero fill", "Poisson NMF", "Implicit MF"]].min() > hits[rmse.idxmin()] + 0.1
+    assert hits[["SVD, zero fill", "Poisson NMF", "Implicit MF"]].min() > hits["MF by ALS"] + 0.1
+    assert rmse.idxmin() == table["ndcg@10"].idxmax() == "Choice and rating"
 
 
 def test_benchmark_table(study):
@@ -98,7 +98,7 @@ def test_latent_space(study):
 
 
 def test_latent_space_of_a_file_with_awkward_ids(study):
-    frame = importlib.import_module("common").simulate_films(100, 60, seed=0)[0].to_frame()
+    frame = pr.simulate_films(100, 60, seed=0)[0].to_frame()
     frame["item"] = frame["item"].map(r"$\film<{}$".format)
     frame.to_csv("ratings.csv", index=False)
     tables = study("latent_space", 2, "--data", "ratings.csv")
