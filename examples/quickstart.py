@@ -42,9 +42,7 @@ def main(argv=None):
     table = pr.compare(fits, test)[["rmse", "rmse_se", "ndcg@10", "interval_coverage"]]
     print(f"\nOn test ratings\n{table.round(3).to_string(na_rep='-')}")
     print(f"\nPredictions with 90% intervals\n{posterior.predict(test, interval=0.9).head()}")
-    print(
-        f"\nLists, with the probability of picking and liking\n{posterior.recommend(train.users[:2], k=3)}"
-    )
+    print(f"\nLists, by P(picks and likes)\n{posterior.recommend(train.users[:2], k=3)}")
     return table
 
 

@@ -41,7 +41,7 @@ class Trials:
         return Problem(model, kept, context, whole.seed, (), whole.devices, whole.context)
 
     def estimates(self, model: Baseline) -> Iterator[Trial]:
-        """Its estimates on one split or, while they have held out few entries in all, on more.
+        """Its estimates on one split or, while small data have held out few entries, on more.
 
         If each user's test is a number of entries, as in leave-last-out, so is their validation.
         """
@@ -54,7 +54,7 @@ class Trials:
             kept, validation = parts
             params = Direct().solve(self._problem(model, kept), Loop()).params
             yield Trial(params, kept, validation, to_come(whole.data) / to_come(kept))
-            if (held := held + len(validation)) >= _ENOUGH:
+            if (held := held + len(validation)) >= _ENOUGH or len(data) > 20 * _ENOUGH:
                 return
             if kept.part and kept.part.by in ("time", "latest"):  # Another seed would repeat it.
                 data = kept

@@ -8,26 +8,14 @@ from scipy import linalg, sparse
 from probrec.ops import executors
 from probrec.ops.backend import one_blas_thread
 
-_BLOCK = 256
+_BLOCK, _COLUMNS = 256, 24
 _SPARE, _ROUNDS = 16, 3
 
 
-def _by_blocks(size: int, fill: Callable[[slice], None]) -> None:
-    blocks = [slice(begin, begin + _BLOCK) for begin in range(0, size, _BLOCK)]
+def _by_blocks(size: int, fill: Callable[[slice], None], step: int = _BLOCK) -> None:
+    blocks = [slice(begin, begin + step) for begin in range(0, size, step)]
     with one_blas_thread():
         executors.in_threads(fill, blocks)
-
-
-def product(matrix: sparse.csr_array, dense: np.ndarray) -> np.ndarray:
-    """`matrix @ dense`, on all cores."""
-    result = np.empty((matrix.shape[0], dense.shape[1]), dense.dtype)
-    cuts = matrix.indptr.searchsorted(np.linspace(0, matrix.nnz, 8 * executors.cores())[1:-1])
-
-    def fill(rows: slice) -> None:
-        result[rows] = matrix[rows] @ dense
-
-    executors.in_threads(fill, [*map(slice, [0, *cuts], [*cuts, None])])
-    return result
 
 
 def precision(matrix: sparse.csr_array, ridge: float) -> np.ndarray:
@@ -85,11 +73,22 @@ def leading(matrix: sparse.csr_array, count: int) -> tuple[np.ndarray, np.ndarra
     across, width = matrix.T.tocsr(), matrix.shape[1]
     shape = width, min(count + _SPARE, width)
     basis = np.random.default_rng(0).standard_normal(shape, matrix.dtype)
+
+    def multiplied(basis: np.ndarray, times: int) -> np.ndarray:
+        result = np.empty(shape, basis.dtype, order="F")
+
+        def fill(columns: slice) -> None:
+            some = np.ascontiguousarray(basis[:, columns])
+            for _ in range(times):
+                some = across @ (matrix @ some)
+            result[:, columns] = some
+
+        _by_blocks(shape[1], fill, _COLUMNS)
+        return result
+
     for turn in range(_ROUNDS):
-        for _ in range(2 if turn else 1):
-            basis = product(across, product(matrix, basis))
-        basis = linalg.qr(basis, overwrite_a=True, mode="economic", check_finite=False)[0].copy()
-    projected = product(matrix, basis)
-    values, rotation = np.linalg.eigh((projected.T @ projected).astype(float))
-    kept = np.flatnonzero(values > 1e-6 * values[-1])[::-1][:count]
+        basis = multiplied(basis, 2 if turn else 1)
+        basis = linalg.qr(basis, overwrite_a=True, mode="economic", check_finite=False)[0]
+    values, rotation = np.linalg.eigh((basis.T @ multiplied(basis, 1)).astype(float))
+    kept = np.flatnonzero(values > 1e-5 * values[-1])[::-1][:count]
     return values[kept], basis @ rotation[:, kept].astype(basis.dtype)

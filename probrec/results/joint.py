@@ -10,8 +10,10 @@ from probrec.models.base import Cells, Params
 from probrec.ops import quadrature
 from probrec.ops.largest import in_order
 from probrec.results import densities, predicting
-from probrec.results.fitted import Fitted
+from probrec.results.fitted import Fitted, cached
 from probrec.results.topk import Lists, Search
+
+_DRAWS = 100
 
 _MOST_CELLS = 2**21
 """Of the shortlists that are held at once."""
@@ -35,8 +37,19 @@ class _Liked:
         return chance, column
 
 
+@cached
+def _thinned(fit: Fitted) -> Fitted:
+    """With about `_DRAWS` draws, whose error in a probability is far below that of P(picks)."""
+    if fit.origin is not None or (step := fit.n_draws // _DRAWS) < 2:
+        return fit
+    few = dataclasses.replace(fit, params={n: a[:, ::step].copy() for n, a in fit.params.items()})
+    vars(few)["lookups"] = fit.lookups
+    return few
+
+
 def liking(fit: Fitted, cells: Cells, sds: float | None = None, chosen: Any = None) -> np.ndarray:
     """(cells,) the posterior mean of P(likes), plus `sds` deviations; or its `chosen` draws."""
+    fit = _thinned(fit)
 
     def summary(values: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         chances, numbers = values
@@ -45,7 +58,7 @@ def liking(fit: Fitted, cells: Cells, sds: float | None = None, chosen: Any = No
         return chances.mean(0, dtype=float) + (sds * chances.std(0, dtype=float) if sds else 0)
 
     per_draw = _Liked(fit.model.edge(fit.trained.data))
-    numbers = np.zeros(len(cells.user), np.int32) if chosen is None else chosen.astype(np.int32)
+    numbers = np.zeros(len(cells.user), np.int32) if chosen is None else chosen % fit.n_draws
     return predicting.over_draws(fit, per_draw, summary, cells, numbers).clip(0, 1)
 
 

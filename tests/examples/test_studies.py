@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import probrec as pr
+
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::probrec.ConvergenceWarning")]
 
 

@@ -60,9 +60,9 @@ class Choice(FromPicks):
             raise ValueError(f"Choice's blend must be a fitted model's, not {self.blend!r}.")
 
     def adapt(self, data: Interactions) -> Self:
-        size = 4.0 * (4 * field.BANDS[-1] + 4 * self.rank) * sum(data.shape) + 100 * len(data)
+        size = 16.0 * (field.BANDS[-1] * data.n_items + self.rank * sum(data.shape))
         remedy = "Drop rare users and items with data.filter, or use a lower rank."
-        memory.require(size, "Fitting Choice", remedy, on_device=False)
+        memory.require(size + 100 * len(data), "Fitting Choice", remedy, on_device=False)
         return super().adapt(data)
 
     def stages(self, data: Interactions) -> dict[str, tuple[Model, Interactions]]:
