@@ -150,7 +150,8 @@ class Mesh:
 
     def _call(self, function: Kernel, shared: Any, placed: Any) -> Any:
         shared = jax.tree.map(lambda a: self._assemble([a] * len(self.local), np.shape(a)), shared)
-        results = function(shared, placed)
+        # Every device must be done, or two calls' collectives could wait for each other.
+        results = jax.block_until_ready(function(shared, placed))
         return jax.tree.map(lambda a: jax.device_put(a.addressable_data(0), _home()), results)
 
     def map(self, kernel: Kernel, shared: Any, placed: Any) -> list[Any]:
