@@ -66,7 +66,6 @@ def fit(
         if executors.spans_processes(devices):
             raise ValueError("ChoiceAndRating is fitted within one process. Use its own devices.")
         model = model.adapt(data := intake.as_taken(model.ratings, data))
-        choice = fit(model.choice, data, seed=seed, progress=progress)
         options: dict[str, Any] = {"validation": validation, "start": start, "devices": devices}
         liking = fit(
             model.ratings,
@@ -77,6 +76,7 @@ def fit(
             checkpoint=checkpoint,
             **options,
         )
+        choice = fit(model.choice, data, seed=seed, progress=progress)
         model = model.replace(choice=choice.model, ratings=liking.model)
         return dataclasses.replace(liking, model=model, choice=choice)
     forget_if_crowded()

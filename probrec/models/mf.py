@@ -91,7 +91,7 @@ def _suiting(data: Interactions, rich: bool) -> Likelihood:
     if data.kind == "counts" and (data.value == 1).all():
         raise ValueError(
             "Every value is 1, so the entries only say what was picked, and MF has no liking to "
-            "learn. Use ImplicitMF or PoissonNMF, or add the 0s of what was shown and not picked."
+            "learn. Use Choice or ImplicitMF, or add the 0s of what was shown and not picked."
         )
     # Gibbs draws one latent value for an entry, which cannot be counted a fraction of a time.
     if data.weight is None or np.isin(data.weight, (0, 1)).all():

@@ -45,7 +45,7 @@ def require_values(model: object, data: Interactions) -> None:
     if not data.has_values:
         raise ValueError(
             f"{type(model).__name__} needs ratings, and the data has no value column. Name one "
-            "with value=, or use a model of events: ImplicitMF or PoissonNMF."
+            "with value=, or use a model of events: Choice, ImplicitMF or PoissonNMF."
         )
 
 
