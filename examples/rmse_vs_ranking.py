@@ -75,7 +75,7 @@ def main(argv=None):
 
     runs = pd.concat(climb(data, 8, options.seed + n) for n in range(splits))
     by_method = runs.groupby("fit", sort=False)
-    table = by_method.mean().join(by_method[["rmse", "hit@10"]].sem(), rsuffix="_se")
+    table = by_method.mean().join(by_method[["rmse", "hit@10"]].sem().add_suffix("_se"))
     draw(table)
     return common.show({"mean over splits": table.rename_axis("method")})
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from probrec.autotune import guessed
 from probrec.data import Interactions, require_entries
-from probrec.models.base import Cells, Context, Model, story
+from probrec.models.base import Cells, Context, Model, Recommender, story
 from probrec.models.intake import as_taken
 from probrec.ops import memory, sampling
 from probrec.ops.backend import jit, refuse_forked
@@ -28,6 +28,7 @@ def simulate_prior(model: Model, data: Interactions, draws: int = 100, seed: int
     """
     require_entries("data", data)
     refuse_forked()
+    model = model.core() if isinstance(model, Recommender) else model
     data = as_taken(model, data) if isinstance(model, Model) else data
     if not (isinstance(model, Model) and (model := model.adapt(data)).generative):
         raise ValueError(
