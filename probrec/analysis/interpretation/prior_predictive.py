@@ -13,14 +13,14 @@ from probrec.ops.settings import Count, Whole, checked
 
 
 @jit
-def _simulate(model: Model, context: Context, cells: Cells, key: jax.Array) -> jax.Array:
+def _simulate(model: Recommender, context: Context, cells: Cells, key: jax.Array) -> jax.Array:
     for_prior, for_cells = jax.random.split(key)
     held = {n: a for n, a in story.complete(model, context, {}, None).items() if n == "global_mean"}
     params = story.complete(model, context, held, for_prior)
     return cells.apply(model.cell, params).expand(cells.user.shape).sample(for_cells)
 
 
-def simulate_prior(model: Model, data: Interactions, draws: int = 100, seed: int = 0) -> np.ndarray:
+def simulate_prior(model: Recommender, data: Interactions, draws: int = 100, seed: int = 0) -> np.ndarray:
     """(draws, entries) values of the cells of `data`, with parameters drawn from the prior.
 
     Values are not clipped: a prior that puts ratings far off the scale should be seen to.
