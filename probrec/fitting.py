@@ -27,7 +27,11 @@ from probrec.solvers.loop import Checkpoint, Loop
 
 
 def solvers_for(model: Recommender) -> list[str]:
-    """The names of the solvers that can fit a model, its default first."""
+    """The names of the solvers that can fit a model, its default first.
+
+    Args:
+        model: a model or a baseline.
+    """
     names = [name for name, solver in known_solvers().items() if not solver.refusal(model.core())]
     return sorted(names, key=lambda name: name != model.default_solver)
 
@@ -47,7 +51,10 @@ def fit(
     """Fit a model or a baseline to training data.
 
     Args:
+        model: what to fit, such as `MF()`. Settings that were left out are chosen from `data`.
+        data: the training entries.
         solver: by default the model's own choice; `solvers_for(model)` lists those that work.
+        seed: sets every random choice.
         progress: whether to show progress bars.
         validation: held-out entries. A point solver stops once their loss has not improved in
             five checks, and returns its best parameters.
@@ -57,6 +64,12 @@ def fit(
             The same call resumes from it, and gives the result of an uninterrupted run.
         devices: JAX devices to shard ALS or Gibbs over. If they span several processes, each
             process makes this call with its own users' entries on the same catalogues.
+
+    Examples:
+        >>> train, test = pr.split(pr.simulate_ratings(60, 40, density=0.4))
+        >>> fit = pr.fit(pr.GaussianMF(rank=2), train, progress=False)
+        >>> len(fit.predict(test)) == len(test)
+        True
     """
     solver = _paired(model, solver, devices)
     require_entries("data", data)

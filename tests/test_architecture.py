@@ -1,5 +1,4 @@
 import ast
-import pydoc
 import subprocess
 import sys
 from pathlib import Path
@@ -71,16 +70,5 @@ assert len(pr.fit(pr.ImplicitMF(2, 1, 1), pr.simulate_counts(30, 20, 100)).recom
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT.parent)
 
 
-@pytest.mark.parametrize("name", pr.__all__)
-def test_every_public_name_is_documented(name):
-    assert getattr(pr, name).__doc__
-
-
 def test_everything_compiles_through_the_jit_that_sets_the_precision():
     assert [path.name for path in MODULES if "jax.jit" in path.read_text()] == ["backend.py"]
-
-
-def test_help_shows_a_settings_bounds_in_words():
-    text = pydoc.render_doc(pr.Gibbs, renderer=pydoc.plaintext)
-    assert "Annotated[int, 'a whole number, 1 or more']" in text
-    assert "lambda" not in text

@@ -26,7 +26,13 @@ _MARKERS = "os^Dv<>P"
 
 
 def history(fit: Fit, column: str = "objective", *, ax: Axes | None = None) -> Axes:
-    """The objective by step or, with "validation", the loss that early stopping watched."""
+    """A column of `fit.history`, by step.
+
+    Args:
+        fit: a fit by an iterative solver.
+        column: "objective", or "validation" for the loss that early stopping watched.
+        ax: the axes to draw on; by default those of a new figure.
+    """
     if not len(fit.history):
         raise ValueError(f"{type(fit.model).__name__} is fitted in one step, so it has no history.")
     _require(fit.history, [column], "a fit made with validation=")
@@ -45,15 +51,17 @@ def validation_curve(
     by: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A metric against a setting, from `tune`'s trials or `checks.rank_curve`.
+    """A metric against a setting.
 
     A band of one standard error is drawn where the table has `{y}_se`. The axis is logarithmic if
     the setting spans a factor of 16 or more.
 
     Args:
+        table: `tune`'s trials, or the result of `checks.rank_curve`.
         x: the setting; by default the table's named index, or else its first column.
         y: the metric, or several; by default the last column that is not a standard error.
         by: a second setting, to draw a line for each of its values.
+        ax: the axes to draw on; by default those of a new figure.
     """
     _require(table, [], "tune(...).trials")
     table = table.reset_index(drop=table.index.names == [None])
@@ -91,7 +99,12 @@ def validation_curve(
 def calibration(
     table: pd.DataFrame | Mapping[Any, pd.DataFrame], *, ax: Axes | None = None
 ) -> Axes:
-    """Intervals' coverage against their promise, from `checks.calibration` or a dict of several."""
+    """Intervals' coverage against their probability.
+
+    Args:
+        table: the result of `checks.calibration`, or a dictionary of several by name.
+        ax: the axes to draw on; by default those of a new figure.
+    """
     tables = table if isinstance(table, Mapping) else {"": table}
     for each in tables.values():
         _require(each, ["coverage"], "checks.calibration")
@@ -108,7 +121,12 @@ def calibration(
 
 
 def residuals(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """The residuals' mean and standard deviation by level, from `checks.residuals`."""
+    """The residuals' mean and standard deviation by level.
+
+    Args:
+        table: the result of `checks.residuals`.
+        ax: the axes to draw on; by default those of a new figure.
+    """
     _require(table, ["residual", "residual_se", "sd"], "checks.residuals")
     ax = _axes(ax, _words(table.index.name), "Rating less prediction")
     level, mean = table.index, table["residual"]
@@ -129,12 +147,14 @@ def item_map(
     labelled: int = 15,
     ax: Axes | None = None,
 ) -> Axes:
-    """The items of `latent.item_map`, larger where they have more entries.
+    """The items on a plane, larger where they have more entries.
 
     Args:
+        table: the result of `latent.item_map`.
         names: what to call each item id; by default the id itself.
         groups: a group for each item id, such as a genre, to colour by.
         labelled: how many items to name, from the top of the table, skipping those with no room.
+        ax: the axes to draw on; by default those of a new figure.
     """
     _require(table, ["x", "y", "entries"], "latent.item_map")
     ax = _axes(ax, "First component", "Second component", size=(6, 5))
@@ -159,7 +179,13 @@ def item_map(
 
 
 def sensitivity(table: pd.DataFrame, y: str = "population_mean", *, ax: Axes | None = None) -> Axes:
-    """What each assumed slope of selection implies, from the table of `sensitivity`."""
+    """What each assumed slope of selection implies.
+
+    Args:
+        table: the result of `sensitivity`.
+        y: the column to draw.
+        ax: the axes to draw on; by default those of a new figure.
+    """
     _require(table, [y], "sensitivity")
     label = "Mean rating over all cells" if y == "population_mean" else _words(y)
     ax = _axes(ax, "Assumed slope of selection (probits per unit of rating)", label)
@@ -168,11 +194,13 @@ def sensitivity(table: pd.DataFrame, y: str = "population_mean", *, ax: Axes | N
 
 
 def comparison(table: pd.DataFrame, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """One metric of `compare`'s or `summarize`'s table, a row for each fit, with 95% intervals.
+    """One metric, a row for each fit, with 95% intervals.
 
     Args:
+        table: the result of `compare` or `summarize`.
         metric: by default the first column. One such as "rmse_diff" shows the paired differences,
             whose intervals are the ones that say whether two fits differ.
+        ax: the axes to draw on; by default those of a new figure.
     """
     _require(table, [metric] if metric else [], "compare")
     metric = metric or table.columns[0]

@@ -49,16 +49,24 @@ SOURCES = {  # Name: (address, sha256).
 
 
 class SideFeatures(NamedTuple):
-    """Frames indexed by raw id, for `Interactions.with_features`."""
+    """Frames indexed by raw id, for `Interactions.with_features`.
+
+    Attributes:
+        users, items: the features of each side, where the data set has any.
+    """
 
     users: pd.DataFrame | None
     items: pd.DataFrame
 
 
 class Coat(NamedTuple):
-    """Ratings of coats that shoppers chose (`train`) and of coats shown at random (`test`).
+    """Ratings of coats, self-selected and shown at random.
 
-    `propensities` (users, items) estimates each cell's chance of being in `train`.
+    Attributes:
+        train: ratings of coats that shoppers chose.
+        test: ratings of coats that were shown at random.
+        propensities: (users, items) an estimate of each cell's chance of being in `train`.
+        user_features, item_features: frames indexed by raw id.
     """
 
     train: Interactions
@@ -69,12 +77,21 @@ class Coat(NamedTuple):
 
 
 def movielens_100k(folder: Folder = None) -> Interactions:
-    """100,000 ratings of 1,682 films by 943 users, 1 to 5 stars."""
+    """100,000 ratings of 1,682 films by 943 users, 1 to 5 stars.
+
+    Args:
+        folder: where the files are; by default PROBREC_DATA, or else a download.
+    """
     return read(_file("ml-100k", "u.data", folder), kind="ratings")
 
 
 def movielens_100k_fold(n: int, folder: Folder = None) -> tuple[Interactions, Interactions]:
-    """(train, test) of the published fold `n`, 1 to 5, both on the whole catalogue."""
+    """(train, test) of a published fold, both on the whole catalogue.
+
+    Args:
+        n: the fold, 1 to 5.
+        folder: where the files are; by default PROBREC_DATA, or else a download.
+    """
     if n not in range(1, 6):
         raise ValueError(f"MovieLens 100K has folds 1 to 5, not {n!r}.")
     train, test = (
@@ -92,17 +109,29 @@ def _as_split(
 
 
 def movielens_1m(folder: Folder = None) -> Interactions:
-    """1,000,209 ratings of 3,706 films by 6,040 users, 1 to 5 stars."""
+    """1,000,209 ratings of 3,706 films by 6,040 users, 1 to 5 stars.
+
+    Args:
+        folder: where the files are; by default PROBREC_DATA, or else a download.
+    """
     return read(_file("ml-1m", "ratings.dat", folder), kind="ratings")
 
 
 def movielens_small(folder: Folder = None) -> Interactions:
-    """MovieLens latest-small: about 100,000 ratings in half stars, 0.5 to 5."""
+    """MovieLens latest-small: about 100,000 ratings in half stars, 0.5 to 5.
+
+    Args:
+        folder: where the files are; by default PROBREC_DATA, or else a download.
+    """
     return read(_file("ml-latest-small", "ratings.csv", folder), kind="ratings")
 
 
 def lastfm(folder: Folder = None) -> Interactions:
-    """92,834 play counts of 17,632 artists by 1,892 Last.fm users (HetRec 2011)."""
+    """92,834 play counts of 17,632 artists by 1,892 Last.fm users (HetRec 2011).
+
+    Args:
+        folder: where the files are; by default PROBREC_DATA, or else a download.
+    """
     return read(_file("lastfm-2k", "user_artists.dat", folder), kind="counts")
 
 
@@ -111,6 +140,9 @@ def gowalla(folder: Folder = None) -> tuple[Interactions, Interactions]:
 
     It is not downloaded. The folder has train.txt and test.txt, with a user and their places on
     each line, or train.npz and test.npz, as SciPy's `save_npz` writes them.
+
+    Args:
+        folder: where the files are; by default PROBREC_DATA.
     """
 
     def part(name: str) -> Interactions:
@@ -125,7 +157,11 @@ def gowalla(folder: Folder = None) -> tuple[Interactions, Interactions]:
 
 
 def coat(folder: Folder = None) -> Coat:
-    """290 shoppers' ratings of 300 coats, 1 to 5 stars. A cell may be in both parts."""
+    """290 shoppers' ratings of 300 coats, 1 to 5 stars. A cell may be in both parts.
+
+    Args:
+        folder: where the files are; by default PROBREC_DATA, or else a download.
+    """
     train, test, propensities = (
         np.loadtxt(_file("coat", f"{name}.ascii", folder))
         for name in ("train", "test", "propensities")
@@ -139,10 +175,14 @@ def coat(folder: Folder = None) -> Coat:
 
 
 def side_features(name: str, folder: Folder = None) -> SideFeatures:
-    """What the set `name` (a key of `SOURCES`) says about its users and items.
+    """What a data set says about its users and items.
 
     Films have a title, a year and a boolean column for each genre; artists have a name. MovieLens
     100K and 1M give each user's age, gender and occupation. Coat's features are all boolean.
+
+    Args:
+        name: the data set: a key of `SOURCES`, such as "ml-100k".
+        folder: where the files are; by default PROBREC_DATA, or else a download.
     """
     checked("name", name, Literal[*SOURCES])
 

@@ -15,9 +15,14 @@ from probrec.data import building, cleaning, kinds, repeats
 from probrec.data.columns import as_frame, id_columns
 from probrec.data.ids import append_ids, as_catalogue, locate, match, moved
 from probrec.data.part import Part
+from probrec.ops import display
 
 ENTRY_FIELDS = ("user_index", "item_index", "value", "time", "weight", "shown", "context")
 """The fields that have a row for each entry."""
+
+_OPTIONAL = ("time", "weight", "shown")
+_FEATURES = ("user_features", "item_features")
+_SHOWN = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,6 +88,7 @@ class Interactions:
         """From a pandas or polars frame with a row for each rating or event.
 
         Args:
+            df: the frame.
             user, item, value, time, weight: column names. One left out is found by its name.
                 False says there is none: with `value=False` each row is an event, and the
                 events of a cell are counted.
@@ -96,6 +102,12 @@ class Interactions:
             duplicates: for a cell with several values: "error", "last" (the latest if there
                 are times), "mean" or "sum".
             missing: for a row with a blank or an infinite number: "error" or "drop".
+
+        Examples:
+            >>> df = pd.DataFrame({"user": ["a", "a", "b"], "item": [1, 2, 1], "rating": [5, 3, 4]})
+            >>> data = pr.Interactions.from_frame(df)
+            >>> data.shape, data.kind
+            ((2, 2), 'ratings')
         """
         given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
         ids = {"user": users, "item": items}
@@ -118,8 +130,17 @@ class Interactions:
         """From a users-by-items matrix.
 
         Every stored element of a SciPy sparse matrix is an entry, explicit zeros too. In an array
-        or a wide frame every cell is, except those that are NaN or masked. The ids are `users` and
-        `items`, else a frame's labels, else 0, 1, 2, ... Other arguments are as in `from_frame`.
+        or a wide frame every cell is, except those that are NaN or masked.
+
+        Args:
+            m: a SciPy sparse matrix, an array or a wide frame.
+            users, items: the ids of the rows and the columns; by default a frame's labels, or else
+                0, 1, 2, ...
+            kind, unrated, scale, duplicates, missing: as in `from_frame`.
+
+        Examples:
+            >>> len(pr.Interactions.from_matrix([[5, 0], [3, 4]], kind="ratings", unrated=0))
+            3
         """
         table, users, items = building.table_of_matrix(m, users, items)
         return cls.from_frame(
@@ -183,10 +204,8 @@ class Interactions:
     def __repr__(self) -> str:
         parts = [f"{len(self):,} entries", f"{self.n_users:,} users", f"{self.n_items:,} items"]
         if len(self):
-            what = (self.kind or "values") if self.has_values else "event counts"
-            parts.append(f"{what} {self.value.min():g} to {self.value.max():g}")
-        extras = ("time", "weight", "shown", "user_features", "item_features")
-        parts += [name for name in extras if getattr(self, name) is not None]
+            parts.append(self._value_range())
+        parts += [name for name in (*_OPTIONAL, *_FEATURES) if getattr(self, name) is not None]
         if self.kind is None:
             parts.insert(4, "kind unknown")
         if self.context is not None:
@@ -197,6 +216,31 @@ class Interactions:
             roles = (f"{role}={name!r}" for role, name in self.source.items())
             parts.append(f"from columns {' '.join(roles)}")
         return f"Interactions({', '.join(parts)})"
+
+    def _repr_html_(self) -> str:
+        return display.table(self._outline())
+
+    def _outline(self) -> display.Outline:
+        def some(names: pd.Index) -> str:
+            first = ", ".join(map(repr, names[:_SHOWN].tolist()))
+            return f"{len(names):,} ({first}{', ...' * (len(names) > _SHOWN)})"
+
+        frames = {name: getattr(self, name) for name in ("context", *_FEATURES)}
+        rows = {
+            "entries": f"{len(self):,}",
+            "users": some(self.users),
+            "items": some(self.items),
+            "values": self._value_range() if len(self) else None,
+            "with": [name for name in _OPTIONAL if getattr(self, name) is not None],
+            **{name: some(frame.columns) for name, frame in frames.items() if frame is not None},
+            "part": self.part and str(self.part),
+            "columns": [f"{role}: {name!r}" for role, name in self.source.items() if role != name],
+        }
+        return display.Outline("Interactions", rows)
+
+    def _value_range(self) -> str:
+        what = (self.kind or "values") if self.has_values else "event counts"
+        return f"{what} {self.value.min():g} to {self.value.max():g}"
 
     @property
     def n_users(self) -> int:
@@ -237,7 +281,11 @@ class Interactions:
         return float(self.levels[0]), float(self.levels[-1])
 
     def take(self, entries: Any) -> Interactions:
-        """The entries picked by a boolean mask or by positions, on the same catalogues."""
+        """Some of the entries, on the same catalogues.
+
+        Args:
+            entries: a boolean mask, or distinct positions.
+        """
         entries = np.asarray(entries)
         if entries.dtype == bool:
             valid = entries.shape == (len(self),)
@@ -262,10 +310,13 @@ class Interactions:
     def with_features(
         self, users: pd.DataFrame | None = None, items: pd.DataFrame | None = None
     ) -> Interactions:
-        """Attach side features, given as frames indexed by raw id.
+        """Attach side features.
 
         They replace any that side had. Ids that are new join the catalogue, so an item with no
         rating can be predicted.
+
+        Args:
+            users, items: a frame of that side's features, indexed by raw id.
         """
         changes: dict[str, Any] = {}
         for kind, frame, catalogue in (("user", users, self.users), ("item", items, self.items)):
@@ -288,7 +339,11 @@ class Interactions:
         return replace(self, **changes)
 
     def reindex(self, users: Any, items: Any) -> Interactions:
-        """The same entries on other catalogues, which must hold every id that has an entry."""
+        """The same entries on other catalogues, which must hold every id that has an entry.
+
+        Args:
+            users, items: the new raw ids, in order.
+        """
         changes: dict[str, Any] = {}
         for kind, ids in (("user", users), ("item", items)):
             old, new = getattr(self, f"{kind}s"), as_catalogue(ids, kind)
@@ -305,6 +360,9 @@ class Interactions:
         If either has context, entries are appended instead. `other`'s features win. Positions
         are kept and new ids are appended. If only one side has weights the other's are 1; if
         only one has times or a context column, the other's are missing.
+
+        Args:
+            other: the entries to add.
         """
         users = append_ids(self.users, other.users, "user")
         items = append_ids(self.items, other.items, "item")
@@ -331,7 +389,11 @@ class Interactions:
         )
 
     def filter(self, min_user: int = 1, min_item: int = 1) -> Interactions:
-        """Drop users and items with too few entries, again and again until none is left."""
+        """Drop users and items with too few entries, again and again until none is left.
+
+        Args:
+            min_user, min_item: the fewest entries that a user, and an item, must keep.
+        """
         data = self
         while True:
             users, items = data.user_counts >= min_user, data.item_counts >= min_item

@@ -30,6 +30,7 @@ def split(
     """(train, test), or (train, validation, test) when `validation` is given.
 
     Args:
+        data: the entries to divide.
         test, validation: fractions of the whole. With `by="user"` or `"latest"`, an integer is
             a number of entries for each user.
         by: what is held out.
@@ -94,6 +95,7 @@ def split_users(
     the ids of the held-out ones. Theirs are divided into a `history` to answer from, and a `test`.
 
     Args:
+        data: the entries to divide.
         users: the fraction, or the number, of users to hold out, of those with two entries or more.
         test: the fraction, or the number, of each one's entries to test on.
         by: "user" takes those at random, and "latest" takes the latest.
@@ -127,6 +129,7 @@ def kfold(
     """For each fold, (train, test) or (train, validation, test). No entry is tested twice.
 
     Args:
+        data: the entries to divide.
         folds: how many there are.
         validation: a size as in `split`, which is taken in the same way from the training entries.
         seed: sets every random choice.

@@ -10,7 +10,11 @@ from probrec.models.base import Recommender
 
 
 def are_counts(data: Interactions) -> bool:
-    """Whether `data.kind` is "counts", so that a cell with no entry is a zero."""
+    """Whether `data.kind` is "counts", so that a cell with no entry is a zero.
+
+    Args:
+        data: the entries to judge.
+    """
     require_entries("data", data)
     return data.kind == "counts"
 

@@ -34,6 +34,13 @@ class MF(Composed):
             points and noise (but not `LogNormal`'s) differ between users.
         factor_prior: one of `priors`; by default `Hierarchical()`.
         terms: some of `terms`. By default `Drift()` if the data has times; `[]` for none.
+
+    Examples:
+        >>> model = pr.MF(rank=8, likelihood=pr.likelihoods.Ordinal(), terms=[pr.terms.Drift()])
+        >>> pr.solvers_for(model)
+        ['Gibbs', 'NUTS', 'SVI']
+        >>> pr.solvers_for(model.replace(factor_prior=pr.priors.Normal()))
+        ['Gibbs', 'ALS', 'MAP', 'NUTS', 'SVI']
     """
 
     rank: Whole | None = None

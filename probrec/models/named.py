@@ -25,6 +25,10 @@ class GaussianMF(Composed):
         biases: whether users and items have biases. The global mean `mu` is always there.
         weighted: divide each row's prior variance by its number of ratings, which makes the
             penalty lambda times that number ("weighted-lambda").
+
+    Examples:
+        >>> pr.solvers_for(pr.GaussianMF(rank=8))
+        ['ALS', 'Gibbs', 'MAP', 'NUTS', 'SGD', 'SVI']
     """
 
     rank: Whole | None = None
@@ -54,6 +58,11 @@ class Biases(GaussianMF):
     """`mu + b_u + b_i` with shrunken biases: `GaussianMF` at rank 0.
 
     Every user gets the same order of items.
+
+    Args:
+        rank: 0, so that there are no factors.
+        noise_scale, bias_scale, weighted: as in `GaussianMF`.
+        prior_scale, biases: as in `GaussianMF`. They have no use at rank 0.
     """
 
     rank: Whole = 0

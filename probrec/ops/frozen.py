@@ -31,7 +31,11 @@ class Frozen:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
+        """A copy with some fields changed.
+
+        Args:
+            **changes: new values, by name.
+        """
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
     def fields(self) -> dict[str, Any]:

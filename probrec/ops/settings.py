@@ -1,16 +1,19 @@
 """Settings and arguments, checked against their annotations."""
 
 import functools
+import inspect
 import math
 import numbers
+import operator
 import types
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import jax
 import numpy as np
 
+from probrec.ops import display
 from probrec.ops.frozen import Frozen
 
 
@@ -19,9 +22,6 @@ class Bound(NamedTuple):
 
     holds: Callable[[float], bool]
     words: str
-
-    def __repr__(self) -> str:
-        return repr(self.words)  # as `help` shows it in a signature
 
 
 Positive = Annotated[float, Bound(lambda x: x > 0, "a positive number")]
@@ -38,11 +38,10 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     """
     if isinstance(value, jax.core.Tracer):  # It was checked before it was traced.
         return value
-    union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     if isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0:
         value = value.item()
     allowed = []
-    for option in typing.get_args(annotation) if union else (annotation,):
+    for option in _options(annotation):
         origin, arguments = typing.get_origin(option), typing.get_args(option)
         kind, bound = arguments if origin is Annotated else (option, None)
         if kind in (int, float):
@@ -65,13 +64,32 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     raise ValueError(f"{name} must be {' or '.join(allowed) or 'given'}, not {value!r}.")
 
 
-_annotations: Callable[[Any], dict[str, Any]] = functools.cache(
-    functools.partial(typing.get_type_hints, include_extras=True)
-)
+def _options(annotation: Any) -> tuple[Any, ...]:
+    union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return typing.get_args(annotation) if union else (annotation,)
+
+
+def _unbounded(annotation: Any) -> Any:
+    """`Count | None` as `int | None`."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        return arguments[0]
+    if origin is tuple:
+        return types.GenericAlias(tuple, tuple(map(_unbounded, arguments)))
+    options = _options(annotation)
+    return functools.reduce(operator.or_, map(_unbounded, options)) if options[1:] else annotation
+
+
+@functools.cache
+def _annotation(kind: type, name: str) -> Any:
+    """A field's annotation as it was declared."""
+    owner = next(base for base in kind.__mro__ if name in inspect.get_annotations(base))
+    bounded = vars(owner).get("_bounded", {})
+    return bounded.get(name) or typing.get_type_hints(owner, include_extras=True)[name]
 
 
 def _setting(kind: Any, name: str, value: Any) -> Any:
-    return checked(f"{kind.__name__}'s {name}", value, _annotations(kind)[name])
+    return checked(f"{kind.__name__}'s {name}", value, _annotation(kind, name))
 
 
 _PLAIN = {type(None), bool, int, float, str}
@@ -82,6 +100,16 @@ _known_setting: Any = functools.lru_cache(2**12, typed=True)(_setting)
 class Settings(Frozen):
     """What users construct: each field is checked against its annotation."""
 
+    _bounded: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        # Bounds are kept apart from the annotations, so that `help` and editors show plain types.
+        declared = inspect.get_annotations(cls)
+        plain = {name: _unbounded(annotation) for name, annotation in declared.items()}
+        cls._bounded = {name: kind for name, kind in declared.items() if kind != plain[name]}
+        cls.__annotations__ = plain
+        super().__init_subclass__()
+
     def __post_init__(self) -> None:
         for name, value in self.fields().items():
             check = _known_setting if type(value) in _PLAIN else _setting
@@ -90,6 +118,17 @@ class Settings(Frozen):
     def __repr__(self) -> str:
         shown = [f"{name}={_brief(v)}" for name, v in self.fields().items() if v is not None]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _repr_html_(self) -> str:
+        return display.table(self._outline())
+
+    def _outline(self) -> display.Outline:
+        def shown(value: Any) -> Any:
+            if isinstance(value, tuple) and value and isinstance(value[0], Settings):
+                return [shown(part) for part in value]
+            return value._outline() if isinstance(value, Settings) else _brief(value)
+
+        return display.Outline(type(self).__name__, {n: shown(v) for n, v in self.fields().items()})
 
 
 def _brief(value: Any) -> str:

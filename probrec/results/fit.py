@@ -13,7 +13,7 @@ import pandas as pd
 from probrec.data import Interactions
 from probrec.data.ids import as_ids
 from probrec.models.base import Cells, Model, Side, story
-from probrec.ops import memory
+from probrec.ops import display, memory
 from probrec.ops.backend import refuse_forked
 from probrec.results import explaining, export, folding, predicting, ranking, requests, storage
 from probrec.results.fitted import Fitted, in_its_precision
@@ -21,7 +21,21 @@ from probrec.solvers import convergence
 
 
 class Fit(Fitted):
-    """A fitted model: a point estimate or draws from a posterior. `Fitted` lists its attributes."""
+    """A fitted model: a point estimate or draws from a posterior. `fit` and `load` return one.
+
+    Attributes:
+        model: the model, with every setting that was chosen for it filled in.
+        solver: the solver that fitted it.
+        data: the training data. Row r of a `user_...` parameter belongs to `data.users[r]`.
+        context: the summary of the training data that the prior saw.
+        params: NumPy arrays by name; a posterior's have the leading axes (chain, draw).
+        history: the objective, which solvers lower, by step.
+        seed: the seed that `fit` was given.
+        stats: a sampler's statistics, each (chain, draw).
+        trials: the candidates that were tried for hyperparameters, with their validation loss.
+        details: further facts about the fit, as plain JSON values.
+        choice: for `ChoiceAndRating`, the fit of its model of choice. The rest is that of ratings.
+    """
 
     def predict(
         self,
@@ -32,12 +46,11 @@ class Fit(Fitted):
         rated: bool = False,
         history: Any = None,
     ) -> pd.DataFrame:
-        """Predict cells given as `Interactions` or as a frame with user and item columns.
-
-        A model that reads time or context takes those columns too. With no time, `terms.Drift` is
-        integrated out.
+        """Predict the values of some cells.
 
         Args:
+            cells: `Interactions`, or a frame with user and item columns. A model that reads time or
+                context takes those columns too. With no time, `terms.Drift` is integrated out.
             interval: a probability, such as 0.9, to add `sd`, `lower` and `upper`. It needs a
                 posterior. The interval is central, and clipped like the mean.
             of: "rating" describes the value itself, noise included; "mean" its expectation.
@@ -48,6 +61,12 @@ class Fit(Fitted):
         Returns:
             A row for each cell, in input order: `user`, `item`, `mean` (clipped to the rating
             scale) and `known` (False where an id has no training entry, so the prior stands in).
+
+        Examples:
+            >>> data = pr.simulate_ratings(60, 40, density=0.4)
+            >>> fit = pr.fit(pr.GaussianMF(2, 0.6, 0.5, 0.4), data)
+            >>> fit.predict(pd.DataFrame({"user": [0, 999], "item": [3, 3]}))["known"].tolist()
+            [True, False]
         """
         fit = predicting.aimed(self._given(history, cells), rated)
         return predicting.predict(fit, cells, interval, of)
@@ -57,7 +76,8 @@ class Fit(Fitted):
     ) -> pd.DataFrame:
         """Each level's probability under an ordinal model: a row a cell, a column a level.
 
-        `rated` and `history` are as in `predict`.
+        Args:
+            cells, rated, history: as in `predict`.
         """
         return predicting.probabilities(predicting.aimed(self._given(history, cells), rated), cells)
 
@@ -70,6 +90,7 @@ class Fit(Fitted):
         ends. Weights are not used.
 
         Args:
+            data: the entries to score.
             rated: whether to take as known that the user chose the item, which says something of
                 the value under a model of selection or of counts. By default so for counts with no
                 zero and, under selection, for the training data and what a split held out of it.
@@ -80,9 +101,12 @@ class Fit(Fitted):
     def simulate(
         self, cells: Any = None, seed: int = 0, *, rated: bool | None = None
     ) -> np.ndarray:
-        """(draws, cells) values from the posterior predictive; by default of the training entries.
+        """Values from the posterior predictive distribution, of shape (draws, cells).
 
-        `rated` is as in `log_density`; for a frame of cells it is False by default.
+        Args:
+            cells: as in `predict`; by default the training entries.
+            seed: sets every random choice.
+            rated: as in `log_density`; for a frame of cells it is False by default.
         """
         cells = self.data if cells is None else cells
         _, user, _ = self.cell_positions(cells)
@@ -118,6 +142,7 @@ class Fit(Fitted):
 
         Args:
             users: raw ids; by default all, or those in `history`.
+            k: the length of each list.
             history: entries that the fit has not seen, as `Interactions` or a frame like the
                 training one. They join any that their users have in training, as in `fold_in`,
                 and count as seen. Items that the fit does not know are ignored. The fit is neither
@@ -127,6 +152,7 @@ class Fit(Fitted):
             seen: whether a user's training items may be listed.
             by: the posterior mean; the "upper" or "lower" end of a normal `interval` for the
                 mean; or "thompson", one random draw for each user, chosen by `seed`.
+            interval: the probability of the interval whose end "upper" or "lower" takes.
             popularity_penalty: subtract this times log(1 + the item's entries) from each score.
             tail_quota: places kept for items outside the most popular 20%.
             seed: also sets the random order of items with equal scores.
@@ -137,6 +163,14 @@ class Fit(Fitted):
         Returns:
             `user`, `item`, `rank` (from 1) and `score`, which is not clipped. For many users of a
             posterior, scores come from a summary of the draws, right up to Monte Carlo error.
+
+        Examples:
+            >>> fit = pr.fit(pr.ItemKNN(), pr.simulate_counts(200, 100, 3000))
+            >>> fit.recommend([0, 1], k=2)[["user", "rank"]].to_numpy().tolist()
+            [[0, 1], [0, 2], [1, 1], [1, 2]]
+            >>> newcomer = pd.DataFrame({"user": 999, "item": [3, 5], "value": [2, 1]})
+            >>> len(fit.recommend(history=newcomer, k=5))
+            5
         """
         listing = ranking.Listing(
             k, by, interval, popularity_penalty, tail_quota, seen, seed, context
@@ -155,6 +189,12 @@ class Fit(Fitted):
             data: `Interactions`, or a frame like the training one.
             side: solve for the users of `data`, or for its items. By default: new users, new
                 items, and known users who have new entries for known items.
+
+        Examples:
+            >>> fit = pr.fit(pr.ItemKNN(), pr.simulate_counts(200, 100, 3000))
+            >>> newcomer = pd.DataFrame({"user": 999, "item": [3, 5], "value": [2, 1]})
+            >>> fit.fold_in(newcomer).data.n_users, fit.data.n_users
+            (201, 200)
         """
         choice = self.choice.fold_in(data, side) if isinstance(self.choice, Fit) else None
         return dataclasses.replace(self, **folding.fold_in(self, data, side), choice=choice)
@@ -163,11 +203,25 @@ class Fit(Fitted):
         """The `k` items nearest to one item, or to each of a list, by the cosine of the factors.
 
         Neighbour models use their own similarity. In a list, items with no entries are skipped.
+
+        Args:
+            item: a raw id, or a list of them.
+            k: how many neighbours to give for each.
+
+        Examples:
+            >>> fit = pr.fit(pr.ItemKNN(), pr.simulate_counts(200, 100, 3000))
+            >>> fit.similar_items(0, k=3)["similarity"].is_monotonic_decreasing
+            True
         """
         return explaining.similar(self, "item", item, k)
 
     def similar_users(self, user: Any, k: int = 10) -> pd.DataFrame:
-        """Like `similar_items`, for users."""
+        """Like `similar_items`, for users.
+
+        Args:
+            user: a raw id, or a list of them.
+            k: how many neighbours to give for each.
+        """
         return explaining.similar(self, "user", user, k)
 
     def explain(
@@ -175,12 +229,23 @@ class Fit(Fitted):
     ) -> pd.DataFrame:
         """One score as a sum of parts: mean, biases, terms, latent part and the user's own items.
 
-        `context` and `history` are as in `recommend`.
+        Args:
+            user, item: the raw ids of one cell.
+            context, history: as in `recommend`.
+
+        Examples:
+            >>> data = pr.simulate_ratings(60, 40, density=0.4)
+            >>> fit = pr.fit(pr.GaussianMF(2, 0.6, 0.5, 0.4), data)
+            >>> parts = fit.explain(user=0, item=3)
         """
         return explaining.explain(requests.given(self, history, [user]), user, item, context)
 
     def factors(self, side: Side = "item") -> pd.DataFrame:
-        """The users' or items' biases and factors, indexed by raw id."""
+        """The users' or items' biases and factors, indexed by raw id.
+
+        Args:
+            side: "user" or "item".
+        """
         return explaining.factors(self, side)
 
     def to_arviz(
@@ -260,9 +325,30 @@ class Fit(Fitted):
         head = f"Fit({self.model!r} by {type(self.solver).__name__}{steps}{draws})"
         return "\n  ".join([head, repr(self.data), *self.notes])
 
+    def _repr_html_(self) -> str:
+        rows = {
+            "model": self.model._outline(),
+            "solver": repr(self.solver),
+            "steps": f"{self.history.index[-1]:,}" if len(self.history) else None,
+            "draws": f"{self.n_draws:,}" if self.is_posterior else None,
+            "data": self.data._outline(),
+            "notes": self.notes,
+        }
+        return display.table(display.Outline("Fit", rows))
+
 
 def load(path: str | os.PathLike[str], classes: type | Iterable[type] = ()) -> Fit:
-    """Read a saved fit. `classes` supplies your own model's or solver's class, if it used one."""
+    """Read a saved fit.
+
+    Args:
+        path: a file that `Fit.save` wrote.
+        classes: the classes of your own model, parts or solver, if the fit used any.
+
+    Examples:
+        >>> pr.fit(pr.Popularity(), pr.simulate_counts(200, 100, 3000)).save("popular.npz")
+        >>> pr.load("popular.npz").data.shape
+        (200, 100)
+    """
     fields = storage.read(path, classes)
     choice = fields.pop("choice")
     return Fit(**fields, choice=choice and Fit(**choice.__getstate__()))

@@ -57,19 +57,7 @@ def cached(function: Function) -> Function:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fitted:
-    """A model, its training data and its parameters.
-
-    Attributes:
-        model: the model, with every setting that was chosen for it filled in.
-        data: the training data. Row r of a `user_...` parameter belongs to `data.users[r]`.
-        context: the summary of the training data that the prior saw.
-        params: NumPy arrays by name; a posterior's have the leading axes (chain, draw).
-        history: the objective, which solvers lower, by step.
-        stats: a sampler's statistics, each (chain, draw).
-        trials: the candidates that were tried for open settings, with their validation loss.
-        details: further facts about the fit, as plain JSON values.
-        choice: for `ChoiceAndRating`, the fit of its model of choice. The rest is that of ratings.
-    """
+    """A model, its training data and its parameters. `Fit` describes each field."""
 
     model: Any
     solver: Solver

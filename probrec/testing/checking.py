@@ -24,6 +24,7 @@ def check_model(model: Model, data: Interactions | None = None) -> list[str]:
     """Check a model on small data; raise a `ValueError` that names the first fault.
 
     Args:
+        model: the model. To check a part, pass a composition that has it.
         data: a few hundred entries that suit the model. By default simulated ratings of 1 to 5,
             with times from 0 to 1.
 

@@ -98,12 +98,17 @@ def compare(
     imputation: Fit | None = None,
     **listing: Any,
 ) -> Table:
-    """A row of `evaluate`'s metrics for each named fit or frame. The arguments are the same.
+    """A row of `evaluate`'s metrics for each named fit or frame.
 
     `name_diff` is the difference from the first row that has the metric, and `name_diff_se` its
     standard error, paired by user. It is usually far smaller than `name_se`. Every `log_density`
     is on the same levels: those of the test and of all the fits. Frames are taken to have been made
     from the first fit's data, unless `train` is given.
+
+    Args:
+        fits: by name, anything that `evaluate` takes. The first is the reference.
+        test, k, metrics, train, history, groups: as in `evaluate`.
+        threshold, interval, propensities, imputation, **listing: as in `evaluate`.
 
     Examples:
         >>> train, test = pr.split(pr.simulate_counts(200, 100, 3000))

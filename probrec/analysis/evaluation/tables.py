@@ -70,7 +70,11 @@ class Table(pd.DataFrame):
     def to_markdown(
         self, path: File = None, *, metrics: Iterable[str] | None = None, digits: int = 3
     ) -> str:
-        """The same as `to_latex`, as a Markdown table."""
+        """The same as `to_latex`, as a Markdown table.
+
+        Args:
+            path, metrics, digits: as in `to_latex`.
+        """
 
         def escape(text: str) -> str:
             return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text)

@@ -29,9 +29,15 @@ def rank_curve(
     ranks: Iterable[int] = (1, 2, 4, 8, 16, 32),
     **options: Any,
 ) -> pd.DataFrame:
-    """Low rank: the validation metric and its standard error, by rank. `options` go to `tune`.
+    """Low rank: the validation metric and its standard error, by rank.
 
     If the matrix has low rank, the curve levels off or turns.
+
+    Args:
+        model: a model that has a `rank`.
+        data: the training data, of which a part is held out.
+        ranks: the ranks to try.
+        **options: passed to `tune`.
     """
     return tune(model, data, rank=list(ranks), **options).trials.set_index("rank")
 
@@ -41,6 +47,10 @@ def error_by_activity(fit: Fit, test: Interactions) -> pd.DataFrame:
 
     The error should fall as entries grow, and `residual`, the mean of rating less prediction,
     should stay within a few standard errors of zero.
+
+    Args:
+        fit: a fit of ratings.
+        test: held-out ratings.
     """
     errors = test.value - _predictions(fit, test)
     tables = {}
@@ -57,6 +67,11 @@ def residuals(
 
     By "prediction", `residual` should be near zero and `sd` level. By "rating", `residual` rises
     even under a true model, as noise is part of the rating: that shows how far predictions shrink.
+
+    Args:
+        fit: a fit of ratings.
+        test: held-out ratings.
+        by: whether levels are those of the "prediction" or of the "rating".
     """
     checked("by", by, Literal["prediction", "rating"])
     predictions = _predictions(fit, test)
@@ -72,6 +87,11 @@ def calibration(
     """The noise's shape: the share of test values that each of a posterior's intervals covers.
 
     An ordinal model's intervals run from level to level, so they cover more than they promise.
+
+    Args:
+        fit: a posterior.
+        test: held-out ratings.
+        intervals: the probabilities of the intervals.
     """
     _require_ratings(test, fit)
     fit.require_posterior("Calibration")
@@ -86,6 +106,9 @@ def rating_by_popularity(data: Interactions) -> pd.DataFrame:
 
     If the much rated are the well rated, people choose what they like. A level table does not
     prove the opposite, so also see what `sensitivity` makes of a range of slopes.
+
+    Args:
+        data: ratings.
     """
     _require_ratings(data)
     means = pd.Series(data.value, dtype=float).groupby(data.item_index).mean()
@@ -101,6 +124,12 @@ def temporal_split(
     The rows are kinds of `split`. "latest" differs from "user" only in that each user's test
     entries come last, so it isolates drift. "time" against "random" adds the arrival of new
     users and items, whose share of the test entries is `unknown`.
+
+    Args:
+        model: the model to fit to each split.
+        data: entries with times.
+        solver: by default the model's own.
+        seed: sets every random choice.
     """
     splits = {by: split(data, by=by, seed=seed) for by in ("user", "latest", "random", "time")}
     rows = {}
@@ -121,6 +150,12 @@ def implicit_against_ratings(
     For each rating, `score` is the mean score and `beats_unrated` how often the item outranks a
     random one that the user never rated. Where even the lowest ratings are far above a half,
     the model has learned what people try, which is not the same as what they like.
+
+    Args:
+        model: a model of events, such as `ImplicitMF()`.
+        data: ratings, of which a part is held out.
+        solver: by default the model's own.
+        seed: sets every random choice.
     """
     _require_ratings(data)
     train, test = split(data, seed=seed)

@@ -36,6 +36,10 @@ def top_items(fit: Fit, k: int = 10) -> pd.DataFrame:
     """Each factor's `k` items of highest loading: `factor`, `item`, `rank` and `loading`.
 
     A non-negative factor is a part that can be named. A signed one is an arbitrary axis.
+
+    Args:
+        fit: a fit that has factors.
+        k: how many items to give for each factor.
     """
     k = checked("k", k, Count)
     lists = [
@@ -51,6 +55,7 @@ def parts(fit: Fit, labels: pd.Series | pd.DataFrame | None = None, k: int = 20)
     """How far the factors are separate parts, and not a blend.
 
     Args:
+        fit: a fit that has factors.
         labels: an outside description, indexed by item id: a series with a label for each item,
             or a frame with a boolean column for each label. Its other columns are ignored.
         k: how many of a factor's top items to compare with the labels.
@@ -100,6 +105,9 @@ def _label_marks(fit: Fit, labels: pd.Series | pd.DataFrame) -> np.ndarray:
 def stability(fits: Iterable[Fit]) -> pd.DataFrame:
     """Whether the first fit's item factors recur in the others, such as fits from other seeds.
 
+    Args:
+        fits: two or more fits that have factors.
+
     Returns:
         A row for each factor, averaged over the other fits. `matched` is its cosine with its
         partner when factors are paired one to one, signs aside. `spanned` is its cosine with the
@@ -132,6 +140,7 @@ def item_map(fit: Fit, n: int | None = None) -> pd.DataFrame:
     left out because they mostly track the number of entries.
 
     Args:
+        fit: a fit that has factors.
         n: map only the `n` items with the most entries, whose factors are the surest.
 
     Returns:

@@ -19,6 +19,10 @@ def overlap(data: Interactions, side: Side = "user") -> pd.DataFrame:
     Up to 1,000 random rows are compared with all the others, so that time is linear in the
     entries. Rows with no entry are left out.
 
+    Args:
+        data: the entries.
+        side: whether to compare pairs of "user" or of "item" rows.
+
     Returns:
         For each least number `shared`: the share of `pairs` that reach it, the share that would
         `if_uniform`, were each row's entries placed at random, a row's `median_neighbours`, and

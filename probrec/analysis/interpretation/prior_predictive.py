@@ -25,6 +25,12 @@ def simulate_prior(model: Recommender, data: Interactions, draws: int = 100, see
 
     Values are not clipped: a prior that puts ratings far off the scale should be seen to.
     A site named `global_mean` stays at its prior's center, since a vague one would swamp the rest.
+
+    Args:
+        model: the model whose prior to draw from.
+        data: the entries, which give the cells and the scale of the values.
+        draws: how many times to draw the parameters.
+        seed: sets every random choice.
     """
     require_entries("data", data)
     refuse_forked()

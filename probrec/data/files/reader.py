@@ -49,11 +49,12 @@ def read(
     """Read delimited text, JSON lines, xlsx, Parquet or Feather: plain, .gz, .bz2, .xz or .zip.
 
     The separator, titles above the table, the header and the decimal mark are told from the
-    file; where that would be a guess, the error names the argument that settles it. Ids are
+    file; where that would be a guess, the error names the argument that decides it. Ids are
     integers when every id of the column is written as one, and text otherwise. Dates become
     epoch seconds.
 
     Args:
+        path: the file.
         user, item, value, time, weight: a column's name or its position from 0; False if there
             is none. By default found by name or, with no header, in that order.
         layout: "long" (a row for each entry), "wide" (a row for each user and a column for each
@@ -67,6 +68,11 @@ def read(
         text_ids: "user", "item" or True (both): keep those ids as text even if all are integers.
         options: `kind`, `unrated`, `users`, `items`, `scale`, `duplicates` and `missing`, as in
             `from_frame`.
+
+    Examples:
+        >>> pr.simulate_ratings(60, 40, density=0.4).to_frame().to_csv("ratings.csv", index=False)
+        >>> pr.read("ratings.csv").shape
+        (60, 40)
     """
     path = Path(path).expanduser()
     given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}

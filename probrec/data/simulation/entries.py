@@ -34,7 +34,19 @@ def simulate_ratings(
         rating = 3.3 + user bias + item bias + user factors . item factors + noise * Normal(0, 1)
 
     The biases have standard deviation 0.4 and the product 0.8. The range 1 to 5 is then
-    stretched over `levels` and each rating goes to the nearest; None leaves them continuous.
+    stretched over `levels` and each rating goes to the nearest.
+
+    Args:
+        n_users, n_items: the shape of the matrix.
+        rank: the length of the factors.
+        density: the share of cells that are observed.
+        noise: the standard deviation of the noise.
+        levels: the possible ratings, or None for continuous ones.
+        seed: sets every random choice.
+
+    Examples:
+        >>> pr.simulate_ratings().levels.tolist()
+        [1.0, 2.0, 3.0, 4.0, 5.0]
     """
     checked("n_users", n_users, Count)
     checked("n_items", n_items, Count)
@@ -72,6 +84,16 @@ def simulate_counts(
 
     Users and items are sparse mixtures of `rank` genres. A user picks an item in proportion to
     its popularity times their shared genres, and plays a better match more often.
+
+    Args:
+        n_users, n_items: the shape of the matrix.
+        entries: the number of observed cells.
+        rank: the number of genres.
+        seed: sets every random choice.
+
+    Examples:
+        >>> len(pr.simulate_counts(200, 100, 3000))
+        3000
     """
     checked("n_users", n_users, Count)
     checked("n_items", n_items, Count)

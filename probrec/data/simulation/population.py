@@ -66,14 +66,24 @@ def simulate_selection(
         P(observed) = Phi(a + user exposure + item exposure + slope * driver)
 
     Args:
+        n_users, n_items: the shape of the matrix.
         mechanism: the driver. "uniform": none. "probit": the rating. "logistic": the rating,
             through sigmoid(1.7 x) in place of Phi(x). "preference": the preference. "popularity":
             a standard normal score for each item, whose correlation with its bias is 0.7.
             "extremes": the rating's distance from 3.
+        slope: the strength of selection, in probits for each unit of the driver.
+        rank: the length of the factors.
         density: the share of observed cells, which sets `a`. It is met exactly, so that studies
             over seeds and mechanisms compile each fit once.
+        noise: the standard deviation of a rating around its preference.
         biases, exposure: the standard deviations of those user and item effects.
         stars: round the ratings to the levels 1 to 5.
+        seed: sets every random choice.
+
+    Examples:
+        >>> truth = pr.simulate_selection(150, 80)
+        >>> bool(truth.observed.value.mean() > truth.ratings.mean() + 0.3)
+        True
     """
     for name, size in (("n_users", n_users), ("n_items", n_items), ("rank", rank)):
         checked(name, size, Count)

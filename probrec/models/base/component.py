@@ -27,6 +27,9 @@ class Component(Settings):
         """The settings that were left out, for `fit` to choose.
 
         A part that no field holds is built from the fields, so its settings are those of its name.
+
+        Args:
+            survey: facts of the training data, to make first guesses from.
         """
         places: dict[int, Path] = {}
         for name, value in self.fields().items():
@@ -98,7 +101,11 @@ class Component(Settings):
         return merged(part.starts(data) for part in self.parts())
 
     def refusal(self, posterior: bool) -> str | None:
-        """Why the model has no posterior, or no point estimate, if it has none."""
+        """Why the model has no posterior, or no point estimate, if it has none.
+
+        Args:
+            posterior: whether a posterior is asked for, or a point estimate.
+        """
         return next(filter(None, (part.refusal(posterior) for part in self.parts())), None)
 
     def identified(self, names: Iterable[str]) -> list[str]:

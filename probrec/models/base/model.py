@@ -20,7 +20,11 @@ from probrec.ops.chunks import block_entries, take
 
 
 def dot(users: Any, items: Any) -> jax.Array:
-    """Inner products along the last axis. On (n, 1, K) and (1, m, K) it is one matrix product."""
+    """Inner products along the last axis. On (n, 1, K) and (1, m, K) it is one matrix product.
+
+    Args:
+        users, items: factors whose leading axes broadcast against each other.
+    """
     return jnp.einsum("...k,...k->...", users, items, precision=precision())
 
 
@@ -134,7 +138,14 @@ class Baseline(Recommender):
 
 
 class Model(Recommender):
-    """A generative story. Write `prior` and `cell`; the other methods have general defaults."""
+    """A generative model. Write `prior` and `cell`; the other methods have general defaults.
+
+    Other Parameters: Arguments that the methods share
+        data: the training `Interactions`, or their summary, a `Context`, as annotated.
+        params: the values of the sites by name, for one draw.
+        user, item: positions in the catalogues, as arrays that broadcast against each other.
+        columns: the cells' time and context, by name.
+    """
 
     default_solver = "SVI"
 
@@ -154,6 +165,10 @@ class Model(Recommender):
         """NumPyro `sample` and `deterministic` statements; their values become `params`.
 
         Name a site `user_...` if it has a row for each user and `item_...` for each item.
+
+        Args:
+            data: a summary of the training data: `n_users`, `n_items`, `center`, `spread`,
+                `user_counts`, `item_counts` and `extras`.
         """
 
     @abc.abstractmethod
@@ -170,7 +185,11 @@ class Model(Recommender):
         return self.cell(params, user, item, **columns).mean
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:
-        """(entries,) the log likelihood of each listed entry, before its weight."""
+        """(entries,) the log likelihood of each listed entry, before its weight.
+
+        Args:
+            cells: the entries' positions, values and columns.
+        """
         return cells.apply(self.cell, params).log_prob(cells.value)
 
     def own_columns(self) -> list[str]:
@@ -185,6 +204,9 @@ class Model(Recommender):
         """The model after a search of your own, which runs before a point solver does.
 
         Whatever is then still among its `open_settings` is chosen as usual.
+
+        Args:
+            validate: fits a candidate model to most of `data`, and returns its loss on the rest.
         """
         return self
 
@@ -192,6 +214,9 @@ class Model(Recommender):
         """Those of the sites whose values the data pins down, so that chains should agree on them.
 
         By default the shared ones: factors, at least, can rotate without changing a prediction.
+
+        Args:
+            names: the sites to choose from.
         """
         return super().identified(name for name in names if self.parts() or not side_of(name))
 

@@ -30,6 +30,18 @@ class Likelihood(Component):
 
     `cell` is all that SVI, NUTS and MAP need, and `working` adds Gibbs and ALS. Sites that `prior`
     samples are learned by every solver with no further code.
+
+    Other Parameters: Arguments that the methods share
+        params: the values of the sites by name, for one draw.
+        data: a summary of the training data.
+        side: "user" or "item".
+        predictor: for each cell, the sum of the mean, the biases, the factors' product and the
+            terms.
+        user, item: the cells' positions in the catalogues.
+        cells: the entries' positions, values and weights.
+        residuals: for each row, the precision-weighted sums of its `errors` and their `squares`,
+            and the precisions' sum, `mass`.
+        key: a JAX random key.
     """
 
     normal: ClassVar[bool] = False

@@ -25,7 +25,16 @@ class Rows(NamedTuple):
 
 
 class Prior(Component):
-    """The distribution of the rows."""
+    """The distribution of the rows.
+
+    Other Parameters: Arguments that the methods share
+        params: the values of the sites by name, for one draw.
+        data: a summary of the training data, in the predictor's units.
+        side: "user" or "item".
+        shared: what the method `shared` returned.
+        rows: (rows, columns) the factors, then the bias if there is one.
+        key: a JAX random key, or None.
+    """
 
     has_mean: ClassVar[bool] = False
     """Whether the biases have a learned mean, which can stand in for the global one."""

@@ -28,6 +28,13 @@ class ALS(Solver):
             cost linear in the rank. "exact" solves by Cholesky factorization.
         anneal: under a weak prior, start from a few sweeps under stronger ones, which avoid modes
             where thin rows have huge factors. By default it does if `sweeps` is left out.
+        cg_steps: the steps for each row in a sweep, under `method="cg"`.
+
+    Examples:
+        >>> model = pr.GaussianMF(rank=2, noise_scale=0.6, prior_scale=0.5, bias_scale=0.4)
+        >>> fit = pr.fit(model, pr.simulate_ratings(60, 40, density=0.4), pr.ALS(sweeps=20))
+        >>> fit.params["item_factors"].shape
+        (40, 2)
     """
 
     sweeps: Count | None = None
