@@ -1,4 +1,4 @@
-"""`fit`: check the pairing, choose open settings, run the solver, wrap the result."""
+"""`fit`: check the pairing, choose hyperparameters, run the solver, wrap the result."""
 
 import dataclasses
 import os
@@ -105,7 +105,7 @@ def fit(
     if isinstance(model, Model):
         intake.check_weights(data)
     model = model.adapt(data)
-    _paired(model, solver, devices)  # The parts that were left open may not suit the solver.
+    _paired(model, solver, devices)  # The parts that were left out may not suit the solver.
     if shared:
         context = multiprocess.context_of(model, data, is_whole)
     else:

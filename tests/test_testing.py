@@ -80,7 +80,7 @@ class Overpenalised(pr.GaussianNMF):
         pytest.param(Shifted(rank=2), "update_rest lowers the log joint", marks=pytest.mark.slow),
         pytest.param(Timid(rank=2), "moves the distribution of", marks=pytest.mark.slow),
         (Overpenalised(rank=2, prior_scale=0.5), "row_loss does not have the gradient"),
-        (pr.GlobalMean(), "no story"),
+        (pr.GlobalMean(), "no density"),
     ],
 )
 def test_faults_are_named(model, fault):

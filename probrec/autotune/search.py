@@ -97,14 +97,14 @@ def _rank_by_stand_in(problem: Problem, survey: Survey, record: Record) -> int:
 
 @dataclasses.dataclass
 class _Search:
-    """Each open setting is a multiple of its guess, so it follows those that its guess reads."""
+    """Each setting is a multiple of its guess, so it follows those that its guess reads."""
 
     model: Any
     settings: dict[Path, Open]
     multiples: dict[Path, float] = dataclasses.field(default_factory=dict)
 
     def candidate(self) -> tuple[Any, dict[str, Any]]:
-        """The model at the present multiples, and the values of its open settings by name."""
+        """The model at the present multiples, and the values of its chosen settings by name."""
         model, values = self.model, {}
         lasts = [path[-1] for path in self.settings]
         for path, setting in self.settings.items():

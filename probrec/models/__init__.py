@@ -1,1 +1,1 @@
-"""Models, one generative story to a file, and baselines."""
+"""Models and baselines."""

@@ -1,4 +1,4 @@
-"""A factor model made of a likelihood, a prior and terms: its story, and its closed forms."""
+"""A factor model made of a likelihood, a prior and terms: its density and its closed forms."""
 
 import abc
 import math
@@ -59,7 +59,7 @@ def noisy_value(precision: Any, value: jax.Array) -> tuple[Any, jax.Array]:
 
 
 def _keeps_up(kind: type, forms: set[str], story: set[str]) -> bool:
-    """False if a subclass changes the story and inherits closed forms that are of another."""
+    """False if a subclass changes the density and inherits closed forms that are of another."""
     latest = next(vars(base) for base in kind.__mro__ if (forms | story) & vars(base).keys())
     return bool(forms & latest.keys())
 
@@ -113,7 +113,7 @@ class Composed(FactorModel):
     def addends(self, params: Params, columns: Params) -> Params:
         added: Params = {}
         for block in self.assumptions().blocks:
-            if block.site in columns:  # A cell that nobody listed has no time or context.
+            if block.site in columns:  # A cell that nobody rated has no time or context.
                 added[block.label] = added.get(block.label, 0) + block.value(
                     params, columns[block.site]
                 )
@@ -129,7 +129,7 @@ class Composed(FactorModel):
     def starts(self, data: Context) -> Params:
         return super().starts(self.space(data))
 
-    # The closed forms, which `check_model` holds to the story above.
+    # The closed forms, which `check_model` holds to the density above.
 
     def conditional(self, params: Params, data: Context, side: Side) -> RowConditional:
         (likelihood, prior, _), data, other = self.assumptions(), self.space(data), opposite(side)
@@ -171,16 +171,19 @@ class Composed(FactorModel):
             noise = parts.likelihood.noise(params)
             return noise.shared * (1.0 if noise.user is None else getattr(noise, side))
 
-        now, jolts = params | new, jnp.zeros(2) if key is None else sampling.normal(keys[2], (2,))
+        now, deviates = (
+            params | new,
+            jnp.zeros(2) if key is None else sampling.normal(keys[2], (2,)),
+        )
         if key is not None or side == "item":  # Otherwise the residuals may not be measured.
             change = precision(now) / precision(params)
             pull, mass = ((change * sums).sum() for sums in (residuals.errors, residuals.mass))
-            now |= intercept.raised(now, intercept.rise(now, pull, mass, jolts[0]))
+            now |= intercept.raised(now, intercept.rise(now, pull, mass, deviates[0]))
         if parts.factor_prior.has_biases():
             # Trade bias for mean. Predictions stay put, so the step above would take ages to.
             rows, rated = parts.factor_prior.rows(now, data, side), data.counts(side) > 0
             pull, mass = ((rated * each).sum() for each in rows.bias_evidence())
-            rise = intercept.rise(now, -pull, mass, jolts[1])
+            rise = intercept.rise(now, -pull, mass, deviates[1])
             now |= intercept.raised(now, rise)
             new |= self.unstack(rows.values.at[:, -1].add(-rise * rated), side)
         return new | {intercept.site: now[intercept.site]}

@@ -25,7 +25,7 @@ def takes_counts(model: Recommender, data: Interactions) -> bool:
 
 
 def density(data: Interactions) -> float:
-    """The listed share of the cells of the users and items that have an entry."""
+    """The observed share of the cells of the users and items that have an entry."""
     return len(data) / np.count_nonzero(data.user_counts) / np.count_nonzero(data.item_counts)
 
 

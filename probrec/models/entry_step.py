@@ -44,19 +44,21 @@ def update(
     shapes += [metropolis.noise_shape(_stacked(params, names).shape) for names in own.values()]
     shapes += [(params[block.site].size + 3,) for block in blocks]
     keys = sampling.split(key, 2)
-    jolts = iter([None] * len(shapes) if key is None else sampling.variates(keys[0], shapes, [])[0])
+    deviates = iter(
+        [None] * len(shapes) if key is None else sampling.variates(keys[0], shapes, [])[0]
+    )
 
     for block in traded:
         others = parts.factor_prior, parts.intercept(data)
-        params = params | block.traded(params, data, *others, next(jolts))
+        params = params | block.traded(params, data, *others, next(deviates))
     params = params | story.run_prior(likelihood, data, lambda name, _: params[name]).params
     predictor = parts.factor_prior.factors(params).of_entries(cells.user, cells.item)
     addends = {b.site: b.value(params, cells.columns[b.site]) for b in parts.blocks}
     whole = once(predictor + sum(addends.values()))
-    turn, own_jolts = next(jolts), [next(jolts) for _ in own]
+    turn, own_deviates = next(deviates), [next(deviates) for _ in own]
     moves = [
         functools.partial(_moved, likelihood, data, cells, whole, names, noise)
-        for names, noise in zip(own.values(), own_jolts, strict=True)
+        for names, noise in zip(own.values(), own_deviates, strict=True)
     ]
     if key is not None and len(moves) > 1:  # Each passes over the entries, so they take turns.
         moves = [functools.partial(jax.lax.switch, (len(moves) * cdf(turn)).astype(int), moves)]
@@ -70,7 +72,7 @@ def update(
     precision = weight * likelihood.noise(params).at(cells.user, cells.item)
     for block in blocks:
         encoded, wanted = cells.columns[block.site], error + addends[block.site]
-        how = next(jolts), free is None, overrelaxation
+        how = next(deviates), free is None, overrelaxation
         new = block.update(params, data, encoded, precision, wanted, *how)
         if free is not None:
             new = {block.site: jnp.where(free[block.site], new[block.site], params[block.site])}
@@ -96,7 +98,7 @@ def _moved(
     cells: Cells,
     predictor: jax.Array,
     names: list[str],
-    jolts: Any,
+    deviates: Any,
     params: Params,
 ) -> tuple[Params, jax.Array]:
     """A Langevin step in `names`, which share a side or have none; the log likelihood before it."""
@@ -113,7 +115,7 @@ def _moved(
             transform, piece = biject_to(fn.support), pieces[name].reshape(free[name].shape)
             value = transform(piece)
             priors.append(
-                0 * piece if jolts is None else transform.log_abs_det_jacobian(piece, value)
+                0 * piece if deviates is None else transform.log_abs_det_jacobian(piece, value)
             )
             return value
 
@@ -137,7 +139,7 @@ def _moved(
         total = jnp.zeros(len(data.counts(side))).at[getattr(cells, side)].add(addends[0])
         return total + sum(prior.reshape(len(total), -1).sum(1) for prior in addends[1])
 
-    moved, (listed, _) = metropolis.langevin(density, _stacked(free, names), jolts, by_row)
+    moved, (listed, _) = metropolis.langevin(density, _stacked(free, names), deviates, by_row)
     return params | run(once(moved))[0], listed.sum()
 
 

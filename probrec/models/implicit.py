@@ -25,7 +25,7 @@ _RANK, _MANY_ENTRIES = 64, 100_000
 
 def _chosen(scale: float | None) -> Any:
     if scale is None:
-        raise ValueError("ImplicitMF's open scales are chosen by fit. Use fit.model, or give them.")
+        raise ValueError("ImplicitMF's scales are chosen by fit. Use fit.model, or give them.")
     return scale
 
 

@@ -24,15 +24,15 @@ class Intercept(NamedTuple):
         """The slope and the curvature of the log prior, as the predictors rise."""
         return self.sign * (self.center - params[self.site]) / self.width**2, self.width**-2
 
-    def rise(self, params: Params, pull: Any, precision: Any, jolt: Any) -> Any:
+    def rise(self, params: Params, pull: Any, precision: Any, deviate: Any) -> Any:
         """How far to raise the predictors, given the slope and curvature of all else."""
         own_pull, own_precision = self.evidence(params)
-        return gaussian_step(pull + own_pull, precision + own_precision, jolt)
+        return gaussian_step(pull + own_pull, precision + own_precision, deviate)
 
     def raised(self, params: Params, rise: Any) -> Params:
         return {self.site: params[self.site] + self.sign * rise}
 
 
-def gaussian_step(pull: Any, precision: Any, jolt: Any) -> Any:
+def gaussian_step(pull: Any, precision: Any, deviate: Any) -> Any:
     """A draw from the normal whose log density has this slope and curvature at 0."""
-    return pull / precision + jolt / jnp.sqrt(precision)
+    return pull / precision + deviate / jnp.sqrt(precision)

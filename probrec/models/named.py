@@ -13,7 +13,7 @@ class GaussianMF(Composed):
     """Ratings are a low-rank matrix plus biases and Gaussian noise.
 
         p_u, q_i ~ Normal(0, prior_scale^2 I)        b_u, b_i ~ Normal(0, bias_scale^2)
-        r_ui ~ Normal(mu + b_u + b_i + p_u . q_i, noise_scale^2), in the listed cells
+        r_ui ~ Normal(mu + b_u + b_i + p_u . q_i, noise_scale^2), in the observed cells
 
     Its MAP is regularized matrix factorization: squared error plus a ridge penalty of
     lambda = noise_scale^2 / prior_scale^2 on factors and noise_scale^2 / bias_scale^2 on biases.

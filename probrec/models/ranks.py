@@ -1,4 +1,4 @@
-"""The rank of a model of ratings, when it is left open."""
+"""The rank of a model of ratings, when it is left out."""
 
 import numpy as np
 

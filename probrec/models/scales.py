@@ -1,4 +1,4 @@
-"""Pieces that several stories share."""
+"""Pieces that several models share."""
 
 from typing import Any
 

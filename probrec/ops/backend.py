@@ -45,7 +45,7 @@ def full_precision() -> contextlib.AbstractContextManager[Any]:
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` in `full_precision`. All of probrec compiles through it, users' stories too."""
+    """`jax.jit` in `full_precision`. All of probrec compiles through it, users' models too."""
 
     @functools.wraps(function, updated=())
     def precise(*arguments: Any, **named: Any) -> Any:

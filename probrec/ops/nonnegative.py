@@ -22,7 +22,7 @@ class RowLoss(Frozen):
         + sum_k (ridge z^2 / 2 + slope z - count log z)
 
     `d` is half the squared error if `quadratic`, else the generalised KL divergence. The first
-    sum is over the listed entries and, with `background`, over all other cells at value 0.
+    sum is over the observed entries and, with `background`, over all other cells at value 0.
     """
 
     rows: jax.Array  # (n, K): the present values

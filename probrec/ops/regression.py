@@ -20,7 +20,7 @@ class RowConditional(Frozen):
         z_r ~ Normal(prior_mean_r, (prior_weight_r prior_precision)^-1)
         target - offset_c ~ Normal(z_r . x_c, 1 / (precision row_precision_r column_precision_c))
 
-    for each listed entry, where `terms(value)` gives its precision and target and its weight
+    for each observed entry, where `terms(value)` gives its precision and target and its weight
     multiplies the precision. With `background`, each other cell has target 0 and precision 1.
     The log likelihood is `constant` less half the sum of precision times squared error.
     """
@@ -43,7 +43,7 @@ class Residuals(NamedTuple):
 
     errors: jax.Array  # precision times error
     squares: jax.Array  # precision times squared error
-    mass: jax.Array  # precision, over the listed cells
+    mass: jax.Array  # precision, over the observed cells
 
 
 class Working(Frozen):
@@ -82,7 +82,7 @@ def _shares(column_counts: jax.Array) -> jax.Array:
 
 
 def moments(given: RowConditional, column_counts: jax.Array) -> jax.Array:
-    """(2, D, D): the prior's precision, and the background's or else a typical listed entry's."""
+    """(2, D, D): the prior's precision, and the background's or else a typical observed entry's."""
     weighted = given.columns if given.background else _shares(column_counts) * given.columns
     with full_precision():
         return jnp.stack([given.prior_precision, given.columns.T @ weighted])
@@ -98,7 +98,7 @@ class Regression(Frozen):
     overshoot: Any = 1.0  # how many times to go the way to the mode
     basis: Basis | None = None  # for CG, that of `given`
     steps: int = 0  # of CG
-    typical: Any = None  # (D,): for CG, the mean square of a listed entry's column
+    typical: Any = None  # (D,): for CG, the mean square of a observed entry's column
     working: Working | None = None
 
     @classmethod

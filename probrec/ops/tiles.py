@@ -1,4 +1,4 @@
-"""Long sums in pieces: over listed entries, and over every cell of a matrix that is never built."""
+"""Long sums in pieces: over the entries, and over every cell of a matrix that is never built."""
 
 import functools
 from collections.abc import Callable

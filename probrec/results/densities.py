@@ -1,8 +1,8 @@
 """The probability of an observed value, in terms that let any two models be compared.
 
 A value on a scale of levels stands for all that round to it, so a continuous distribution is
-scored by its mass between the midpoints. And where being listed depends on the value, a listed
-value is scored given that it was listed.
+scored by its mass between the midpoints. And where being observed depends on the value, that
+value is scored given that it was observed.
 """
 
 from collections.abc import Callable, Sequence
@@ -50,12 +50,12 @@ def bins(
 
 
 class Observed(NamedTuple):
-    """The distribution of some cells' values, given how they came to be listed.
+    """The distribution of some cells' values, given how they came to be observed.
 
     Attributes:
         cell: their NumPyro distribution before that. One with `levels` is taken to be discrete.
-        tilt: log P(listed | value) - log P(listed), if the value changes the chance.
-        floor: where an unlisted cell is a zero: the value that a listed one is above.
+        tilt: log P(observed | value) - log P(observed), if the value changes the chance.
+        floor: where an unobserved cell is a zero: the value that a observed one is above.
     """
 
     cell: Any

@@ -149,7 +149,7 @@ class Fit(Fitted):
                 changed nor copied.
             candidates, exclude: the only items to list, and items never to list. Either is item
                 ids, for every user, or user and item pairs as `Interactions` or a frame.
-            seen: whether a user's training items may be listed.
+            seen: whether a user's training items may be recommended.
             by: the posterior mean; the "upper" or "lower" end of a normal `interval` for the
                 mean; or "thompson", one random draw for each user, chosen by `seed`.
             interval: the probability of the interval whose end "upper" or "lower" takes.
@@ -278,10 +278,10 @@ class Fit(Fitted):
 
     @in_its_precision
     def log_joint(self) -> Any:
-        """The story's log density of the parameters and the data; (chain, draw) for a posterior."""
+        """The model's log density of the parameters and the data; (chain, draw) for a posterior."""
         if not isinstance(self.core, Model):
             raise ValueError(
-                f"{type(self.model).__name__} has no generative story, so no log joint."
+                f"{type(self.model).__name__} is no generative model, so it has no log joint."
             )
         draws, cells = self.draws, jax.device_put(Cells.of(self.data, self.lookups))
         values = [
@@ -310,7 +310,7 @@ class Fit(Fitted):
             notes += self.core.remarks(self.draws, self.context)
         if self.trials is not None:
             notes.append(
-                f"Open settings were chosen on validation entries in {len(self.trials)} trials "
+                f"Hyperparameters were chosen on validation entries in {len(self.trials)} trials "
                 f"of {self.trials['steps'].sum():,} steps in all."
             )
         notes += self.solver.remarks(self.history)

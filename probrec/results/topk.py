@@ -1,7 +1,7 @@
 """Each user's best items, from tiles of users by items whose size does not grow with the data.
 
 A tile's scores come by the quickest route that the model allows: its own `Scorer`, a product of
-its factors, a `Summary` of its posterior, or else the compiled story under every draw.
+its factors, a `Summary` of its posterior, or else the compiled model under every draw.
 """
 
 import contextlib

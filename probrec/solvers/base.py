@@ -81,12 +81,12 @@ class Problem:
     def initial(self, chain: int = 0) -> Params:
         """Starting values: `start` where it has them, else the model's own."""
         random = np.random.default_rng([self.seed, chain])  # JAX's would need compiling
-        jolts = {
+        deviates = {
             name: random.standard_normal(site.shape, np.float32)
             for name, site in story.shapes(self.model, self.context).items()
             if side_of(name) and site.ndim > 1
         }
-        params = compiled(story.initial)(self.model, self.context, jolts)
+        params = compiled(story.initial)(self.model, self.context, deviates)
         for name, given in self.start[chain].items() if chain < len(self.start) else ():
             params[name] = jax.device_put(np.where(np.isnan(given), params[name], given))
         return params
@@ -115,7 +115,7 @@ class Solver(Settings, abc.ABC):
     needs: ClassVar[Any] = Model
     """The class or protocol that a model must be an instance of."""
 
-    lacking: ClassVar[str] = "it has no generative story"
+    lacking: ClassVar[str] = "it is not a generative model"
     """What to say of a model that is not."""
 
     posterior: ClassVar[bool] = False

@@ -30,13 +30,13 @@ def check_model(model: Model, data: Interactions | None = None) -> list[str]:
 
     Returns:
         What was checked: the sites' names and shapes, broadcasting, finite densities and
-        gradients, predictions for unknown ids, simulation and, against autodiff of the story,
+        gradients, predictions for unknown ids, simulation and, against autodiff of the density,
         any closed forms. A Gibbs sweep also takes the joint-distribution test, which runs for
         some tens of seconds.
     """
     if not isinstance(model, Model):
         raise ValueError(
-            f"{model!r} is not an instance of a subclass of Model, so it has no story."
+            f"{model!r} is not an instance of a subclass of Model, so it has no density."
         )
     refuse_forked()
     data = as_taken(model, _example() if data is None else data)

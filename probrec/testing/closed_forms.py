@@ -1,4 +1,4 @@
-"""Checks of what a model gives the fast solvers, each against autodiff of its story."""
+"""Checks of what a model gives the fast solvers, each against autodiff of its density."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ def check_all_cells(problem: Problem, params: Params) -> None:
 
 
 def check_conditionals(problem: Problem, params: Params) -> None:
-    """An exact half-step must zero the story's gradient, and report the story's log joint.
+    """An exact half-step must zero the model's gradient, and report the model's log joint.
 
     With working values, it is the limit of repeated half-steps that must zero it.
     """
@@ -49,7 +49,7 @@ def check_conditionals(problem: Problem, params: Params) -> None:
         else:
             _, after = story_at(_iterated(problem, sweeper, params, side), names)
         require(
-            after <= 1e-3 * before, f"the {side}s' mode is not where the story's gradient is 0."
+            after <= 1e-3 * before, f"the {side}s' mode is not where the model's gradient is 0."
         )
 
 
@@ -67,7 +67,7 @@ def _iterated(problem: Problem, sweeper: Sweeper, params: Params, side: Side) ->
 
 
 def check_modes(problem: Problem, params: Params) -> None:
-    """No step toward the mode may lower the story's log joint."""
+    """No step toward the mode may lower the model's log joint."""
     sweeper = Sweeper(problem)
 
     def climb(step: str, old: Params, new: Params) -> Params:
@@ -92,13 +92,13 @@ def check_draws(problem: Problem, params: Params) -> None:
     worst = max(found, key=found.__getitem__)
     require(
         found[worst] < _MOST_ERRORS,
-        f"Gibbs does not keep the story's posterior. It moves the distribution of {worst} by "
+        f"Gibbs does not keep the model's posterior. It moves the distribution of {worst} by "
         f"{found[worst]:.1f} standard errors.",
     )
 
 
 def check_row_losses(problem: Problem, params: Params) -> None:
-    """The loss that `row_loss` describes must have the story's gradient."""
+    """The loss that `row_loss` describes must have the model's gradient."""
     model, context = problem.model, problem.context
     gradient = value_and_gradient(model, context, params, problem.cells)[1]
     for side in SIDES:
@@ -107,7 +107,7 @@ def check_row_losses(problem: Problem, params: Params) -> None:
         slope = _loss_gradient(loss.rows, loss, *positions, problem.cells)
         require(
             close(-slope, gradient[f"{side}_factors"]),
-            f"the {side}s' row_loss does not have the gradient of minus the story's log joint.",
+            f"the {side}s' row_loss does not have the gradient of minus the model's log joint.",
         )
 
 

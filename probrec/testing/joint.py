@@ -1,4 +1,4 @@
-"""Geweke's (2004) joint-distribution test: does a Gibbs sweep keep the story's posterior?
+"""Geweke's (2004) joint-distribution test: does a Gibbs sweep keep the model's posterior?
 
 Parameters from the prior, with values simulated from them, are a draw from the posterior of those
 values. So simulating and sweeping, any number of times, must leave every distribution as it was.

@@ -1,4 +1,4 @@
-"""Checks that any story must pass."""
+"""Checks that any model must pass."""
 
 from typing import Any
 

@@ -79,7 +79,7 @@ def test_either_target_can_be_predicted(base):
 def test_a_fit_that_is_corrected_already_or_has_other_arguments_is_refused(base):
     anchor = TRUTH.sample(200)
     fit = anchored(base, anchor)
-    with pytest.raises(ValueError, match="wraps a model of the listed ratings"):
+    with pytest.raises(ValueError, match="wraps a model of the observed ratings"):
         anchored(fit, anchor)
     with pytest.raises(ValueError, match="Leave ratings="):
         anchored(base, anchor, ratings=pr.MF())

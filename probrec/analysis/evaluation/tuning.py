@@ -64,7 +64,7 @@ def tune(
     """Try some settings of a model, and choose the best on validation data.
 
     Args:
-        model: it gives the settings that are not tried. Any left open are chosen in each trial.
+        model: it gives the settings that are not tried. Any left out are chosen in each trial.
         data: the training data.
         grid, **settings: the values to try, as `{"rank": [4, 8]}` or as `rank=[4, 8]`. By default
             half, once and twice the model's rank. A part's setting is named by its path:

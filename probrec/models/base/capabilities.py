@@ -1,4 +1,4 @@
-"""What a model may offer beyond its story. Solvers and results ask for these, not for classes."""
+"""What a model may offer beyond its density. Solvers and results ask for these, not for classes."""
 
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
@@ -96,14 +96,14 @@ class PartsBased(Protocol):
 
 @runtime_checkable
 class AllCells(Protocol):
-    """Cells that are not listed carry information too.
+    """Unobserved cells carry information too.
 
-    The log likelihood is the sum over listed cells of `log_prob - absent`, plus `absent_total`,
+    The log likelihood is the sum over observed cells of `log_prob - absent`, plus `absent_total`,
     so nothing of size users x items is built.
     """
 
     def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
-        """The log probability that each cell is not listed."""
+        """The log probability that each cell is unobserved."""
 
     def absent_total(self, params: Params, data: Context, key: jax.Array | None) -> jax.Array:
         """The sum of `absent` over all cells. Given a key, an unbiased estimate will do."""

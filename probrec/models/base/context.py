@@ -48,7 +48,7 @@ def described(extras: Params, data: Interactions, side: Side) -> np.ndarray:
 
 
 class Cells(NamedTuple):
-    """Listed cells as one value. Each array has shape (entries,).
+    """Observed cells as one value. Each array has shape (entries,).
 
     Attributes:
         shown: as in `Interactions`.

@@ -109,7 +109,7 @@ class Trial(NamedTuple):
 
 
 class Baseline(Recommender):
-    """A method with no NumPyro story, computed directly from the data."""
+    """A method with no NumPyro model, computed directly from the data."""
 
     default_solver = "Direct"
 
@@ -185,7 +185,7 @@ class Model(Recommender):
         return self.cell(params, user, item, **columns).mean
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:
-        """(entries,) the log likelihood of each listed entry, before its weight.
+        """(entries,) the log likelihood of each observed entry, before its weight.
 
         Args:
             cells: the entries' positions, values and columns.

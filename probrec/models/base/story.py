@@ -1,4 +1,4 @@
-"""Reading a model's story: its densities, its starting values and draws from its prior."""
+"""Reading a NumPyro model: its densities, its starting values and draws from its prior."""
 
 import contextlib
 import itertools
@@ -59,7 +59,7 @@ def run_prior(model: Any, data: Context, choose: Choose) -> Run:
         return choose(site["name"], site["fn"]) if latent else None
 
     trace = handlers.trace(handlers.substitute(model.prior, substitute_fn=substitute))
-    with _HANDLERS, handlers.block():  # The caller's own handlers are no part of the story.
+    with _HANDLERS, handlers.block():  # The caller's own handlers are no part of the model.
         sites = trace.get_trace(data)
     params = {
         name: jnp.asarray(site["value"], float)
@@ -75,7 +75,7 @@ def log_prior(model: Model, data: Context, params: Params) -> jax.Array:
 
 
 def listed_terms(model: Model, params: Params, cells: Cells) -> jax.Array:
-    """The listed cells' part of the log likelihood. A weight is a power of the cell's density."""
+    """The observed cells' part of the log likelihood. A weight is a power of the cell's density."""
     terms = cells.weight * model.log_prob(params, cells)
     if isinstance(model, AllCells):
         terms -= model.absent(params, cells.user, cells.item)
@@ -134,18 +134,18 @@ def unit(model: Model, data: Context, name: str, fn: Distribution) -> Any:
 
 
 @jit
-def initial(model: Model, data: Context, jolts: Params) -> Params:
-    """Starting values. Sites in `jolts` move by a tenth of that many units, to break symmetry."""
+def initial(model: Model, data: Context, deviates: Params) -> Params:
+    """Starting values. Sites in `deviates` move by a tenth as many units, to break symmetry."""
     starts = model.starts(data)
 
     def choose(name: str, fn: Distribution) -> jax.Array:
         value = _typical(starts, name, fn)
-        if name not in jolts:
+        if name not in deviates:
             return value
         transform = biject_to(fn.support)
         free = transform.inv(value)
-        jolt = jolts[name][..., : free.shape[-1]]  # a simplex, say, has fewer free values
-        return transform(free + 0.1 * unit(model, data, name, fn) * jolt)
+        deviate = deviates[name][..., : free.shape[-1]]  # a simplex, say, has fewer free values
+        return transform(free + 0.1 * unit(model, data, name, fn) * deviate)
 
     return run_prior(model, data, choose).params
 

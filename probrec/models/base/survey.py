@@ -1,4 +1,4 @@
-"""Open settings, and the facts of the training data from which their first guesses are made."""
+"""Settings that were left out, and the facts of the data that give their first guesses."""
 
 import dataclasses
 import functools
@@ -156,7 +156,7 @@ class Survey:
 
 
 def noise_norm(data: Interactions) -> float:
-    """About the largest singular value of unit noise in the listed cells.
+    """About the largest singular value of unit noise in the observed cells.
 
     A ridge penalty removes every direction weaker than itself, so this is its natural unit.
     """

@@ -1,1 +1,1 @@
-"""Methods with no generative story, which every model must beat."""
+"""Methods that are not generative models, which every model must beat."""

@@ -13,7 +13,7 @@ from probrec.models.likelihoods.levels import Link, OrderedLevels
 
 
 class Bernoulli(Likelihood):
-    """P(value = 1) = F(predictor), in the listed cells: a 0 is an entry, and no entry says nothing.
+    """P(value = 1) = F(predictor) in the observed cells. A 0 is an entry; no entry says nothing.
 
     Args:
         link: F is the normal distribution function ("probit") or the sigmoid ("logit").

@@ -87,13 +87,13 @@ class Noisy(Likelihood):
         new, counts, squares = {}, pooled * data.weights(side), pooled * residuals.squares
         shape = params.get(f"noise_shape_of_{side}s", _ITEM_SHAPE)
         gammas = [scales.posterior_shape(counts.sum()), *[shape + counts / 2] * self.uneven]
-        (jolts,), gammas = sampling.variates(key, [(3,)], gammas)
+        (deviates,), gammas = sampling.variates(key, [(3,)], gammas)
         if self.uneven:
             squares = squares / params[f"{side}_noise_weight"]
             weights = new[f"{side}_noise_weight"] = gammas[1] / (shape + squares / 2)
             squares *= weights
             if side == "user":
-                new["noise_shape_of_users"] = _next_shape(shape, weights, jolts)
+                new["noise_shape_of_users"] = _next_shape(shape, weights, deviates)
         if learns_scale:
             total = squares.sum() * params["noise_scale"] ** 2
             new["noise_scale"] = scales.drawn(typical_noise(data), total, gammas[0])
@@ -105,7 +105,7 @@ def typical_noise(data: Context) -> Any:
     return 0.2 * data.spread
 
 
-def _next_shape(shape: Any, weights: jax.Array, jolts: jax.Array) -> jax.Array:
+def _next_shape(shape: Any, weights: jax.Array, deviates: jax.Array) -> jax.Array:
     rows, evidence = len(weights), jnp.sum(jnp.log(weights) + 1 - weights)
 
     def addends(free: jax.Array) -> Any:
@@ -113,4 +113,4 @@ def _next_shape(shape: Any, weights: jax.Array, jolts: jax.Array) -> jax.Array:
         normalizer = a * (jnp.log(a) - 1) - jax.lax.lgamma(a)
         return rows * normalizer, a * evidence, _shape_prior().log_prob(a) + free
 
-    return 1 + jnp.exp(metropolis.walk(addends, jnp.log(shape - 1), 1 + 0.3 * rows, jolts))
+    return 1 + jnp.exp(metropolis.walk(addends, jnp.log(shape - 1), 1 + 0.3 * rows, deviates))

@@ -1,4 +1,4 @@
-"""What the stories with non-negative factors share."""
+"""What the models with non-negative factors share."""
 
 import abc
 import dataclasses

@@ -26,14 +26,14 @@ class GaussianNMF(PartsModel):
     """Each value is a sum of non-negative parts plus Gaussian noise.
 
         w_uk, h_ik ~ Normal(prior_center, prior_scale^2), truncated at 0
-        v_ui ~ Normal(w_u . h_i, noise_scale^2), in the listed cells or in all
+        v_ui ~ Normal(w_u . h_i, noise_scale^2), in the observed cells or in all
 
     Its MAP is NMF with squared error (the Frobenius norm) and an L2 penalty of
     lambda = noise_scale^2 / prior_scale^2 on each factor's distance from `prior_center`.
 
     Args:
         rank: the number of parts.
-        masked: True fits the listed cells alone, as ratings need. False takes every other cell
+        masked: True fits the observed cells alone, as ratings need. False takes every other cell
             for a zero, and the scores only rank. By default False for events and counts.
         penalty: "l2" as above; "l1" for an exponential prior of mean `prior_scale`, which is an
             L1 penalty of noise_scale^2 / prior_scale; "none" for a flat prior, in point fits only.
@@ -44,7 +44,7 @@ class GaussianNMF(PartsModel):
             One below 0 adds an L1 penalty of -lambda prior_center to the L2 penalty.
         weighted: multiply each row's penalty by its number of entries.
         count_scale: fit log2(1 + v / count_scale) in place of v, whose scores only rank. False
-            never does. By default it is the median count if the prior is left open and a count
+            never does. By default it is the median count if the prior is left out and a count
             is over 200 times that, since a few such counts would take all the parts.
     """
 
@@ -173,7 +173,7 @@ class GaussianNMF(PartsModel):
             settings["prior_scale"] = Open(prior_scale, 2.0 if self.penalty == "l1" else 2**0.5, 6)
         return {(name,): s for name, s in settings.items() if getattr(self, name) is None}
 
-    # The closed forms, which tests hold to the story above.
+    # The closed forms, which tests hold to the density above.
 
     def row_loss(self, params: Params, data: Context, side: Side) -> RowLoss:
         rows, columns = params[f"{side}_factors"], params[f"{opposite(side)}_factors"]

@@ -55,7 +55,7 @@ class PoissonNMF(PartsModel):
             stand side by side, their log joints add up, and their predictions are averaged, which
             gives better lists than any one. By default 4, or 1 if `rank` is given.
         count_scale: fit log2(1 + v / count_scale) in place of v, whose scores only rank. False
-            never does. By default it is the median count if the prior is left open and a count
+            never does. By default it is the median count if the prior is left out and a count
             is over 200 times that, since a few such counts would take all the parts.
     """
 
@@ -125,7 +125,7 @@ class PoissonNMF(PartsModel):
             return "an ensemble is of point fits (a posterior needs ensemble=1)"
         return FLAT_REFUSAL if self.flat else None
 
-    # The closed forms, which tests hold to the story above.
+    # The closed forms, which tests hold to the density above.
 
     def row_loss(self, params: Params, data: Context, side: Side) -> RowLoss:
         rows, columns = params[f"{side}_factors"], params[f"{opposite(side)}_factors"]

@@ -37,7 +37,7 @@ class Floored(Normal):
         return new
 
     def extras(self, data: Interactions) -> Params:
-        # The penalty that suits a fit grows with the noise in the listed cells.
+        # The penalty that suits a fit grows with the noise in the observed cells.
         floor = 2.2 * noise_norm(dataclasses.replace(data, weight=None)) ** -0.5
         return {"floor": min(floor, 1.0)}
 

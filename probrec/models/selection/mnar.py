@@ -44,10 +44,10 @@ To assume one slope, give a number. slope="learn" is for simulations and deliber
 
 
 def require_rating_model(model: Any, who: str) -> None:
-    """Refuse all but a factor model of the listed ratings that has no selection of its own."""
+    """Refuse all but a factor model of the observed ratings that has no selection of its own."""
     if not isinstance(model, FactorModel) or isinstance(model, AllCells | Selective):
         raise ValueError(
-            f"{who} wraps a model of the listed ratings, such as MF(), GaussianMF() or "
+            f"{who} wraps a model of the observed ratings, such as MF(), GaussianMF() or "
             f"OrdinalMF(), not {model!r}."
         )
 

@@ -11,7 +11,7 @@ from probrec.ops.gaussian import cdf, log_cdf
 
 
 class Selection(NamedTuple):
-    """A cell whose rating is r is listed with probability kept * Phi(exposure + lift(r)).
+    """A cell whose rating is r is observed with probability kept * Phi(exposure + lift(r)).
 
     Attributes:
         rating: the distribution of the cells' ratings.
@@ -35,17 +35,17 @@ class Selection(NamedTuple):
         return (heights - jnp.interp(self.pivot, levels, heights))[self.rating.index(value)]
 
     def log_given(self, value: Any, listed: Any) -> jax.Array:
-        """The log probability of being listed, or of not being, if the rating is `value`."""
+        """The log probability of being observed, or of not being, if the rating is `value`."""
         log_chance = log_cdf(jnp.where(listed, 1, -1) * (self.exposure + self.lift(value)))
         log_kept = jnp.log(jnp.where(listed, self.kept, 1))
         return jnp.where(listed, log_kept + log_chance, self._or_held_out(log_chance))
 
     def log_absent(self) -> jax.Array:
-        """The log probability of not being listed, whatever the rating."""
+        """The log probability of not being observed, whatever the rating."""
         return self._or_held_out(self.log_marginal(rated=False))
 
     def log_tilt(self, value: Any, shown: Any = False) -> jax.Array:
-        """log P(value | rated) - log P(value); for cells that were `shown`, given not listed."""
+        """log P(value | rated) - log P(value); for cells that were `shown`, given unobserved."""
         rated = log_cdf(self.exposure + self.lift(value)) - self.log_marginal(rated=True)
         return jnp.where(shown, self.log_given(value, False) - self.log_absent(), rated)
 

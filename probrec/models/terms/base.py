@@ -60,14 +60,14 @@ class Block(Term):
         encoded: Any,
         precision: Any,
         target: Any,
-        jolts: Any,
+        deviates: Any,
         learn: bool,
         overrelaxation: Any,
     ) -> Params:
         """New values of its sites, given each entry's normal reading of `value`.
 
         Args:
-            jolts: to draw with, standard normal values: three more than `site` has. None for modes.
+            deviates: standard normal values to draw with, three more than `site` has; None: modes.
             learn: whether its other sites move too.
             overrelaxation: that of `Gibbs`, which a draw is free to use.
         """
@@ -77,7 +77,7 @@ class Block(Term):
         return 0
 
     def traded(
-        self, params: Params, data: Space, prior: Prior, intercept: Intercept | None, jolts: Any
+        self, params: Params, data: Space, prior: Prior, intercept: Intercept | None, deviates: Any
     ) -> Params:
         """A step in its site and those of the biases or the intercept that moves no prediction.
 

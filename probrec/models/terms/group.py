@@ -83,7 +83,7 @@ class Group(Block):
         encoded: Any,
         precision: Any,
         target: Any,
-        jolts: Any,
+        deviates: Any,
         learn: bool,
         overrelaxation: Any,
     ) -> Params:
@@ -97,37 +97,37 @@ class Group(Block):
             evidence = (pull**2 * jnp.exp(2 * free) / (1 + ratio) - jnp.log1p(ratio)) / 2
             return evidence, self._scale_prior(data).log_prob(jnp.exp(free)) + free
 
-        if jolts is None:
+        if deviates is None:
             return {self.site: gaussian_step(pull, mass + scale**-2, 0.0)}
         precision = mass + scale**-2
         score = (params[self.site] - pull / precision) * jnp.sqrt(precision)
         if self.scale is None and learn:
             curvature = 1 + 2 * jnp.sum((mass / (mass + (0.2 * data.spread) ** -2)) ** 2)
-            scale = jnp.exp(metropolis.walk(addends, jnp.log(scale), curvature, jolts))
-        score = jnp.sqrt(1 - overrelaxation**2) * jolts[3:] - overrelaxation * score
+            scale = jnp.exp(metropolis.walk(addends, jnp.log(scale), curvature, deviates))
+        score = jnp.sqrt(1 - overrelaxation**2) * deviates[3:] - overrelaxation * score
         return {self.scale_site: scale, self.site: gaussian_step(pull, mass + scale**-2, score)}
 
     def trades(self, data: Context) -> int:
         return len(data.counts(self.by)) if self.by else 1
 
     def traded(
-        self, params: Params, data: Space, prior: Prior, intercept: Intercept | None, jolts: Any
+        self, params: Params, data: Space, prior: Prior, intercept: Intercept | None, deviates: Any
     ) -> Params:
         """The effects for their owners' biases or, if they are shared, for the intercept."""
-        owners, jolts = self._owners(data), jnp.zeros(1) if jolts is None else jolts
+        owners, deviates = self._owners(data), jnp.zeros(1) if deviates is None else deviates
         real = jnp.append(owners >= 0, False)
         owners, effects = jnp.append(owners, 0), params[self.site]
         sums = real[:, None] * jnp.stack([effects, jnp.ones_like(effects)], 1)
         sums /= params[self.scale_site] ** 2
         if self.by is None and intercept:
             pull, mass = sums.sum(0)
-            rise = once(intercept.rise(params, pull, mass, jolts[0]))
+            rise = once(intercept.rise(params, pull, mass, deviates[0]))
             return intercept.raised(params, rise) | {self.site: effects - real * rise}
         if self.by is None or not prior.has_biases():
             return {}
         rows = prior.rows(params, data, self.by)
         pull, mass = jnp.stack(rows.bias_evidence(), 1).at[owners].add(sums).T
-        rise = once(gaussian_step(pull, mass, jolts))
+        rise = once(gaussian_step(pull, mass, deviates))
         lowered = {self.site: effects - real * rise[owners]}
         return prior.unstack(rows.values.at[:, -1].add(rise), self.by) | lowered
 

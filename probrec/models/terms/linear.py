@@ -69,10 +69,10 @@ class Linear(Block):
         encoded: Any,
         precision: Any,
         target: Any,
-        jolts: Any,
+        deviates: Any,
         learn: bool,
         overrelaxation: Any,
     ) -> Params:
-        x, jolt = encoded * self._width(data), 0.0 if jolts is None else jolts[0]
-        drawn = gaussian_step((precision * x * target).sum(), 1 + (precision * x**2).sum(), jolt)
+        x, deviate = encoded * self._width(data), 0.0 if deviates is None else deviates[0]
+        drawn = gaussian_step((precision * x * target).sum(), 1 + (precision * x**2).sum(), deviate)
         return {self.site: drawn * self._width(data)}

@@ -22,7 +22,7 @@ _loss = jit(negative_log_joint)
 
 
 class MAP(Solver):
-    """Maximises the story's log joint by gradient descent.
+    """Maximises the model's log joint by gradient descent.
 
     The optimizer sees minus the log joint for each entry, as a function of unconstrained values
     in the model's units, so one learning rate suits any rating scale.

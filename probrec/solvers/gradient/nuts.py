@@ -21,7 +21,7 @@ from probrec.solvers.loop import Loop
 
 
 class NUTS(Solver):
-    """Hamiltonian Monte Carlo on the story itself. Each chain starts near a mode of its own.
+    """Hamiltonian Monte Carlo on the model's density. Each chain starts near a mode of its own.
 
     Args:
         chains: independent chains, run side by side on the CPU's cores.

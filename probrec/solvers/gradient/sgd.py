@@ -62,7 +62,7 @@ class SGD(Solver):
     Args:
         epochs: passes over the entries.
         learning_rate: the first epoch's; by default set from the spread of the values.
-        decay: lower the rate to zero over the epochs, without which SGD never settles.
+        decay: lower the rate to zero over the epochs, without which SGD never converges.
         batch_size: entries whose steps are taken at once; by default up to 1,024.
     """
 
@@ -72,7 +72,7 @@ class SGD(Solver):
     batch_size: Count | None = None
 
     needs = Conjugate
-    lacking = "it is not a Gaussian model of the listed cells"
+    lacking = "it is not a Gaussian model of the observed cells"
 
     @classmethod
     def refusal(cls, model: Recommender) -> str | None:
@@ -194,11 +194,11 @@ def _require_plain(problem: Problem, start: Params) -> None:
     if plain:
         random = np.random.default_rng(0)
         units = {name: context.spread ** (0.5 if name in factors else 1) for name in sorted(rows)}
-        jolted = {n: random.standard_normal(start[n].shape, np.float32) * units[n] for n in units}
+        offsets = {n: random.standard_normal(start[n].shape, np.float32) * units[n] for n in units}
         some = [data.value.argmin(), data.value.argmax(), *random.integers(len(data), size=_PROBES)]
         cells = Cells(data.user_index[some], data.item_index[some], data.value[some], 1.0)
         rounding = 1e-3 + 16 * np.finfo(np.float32).eps * np.abs(cells.value).max() / context.spread
-        pairs = compiled(_own_and_assumed, level=0)(model, context, start | jolted, cells)
+        pairs = compiled(_own_and_assumed, level=0)(model, context, start | offsets, cells)
         plain = all(
             np.allclose(own, assumed, rounding, rounding * np.abs(assumed).mean())
             for own, assumed in jax.device_get(pairs)
@@ -212,7 +212,7 @@ def _require_plain(problem: Problem, start: Params) -> None:
 
 
 def _own_and_assumed(model: Any, context: Context, params: Params, cells: Cells) -> list[Any]:
-    """Pairs of arrays: what the story and the conditionals say, and what the steps assume."""
+    """Pairs of arrays: what the model and the conditionals say, and what the steps assume."""
     noise = params["noise_scale"]
     error = cells.value - Factors.of(params).affinity(cells.user, cells.item)
     pairs: list[Any] = [

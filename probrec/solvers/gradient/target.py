@@ -1,4 +1,4 @@
-"""A story as a function of unconstrained values of about unit size, for gradient methods."""
+"""A model as a function of unconstrained values of about unit size, for gradient methods."""
 
 from typing import Any
 
@@ -61,7 +61,7 @@ class Target(Frozen):
         """The log joint; an unbiased estimate if `cells` are a `share` of all or `key` is given.
 
         With `jacobian` it is the density of the free values, which samplers need. Without, its
-        mode is the story's own.
+        mode is the model's own.
         """
         run, log_jacobian = self._run(free)
         listed = tiles.entry_sum(story.listed_terms, self.model, run.params, cells) / share
