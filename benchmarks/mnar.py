@@ -1,96 +1,132 @@
-"""Ratings missing not at random: accuracy, time and memory, all with default settings.
-
-    python benchmarks/mnar.py [classic] [coat] [weights] [time] [memory]
+"""Ratings missing not at random: accuracy, coverage, time and memory, with default settings.
 
 Each part runs in a fresh process, so its time includes compiling and its peak memory is its own.
+`time` makes only calls that 0.1.0 has, so with that on PYTHONPATH it times the release.
 """
 
-import argparse
-import multiprocessing
-import resource
-import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 
+import common
 import numpy as np
 import pandas as pd
+from scipy import special
 
 import probrec as pr
 
 
-def fit(model, data, solver=None):
-    return pr.fit(model, data, solver, progress=False)
-
-
-def errors(result, test):
-    return result.predict(test)["mean"].to_numpy() - test.value
-
-
 def mse(result, test):
-    return np.mean(errors(result, test) ** 2)
+    return np.mean((result.predict(test)["mean"].to_numpy() - test.value) ** 2)
 
 
 def classic():
-    """800 x 400, 15% observed, of which a fifth is held out; RMSE on all never-observed cells."""
-    models = {
-        "plain ALS": pr.GaussianMF(rank=5, noise_scale=1, prior_scale=1, biases=False),
-        "default ALS": pr.GaussianMF(rank=5),
-    }
-    columns = {}
-    for mechanism in ("probit", "uniform", "logistic"):
+    """800 x 400, 15% observed, of which a fifth is held out; RMSE on never-observed cells."""
+    rows = []
+    for mechanism in ("probit", "logistic", "preference", "uniform"):
         truth = pr.simulate_selection(mechanism=mechanism)
-        train, unseen = pr.split(truth.observed)[0], truth.unobserved()
-        fits = {name: fit(model, train) for name, model in models.items()}
-        fits["SVI"] = fit(pr.GaussianMF(rank=5), train, pr.SVI())
-        fits["MNAR"] = fit(pr.MNAR(pr.GaussianMF(rank=5), "learn"), train)
-        columns[mechanism] = {name: mse(result, unseen) ** 0.5 for name, result in fits.items()}
-        columns[mechanism]["learned slope"] = fits["MNAR"].params["slope"].mean()
-    return pd.DataFrame(columns)
+        train, anchor = pr.split(truth.observed)[0], truth.sample(300)
+        fits = {
+            "GaussianMF": common.fit(pr.GaussianMF(rank=5), train),
+            "MF": common.fit(pr.MF(), train, pr.Gibbs(draws=200)),
+            "MNAR, slope learned": common.fit(pr.MNAR(pr.GaussianMF(rank=5), "learn"), train),
+            "fit_anchored, 300": pr.fit_anchored(train, anchor, progress=False),
+        }
+        unseen = truth._replace(observed=truth.observed.extend(anchor)).unobserved()
+        unseen = unseen.take(np.random.default_rng(0).choice(len(unseen), 50_000, replace=False))
+        rows.append({"selection": mechanism} | {n: mse(f, unseen) ** 0.5 for n, f in fits.items()})
+    return rows
+
+
+def debiasing_scores(result, test):
+    """Each user's randomly shown items are the candidates, and 4 or more is relevant."""
+    lists = {"metrics": ["user_auc", "ndcg@5"], "candidates": test, "seen": True}
+    scores = pr.evaluate(result, test, threshold=4, **lists)
+    return {"MSE": mse(result, test), "AUC": scores["user_auc"], "nDCG@5": scores["ndcg@5"]}
 
 
 def coat(splits=20):
-    """MSE on 95% of the random ratings, with the other 5% as the anchor."""
-    data = pr.datasets.coat()
-    naive = fit(pr.OrdinalMF(), data.train)
-    rated = data.train.to_sparse().toarray() > 0
-    rows = []
+    """Scores on 95% of the random ratings, with the other 5% as the anchor; over 20 such splits."""
+    data, rows = pr.datasets.coat(), []
+    uncorrected = common.fit(pr.MF(), data.train)
     for seed in range(splits):
         anchor, test = pr.split(data.test, test=0.95, seed=seed)
-        anchored = pr.fit_anchored(data.train, anchor, seed=seed, progress=False)
-        shifted = (naive.predict(test)["mean"] - errors(naive, anchor).mean()).clip(1, 5)
-        squares = errors(anchored, test) ** 2
-        weighted = pr.reweight(data.train, pr.estimate_propensities(data.train, anchor=anchor))
-        hierarchical = pr.fit(pr.HierarchicalMF(), weighted, seed=seed, progress=False)
-        rows.append(
-            {
-                "naive, shifted to the anchor's mean": np.mean((shifted - test.value) ** 2),
-                "anchored": squares.mean(),
-                "anchored, cells not in train": squares[
-                    ~rated[test.user_index, test.item_index]
-                ].mean(),
-                "hierarchical, weights from the anchor": mse(hierarchical, test),
-                "slope": anchored.details["slope"],
-                "its standard error": anchored.details["slope_se"],
-            }
-        )
-    return pd.DataFrame(rows).agg(["mean", "std"]).T
+        chances = pr.estimate_propensities(data.train, anchor=anchor)
+        fits = {
+            "MF, uncorrected": uncorrected,
+            "fit_anchored": pr.fit_anchored(data.train, anchor, seed=seed, progress=False),
+            "HierarchicalMF, reweight": common.fit(
+                pr.HierarchicalMF(), pr.reweight(data.train, chances)
+            ),
+            "fit_doubly_robust": pr.fit_doubly_robust(data.train, chances, progress=False),
+        }
+        rows += [{"method": name, **debiasing_scores(fit, test)} for name, fit in fits.items()]
+    groups = pd.DataFrame(rows).groupby("method", sort=False)
+    return groups.mean().join(groups["MSE"].std().rename("its sd")).reset_index()
 
 
 def weights():
-    """Coat with no anchor: MSE on all the random ratings, and as training folds estimate it."""
-    data, rows = pr.datasets.coat(), {}
-    chances = data.propensities
-    for model in (pr.GaussianMF(), pr.OrdinalMF(), pr.HierarchicalMF()):
-        folds = [
-            pr.evaluate(fit(model, pr.reweight(train, chances)), test, k=None, propensities=chances)
-            for train, test in pr.kfold(data.train, 5)
-        ]
-        rows[type(model).__name__] = {
-            "naive": mse(fit(model, data.train), data.test),
-            "weighted": mse(fit(model, pr.reweight(data.train, chances)), data.test),
-            "its estimate": np.mean([scores["snips_rmse"] ** 2 for scores in folds]),
-        }
-    return pd.DataFrame(rows).T
+    """Coat with no anchor: MSE on all the random ratings, by the source of the propensities."""
+    data, rows = pr.datasets.coat(), []
+    sources = {"shipped": data.propensities}
+    sources["choice"] = pr.estimate_propensities(data.train, "choice")
+    for model in (pr.GaussianMF(), pr.HierarchicalMF()):
+        sets = {"none": data.train} | {n: pr.reweight(data.train, p) for n, p in sources.items()}
+        errors = {name: mse(common.fit(model, train), data.test) for name, train in sets.items()}
+        rows.append({"method": type(model).__name__, **errors})
+    robust = {n: pr.fit_doubly_robust(data.train, p, progress=False) for n, p in sources.items()}
+    return [
+        *rows,
+        {"method": "fit_doubly_robust"} | {n: mse(f, data.test) for n, f in robust.items()},
+    ]
+
+
+def coverage(populations=4, anchors=12):
+    """How often the 90% interval covers the population mean; 150 x 80 with a quarter observed."""
+    rows = []
+    for stars, size in ((False, 100), (True, 400)):
+        for number, mechanism in enumerate(("probit", "preference", "extremes") * populations):
+            options = {"noise": 0.6, "biases": 0.4, "exposure": 0.3, "stars": stars, "seed": number}
+            truth = pr.simulate_selection(150, 80, mechanism, 0.6, density=0.25, **options)
+            base = common.fit(pr.MF(), truth.observed, pr.Gibbs(draws=50, thin=2))
+            for seed in range(number * anchors, (number + 1) * anchors):
+                result = pr.fit_anchored(base, truth.sample(size, seed), seed=seed)
+                low, high = np.quantile(result.params["population_mean"], [0.05, 0.95])
+                covered = low <= truth.ratings.mean() <= high
+                rows.append({"stars": stars, "anchor": size, "covered": covered})
+    return (
+        pd.DataFrame(rows)
+        .groupby(["stars", "anchor"])["covered"]
+        .agg(["mean", "size"])
+        .reset_index()
+    )
+
+
+def robust(repeats=100):
+    """Estimates of a fit's MSE on all cells, less the truth, from many self-selected tests."""
+    random = np.random.default_rng(0)
+    means = 3 + random.normal(0, 0.6, (120, 1)) + random.normal(0, 0.6, 80)
+    chances = special.expit(0.9 * means - 4.2)
+
+    def observed():
+        ratings = random.normal(means, 0.5)
+        return pr.Interactions.from_matrix(
+            np.where(random.random(means.shape) < chances, ratings, np.nan)
+        )
+
+    def imputation(means):
+        return common.fit(
+            pr.Biases(noise_scale=0.5, bias_scale=10), pr.Interactions.from_matrix(means)
+        )
+
+    result, tests = common.fit(pr.GlobalMean(), observed()), [observed() for _ in range(repeats)]
+    truth, rows = np.mean((result.params["global_mean"] - means) ** 2) + 0.25, []
+    for propensities, given in (("right", chances), ("wrong", np.full_like(chances, 0.2))):
+        for imputed, fit in (("right", imputation(means)), ("wrong", imputation(6 - means))):
+            options = {"metrics": ["ips_rmse", "dr_rmse"], "propensities": given, "imputation": fit}
+            scores = pd.DataFrame([pr.evaluate(result, test, **options) for test in tests])
+            misses = scores[options["metrics"]].set_axis(["IPS", "DR"], axis=1) ** 2 - truth
+            found = {**misses.mean(), **misses.sem().add_suffix(" se")}
+            rows.append({"propensities": propensities, "imputation": imputed, **found})
+    return rows
 
 
 def timing():
@@ -99,42 +135,25 @@ def timing():
         15_000, 1000, slope=0.4, density=0.02, noise=0.8, biases=0.5, exposure=0.3, stars=True
     )
     anchor, test = pr.split(truth.sample(54_000), test=0.95)
-    start, cpu = time.perf_counter(), time.process_time()
-    anchored = pr.fit_anchored(truth.observed, anchor, progress=False)
-    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
-    print(anchored)
-    naive = fit(pr.GaussianMF(), truth.observed)
-    figures = {"MSE": mse(anchored, test), "MSE of default ALS": mse(naive, test)}
-    return pd.Series({"seconds": seconds, "CPU seconds": cpu, **figures})
+    cpu = time.process_time()
+    seconds, result = common.timed(lambda: pr.fit_anchored(truth.observed, anchor, progress=False))
+    return [
+        {"seconds": seconds, "CPU seconds": time.process_time() - cpu, "MSE": mse(result, test)}
+    ]
 
 
 def memory():
     """`MNAR(OrdinalMF())` on a million ratings of 50,000 x 20,000, then predictions."""
     data = pr.simulate_ratings(50_000, 20_000, density=0.001)
-    start = time.perf_counter()
-    result = fit(pr.MNAR(pr.OrdinalMF(), slope=0.2), data)
-    seconds = time.perf_counter() - start
+    seconds, result = common.timed(lambda: common.fit(pr.MNAR(pr.OrdinalMF(), slope=0.2), data))
     result.predict(data.take(np.arange(10_000)))
-    print(result)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    unit = 1 if sys.platform == "darwin" else 1024
-    return pd.Series({"seconds": seconds, "peak GB of the whole process": peak * unit / 1e9})
+    return [{"seconds": seconds, "peak MB of the whole process": common.peak_megabytes()}]
 
 
-PARTS = {"classic": classic, "coat": coat, "weights": weights, "time": timing, "memory": memory}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
-    names = parser.parse_args().parts or list(PARTS)
-    if unknown := set(names) - set(PARTS):
-        parser.error(f"There is no part {unknown.pop()!r}.")
-    for name in names:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            table = pool.submit(PARTS[name]).result()
-        print(f"\n{PARTS[name].__doc__}\n{table.round(4).to_string()}", flush=True)
-
+PARTS = {part.__name__: part for part in (classic, coat, weights, coverage, robust)}
+PARTS |= {"time": timing, "memory": memory}
 
 if __name__ == "__main__":
-    main()
+    for name in common.parser_of(__doc__, PARTS).parse_args().parts:
+        print(f"\n{PARTS[name].__doc__}", end="")
+        common.show(common.in_new_process(PARTS[name]))

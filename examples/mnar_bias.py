@@ -1,4 +1,4 @@
-"""What goes wrong when people rate what they like, and what corrects it?
+"""What goes wrong when people rate what they like, and how far does a small anchor mend it?
 
 Simulations know every rating, so they can score the cells that nobody rated. Coat, which has
 ratings of randomly shown items, joins in with `--data coat` or if PROBREC_DATA holds it. Other
@@ -14,9 +14,13 @@ import pandas as pd
 
 import probrec as pr
 
-RATINGS = pr.GaussianMF(rank=5)
-PLAIN_ALS = pr.GaussianMF(rank=5, noise_scale=1, prior_scale=1, biases=False)
-JOINT = pr.MNAR(RATINGS, slope="learn")  # Safe here only because the simulation is its own story.
+TEXTBOOK = pr.GaussianMF(rank=5)
+MECHANISMS = {
+    "No selection": "uniform",
+    "By the rating": "probit",
+    "By expectation": "preference",
+    "Both extremes": "extremes",
+}
 
 
 def scores(fit, test):
@@ -29,87 +33,63 @@ def never_observed(truth):
     return cells.take(np.random.default_rng(0).permutation(len(cells))[:20_000])
 
 
-def classic(shape, seed):
-    """Held-out ratings are self-selected too, so they hide the error where it matters."""
+def hidden_error(shape, factors, seed):
+    """Held-out ratings are self-selected too, so they hide the error. More of them do not help."""
     rows = {}
-    for name, mechanism in (("uniform", "uniform"), ("by rating", "probit")):
-        truth = pr.simulate_selection(*shape, mechanism, seed=seed)
-        train, test = pr.split(truth.observed, seed=seed)
-        for method, model in (("Plain ALS", PLAIN_ALS), ("Joint", JOINT)):
-            fit = common.fit(model, train)
-            rows[name, method] = {
+    for name in ("No selection", "By the rating"):
+        for factor in factors:
+            truth = pr.simulate_selection(*factor * np.array(shape), MECHANISMS[name], seed=seed)
+            train, test = pr.split(truth.observed, seed=seed)
+            fit = common.fit(TEXTBOOK, train)
+            rows[name, len(train)] = {
                 "true_mean": truth.ratings.mean(),
                 "observed_mean": truth.observed.value.mean(),
                 "held_out_rmse": scores(fit, test)["rmse"],
-                "never_observed_rmse": scores(fit, never_observed(truth))["rmse"],
+                **scores(fit, never_observed(truth)),
             }
+    return pd.DataFrame(rows).T.rename_axis(["selection", "ratings"])
+
+
+def corrections(shape, seed):
+    """The best uncorrected model, the same with an anchor of 300, and two routes that need none."""
+    rows = {}
+    for name, mechanism in MECHANISMS.items():
+        truth = pr.simulate_selection(*shape, mechanism, noise=0.6, seed=seed)
+        train, anchor = truth.observed, truth.sample(300, seed)
+        uncorrected = common.fit(pr.MF(), train)
+        fits = {
+            "Uncorrected": uncorrected,
+            "Anchored": pr.fit_anchored(uncorrected, anchor),
+            "Doubly robust, true propensities": pr.fit_doubly_robust(
+                train, truth.propensities, imputation=TEXTBOOK, progress=False
+            ),
+            "MNAR, learned slope": common.fit(pr.MNAR(TEXTBOOK, "learn"), train),
+        }
+        test = never_observed(truth._replace(observed=train.extend(anchor)))
+        rows |= {(name, method): scores(fit, test) for method, fit in fits.items()}
     return pd.DataFrame(rows).T.rename_axis(["selection", "method"])
 
 
-def corrections(truth, test):
-    """No correction, weights from the true propensities, and the joint model."""
-    train = truth.observed
-    fits = {
-        "Naive": common.fit(RATINGS, train),
-        "IPS": common.fit(RATINGS, pr.reweight(train, truth.propensities)),
-        "Joint": common.fit(JOINT, train),
-    }
-    return [{"method": name, **scores(fit, test)} for name, fit in fits.items()]
-
-
-def over_seeds(rows, *keys):
-    groups = pd.DataFrame(rows).groupby([*keys, "method"], sort=False)
-    return groups.mean().join(groups.sem().add_suffix("_se"))
-
-
-def strength(shape, slopes, seeds):
-    rows = []
-    for slope in slopes:
-        for seed in seeds:
-            truth = pr.simulate_selection(*shape, slope=slope, seed=seed)
-            rows += [{"slope": slope, **row} for row in corrections(truth, never_observed(truth))]
-    return over_seeds(rows, "slope")
-
-
-def more_data(shape, factors, seeds):
-    """The naive fit to ever more users and items, at the same density."""
-    rows = []
-    for factor in factors:
-        for seed in seeds:
-            for name, mechanism in (("Uniform", "uniform"), ("By rating", "probit")):
-                truth = pr.simulate_selection(*factor * np.array(shape), mechanism, seed=seed)
-                found = scores(common.fit(RATINGS, truth.observed), never_observed(truth))
-                rows.append({"ratings": len(truth.observed), "method": name, **found})
-    return over_seeds(rows, "ratings").rename_axis(["ratings", "selection"])
-
-
-def overcorrection(shape, seeds):
-    """People choose by their preference, so the noise is not selected as the joint model thinks."""
-    rows = []
-    for seed in seeds:
-        truth = pr.simulate_selection(*shape, "preference", noise=0.6, seed=seed)
-        anchor = truth.sample(500)
-        anchored = pr.fit_anchored(truth.observed, anchor, ratings=RATINGS, progress=False)
-        test = never_observed(truth._replace(observed=anchored.data))  # nor in the anchor
-        rows += corrections(truth, test)
-        rows.append({"method": "Joint, anchored", **scores(anchored, test)})
-    return over_seeds(rows)
-
-
-def coat(seed):
-    """5% of the random ratings are the anchor, and every method is scored on the rest."""
-    data = pr.datasets.coat()
+def coat(data, uncorrected, seed):
+    """5% of the random ratings are the anchor. Each user's others are the candidates for a list."""
     anchor, test = pr.split(data.test, test=0.95, seed=seed)
-    weighted = pr.reweight(data.train, data.propensities)
+    chances = pr.estimate_propensities(data.train, anchor=anchor)
     fits = {
-        "Naive": common.fit(pr.OrdinalMF(), data.train),
-        "IPS": common.fit(pr.OrdinalMF(), weighted),
-        "IPS, hierarchical": common.fit(pr.HierarchicalMF(), weighted),
-        "Joint, learned slope": common.fit(pr.MNAR(pr.OrdinalMF(), "learn"), data.train),
-        "Joint, anchored": pr.fit_anchored(data.train, anchor, progress=False),
+        "Uncorrected": uncorrected,
+        "Anchored": pr.fit_anchored(uncorrected, anchor),
+        "IPS": common.fit(pr.HierarchicalMF(), pr.reweight(data.train, chances)),
+        "Doubly robust": pr.fit_doubly_robust(data.train, chances, progress=False),
     }
-    table = pd.DataFrame({name: scores(fit, test) for name, fit in fits.items()}).T
-    return table.assign(mse=table["rmse"] ** 2), fits["Joint, anchored"].details
+    metrics = ["rmse", "user_auc", "ndcg@5"]
+    table = pr.compare(fits, test, metrics=metrics, candidates=test, seen=True, threshold=4)
+    table = pd.DataFrame(table[[*metrics, "rmse_diff_se"]]).assign(mse=table["rmse"] ** 2)
+    return table, fits["Anchored"].params["population_mean"]
+
+
+def tipping_points(fit):
+    """How much selection would swap the item with the highest bias and each of the next?"""
+    best, *others = fit.data.items[np.argsort(-fit.factors()["bias"].to_numpy())[:4]]
+    return pd.DataFrame({item: pr.tipping_point(fit, items=[best, item]) for item in others}).T
 
 
 def draw_selection(truth):
@@ -123,49 +103,32 @@ def draw_selection(truth):
     common.save(ax.figure, "mnar_bias_ratings")
 
 
-def draw_errors(table, title, xlabel, name):
-    error, bias = common.panels(title, "")
-    for ax, metric in ((error, "rmse"), (bias, "bias")):
-        pr.plots.validation_curve(
-            table, table.index.names[0], metric, by=table.index.names[1], ax=ax
-        )
-        ax.xaxis.set_major_formatter("{x:,g}")
-    error.axhline(0.3, **common.GUIDE)
-    error.annotate(
-        "Noise",
-        (0.98, 0.3),
-        (0, -11),
-        error.get_yaxis_transform(),
-        "offset points",
-        ha="right",
-        size="small",
-    )
-    error.set(xlabel=xlabel, ylabel="RMSE on never-observed cells", ylim=(0.27, None))
-    bias.axhline(0, **common.GUIDE)
-    bias.set(xlabel=xlabel, ylabel="Mean of prediction less rating")
-    bias.get_legend().remove()
-    common.save(error.figure, name)
+def draw_corrections(table):
+    axes = common.panels(*MECHANISMS, size=(3.2, 2.2), sharex=True, sharey=True)
+    for name, ax in zip(MECHANISMS, axes, strict=True):
+        pr.plots.comparison(table.loc[name], "rmse", ax=ax)
+        ax.axvline(0.6, **common.GUIDE)
+        ax.set_xlabel("RMSE on never-observed cells")
+    common.save(axes[0].figure, "mnar_bias")
 
 
-def draw_overcorrection(table):
-    axes = common.panels("When selection follows the preference", "", size=(4.2, 2.3), sharey=True)
-    error, bias = (
-        pr.plots.comparison(table, m, ax=ax) for m, ax in zip(("rmse", "bias"), axes, strict=True)
-    )
-    error.set_xlabel("RMSE on never-observed cells")
-    bias.set_xlabel("Mean of prediction less rating")
-    bias.axvline(0, **common.GUIDE)
-    common.save(error.figure, "mnar_bias_overcorrection")
+def draw_plan(plan):
+    axes = common.panels("What a larger anchor buys", "")
+    labels = {"rmse": "RMSE on random cells", "interval_width": "Width of the mean's 90% interval"}
+    for (metric, label), ax in zip(labels.items(), axes, strict=True):
+        ax.semilogx(plan["size"], plan[metric], marker="o")
+        ax.set(xlabel="Ratings in the anchor", ylabel=label)
+    common.save(axes[0].figure, "mnar_bias_plan")
 
 
-def draw_sensitivity(curve, anchored):
+def draw_sensitivity(curve, anchored_means):
     means, lists = common.panels("What each assumed slope implies", "")
     pr.plots.sensitivity(curve, ax=means)
     pr.plots.sensitivity(curve, "list_overlap", ax=lists)
     lists.set(ylabel="Share of the top 10 that stays", ylim=(0, 1.03))
-    if anchored:
-        slope, error = anchored["slope"], 1.96 * anchored["slope_se"]
-        means.axvspan(slope - error, slope + error, color="0.9", zorder=0, label="Anchor, 95%")
+    if anchored_means is not None:
+        band = np.quantile(anchored_means, [0.05, 0.95])
+        means.axhspan(*band, color="0.9", zorder=0, label="The anchor's 90% interval")
         means.legend(frameon=False, fontsize="small")
     for ax in (means, lists):
         ax.set_xlabel("Assumed slope (probits per unit of rating)")
@@ -174,29 +137,28 @@ def draw_sensitivity(curve, anchored):
 
 def main(argv=None):
     options = common.options(__doc__, argv)
-    shape = (240, 200) if options.quick else (400, 300)
-    seeds = range(options.seed, options.seed + (1 if options.quick else 3))
+    seed, quick = options.seed, options.quick
+    shape, sizes = ((160, 120), [30, 300]) if quick else ((400, 300), [30, 100, 300, 1000, 3000])
+    truth = pr.simulate_selection(*shape, noise=0.6, seed=seed)
     tables = {
-        "classic": classic(shape if options.quick else (800, 400), options.seed),
-        "strength": strength(shape, [0, 1] if options.quick else [0, 0.5, 1, 1.5], seeds),
-        "more data": more_data(shape, [1, 2] if options.quick else [1, 2, 4], seeds),
-        "overcorrection": overcorrection(shape, seeds),
+        "hidden error": hidden_error(shape, [1] if quick else [1, 2, 4], seed),
+        "corrections": corrections(shape, seed),
+        "plan": pr.plan_anchor(truth, sizes, repeats=2 if quick else 8, seed=seed, progress=False),
     }
-    draw_selection(pr.simulate_selection(seed=options.seed))
-    slope = "Slope of selection (probits per unit of rating)"
-    draw_errors(tables["strength"], "As selection strengthens", slope, "mnar_bias")
-    title = "More data does not cure the naive fit"
-    draw_errors(tables["more data"], title, "Observed ratings", "mnar_bias_more_data")
-    draw_overcorrection(tables["overcorrection"])
+    draw_selection(truth)
+    draw_corrections(tables["corrections"])
+    draw_plan(tables["plan"])
 
-    present = not options.quick and Path(os.environ.get("PROBREC_DATA", ""), "coat").is_dir()
+    present = not quick and Path(os.environ.get("PROBREC_DATA", ""), "coat").is_dir()
     if name := options.data or (present and "coat"):
-        train, anchored = pr.datasets.coat().train if name == "coat" else common.load(name), None
-        if name == "coat":
-            tables["coat"], anchored = coat(options.seed)
-        slopes = np.array([0, 0.1, 0.2, 0.3, 0.4, 0.5]) / train.value.std()
-        tables["sensitivity"] = pr.sensitivity(train, slopes, seed=options.seed, progress=False)
-        draw_sensitivity(tables["sensitivity"], anchored)
+        data, anchored_means = pr.datasets.coat() if name == "coat" else None, None
+        fit = common.fit(pr.MF(), data.train if data else common.load(name), seed=seed)
+        if data:
+            tables["coat"], anchored_means = coat(data, fit, seed)
+        slopes = np.array([0, 0.1, 0.2, 0.3, 0.4, 0.5]) / fit.data.value.std()
+        tables["sensitivity"] = pr.sensitivity(fit, slopes)
+        tables["tipping points"] = tipping_points(fit)
+        draw_sensitivity(tables["sensitivity"], anchored_means)
     return common.show(tables)
 
 
