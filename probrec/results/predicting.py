@@ -165,9 +165,9 @@ def _rating_spread(fit: Fitted, cells: Cells, tails: np.ndarray) -> np.ndarray:
             [total_sd(moments), *np.asarray(_mixture_quantiles(*moments, tails))]
         )
 
-    if _form(fit).is_normal:
+    if form_of(fit).is_normal:
         return over_draws(fit, moments_of, normal_summary, cells)
-    if _form(fit).levels is not None:
+    if form_of(fit).levels is not None:
         below = over_draws(fit, _probabilities, _average, cells).cumsum(1)
         bounds = _levels(fit)[(below[:, :-1, None] < tails).sum(1)]
     else:
@@ -219,9 +219,9 @@ class _Form(NamedTuple):
 
 
 @cached
-def _form(fit: Fitted) -> _Form:
+def form_of(fit: Fitted) -> _Form:
     if fit.origin is not None:
-        return _form(fit.trained)
+        return form_of(fit.trained)
     params, first = draws.gathered(fit, Cells.of(fit.data, fit.lookups, slice(1)))
     params = {name: a[0] for name, a in params.items()}
     return jax.device_get(compiled(_Form.of, level=0)(fit.core, params, first))
@@ -229,14 +229,14 @@ def _form(fit: Fitted) -> _Form:
 
 def _levels(fit: Fitted) -> np.ndarray:
     """The levels, as the shortest decimals that round to the stored floats."""
-    return np.asarray(_form(fit).levels).astype(str).astype(float)
+    return np.asarray(form_of(fit).levels).astype(str).astype(float)
 
 
 @in_its_precision
 def probabilities(fit: Fitted, cells: Any) -> pd.DataFrame:
     """See `Fit.probabilities`."""
     fit.require_generative("A level's probability")
-    if _form(fit).levels is None:
+    if form_of(fit).levels is None:
         raise ValueError(f"{type(fit.model).__name__} has no levels. Use MF() or OrdinalMF.")
     frame, cells = fit.ids(cells), fit.cells(cells)
     table = over_draws(fit, _probabilities, _average, cells)
@@ -271,12 +271,12 @@ def log_likelihoods(
 ) -> np.ndarray:
     """`reduce` of the (draws, entries) log probabilities of the values; see `densities`."""
     fits = fit, *rivals
-    if _form(fit).is_discrete and (data.value % 1).any():
+    if form_of(fit).is_discrete and (data.value % 1).any():
         raise ValueError(
             f"{type(fit.model).__name__} gives probabilities to whole numbers only, and some of "
             "these values are not. Round them, or use a model of ratings."
         )
-    levels = [form.levels for form in map(_form, fits) if form.levels is not None]
+    levels = [form.levels for form in map(form_of, fits) if form.levels is not None]
     ends = densities.bins(data, [each.trained.data for each in fits], levels)
     observe = _Observe.of(fit, data, rated)
     listed = _with_shown(fit, data)._replace(value=data.value)

@@ -256,7 +256,7 @@ def _by_conditional(
 class _Padded(Target):
     """A batch's log joint. Where unlisted cells count, `surplus` undoes those of the padding."""
 
-    surplus: Cells  # with how many times too often each was counted as its weight
+    surplus: list[Any]  # `Cells`, with how many times too often each was counted as its weight
 
     def log_density(self, free: Params, *arguments: Any, **named: Any) -> jax.Array:
         total = super().log_density(free, *arguments, **named)
@@ -289,7 +289,7 @@ def _by_descent(
     def solve(key: Any, params: Params) -> Params:
         start = story.initial(model, context, {})
         target = _Padded(
-            model, context, {n: a for n, a in params.items() if n not in names}, surplus
+            model, context, {n: a for n, a in params.items() if n not in names}, list(surplus)
         )
         free: Any = target.unconstrain(params | {name: start[name] for name in names})
         descent = Descent(Partial(negative_log_joint), optax.lbfgs(), 0.0, 150)

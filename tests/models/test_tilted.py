@@ -3,7 +3,10 @@
 import dataclasses
 import itertools
 
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from scipy import special, stats
@@ -131,3 +134,43 @@ def test_other_continuous_ratings_move_to_the_anchor(likelihood):
     anchor = pr.Interactions.from_frame(grid.UNLISTED.assign(value=0.8 * grid.UNLISTED["value"]))
     fit = pr.fit_anchored(grid.data(), anchor, ratings=ratings, progress=False)
     assert fit.predict(anchor)["mean"].mean() == pytest.approx(anchor.value.mean(), abs=0.08)
+
+
+class GammaMF(pr.FactorModel):
+    """Its ratings have no location."""
+
+    def prior(self, data):
+        for side, size in (("user", data.n_users), ("item", data.n_items)):
+            numpyro.sample(f"{side}_factors", dist.Normal(0, 0.3).expand([size, 1]).to_event(2))
+
+    def cell(self, params, user, item):
+        return dist.Gamma(10.0, 3 * jnp.exp(-self.affinity(params, user, item)))
+
+
+@pytest.mark.slow
+def test_any_other_distribution_is_tilted_by_quadrature():
+    fit = pr.fit_anchored(grid.quick_fit(GammaMF(), grid.data(), pr.MAP(steps=100)), ANCHOR)
+    params, user, item = fit.params, CELLS["user"].to_numpy(), CELLS["item"].to_numpy()
+    power, rate = np.exp(params["log_power"]), fit.model.ratings.cell(params, user, item).rate
+    rate = power * rate - tilts(fit.draws, user, item)[0] / fit.model.unit
+    expected = stats.gamma(9 * power + 1, scale=1 / rate)
+    np.testing.assert_allclose(fit.predict(CELLS)["mean"], expected.mean().clip(1, 5), rtol=1e-3)
+    values = pr.Interactions.from_frame(CELLS.assign(value=expected.rvs(random_state=0)))
+    np.testing.assert_allclose(fit.log_density(values), expected.logpdf(values.value), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_values_far_from_zero_are_corrected_as_well():
+    def corrected(offset):
+        train, anchor = (
+            pr.Interactions.from_frame(
+                frame.assign(value=frame["value"] + frame["item"] / 997 + offset)
+            )
+            for frame in (grid.FRAME, grid.UNLISTED[:100])
+        )
+        fit = pr.fit_anchored(
+            train, anchor, ratings=pr.GaussianMF(2, 0.6, 0.5, 0.7), solver=pr.ALS()
+        )
+        return fit.predict(CELLS)["mean"] - offset
+
+    np.testing.assert_allclose(corrected(1e7), corrected(0), atol=0.05)

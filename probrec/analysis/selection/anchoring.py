@@ -51,7 +51,7 @@ def fit_anchored(
 
         P(r | shown at random) is proportional to P(r | rated)^power exp(tilt_ui r)
 
-    `Tilted` has the details. A small anchor sets one tilt for all cells. A larger one also sets a
+    A small anchor sets one tilt for all cells. A larger one also sets a
     tilt for each level, the power, and how the tilt differs between users and items and with the
     chance that the user would have picked the item. Intervals include the doubt about all of these.
 
@@ -150,7 +150,7 @@ def _corrected(
 ) -> Fit:
     """The tilted fit, with a report in its `details`."""
     draws = tilting.draws(estimate, anchor, random)
-    by_level = 2 < len(tilting.extras["shares_rated"]) <= len(anchor) / _ENOUGH_FOR_A_LEVEL
+    by_level = 2 < len(tilting.levels) <= len(anchor) / _ENOUGH_FOR_A_LEVEL
     slopes, means = draws["level_slopes" if by_level else "slope"], draws["population_mean"]
     slope, slope_se = slopes.mean(0, dtype=float), slopes.std(0, dtype=float)
     found = ", ".join(f"{s:.3g} +- {se:.2g}" for s, se in np.c_[slope, slope_se])

@@ -44,7 +44,7 @@ class Curve(NamedTuple):
                 f"{type(fit.model).__name__}."
             )
         chances = estimate_propensities(fit.data)(cells).clip(1e-9, 0.99)
-        if fit.core.ordinal_levels():
+        if predicting.form_of(fit).levels is not None:
             table = fit.probabilities(cells).clip(lower=0)
             means, squares = (table.to_numpy() @ table.columns.to_numpy() ** n for n in (1, 2))
             return cls(chances, means, squares - means**2, table)

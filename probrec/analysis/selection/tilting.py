@@ -16,15 +16,17 @@ from scipy import special
 from probrec.analysis.selection import population
 from probrec.data import Interactions
 from probrec.data.inclusion import chosen
-from probrec.models.base import SIDES, Cells, Params, side_of
+from probrec.models.base import SIDES, Cells, Context, Params, side_of
 from probrec.models.likelihoods.levels import level_counts
 from probrec.models.selection import profiles
+from probrec.models.selection.distributions import has_location
 from probrec.models.selection.mnar import require_rating_model
 from probrec.models.selection.tilted import ROW_WIDTH, ROWS, WIDTHS, Tilted
 from probrec.ops.backend import jit
 from probrec.ops.sampling import random_key
 from probrec.results.draws import resident
 from probrec.results.fit import Fit
+from probrec.results.fitted import in_its_precision
 
 _DRAWS = 200
 """Of the tilt, if the rating model has only a point estimate."""
@@ -33,9 +35,10 @@ _MIXED = 50
 """The most draws of the rating model that the anchor's likelihood is averaged over."""
 
 _COMPONENTS = 2000
-_SPARSER = 7
 _MOST_STEPS = 40
+
 _PRIOR_ERRORS = 4
+"""The model's own variance counts as this many errors, since a tiny anchor may have none."""
 
 
 class Estimate(NamedTuple):
@@ -54,28 +57,31 @@ class Tilting:
     base: Fit
     model: Tilted
     extras: Params
+    levels: np.ndarray  # none, for continuous ratings
 
     @classmethod
     def of(cls, base: Fit) -> "Tilting":
         require_rating_model(base.model, "A tilt")
-        rated, params = chosen(base.data), {n: jnp.asarray(a[-1]) for n, a in base.draws.items()}
         some = np.arange(0, len(base.data), 1 + len(base.data) // 1000)
-        cell = Cells.of(base.data, base.lookups, some).apply(base.core.cell, params)
-        if hasattr(cell, "levels"):
-            counts = level_counts(np.asarray(cell.levels), rated.value) + 0.5
-            noise = np.mean(cell.variance) ** 0.5
-        elif {"loc", "scale"} <= cell.arg_constraints.keys():
-            counts, noise = np.zeros(0), np.median(cell.scale)
-        else:
-            raise ValueError(
-                f"A {type(cell).__name__} cannot be tilted. Use a model whose ratings are ordered "
-                "levels, or have a location and a scale, such as MF()."
+        cells, last = (
+            Cells.of(base.data, base.lookups, some),
+            {n: a[-1] for n, a in base.draws.items()},
+        )
+        with base.context.precision():
+            levels, unit = jax.device_get(_scale(base.core, last, cells))
+        rated, counts = chosen(base.data), np.zeros(0)
+        if len(levels):  # If they hardly vary, a unit of tilt must not leap over all of them.
+            counts, unit = (
+                level_counts(levels, rated.value) + 0.5,
+                max(unit, base.context.spread / 10),
             )
         extras = profiles.learn(rated) | {"shares_rated": counts / counts.sum()}
         extras = {name: np.asarray(a, base.context.center.dtype) for name, a in extras.items()}
-        # Ratings that hardly vary would make a unit of tilt a leap over every level.
-        least = 0.1 * base.context.spread if len(counts) else 0
-        return cls(base, Tilted(base.core, float(max(noise, least))), extras)
+        return cls(base, Tilted(base.core, float(unit)), extras, levels)
+
+    @property
+    def context(self) -> Context:
+        return self.base.context
 
     @functools.cached_property
     def _constants(self) -> Params:
@@ -97,6 +103,7 @@ class Tilting:
         means, responses, variances = (np.asarray(a, float) for a in found)
         return np.stack([means.mean(0), responses.mean(0), means.var(0) + variances.mean(0)])
 
+    @in_its_precision
     def estimate(self, anchor: Interactions, random: np.random.Generator) -> Estimate:
         """Laplace's approximation to the anchor's likelihood, under a mixture of normal priors.
 
@@ -104,7 +111,7 @@ class Tilting:
         regression estimate, which is right whether or not the model is.
         """
         widths = np.abs(random.standard_normal((_COMPONENTS, len(WIDTHS)))) * WIDTHS + 1e-4
-        priors = [self.model.normals(each, len(self.extras["shares_rated"])) for each in widths]
+        priors = [self.model.normals(each, len(self.levels)) for each in widths]
         start = {n: p.mean + np.zeros(np.shape(p.sd)) for n, p in sorted(priors[0].items())}
         origin, unravel = ravel_pytree(start)
         sds = np.array([np.hstack([prior[name].sd for name in start]) for prior in priors])
@@ -127,7 +134,7 @@ class Tilting:
         jolts = random.standard_normal((self._count, len(away), 1))
         spread = np.linalg.solve(np.linalg.cholesky(mixture.precisions[picked]).mT, jolts)[..., 0]
         vectors = jnp.asarray(origin + mixture.means[picked] + spread, origin.dtype)
-        tilts = jax.vmap(unravel)(vectors) | {"tilt_widths": widths[picked]}
+        tilts = jax.device_get(jax.vmap(unravel)(vectors)) | {"tilt_widths": widths[picked]}
 
         means, _, variances = self._predicted(shared, cells)
         errors = anchor.value - means
@@ -142,12 +149,14 @@ class Tilting:
     def _count(self) -> int:
         return self.base.n_draws if self.base.is_posterior else _DRAWS
 
+    @in_its_precision
     def as_rated(self, estimate: Estimate, shown: Interactions, seed: int) -> np.ndarray:
         """(entries,) `Tilted.as_rated`, under one draw of the rating model."""
         params = {name: a[-1] for name, a in resident(self.base).items()}
         params |= self._constants | estimate.center
         return np.asarray(_as_rated(self.model, params, self._cells(shown), random_key(seed, 3)))
 
+    @in_its_precision
     def draws(
         self, estimate: Estimate, anchor: Interactions, random: np.random.Generator
     ) -> Params:
@@ -174,22 +183,22 @@ class Tilting:
         rated = chosen(self.base.data)
         draws |= {"tilt": tilt, "population_mean": mean}
         draws["slope"] = population.probit_slopes(rated, shown.ravel(), mean, random)
-        if by_level is not None:
-            draws["level_slopes"] = population.level_slopes(
-                rated, by_level[0][0], by_level[1], random
-            )
+        if len(self.levels):
+            draws["level_slopes"] = population.level_slopes(rated, self.levels, by_level, random)
         return {name: a[:, :-1] if side_of(name) else a for name, a in draws.items()}
 
     def joined(self, draws: Params) -> Fit:
         """The fit of the tilted model. A point estimate gets the draws' means."""
         base, real = self.base, self.base.context.center.dtype
-        leading = next(iter(base.params.values())).shape[:2] if base.is_posterior else ()
-        params = {
-            name: np.asarray(a.reshape(leading + a.shape[1:]) if leading else a.mean(0), real)
+        draws = {
+            name: np.asarray(a if base.is_posterior else np.mean(a, 0, keepdims=True), real)
             for name, a in draws.items()
         }
         for name in (*ROWS, "shares_rated"):
-            params[name] = np.broadcast_to(self.extras[name], leading + self.extras[name].shape)
+            draws[name] = np.broadcast_to(
+                self.extras[name], (base.n_draws, *self.extras[name].shape)
+            )
+        params = base.as_params(draws)
         context = base.context.replace(extras=base.context.extras | self.extras)
         return dataclasses.replace(
             base, model=self.model, context=context, params=base.params | params
@@ -233,6 +242,14 @@ def _row_tilts(
 
 
 @jit
+def _scale(model: Any, params: Params, cells: Cells) -> tuple[jax.Array, jax.Array]:
+    """Any levels, and the typical noise."""
+    cell = cells.apply(model.cell, params)
+    noise = jnp.median(cell.scale) if has_location(cell) else jnp.mean(cell.variance) ** 0.5
+    return getattr(cell, "levels", jnp.zeros(0)), noise
+
+
+@jit
 def _scores(model: Tilted, draws: Params, constants: Params, shared: Params, cells: Cells) -> Any:
     """(entries, parameters) the gradient of each value's log predictive probability."""
     vector, unravel = ravel_pytree(shared)
@@ -271,7 +288,7 @@ def _calibrated(
     model: Tilted, draws: Params, constants: Params, tilts: Params, targets: Any, cells: Cells
 ) -> Any:
     """For each draw, the `tilt` that gives the cells a mean rating, by Newton's method; the mean
-    that it does give; some simulated ratings; and any levels, with their shares."""
+    that it does give; some simulated ratings; and any levels' shares."""
 
     def one(number: jax.Array) -> Any:
         params = {name: a[number % len(a)] for name, a in (draws | tilts).items()}
@@ -285,8 +302,8 @@ def _calibrated(
 
         addition = jax.lax.fori_loop(0, 3, improve, 0.0)
         found = cell(addition)
-        shown = found.sample(jax.random.fold_in(jax.random.key(0), number))[::_SPARSER]
-        by_level = (found.levels, found.probs.mean(0)) if hasattr(found, "levels") else None
+        shown = found.sample(jax.random.fold_in(jax.random.key(0), number))[::7]
+        by_level = found.probs.mean(0) if hasattr(found, "levels") else None
         return params["tilt"] + addition, found.mean.mean(), shown, by_level
 
     return jax.lax.map(one, jnp.arange(len(targets)))

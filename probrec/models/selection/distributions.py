@@ -52,29 +52,40 @@ def quantile(cell: Any, share: jax.Array) -> jax.Array:
 
 
 class Reweighted(dist.Distribution):
-    """The distribution whose density is that of `cell` times exp(tilt(value)), which sums to 1."""
-
-    support = constraints.real
+    """Its density is proportional to that of `cell` times exp(tilt(value)). It uses quadrature."""
 
     def __init__(self, cell: Any, tilt: Callable[[Any], jax.Array]) -> None:
         self.cell, self.tilt = cell, tilt
-        super().__init__(batch_shape=cell.batch_shape, validate_args=False)
+        self.has_enumerate_support = cell.has_enumerate_support
+        self.values, log_masses = quadrature.points(cell, -jnp.inf, jnp.inf)
+        log_masses += jnp.where(log_masses > -jnp.inf, tilt(self.values), 0)
+        self.log_total = jax.nn.logsumexp(log_masses, 0)
+        self.masses = jnp.exp(log_masses - self.log_total)
+        super().__init__(batch_shape=self.log_total.shape, validate_args=False)
 
-    def _expect(self, function: Callable[[jax.Array], jax.Array]) -> jax.Array:
-        values, log_masses = quadrature.points(self.cell, -jnp.inf, jnp.inf)
-        return (jax.nn.softmax(log_masses + self.tilt(values), 0) * function(values)).sum(0)
+    @property
+    def support(self) -> Any:  # type: ignore[override]
+        return self.cell.support
+
+    def enumerate_support(self, expand: bool = True) -> Any:
+        return self.cell.enumerate_support(expand)
 
     @property
     def mean(self) -> jax.Array:
-        return self._expect(lambda value: value)
+        return (self.masses * self.values).sum(0)
 
     @property
     def variance(self) -> jax.Array:
-        return self._expect(lambda value: (value - self.mean) ** 2)
+        return (self.masses * (self.values - self.mean) ** 2).sum(0)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
-        return self.cell.log_prob(value) + self.tilt(value)
+        return self.cell.log_prob(value) + self.tilt(value) - self.log_total
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         low = jnp.full(sample_shape + self.batch_shape, -jnp.inf)
         return quadrature.sample(self.cell, low, self.tilt, key)
+
+
+def has_location(cell: Any) -> bool:
+    """Whether a distribution is given by a `loc` and a `scale`, as the normal one is."""
+    return {"loc", "scale"} <= cell.arg_constraints.keys()

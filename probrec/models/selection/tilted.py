@@ -1,5 +1,6 @@
 """`Tilted`: a model of the ratings that people chose to give, and a tilt toward all the rest."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
@@ -29,7 +30,7 @@ from probrec.models.base import (
     visits_entries,
 )
 from probrec.models.selection import profiles
-from probrec.models.selection.distributions import Levels, quantile
+from probrec.models.selection.distributions import Levels, Reweighted, has_location, quantile
 from probrec.ops import sampling
 from probrec.ops.regression import Residuals, RowConditional, Working
 from probrec.ops.settings import Positive
@@ -60,7 +61,8 @@ class Tilted(FactorModel):
     P(r | rated) is the model `ratings`. x_ui holds a low-rank score of how likely the user was to
     choose the item, and the user's and the item's number of ratings and their mean. Over levels, a
     small learned share of P(r | rated) is that of anyone's rating, so that no tilt has to work on a
-    far tail. For a continuous rating the tilt moves the location, and the power sets the scale.
+    far tail. Where a rating has a location and a scale, the tilt moves the one and the power sets
+    the other. Any other distribution is integrated numerically, which is slower.
 
     Only `tilt` has a wide prior. The others have widths that are learned, so a small anchor sets
     one number and a large one sets them all. `fit_anchored` fits this model. Its draws also hold
@@ -128,10 +130,14 @@ class Tilted(FactorModel):
     def tilted(self, params: Params, rated: Any, tilt: jax.Array) -> Any:
         """The distribution of a shown item's rating, from that of a chosen one and tilt_ui."""
         power = jnp.exp(params["log_power"])
-        if not hasattr(rated, "levels"):
+        if has_location(rated):
             variance = rated.scale**2 / power
             moved = {"loc": rated.loc + tilt * variance / self.unit, "scale": jnp.sqrt(variance)}
             return type(rated)(**{n: getattr(rated, n) for n in rated.arg_constraints} | moved)
+        if not hasattr(rated, "levels"):
+            return Reweighted(
+                rated, lambda r: (power - 1) * rated.log_prob(r) + tilt * r / self.unit
+            )
         anyone = jnp.exp(params["logit_anyone"]) * params["shares_rated"]
         places, chances = (rated.levels - rated.levels[0]) / self.unit, rated.probs
         logs = [
@@ -139,8 +145,8 @@ class Tilted(FactorModel):
             + (params["level_tilts"][k] + tilt * place)
             for k, place in enumerate(places)
         ]
-        peak = jnp.maximum(tilt * places[-1], 0)
-        return Levels(rated.levels, [jnp.exp(log - peak) for log in logs])
+        peak = functools.reduce(jnp.maximum, logs)
+        return Levels(rated.levels, [jnp.exp(log - peak) + 1e-18 for log in logs])
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:
         return super().log_prob(params, cells) + self.log_tilt(params, cells)
@@ -161,6 +167,8 @@ class Tilted(FactorModel):
             below = jnp.where(cells.value[:, None] > shown.levels, shown.probs, 0).sum(-1)
             return quantile(rated, below + share * jnp.exp(shown.log_prob(cells.value)))
         link = dist.biject_to(rated.support)  # A log-normal's location is that of the logarithm.
+        if not has_location(rated):  # The shift of the mean stands in.
+            return link(link.inv(cells.value) + link.inv(rated.mean) - link.inv(shown.mean))
         return link(rated.loc + (link.inv(cells.value) - shown.loc) * rated.scale / shown.scale)
 
     def adapt(self, data: Interactions) -> Self:
@@ -179,9 +187,6 @@ class Tilted(FactorModel):
         return [name for name in super().identified(names) if name != "tilt_widths"]
 
     # The rest is the rating model's, so that new entries are folded in as it would.
-
-    def own_columns(self) -> list[str]:
-        return self.ratings.own_columns()
 
     def factors(self, params: Params) -> Factors:
         return self.ratings.factors(params)
