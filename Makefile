@@ -3,20 +3,33 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 
 # Compiling is most of what the tests cost, so their workers and later runs share it.
-test test-slow: export JAX_COMPILATION_CACHE_DIR ?= $(abspath $(VENV))/jax-cache
-test test-slow: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS = 0
+TESTS = test test-slow test-all test-versions
+$(TESTS): export JAX_COMPILATION_CACHE_DIR ?= $(abspath $(VENV))/jax-cache
+$(TESTS): export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS = 0
+# Each core has a worker already, and BLAS's idle threads would spin on the others.
+$(TESTS): export OMP_NUM_THREADS ?= 1
+PYTEST = $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo $(TESTS) accuracy lint bench
 
 demo: $(VENV)/installed-base
 	$(BIN)/python examples/quickstart.py $(RATINGS)
 
 test: $(VENV)/installed-test
-	$(BIN)/pytest -n auto --dist worksteal -m "not slow and not real_data" $(ARGS)
+	$(PYTEST) -m "not slow and not real_data" $(ARGS)
 
 # The real-data tests need PROBREC_DATA to name a folder with the public data sets.
 test-slow: $(VENV)/installed-test
-	$(BIN)/pytest -n auto --dist worksteal -m "slow or real_data" $(ARGS)
+	$(PYTEST) -m "slow or real_data" $(ARGS)
+
+test-all: $(VENV)/installed-test
+	$(PYTEST) $(ARGS)
+
+test-versions: $(VENV)/installed-test
+	$(PYTEST) -m versions $(ARGS)
+
+accuracy: $(VENV)/installed-test
+	$(BIN)/pytest benchmarks/test_accuracy.py $(ARGS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

@@ -4,8 +4,37 @@ from pathlib import Path
 import pytest
 
 import probrec as pr
+from probrec.ops import backend
 
 os.environ["MPLBACKEND"] = "Agg"
+
+# These halve the time to compile a story. The kernels state all three, so they stay as they are.
+QUICK_COMPILING = ["--xla_backend_optimization_level=1", "--xla_cpu_parallel_codegen_split_count=1"]
+if "xla_cpu_use_fusion_emitters" in backend._CPU_OPTIONS:
+    QUICK_COMPILING.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
+
+
+def pair_of(item):
+    return item.callspec.params.get("pair") if hasattr(item, "callspec") else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark what another Python repeats, and put a pair's tests together, for one worker to fit."""
+    seen = set()
+    for item in items:
+        marks, pair = {mark.name for mark in item.iter_markers()}, pair_of(item)
+        if "arviz" in marks:
+            repeated = pair is None or pair.is_first
+        elif marks & {"slow", "real_data"}:
+            repeated = False
+        else:
+            repeated = item.function not in seen or item.path.parent.name in ("data", "ops")
+            seen.add(item.function)
+        if repeated:
+            item.add_marker("versions")
+    items.sort(key=lambda item: str(pair_of(item) or ""))
 
 
 @pytest.fixture(scope="session")

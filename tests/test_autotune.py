@@ -233,10 +233,12 @@ def test_values_far_from_zero_are_fitted_as_those_near_it(pair, fraction, tmp_pa
     np.testing.assert_allclose(outcomes(1e7), near, atol=0.01)
 
 
-@pytest.mark.parametrize("pair", [("Biases", "ALS"), ("Biases", "Gibbs"), ("ImputedSVD", "Direct")])
-def test_positive_values_are_never_predicted_negative(pair):
+@pytest.mark.parametrize(
+    "names", [("Biases", "ALS"), ("Biases", "Gibbs"), ("ImputedSVD", "Direct")], ids="-".join
+)
+def test_positive_values_are_never_predicted_negative(names):
     data = grid.data(value=np.exp((FRAME["user"] + FRAME["item"]) / 7))
-    fit = grid.Pair(*pair).fit(dataclasses.replace(data, kind="ratings"))
+    fit = grid.Pair(*names).fit(dataclasses.replace(data, kind="ratings"))
     assert fit.recommend(k=20)["score"].min() < 0
     predicted = fit.predict(UNLISTED, 0.9 if fit.is_posterior else None)
     assert predicted.filter(["mean", "lower"]).min(axis=None) == 0

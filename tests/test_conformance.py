@@ -15,6 +15,7 @@ from scipy import sparse
 
 import probrec as pr
 from probrec.models.base import Baseline, Recommender
+from probrec.results import summary
 from probrec.solvers import layouts
 from probrec.solvers.base import Solver
 from tests import grid
@@ -35,6 +36,23 @@ def cheap(pair):
 def is_ordinal(pair):
     """Then new values need compiling too."""
     return pair.model_name in ("OrdinalMF", "MF")
+
+
+def takes_new_values(pair):
+    """Whether it is a default, and new values need no compiling."""
+    return pair.is_default and not is_ordinal(pair)
+
+
+SCORING_PATHS = {
+    "ItemKNN-Direct": "a scorer of ratings",
+    "Choice-Direct": "a scorer of picks",
+    "GaussianMF-ALS": "a product of factors",
+    "GaussianMF-Gibbs": "the compiled story under every draw",
+    "ChoiceAndRating-ALS": "a joined list",
+}
+"""Ids and filters meet a model only through these, and through a posterior's summary."""
+
+scoring_paths = pairs(lambda pair: str(pair) in SCORING_PATHS, quick=lambda pair: True)
 
 
 def means(fit, cells=UNLISTED):
@@ -62,6 +80,7 @@ def test_the_grid_holds_every_public_model_and_solver():
 
     assert {type(pair.model) for pair in grid.PAIRS} == public(Recommender)
     assert {type(pair.solver) for pair in grid.PAIRS} == public(Solver)
+    assert SCORING_PATHS.keys() <= {str(pair) for pair in grid.PAIRS if pair.is_first}
 
 
 # Faults that are caught as the data is built, so that no model meets them.
@@ -93,7 +112,7 @@ def test_a_repeated_cell_is_named_and_events_are_counted():
 # Ids and columns
 
 
-@pairs()
+@scoring_paths
 def test_a_whole_float_is_its_integer_and_text_is_not(pair):
     fit = pair.fitted
     np.testing.assert_array_equal(means(fit, UNLISTED.astype(float)), means(fit))
@@ -117,7 +136,7 @@ TEXT += [f"id{n}" for n in range(30 - len(TEXT))]
 NUMBERS = [5, -1, 0, 2, 1, *(9 * 10**18 + n for n in range(25))]
 
 
-@pairs()
+@scoring_paths
 @pytest.mark.parametrize(("users", "items"), [(TEXT, NUMBERS), (NUMBERS, TEXT)], ids=["a", "b"])
 def test_ids_are_distinct_never_positions_and_come_back_as_given(pair, users, items, tmp_path):
     def renamed(frame):
@@ -137,7 +156,7 @@ def test_ids_are_distinct_never_positions_and_come_back_as_given(pair, users, it
         fit.predict(grid.cells([1], [1]))
 
 
-@pairs()
+@scoring_paths
 def test_columns_are_found_by_name(pair):
     frame = UNLISTED[["value", "item", "user"]].set_axis(["Rating", "MovieID", "USER"], axis=1)
     np.testing.assert_array_equal(means(pair.fitted, frame), means(pair.fitted))
@@ -145,7 +164,7 @@ def test_columns_are_found_by_name(pair):
         pair.fitted.predict(frame.assign(ItemID=0))
 
 
-@pairs()
+@scoring_paths
 def test_test_data_built_apart_is_matched_by_raw_id(pair):
     part = UNLISTED[(UNLISTED["user"] % 7 == 3) & (UNLISTED["item"] > 2)][::-1]
     apart = pr.Interactions.from_frame(part, items=range(25, 2, -1))
@@ -183,7 +202,7 @@ def test_an_unknown_user_gets_a_sound_list_that_is_not_personal(pair):
 # Lists
 
 
-@pairs()
+@scoring_paths
 def test_a_short_list_is_not_padded(pair):
     found = lists(pair.fitted)
     assert found[0] == []
@@ -191,7 +210,7 @@ def test_a_short_list_is_not_padded(pair):
     assert lists(pair.fitted, candidates=[]) == {user: [] for user in SOME_USERS}
 
 
-@pairs()
+@scoring_paths
 def test_filters_are_honoured(pair):
     fit, whole = pair.fitted, lists(pair.fitted)
     firsts = grid.cells(SOME_USERS[1:], [whole[user][0] for user in SOME_USERS[1:]])
@@ -201,7 +220,16 @@ def test_filters_are_honoured(pair):
     assert lists(fit, candidates=candidates, exclude=[3]) == expected
 
 
-@pairs()
+def test_a_posteriors_summary_pads_no_list_and_honours_filters(monkeypatch):
+    pair = grid.Pair("GaussianMF", "Gibbs")
+    monkeypatch.setattr(summary, "_FEWEST_SCORES", 0)
+    monkeypatch.setattr(summary, "_COST", 0)
+    assert summary.if_worthwhile(pair.fitted, 1, 1, None)
+    test_a_short_list_is_not_padded(pair)
+    test_filters_are_honoured(pair)
+
+
+@scoring_paths
 def test_gaps_in_a_list_are_not_hits_and_users_with_nothing_relevant_are_counted(pair):
     assert len(unseen(1)) < 10
     test = grid.cells([1, 4], [unseen(1)[0], unseen(4)[0]]).assign(value=[5, 1])
@@ -214,16 +242,9 @@ def test_gaps_in_a_list_are_not_hits_and_users_with_nothing_relevant_are_counted
 # Values
 
 
-@pairs(
-    lambda pair: pair.model_name not in RANKING,
-    quick=lambda pair: pair.is_default and not is_ordinal(pair),
-)
-@pytest.mark.parametrize(("low", "high"), [(0, 4), (-10, 10), (0, 100)])
-def test_any_rating_scale_is_predicted_as_well_as_one_to_five(pair, low, high):
+def assert_predicted_as_well_as_one_to_five(pair, low, high):
     unit = (high - low) / 4
     data = grid.data(value=low + unit * (FRAME["value"] - 1))
-    if low < 0 and pair.model_name in NON_NEGATIVE:
-        return  # Refused; see below.
     model = pair.model
     if pair.model_name == "GaussianNMF":
         model = model.replace(prior_scale=model.prior_scale * unit**0.5)
@@ -240,6 +261,17 @@ def test_any_rating_scale_is_predicted_as_well_as_one_to_five(pair, low, high):
     )
     assert error < 1.1 * usual
     assert usual < UNLISTED["value"].std() * (1.05 if pair.model_name == "GlobalMean" else 0.8)
+
+
+@pairs(lambda pair: pair.model_name not in RANKING, quick=takes_new_values)
+@pytest.mark.parametrize("high", [4, 100])
+def test_a_rating_scale_from_zero(pair, high):
+    assert_predicted_as_well_as_one_to_five(pair, 0, high)
+
+
+@pairs(lambda pair: pair.model_name not in RANKING + NON_NEGATIVE, quick=takes_new_values)
+def test_a_rating_scale_around_zero(pair):
+    assert_predicted_as_well_as_one_to_five(pair, -10, 10)
 
 
 def assert_sensible(fit):
@@ -259,7 +291,7 @@ def assert_sensible(fit):
         assert error < 0.5 * (entries["value"].max() or 1)
 
 
-@pairs(quick=lambda pair: pair.is_default and not is_ordinal(pair))
+@pairs(quick=takes_new_values)
 @pytest.mark.parametrize("value", [0, 4])
 def test_equal_ratings(pair, value):
     assert_sensible(pair.fit(grid.data(value=value)))
@@ -328,20 +360,33 @@ def test_huge_play_counts_give_good_lists_with_the_default_scales(pair, plays):
 
 # Size
 
+OF_CHOICE = {"EASE": (2000, 500), "Choice": (9000, 4000), "ChoiceAndRating": (9000, 4000)}
+"""Items, and bytes an entry. EASE holds items by items, and Choice hundreds of numbers a row."""
 
-@pairs(lambda pair: pair.is_default, quick=lambda pair: False)
-def test_an_item_that_a_million_users_rated_takes_linear_memory(pair):
-    """A users-by-items array, or users by the longest row, would be 40 GB or more."""
-    users, items = 10**6, 10**4
+
+def assert_linear_memory(pair, users, items, bytes_an_entry):
+    """One item has an entry from every user, and one user has one for every item."""
     user, item = np.r_[0:users, 1:items], np.r_[np.zeros(users, int), 1:items]
     frame = grid.cells(user, item).assign(value=1 + user % 5)
     data = pr.Interactions.from_frame(frame)
     model = grid.changed(pair.model, noise_scale=1, prior_scale=0.5, bias_scale=0.5)
     solver = grid.changed(pair.solver, sweeps=2, steps=2, warmup=1, draws=2, batch_size=10**6)
-    with at_most(500 * len(data)):
+    with at_most(bytes_an_entry * len(data)):
         fit = grid.quick_fit(model, data, solver)
         assert np.isfinite(means(fit, frame[-100:])).all()
         assert len(fit.recommend([5], 3)) == 3
+
+
+@pairs(lambda pair: pair.is_default and pair.model_name not in OF_CHOICE, quick=lambda pair: False)
+def test_an_item_that_a_million_users_rated_takes_linear_memory(pair):
+    """A users-by-items array, or users by the longest row, would be 40 GB or more."""
+    assert_linear_memory(pair, 10**6, 10**4, 500)
+
+
+@pairs(lambda pair: pair.model_name in OF_CHOICE, quick=lambda pair: False)
+def test_an_item_that_100_000_users_picked_takes_linear_memory(pair):
+    """Users by items would be twice the bound or more, even at a byte a cell."""
+    assert_linear_memory(pair, 10**5, *OF_CHOICE[pair.model_name])
 
 
 @pairs(lambda pair: "KNN" in pair.model_name)
@@ -385,8 +430,9 @@ def test_a_learning_rate_that_diverges_is_an_error_with_the_remedy(pair):
         grid.quick_fit(pair.fitted.model, grid.data(), solver)
 
 
-@pairs(every=True)
+@pairs()
 def test_the_same_seed_gives_the_same_result(pair):
+    """tests/test_leaks.py holds every other pair to it too."""
     np.testing.assert_equal(pair.fit(grid.data()).params, pair.fitted.params)
     if not isinstance(pair.model, Baseline) and pair.model_name != "Biases":
         assert not np.array_equal(means(pair.fit(grid.data(), seed=1)), means(pair.fitted))
@@ -399,6 +445,7 @@ def test_the_same_seed_gives_the_same_result_on_threads(pair, monkeypatch):
     np.testing.assert_equal(first.params, second.params)
 
 
+@pytest.mark.arviz
 @pairs(every=True)
 def test_a_loaded_fit_answers_identically(pair, tmp_path):
     pair.fitted.save(tmp_path / "fit.npz")

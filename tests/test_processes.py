@@ -101,6 +101,9 @@ def test_threads_that_are_the_first_to_ask_a_large_catalogue_find_their_ids():
         assert found == [[199_997, 199_998, 199_999]] * 4
 
 
+@pytest.mark.skipif(
+    not threadpoolctl.ThreadpoolController().select(user_api="blas"), reason="BLAS is not found"
+)
 def test_overlapping_runs_leave_blas_as_they_found_it():
     def threads():
         return {
@@ -112,9 +115,9 @@ def test_overlapping_runs_leave_blas_as_they_found_it():
         first.__enter__()
         second.__enter__()
         first.__exit__(None, None, None)
-        assert threads() <= {1}
+        assert threads() == {1}
         second.__exit__(None, None, None)
-        assert threads() <= {2}
+        assert threads() == {2}
 
 
 FORKING = """

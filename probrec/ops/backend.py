@@ -89,8 +89,8 @@ def compiled(
     functions, which makes those eight times faster.
     """
     wanted = _CPU_OPTIONS | {"xla_backend_optimization_level": level} if on_cpu() else {}
-    if long_loops:
-        wanted.pop("xla_cpu_use_fusion_emitters", None)
+    if "xla_cpu_use_fusion_emitters" in wanted:
+        wanted["xla_cpu_use_fusion_emitters"] = long_loops
     options = {name: value for name, value in wanted.items() if _is_accepted(name, value)}
     return jit(function, static_argnames=static, compiler_options=options or None)
 

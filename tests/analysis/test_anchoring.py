@@ -181,13 +181,3 @@ def test_a_large_anchor_finds_that_both_ends_of_the_scale_are_over_reported():
 def test_anchors_that_cannot_serve(anchor, message):
     with pytest.raises(ValueError, match=message):
         anchored(TRUTH.observed, anchor)
-
-
-@pytest.mark.real_data
-def test_coat(data_folder):
-    """The first four of the benchmark's twenty splits."""
-    coat = pr.datasets.coat(data_folder)
-    splits = [pr.split(coat.test, test=0.95, seed=seed) for seed in range(4)]
-    base = pr.fit(pr.MF(), coat.train, progress=False)
-    error = np.mean([mse(anchored(base, anchor), test) for anchor, test in splits])
-    assert error <= 0.97  # Uncorrected, it is 0.99.

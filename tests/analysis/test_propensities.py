@@ -147,17 +147,6 @@ def test_propensities_are_refused_where_an_entry_has_no_chance_of_being_tested()
             pr.evaluate(fit, test, None, propensities=lambda part: np.full(len(part), 0.3))
 
 
-@pytest.mark.real_data
-def test_coat_with_its_shipped_propensities(data_folder):
-    coat = pr.datasets.coat(data_folder)
-    train = pr.reweight(coat.train, coat.propensities)
-    models = {"ordinal": pr.OrdinalMF(), "hierarchical": pr.HierarchicalMF()}
-    fits = {name: pr.fit(model, train, progress=False) for name, model in models.items()}
-    mse = pr.compare(fits, coat.test, k=None, interval=None)["rmse"] ** 2
-    assert mse["ordinal"] < 1.093  # MF-IPS, Schnabel et al. (2016)
-    assert mse["hierarchical"] <= 1.06
-
-
 @pytest.mark.slow
 def test_uneven_weights_do_not_make_a_sampler_overfit():
     truth = pr.simulate_selection(

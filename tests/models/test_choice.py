@@ -168,6 +168,7 @@ def test_the_order_of_the_entries_does_not_matter(plays):
     np.testing.assert_allclose(*map(everything, fits), 1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.1, 0.3])
 def test_probabilities_are_calibrated_to_the_split(share):
     train, test = pr.split(pr.simulate_counts(800, 300, 25_000, rank=4), share)
@@ -188,6 +189,7 @@ def test_what_comes_next_is_learned_from_times():
     assert ndcg(pr.EASE(20), train, test) < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [pr.Choice(), pr.ImplicitMF()], ids=["Choice", "ImplicitMF"])
 def test_sparse_events_with_no_tastes_are_ranked_as_well_as_by_popularity(model):
     random, weights = np.random.default_rng(0), 1 / np.arange(5, 505)

@@ -58,11 +58,3 @@ def test_the_default_fit_recovers_the_probabilities_of_its_own_story():
     expected = np.asarray(truth.probs)[test.user_index, test.item_index]
     assert np.abs(table.to_numpy() - expected).mean() < 0.075
     np.testing.assert_allclose(np.diff(fit.draws["cutpoints"].mean(0)), np.diff(CUTS), rtol=0.1)
-
-
-@pytest.mark.real_data
-def test_the_defaults_beat_tuned_als_on_movielens(data_folder):
-    train, test = pr.datasets.movielens_100k_fold(1, data_folder)
-    scores = pr.evaluate(pr.fit(pr.OrdinalMF(), train, progress=False), test, k=None)
-    assert scores["rmse"] < 0.928  # cmfrec with weighted lambda
-    assert scores["log_density"] > -1.26

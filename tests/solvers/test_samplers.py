@@ -20,12 +20,10 @@ def summaries(fit):
         yield values.mean((0, 1)), values.var((0, 1)) / mixing.effective_size(values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
-    [
-        pr.GaussianMF(rank=2),
-        pytest.param(pr.MF(2, None, pr.priors.Hierarchical(2), TERMS), marks=pytest.mark.slow),
-    ],
+    [pr.GaussianMF(rank=2), pr.MF(2, None, pr.priors.Hierarchical(2), TERMS)],
     ids=["gaussian", "composed"],
 )
 def test_gibbs_and_nuts_agree_within_monte_carlo_error(ratings, model):
@@ -83,6 +81,7 @@ def test_one_divergence_fails_the_rule():
     assert "target_accept" in str(good._replace(divergences=1))
 
 
+@pytest.mark.slow
 def test_a_default_run_goes_on_and_thins_until_it_converges(ratings, monkeypatch):
     monkeypatch.setattr(convergence, "MOST_ERROR", 0.0)
     monkeypatch.setattr("probrec.solvers.blocks.gibbs._MOST_SWEEPS", 800)
