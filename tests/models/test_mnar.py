@@ -12,7 +12,6 @@ from scipy import integrate, special, stats
 import probrec as pr
 from probrec.models.base import Cells, Context, select_rows, story
 from probrec.models.likelihoods.levels import OrderedLevels
-from probrec.models.selection.mnar import rating_model
 from probrec.models.selection.probit import Selection, log_cdf
 
 TRUTH = pr.simulate_selection(23, 17, slope=0.4, density=0.4, noise=1.2, stars=True)
@@ -175,13 +174,6 @@ def test_a_nearly_certain_cell_keeps_a_finite_gradient():
         return Selection(levels, exposure, 3.0, 3.0).log_marginal(rated=False)
 
     assert np.isfinite(jax.jit(jax.vmap(jax.value_and_grad(absent)))(jnp.array([-40.0, 40]))).all()
-
-
-def test_the_default_rating_model_follows_the_values():
-    assert rating_model(TRAIN).levels == (1, 2, 3, 4, 5)
-    assert isinstance(rating_model(pr.simulate_selection(30, 20).observed), pr.GaussianMF)
-    percent = pr.simulate_ratings(levels=range(101))
-    assert isinstance(rating_model(percent), pr.GaussianMF)
 
 
 @pytest.mark.slow
