@@ -10,7 +10,7 @@ $(TESTS): export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS = 0
 $(TESTS): export OMP_NUM_THREADS ?= 1
 PYTEST = $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: demo $(TESTS) accuracy lint bench
+.PHONY: demo $(TESTS) accuracy lint docs bench
 
 demo: $(VENV)/installed-base
 	$(BIN)/python examples/quickstart.py $(RATINGS)
@@ -35,6 +35,9 @@ lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/installed-docs
+	PATH="$(abspath $(BIN)):$$PATH" mkdocs build --strict
 
 bench: $(VENV)/installed-bench
 	$(BIN)/python benchmarks/speed.py $(ARGS)

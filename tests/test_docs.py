@@ -1,4 +1,4 @@
-"""The code in the README and the manual runs, and what is generated is up to date."""
+"""The manual's code runs, its links lead somewhere, and nothing is missing."""
 
 import re
 import runpy
@@ -14,7 +14,7 @@ import probrec as pr
 from tests import grid
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def code_of(page):
@@ -59,9 +59,12 @@ def test_the_compatibility_table_is_what_fit_checks():
             assert f"| `{name}` | {default} | {', '.join(others)} |" in table
 
 
-def test_the_reference_is_current():
-    generated = runpy.run_path(str(ROOT / "docs/reference.py"))["reference"]()
-    assert (ROOT / "docs/reference.md").read_text() == generated, "Run python docs/reference.py"
+def test_the_reference_has_every_public_name():
+    text = "".join(page.read_text() for page in ROOT.glob("docs/reference/*.md"))
+    names = set(pr.__all__)
+    for package in ("likelihoods", "priors", "terms"):
+        names ^= {package, *(f"{package}.{name}" for name in getattr(pr, package).__all__)}
+    assert sorted(re.findall(r"^::: probrec\.(\S+)", text, re.M)) == sorted(names)
 
 
 @pytest.mark.slow
