@@ -20,7 +20,9 @@ def _simulate(model: Recommender, context: Context, cells: Cells, key: jax.Array
     return cells.apply(model.cell, params).expand(cells.user.shape).sample(for_cells)
 
 
-def simulate_prior(model: Recommender, data: Interactions, draws: int = 100, seed: int = 0) -> np.ndarray:
+def simulate_prior(
+    model: Recommender, data: Interactions, draws: int = 100, seed: int = 0
+) -> np.ndarray:
     """(draws, entries) values of the cells of `data`, with parameters drawn from the prior.
 
     Values are not clipped: a prior that puts ratings far off the scale should be seen to.
