@@ -64,7 +64,7 @@ def main(argv=None):
     if options.data:
         data = common.load(options.data)
     else:
-        data, _ = common.simulate_films(*shape, options.seed)
+        data, _ = pr.simulate_films(*shape, options.seed)
 
     models = contenders(options.quick)
     runs = pr.cross_validate(models, data, folds, by="user", seed=options.seed, metrics=METRICS)

@@ -13,7 +13,7 @@ from probrec.ops.settings import Count, Whole, checked
 
 
 @jit
-def _simulate(model: Recommender, context: Context, cells: Cells, key: jax.Array) -> jax.Array:
+def _simulate(model: Model, context: Context, cells: Cells, key: jax.Array) -> jax.Array:
     for_prior, for_cells = jax.random.split(key)
     held = {n: a for n, a in story.complete(model, context, {}, None).items() if n == "global_mean"}
     params = story.complete(model, context, held, for_prior)
