@@ -30,8 +30,9 @@ def pytest_collection_modifyitems(items):
         elif marks & {"slow", "real_data"}:
             repeated = False
         else:
-            repeated = item.function not in seen or item.path.parent.name in ("data", "ops")
-            seen.add(item.function)
+            test = item.nodeid.partition("[")[0]
+            repeated = test not in seen or item.path.parent.name in ("data", "ops")
+            seen.add(test)
         if repeated:
             item.add_marker("versions")
     items.sort(key=lambda item: str(pair_of(item) or ""))

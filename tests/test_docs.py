@@ -4,11 +4,14 @@ import re
 import runpy
 import subprocess
 import sys
+import tomllib
 import venv
+from importlib import metadata
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+from packaging.requirements import Requirement
 
 import probrec as pr
 from tests import grid
@@ -85,9 +88,20 @@ def test_the_quickstart_ranks_events_and_counts(tmp_path, columns):
     assert scores["Choice"] > scores["popularity"]
 
 
+def installed(requirements, found):
+    """Add the installed distributions that these requirements lead to, by name."""
+    for each in map(Requirement, requirements or []):
+        if each.name not in found and (not each.marker or each.marker.evaluate({"extra": ""})):
+            found[each.name] = metadata.distribution(each.name)
+            installed(found[each.name].requires, found)
+    return found
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
-def test_a_wheel_and_a_git_url_install_and_run_the_readme(tmp_path):
+def test_a_wheel_and_a_git_url_install_and_run_the_readme(tmp_path, monkeypatch):
+    """With only the declared dependencies, linked from here, and XLA's default settings."""
+
     def python(*arguments):
         command = [tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin") / "python"]
         run = subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True, text=True)
@@ -95,6 +109,13 @@ def test_a_wheel_and_a_git_url_install_and_run_the_readme(tmp_path):
         return run.stdout
 
     venv.create(tmp_path / "env", with_pip=True)
+    monkeypatch.delenv("XLA_FLAGS")
+    packages = Path(python("-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip())
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    for each in installed(declared, {}).values():
+        for name in {file.parts[0] for file in each.files}:
+            if not (packages / name).exists():
+                (packages / name).symlink_to(each.locate_file(name))
     python("-m", "pip", "wheel", "--no-deps", ROOT)
     for source in (next(tmp_path.glob("*.whl")), f"git+{ROOT.as_uri()}"):
         python("-m", "pip", "uninstall", "--yes", "probrec")
