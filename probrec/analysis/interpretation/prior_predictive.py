@@ -1,5 +1,6 @@
 """What a model expects before it has seen the values."""
 
+
 import jax
 import numpy as np
 
