@@ -1,4 +1,4 @@
-"""Predictions for listed cells. Draws are averaged in batches of cells, never all at once."""
+"""Predictions for given cells. Draws are averaged in batches of cells, never all at once."""
 
 import dataclasses
 import warnings
@@ -300,7 +300,7 @@ class _Observe:
 
     @classmethod
     def of(cls, fit: Fitted, cells: Any, rated: bool | None) -> Self:
-        """How the model says that `cells` came to be listed, if they are taken to have been."""
+        """How the model says that `cells` came to be observed, if they are taken to have been."""
         model, data, is_data = fit.core, fit.trained.data, isinstance(cells, Interactions)
         checked("rated", rated, bool | None)
         if isinstance(model, Selective):

@@ -109,7 +109,7 @@ def columns_of(listed: Any) -> jax.Array:
 
 @cached
 def _method(fit: Fitted) -> tuple[bool, bool]:
-    """Whether the model's rows have a normal conditional, and whether unlisted cells count."""
+    """Whether the model's rows have a normal conditional, and whether unobserved cells count."""
     return is_conjugate(fit.core), isinstance(fit.core, AllCells)
 
 
@@ -254,7 +254,7 @@ def _by_conditional(
 
 
 class _Padded(Target):
-    """A batch's log joint. Where unlisted cells count, `surplus` undoes those of the padding."""
+    """A batch's log joint. Where unobserved cells count, `surplus` undoes those of the padding."""
 
     surplus: list[Any]  # `Cells`, with how many times too often each was counted as its weight
 

@@ -131,8 +131,9 @@ class Tilting:
             away, last = away + pace * step / max(1, np.abs(step).max()), step
 
         picked = random.choice(_COMPONENTS, self._count, p=mixture.weights)
-        jolts = random.standard_normal((self._count, len(away), 1))
-        spread = np.linalg.solve(np.linalg.cholesky(mixture.precisions[picked]).mT, jolts)[..., 0]
+        deviates = random.standard_normal((self._count, len(away), 1))
+        roots = np.linalg.cholesky(mixture.precisions[picked]).mT
+        spread = np.linalg.solve(roots, deviates)[..., 0]
         vectors = jnp.asarray(origin + mixture.means[picked] + spread, origin.dtype)
         tilts = jax.device_get(jax.vmap(unravel)(vectors)) | {"tilt_widths": widths[picked]}
 
