@@ -33,7 +33,7 @@ markdown_extensions:
 
 plugins:
   - search:
-      separator: '[\s\-_.,()=]+'
+      separator: '[\s\-.,()=]+' # Names such as fold_in stay whole.
   - mkdocstrings:
       handlers:
         python:

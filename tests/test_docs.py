@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 
 
 def code_of(page):
-    """The page's Python blocks, at their own line numbers, less any `python notest` ones."""
+    """The page's Python blocks, at their own line numbers, but for those marked `py`."""
     text, code = page.read_text(), ""
     for block in re.finditer(r"^```python\n(.*?)^```", text, re.M | re.S):
         code += "\n" * (text.count("\n", 0, block.start(1)) - code.count("\n")) + block[1]

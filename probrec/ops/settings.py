@@ -123,12 +123,8 @@ class Settings(Frozen):
         return display.table(self._outline())
 
     def _outline(self) -> display.Outline:
-        def shown(value: Any) -> Any:
-            if isinstance(value, tuple) and value and isinstance(value[0], Settings):
-                return [shown(part) for part in value]
-            return value._outline() if isinstance(value, Settings) else _brief(value)
-
-        return display.Outline(type(self).__name__, {n: shown(v) for n, v in self.fields().items()})
+        rows = {name: _brief(value) for name, value in self.fields().items()}
+        return display.Outline(type(self).__name__, rows)
 
 
 def _brief(value: Any) -> str:
