@@ -1,6 +1,5 @@
 """What a model expects before it has seen the values."""
 
-
 import jax
 import numpy as np
 
