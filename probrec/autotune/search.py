@@ -65,6 +65,11 @@ def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str
         for name, model in _within(problem.model).items()
     }
     model, data = problem.model.replace(**inner), problem.data
+    for stage in problem.stages().values():  # So is one that it builds on, with its own settings.
+        found = _chosen(stage, False, record, {}).fields()
+        model = model.replace(
+            **{name: found[name] for name in found.keys() & model.fields().keys()}
+        )
     trials = Trials(dataclasses.replace(problem, model=model), record)
     survey = Survey(data, problem.context, model.readings)
 

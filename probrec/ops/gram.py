@@ -38,7 +38,7 @@ def precision(matrix: sparse.csr_array, ridge: float) -> np.ndarray:
 
 def _inverse(left: sparse.csr_array, right: sparse.csr_array, ridge: float) -> np.ndarray:
     """That of I + left right / ridge, where `right` is the transpose of `left`."""
-    size, left = left.shape[0], left / left.dtype.type(ridge)
+    size, left = left.shape[0], left * left.dtype.type(1 / ridge)
     result = np.zeros((size, size), left.dtype)
 
     def fill(rows: slice) -> None:  # LAPACK reads one triangle.

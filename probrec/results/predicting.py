@@ -57,7 +57,8 @@ def over_draws(
     """
     count = len(cells.user)
     most = min(max(_BATCH_VALUES // (fit.n_draws * repeats), 64), 2**16)
-    size = min(power_of_four(max(count, 64)), power_of_two(most + 1) // 2)
+    least = 64 if seed is None else 256  # A saved fit's simulations depend on their batches.
+    size = min(power_of_four(max(count, least)), power_of_two(most + 1) // 2)
     kernel = compiled(_each_draw, "per_draw")
     resident = draws.resident(fit) if count > _FEW_CELLS else None
 

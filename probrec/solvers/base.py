@@ -12,6 +12,7 @@ import pandas as pd
 
 from probrec.data import Interactions
 from probrec.models.base import (
+    Baseline,
     Cells,
     Conjugate,
     Context,
@@ -73,6 +74,14 @@ class Problem:
         return dataclasses.replace(
             self, context=context, start=[room.sites(self.model, each) for each in start]
         )
+
+    def stages(self) -> dict[str, "Problem"]:
+        """Those of the models that a direct estimate builds on."""
+        stages = self.model.stages(self.data) if isinstance(self.model, Baseline) else {}
+        return {
+            name: Problem(model, data, Context.of(data), self.seed, whole=self.whole)
+            for name, (model, data) in stages.items()
+        }
 
     def key(self, *stream: int) -> jax.Array:
         """The random key of a numbered stream, such as (purpose, chain, step)."""

@@ -1,10 +1,9 @@
 """The solver of baselines and of the models of choice."""
 
-import dataclasses
 
 import pandas as pd
 
-from probrec.models.base import Baseline, Context
+from probrec.models.base import Baseline
 from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.blocks.als import ALS
 from probrec.solvers.loop import Loop
@@ -19,10 +18,7 @@ class Direct(Solver):
     lacking = "it has no direct estimate"
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
-        solved = {}
-        for name, (model, data) in problem.model.stages(problem.data).items():
-            context = Context.of(data)
-            stage = dataclasses.replace(problem, model=model, data=data, context=context, cache={})
-            solved[name] = ALS(_STAGE_SWEEPS).solve(stage, loop).params
+        als = ALS(_STAGE_SWEEPS)
+        solved = {name: als.solve(stage, loop).params for name, stage in problem.stages().items()}
         history = pd.DataFrame({"objective": []}, index=pd.Index([], int, name="step"))
         return Solution(problem.model.estimate(problem.data, **solved), history)

@@ -58,7 +58,9 @@ def path(request, monkeypatch):
 def test_the_precision_is_numpys_inverse_from_either_side(height, width, ridge):
     matrix = sparse.random_array((height, width), density=0.05, rng=0, dtype="f", format="csr")
     expected = np.linalg.inv(np.eye(width) + (matrix.T @ matrix).toarray() / ridge)
-    np.testing.assert_allclose(gram.precision(matrix, ridge), expected, atol=2e-5)
+    found = gram.precision(matrix, ridge)
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
 def test_the_leading_eigenvalues_are_numpys(plays):
@@ -203,3 +205,8 @@ def test_a_fitted_model_is_fitted_again_with_no_search(plays):
     first = quick_fit(pr.Choice(2), plays)
     assert first.model.blend != Blend()
     np.testing.assert_allclose(everything(quick_fit(first.model, plays)), everything(first), 1e-5)
+
+
+def test_on_sparse_tastes_choice_is_as_good_as_its_low_rank_part():
+    train, test = pr.split(pr.simulate_counts(800, 300, 25_000, rank=4), 0.8)
+    assert ndcg(pr.Choice(4), train, test) > 0.98 * ndcg(pr.ImplicitMF(4), train, test)

@@ -125,7 +125,10 @@ class Baseline(Recommender):
         """The parameters, as NumPy arrays. An unknown user or item gets a row of zeros."""
 
     def stages(self, data: Interactions) -> dict[str, tuple["Model", Interactions]]:
-        """Models for ALS to fit first. `estimate` gets each one's parameters by its name."""
+        """Models for ALS to fit first. `estimate` gets each one's parameters by its name.
+
+        Their open settings are chosen first, and fill in this model's fields of the same names.
+        """
         return {}
 
     def calibrated(self, data: Interactions, trials: Iterable["Trial"]) -> Self:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from probrec.data import Interactions, columns_of
-from probrec.models.base import Context, Model, Open, Params, Path, Survey, Trial
+from probrec.models.base import Model, Open, Params, Path, Survey, Trial
 from probrec.models.baselines.offsets import relative_weights
 from probrec.models.choice import field, learning, sequence
 from probrec.models.choice.blend import Blend
@@ -15,6 +15,13 @@ from probrec.models.choice.picks import FromPicks, picks
 from probrec.models.implicit import ImplicitMF
 from probrec.ops import memory
 from probrec.ops.settings import Count, NonNegative, Positive
+
+
+class _LowRankPart(ImplicitMF):
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        """The penalty's guess follows `alpha`, and is as good as a search would find."""
+        found = super().open_settings(survey)
+        return {p: o if p == ("alpha",) else o._replace(trials=0) for p, o in found.items()}
 
 
 class Choice(FromPicks):
@@ -36,8 +43,8 @@ class Choice(FromPicks):
 
     Args:
         rank: the length of p and q.
-        alpha, prior_scale: as in `ImplicitMF`, with every count taken as 1. By default they follow
-            from the data's size and density.
+        alpha, prior_scale: as in `ImplicitMF`, with every count taken as 1. Left out, they are
+            chosen by that part's own nDCG on a validation part of the training data.
         blend: the weight of each source and the link to a probability. By default they maximise
             the likelihood of picks that are held out of the training data.
 
@@ -69,14 +76,8 @@ class Choice(FromPicks):
         kept = relative_weights(data) > 0
         cells = data.user_index[kept], data.item_index[kept]
         events = Interactions(data.users, data.items, *cells, np.ones(len(cells[0]), np.float32))
-        model = ImplicitMF(self.rank, self.alpha, self.prior_scale, "linear")
+        model = _LowRankPart(self.rank, self.alpha, self.prior_scale, "linear")
         return {"low_rank": (model, events)}
-
-    def open_settings(self, survey: Survey) -> dict[Path, Open]:
-        """`ImplicitMF`'s guesses stand: the blend makes up for more than trials would find."""
-        model, events = self.stages(survey.data)["low_rank"]
-        found = model.open_settings(Survey(events, Context.of(events), model.readings))
-        return {path: setting._replace(trials=0) for path, setting in found.items()}
 
     def estimate(self, data: Interactions, *, low_rank: Params) -> Params:  # type: ignore[override]
         factors = np.asarray(low_rank["item_factors"], np.float32)
