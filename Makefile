@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 
 # Compiling is most of what the tests cost, so their workers and later runs share it.
-TESTS = test test-slow test-all test-versions
+TESTS = test test-slow test-versions
 $(TESTS): export JAX_COMPILATION_CACHE_DIR ?= $(abspath $(VENV))/jax-cache
 $(TESTS): export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS = 0
 # Each core has a worker already, and BLAS's idle threads would spin on the others.
@@ -21,9 +21,6 @@ test: $(VENV)/installed-test
 # The real-data tests need PROBREC_DATA to name a folder with the public data sets.
 test-slow: $(VENV)/installed-test
 	$(PYTEST) -m "slow or real_data" $(ARGS)
-
-test-all: $(VENV)/installed-test
-	$(PYTEST) $(ARGS)
 
 test-versions: $(VENV)/installed-test
 	$(PYTEST) -m versions $(ARGS)
