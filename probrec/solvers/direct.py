@@ -1,6 +1,5 @@
 """The solver of baselines and of the models of choice."""
 
-
 import pandas as pd
 
 from probrec.models.base import Baseline

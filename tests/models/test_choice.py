@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 
 import probrec as pr
 from probrec.models.base import Histories
-from probrec.models.choice import field, sequence
+from probrec.models.choice import estimation, field, sequence
 from probrec.models.choice.blend import NOTHING, Blend
 from probrec.ops import gram
 from tests.grid import quick_fit
@@ -179,6 +179,24 @@ def test_probabilities_are_calibrated_to_the_split(share):
     quarter = np.empty(len(chances), int)  # Each holds a quarter of the expected picks.
     quarter[chances.argsort()] = 3.999 * np.sort(chances).cumsum() / chances.sum()
     np.testing.assert_allclose(np.bincount(quarter, chances), np.bincount(quarter, picked), 0.2)
+
+
+def test_known_multiples_and_a_known_link_are_recovered():
+    random, lifted = np.random.default_rng(0), np.array([True, True, False])
+    values, popularity = random.gamma(1, size=(4000, 30, 3)), random.normal(2, 1, (4000, 30))
+    sums = np.exp(0.3 * popularity) * (values[..., :2] @ [0.2, 1]) + 2 * values[..., 2]
+    best = (2 * np.arcsinh(sums) + random.gumbel(size=sums.shape)).argmax(1)
+    hits = np.eye(30)[best]
+    found, exponent = estimation.multiples(values, lifted, popularity, hits, hits > -1, 0.0)
+    np.testing.assert_allclose([*found / found[1], exponent], [0.2, 1, 2, 0.3], rtol=0.2)
+
+    truth, picks = Blend(link=(-6, 0.3, 1, -0.2, 1, 0.1)), random.integers(1, 50, 4000)
+    chances = special.expit(log_odds(truth, sums, picks))
+    held = random.random(sums.shape) < chances / (chances + 2)
+    columns = np.broadcast_arrays(sums, np.log1p(picks)[:, None], 1.0, held, 2.0)
+    fitted = Blend(link=estimation.link(*(a.ravel().astype("f") for a in columns)))
+    errors = fitted.probability(sums.copy(), picks[:, None]) - chances
+    assert np.abs(errors).mean() < 0.05 * chances.mean()
 
 
 def test_what_comes_next_is_learned_from_times():

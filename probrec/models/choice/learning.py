@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from probrec.models.base import Histories
+from probrec.models.choice import estimation
 from probrec.models.choice.blend import NOTHING, SOURCES, Blend
 from probrec.models.choice.evidence import ChoiceScorer
 from probrec.models.choice.sequence import PROFILES
@@ -20,9 +21,6 @@ _PICKS = {"blend": 20_000, "link": 6_000}
 """How many held-out picks each is learned from, if scoring their users takes at most `_CELLS`."""
 
 _CELLS, _FEWEST_USERS = 2**29, 500
-
-_PRIOR = 2.0
-"""The standard deviation of the log of each weight, around where it starts."""
 
 
 class Round(NamedTuple):
@@ -111,62 +109,16 @@ def _rescaled(rounds: Sequence[Round], blend: Blend, parts: list[tuple[str, Any]
     if not hits.any():
         return blend
     lifted = np.array([name not in ("low_rank", "popularity", "trend") for name, _ in parts])
-    multiples, exponent = _fitted(values, lifted, popularity, hits, is_open, blend.exponent)
+    arrays = values, lifted, popularity, hits, is_open
+    multiples, exponent = estimation.multiples(*arrays, blend.exponent)
     changed = {name: np.array(getattr(blend, name)) for name, _ in parts}
     for (name, places), multiple in zip(parts, multiples, strict=True):
         changed[name][places] *= multiple
     return blend.replace(**changed, exponent=exponent)
 
 
-def _fitted(
-    values: np.ndarray,
-    lifted: np.ndarray,
-    popularity: np.ndarray,
-    hits: np.ndarray,
-    is_open: np.ndarray,
-    start: float,
-) -> tuple[np.ndarray, float]:
-    """The multiples and the exponent e, where a candidate is picked in proportion to
-
-    exp(slope asinh(scale (exp(e popularity) values[lifted] + values[~lifted]) . multiples))
-    """
-    hits = hits / np.sqrt(hits.sum(1, keepdims=True))  # A user's picks are far from independent.
-    totals, middle = hits.sum(1, keepdims=True), float(popularity.mean())
-    centred, closed = popularity - middle, np.where(is_open, 0, -np.inf).astype("f")
-    units = np.where(lifted, np.exp(start * middle), 1)
-    units /= np.abs(values @ units).mean() / 3 or 1
-    groups = values[..., lifted], values[..., ~lifted]
-
-    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        logs, (scale, exponent, slope) = point[3:], point[:3].astype("f")
-        weights, lift = (units * np.exp(logs + scale)).astype("f"), np.exp(exponent * centred)
-        raised = lift * (groups[0] @ weights[lifted])
-        sums = raised + groups[1] @ weights[~lifted]
-        root = np.sqrt(1 + sums**2)
-        bent = np.copysign(np.log(np.abs(sums) + root), sums)
-        chances = special.log_softmax(slope * bent + closed, axis=1)
-        excess = totals * np.exp(chances) - hits
-        pull, by_log = slope * excess / root, np.empty(len(logs))
-        by_log[lifted] = np.tensordot(pull * lift, groups[0]) * weights[lifted]
-        by_log[~lifted] = np.tensordot(pull, groups[1]) * weights[~lifted]
-        first = [by_log.sum(), np.vdot(pull * raised, centred), np.vdot(excess, bent)]
-        return -np.sum(hits[hits > 0] * chances[hits > 0], dtype=float), np.r_[first, by_log]
-
-    origin = np.r_[0, start, 2, np.zeros(len(units))]
-    precisions = np.r_[0.1, 25, 1, np.full(len(units), 1 / _PRIOR**2)]
-    point = _mode(
-        loss, origin, precisions, [(-8, 8), (-1, 1.5), (0.1, 10)] + [(-9, 9)] * len(units)
-    )
-    multiples = np.exp(point[3:] + np.where(lifted, (start - point[1]) * middle, 0))
-    return multiples, float(point[1])
-
-
 def _link(rounds: Sequence[Round], blend: Blend) -> tuple[float, ...]:
-    """By logistic regression on all held-out picks, the candidates and a sample of the rest.
-
-    If a cell's chance of being picked after the whole fit is p, its odds of being held out of a
-    trial are p / horizon.
-    """
+    """From all held-out picks, the candidates, and a sample of the rest."""
 
     def sample(trial: Round, histories: Histories, held: Any) -> np.ndarray:
         table, sums, items = trial.candidates(blend, histories)
@@ -194,50 +146,5 @@ def _link(rounds: Sequence[Round], blend: Blend) -> tuple[float, ...]:
             cells += [
                 block * [[1], [1], [weight], [1], [1]] for block in trial.each_block(sample, users)
             ]
-    sums, activity, weights, outcomes, horizons = np.hstack(cells).astype("f")
-    if not 0 < outcomes.sum() < len(outcomes):
-        return blend.link
-    middle, offsets = float(np.average(activity, weights=weights)), -np.log(horizons)
-    centred, weights = activity - middle, weights / weights[outcomes > 0].mean()
-
-    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        a, b, c, d, slope, curve = point.astype("f")
-        scaled = sums * np.exp(c + d * centred)
-        root = np.sqrt(1 + scaled**2)
-        bent = np.copysign(np.log(np.abs(scaled) + root), scaled)
-        chances = special.log_expit(a + b * centred + bent * (slope + curve * np.abs(bent)))
-        logits = chances + offsets
-        excess = weights * (special.expit(logits) - outcomes) * -np.expm1(chances)
-        pull = (slope + 2 * curve * np.abs(bent)) * excess * scaled / root
-        terms = (
-            excess,
-            excess * centred,
-            pull,
-            pull * centred,
-            excess * bent,
-            excess * bent * np.abs(bent),
-        )
-        misfit = weights * (np.logaddexp(0, logits) - outcomes * logits)
-        return misfit.sum(dtype=float), np.array([term.sum(dtype=float) for term in terms])
-
-    rate = np.average(outcomes, weights=weights)
-    spread = np.sqrt(np.average(sums**2, weights=weights)) or 1
-    origin = np.array([special.logit(rate), 0, -np.log(spread), 0, 1, 0])
-    bounds = [(-40, 10), (-3, 3), (origin[2] - 8, origin[2] + 8), (-3, 3), (0.05, 10), (0, 3)]
-    a, b, c, d, *rest = _mode(loss, origin, np.array([0.01, 1, 0.1, 1, 1, 1]), bounds)
-    return a - b * middle, b, c - d * middle, d, *rest
-
-
-def _mode(loss: Any, origin: np.ndarray, precisions: np.ndarray, bounds: Any) -> np.ndarray:
-    """The minimum of a loss, which also gives its gradient, under a normal prior."""
-    from scipy.optimize import minimize
-
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = loss(point)
-        pull = precisions * (point - origin)
-        return (value + pull @ (point - origin) / 2) / size, (gradient + pull) / size
-
-    size = max(loss(origin)[0], 1)
-    options = {"maxiter": 80, "ftol": 1e-6, "maxcor": 30}
-    with one_blas_thread():
-        return minimize(objective, origin, jac=True, bounds=bounds, options=options).x
+    table = np.hstack(cells).astype(np.float32)
+    return estimation.link(*table) if 0 < table[3].mean() < 1 else blend.link
