@@ -21,12 +21,11 @@ def mse(result, test):
 def classic():
     """800 x 400, 15% observed, of which a fifth is held out; RMSE on never-observed cells."""
     rows = []
-    for mechanism in ("probit", "logistic", "preference", "uniform"):
+    for mechanism in ("probit", "preference", "uniform"):
         truth = pr.simulate_selection(mechanism=mechanism)
         train, anchor = pr.split(truth.observed)[0], truth.sample(300)
         fits = {
-            "GaussianMF": common.fit(pr.GaussianMF(rank=5), train),
-            "MF": common.fit(pr.MF(), train, pr.Gibbs(draws=200)),
+            "MF, uncorrected": common.fit(pr.MF(), train, pr.Gibbs(draws=200)),
             "MNAR, slope learned": common.fit(pr.MNAR(pr.GaussianMF(rank=5), "learn"), train),
             "fit_anchored, 300": pr.fit_anchored(train, anchor, progress=False),
         }

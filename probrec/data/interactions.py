@@ -41,7 +41,7 @@ class Interactions:
         part: how a split made this data, or None.
         user_features, item_features: frames indexed like the catalogues, or None.
         shown: (entries,) True where the item was shown at random and the user had not chosen to
-            rate it, or None. `fit_anchored` marks the anchor's ratings so, for `MNAR`.
+            rate it, or None. `fit_anchored` marks the anchor's ratings so.
         kind: "ratings", "counts", or None if nothing tells.
         source: the column that took each role.
         context: a frame with a row for each entry, or None. Only with one may a cell repeat.

@@ -104,6 +104,13 @@ def _shown(source: Fit | Population, count: int, random: np.random.Generator) ->
     user, item = np.divmod(random.choice(data.n_users * data.n_items, count, False), data.n_items)
     cells = pd.DataFrame({"user": data.users[user], "item": data.items[item]})
     cells = population.like_entries(cells, data)
-    cells["value"] = random.choice(source.simulate(cells, seed))
-    context = None if data.context is None else list(data.context)
-    return Interactions.from_frame(cells, "user", "item", "value", context=context)
+    values = random.choice(source.simulate(cells, seed))
+    return Interactions(
+        data.users,
+        data.items,
+        user.astype(np.int32),
+        item.astype(np.int32),
+        values,
+        time=None if data.time is None else cells["time"].to_numpy(),
+        context=None if data.context is None else cells[list(data.context)],
+    )

@@ -16,6 +16,9 @@ CELLS = 2**14
 
 _BINS = 100
 
+_TYPICAL_CORRELATION = 0.1
+"""Of one row's errors. It counts as one more row, since an anchor from a single user shows none."""
+
 
 def even_cells(users: pd.Index, items: pd.Index, count: int = CELLS) -> pd.DataFrame:
     """`count` cells in which all users, and all items, come equally often; or all, if fewer."""
@@ -50,6 +53,8 @@ def variance_of_mean(
         shared = (np.sum(np.bincount(index, errors) ** 2) - errors @ errors) / max(pairs, 1)
         # Centring hides the part that the anchor's own users have in common.
         shared = max(shared + variance / count, 0) / max(1 - pairs / count**2, 0.1)
+        paired = max(int(np.sum(sizes > 1)) - 1, 0)
+        shared = (paired * shared + _TYPICAL_CORRELATION * variance) / (paired + 1)
         total += shared * (pairs / count**2 - 1 / max(rows, int(np.count_nonzero(sizes))))
     return max(total, alone / 2)
 
