@@ -15,7 +15,7 @@ from probrec.data import Interactions, cells_of, locate, require_entries
 from probrec.data.cleaning import cell_keys
 from probrec.data.inclusion import chosen
 from probrec.fitting import fit
-from probrec.models.base import Context, FactorModel, Model, is_conjugate
+from probrec.models.base import Augmented, Context, FactorModel, Model, is_conjugate
 from probrec.models.mf import MF
 from probrec.models.selection.mnar import require_rating_model
 from probrec.ops.settings import Whole, checked
@@ -23,6 +23,7 @@ from probrec.results.fit import Fit
 from probrec.solvers.base import Solver
 from probrec.solvers.blocks.gibbs import Gibbs
 from probrec.solvers.convergence import ConvergenceWarning
+from probrec.solvers.gradient.svi import SVI
 
 FEWEST = 10
 _ENOUGH_FOR_A_LEVEL = 100
@@ -51,17 +52,17 @@ def fit_anchored(
 
         P(r | shown at random) is proportional to P(r | rated)^power exp(tilt_ui r)
 
-    A small anchor sets one tilt for all cells. A larger one also sets a
-    tilt for each level, the power, and how the tilt differs between users and items and with the
-    chance that the user would have picked the item. Intervals include the doubt about all of these.
+    A small anchor sets one tilt for all cells. A larger one also sets a tilt for each level, the
+    power, and how the tilt differs between users and items and with the chance that the user would
+    have picked the item. Intervals include the doubt about all of these.
 
     Args:
         train: self-selected ratings. Or a fit to them, which is then corrected in seconds with no
             refit; the anchor's ratings do not join its data.
         anchor: ratings of randomly shown items, at least 10; `plan_anchor` helps to choose a size.
         ratings: the model of the self-selected ratings; by default `MF()`.
-        solver: for `ratings`. By default a run of Gibbs whose length is fixed or, for a model that
-            has no Gibbs steps, SVI. A point solver gives a point estimate of the tilt too.
+        solver: for `ratings`. By default a run of Gibbs whose length is fixed or, where Gibbs
+            cannot serve, SVI. A point solver gives a point estimate of the tilt too.
         seed: for the solver, and for the draws of the tilt.
         progress: whether to show progress bars.
 
@@ -116,8 +117,10 @@ def fit_ratings(
     A tilt blurs what remains of the Monte Carlo error, so the chains are not run until they pass
     their own check. The tilted fit's notes have the check of its predictions.
     """
-    if solver is not None or not is_conjugate(model):
-        return fit(model, data, solver, **options)
+    is_whole = data.weight is None or np.isin(data.weight, (0, 1)).all()
+    has_latents = isinstance(model, Augmented) and model.visits_entries() and model.draws_latents()
+    if solver is not None or not is_conjugate(model) or (has_latents and not is_whole):
+        return fit(model, data, solver or SVI(), **options)
     solver = next(run for most, run in _RUNS.items() if len(data) <= most)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return fit(model, data, solver, **options)
