@@ -1,7 +1,7 @@
 """Lists by the probability of picking and liking, for a fit that has a `choice`."""
 
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -62,16 +62,23 @@ def liking(fit: Fitted, cells: Cells, sds: float | None = None, chosen: Any = No
     return predicting.over_draws(fit, per_draw, summary, cells, numbers).clip(0, 1)
 
 
+@cached
+def _rows_in_choice(fit: Fitted) -> np.ndarray:
+    """(users,) their positions there. A request's two fits may hold them in different orders."""
+    return cast(Fitted, fit.choice).positions(fit.data.users, "user")
+
+
 def best(search: Search, k: int) -> Lists:
     """`Search.best` by the product of the two.
 
     It is at most the first factor, so only the likeliest picks need the second: a user's shortlist
     grows until no item beyond it could enter the list.
     """
-    fit, choice, k = search.fit, search.fit.choice, min(k, search.size)
-    assert choice is not None
-    users = np.append(choice.positions(fit.data.users, "user"), -1)[search.users]
-    picking = search._replace(fit=choice, users=users, sds=None, chosen=None, context={})
+    fit, k = search.fit, min(k, search.size)
+    users = np.where(search.users < 0, -1, _rows_in_choice(fit)[search.users])
+    picking = search._replace(
+        fit=cast(Fitted, fit.choice), users=users, sds=None, chosen=None, context={}
+    )
     scores, found = np.full((len(users), k), -np.inf), np.zeros((len(users), k), np.int32)
 
     def rescored(rows: np.ndarray, known: int, length: int) -> np.ndarray:

@@ -80,10 +80,11 @@ def test_heavy_tailed_counts_go_on_a_log_scale_unless_the_prior_is_given():
     heavy = grid.data(value=grid.FRAME["value"].where(grid.FRAME.index != 7, 350_000))
     for model in (pr.PoissonNMF(flat=True), pr.PoissonNMF(count_scale=False), pr.PoissonNMF(2, 2)):
         assert model.adapt(heavy).generative
-    fit = grid.quick_fit(pr.PoissonNMF(2), heavy)
+    converged = pr.Multiplicative(1000, tolerance=0)
+    fit = grid.quick_fit(pr.PoissonNMF(2), heavy, converged)
     assert "count_scale=False" in fit.notes[0]
     by_hand = grid.data(value=np.log2(1 + heavy.value / np.median(heavy.value)))
-    same = grid.quick_fit(pr.PoissonNMF(2), by_hand)
+    same = grid.quick_fit(pr.PoissonNMF(2), by_hand, converged)
     np.testing.assert_allclose(fit.params["item_factors"], same.params["item_factors"], atol=1e-3)
     assert fit.log_joint() == pytest.approx(same.log_joint(), rel=1e-5)
     with pytest.raises(ValueError, match="only has scores"):

@@ -26,14 +26,6 @@ def path(tmp_path):
     return tmp_path / "run.npz"
 
 
-@pytest.fixture(autouse=True)
-def _default_interrupt():
-    """A test run in the background ignores SIGINT."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 @contextlib.contextmanager
 def counted(owner, method, ctrl_c_at=None):
     """Count a method's calls, and press Ctrl-C as one of them returns."""
