@@ -275,6 +275,7 @@ def in_its_precision(function: Function) -> Function:
 
     @functools.wraps(function)
     def precise(fit: Fitted, *arguments: Any, **named: Any) -> Any:
+        refuse_forked()
         with fit.context.precision():
             return function(fit, *arguments, **named)
 

@@ -20,6 +20,7 @@ MOST_R_HAT = 1.05
 MOST_ERROR = 0.05
 SHARE = 0.95
 _MONITORED = 400
+_BATCH_BYTES = 2**25
 _DRAWS_AT_ONCE = 25
 
 
@@ -118,10 +119,13 @@ def monitor(model: Model, cells: Cells, params: Params) -> tuple[np.ndarray, np.
     chains, draws = next(iter(params.values())).shape[:2]
     count, cells = len(cells.user), jax.tree.map(lambda a: np.resize(a, _MONITORED), cells)
 
+    size = sum(a[0, 0].nbytes for a in params.values())
+    at_once = int(np.clip(_BATCH_BYTES // size, 1, _DRAWS_AT_ONCE))
+
     def chain_moments(chain: int) -> np.ndarray:
         batches = []
-        for begin in range(0, draws, _DRAWS_AT_ONCE):
-            numbers = np.arange(begin, begin + _DRAWS_AT_ONCE).clip(max=draws - 1)
+        for begin in range(0, draws, at_once):
+            numbers = np.arange(begin, begin + at_once).clip(max=draws - 1)
             some = room.sites(model, {name: a[chain, numbers] for name, a in params.items()})
             batches.append(np.stack(compiled(_moments)(model, some, cells)))
         return np.hstack(batches)[:, :draws, :count]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _BLOCK_VALUES = 2**19
 
-_MOST_KEPT = 2**27
+_MOST_KEPT, _KEPT_FOR_AN_ENTRY = 2**27, 64
 """Similarities, of four bytes each."""
 
 _FEWEST_TARGETS = 16
@@ -54,7 +54,8 @@ class _Similarities:
     def __init__(self, model: "KNN", matrix: sparse.csr_array) -> None:
         self.model, self.matrix, size = model, matrix, matrix.shape[0]
         self.compare = Comparison(matrix, _MEASURES.get(str(model.similarity), "cosine"))
-        self._known, self.is_kept = np.zeros(size, bool), size**2 <= _MOST_KEPT
+        most = np.clip(_KEPT_FOR_AN_ENTRY * matrix.nnz, _MOST_KEPT // 8, _MOST_KEPT)
+        self._known, self.is_kept = np.zeros(size, bool), size**2 <= most
         # Memory is taken only as rows are written.
         self._table = np.empty((size * self.is_kept, size + 1), np.float32)
 
