@@ -1,7 +1,10 @@
+import gc
+import itertools
 import os
 import signal
 from pathlib import Path
 
+import jax
 import pytest
 
 import probrec as pr
@@ -38,6 +41,25 @@ def pytest_collection_modifyitems(items):
         if repeated:
             item.add_marker("versions")
     items.sort(key=lambda item: str(pair_of(item) or ""))
+
+
+MAPPINGS, TURNS = Path("/proc/self/maps"), itertools.cycle(range(4))
+backend._MOST_TRACES = 10**6
+
+
+@pytest.fixture(autouse=True)
+def _room_for_compiled_code():
+    """The tests' own code counts toward Linux's limit too, so all is dropped, between tests.
+
+    Code that is compiled again may round differently, so the shared fits go with it.
+    """
+    from tests import grid, log
+
+    if not next(TURNS) and MAPPINGS.exists() and MAPPINGS.read_bytes().count(b"\n") > 35_000:
+        grid.fitted.cache_clear()
+        log.fitted.cache_clear()
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

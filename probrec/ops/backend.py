@@ -15,8 +15,8 @@ import numpy as np
 
 ALIGNMENT = 64
 
-_MOST_TRACES = 500
-"""At about 60 memory mappings each, half of those that Linux allows a process."""
+_MOST_TRACES = 300
+"""At about 60 memory mappings each, a third of those that Linux allows a process."""
 
 _CPU_OPTIONS = {
     # Each core has a shard already. Splitting a block further only moves it between caches.

@@ -73,9 +73,8 @@ class ChoiceAndRating(Recommender):
 
     def edge(self, data: Interactions) -> float:
         """The value that divides liked from not: between two levels, if `data` has levels."""
-        threshold, levels = np.float32(self.fields()["threshold"]), data.levels
+        threshold, levels = self.fields()["threshold"], data.levels
         if levels is None:
-            return float(threshold)
-        below = levels[levels.astype(np.float32) < threshold]
-        above = levels[len(below) :]
-        return (below[-1] + above[0]) / 2 if len(below) and len(above) else float(threshold)
+            return threshold
+        liked = levels.searchsorted(threshold - 1e-5 * np.ptp(levels))  # whatever the rounding
+        return float(levels[liked - 1 : liked + 1].mean()) if 0 < liked < len(levels) else threshold
