@@ -21,7 +21,10 @@ _MOST_TRACES = 300
 _CPU_OPTIONS = {
     # Each core has a shard already. Splitting a block further only moves it between caches.
     # The second pass would drop the barriers of `once` before they have had their effect.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
+    # The third would compile a tiny loop whole, and abort the process on a barrier within it.
+    "xla_disable_hlo_passes": (
+        "cpu-parallel-task-assigner,cse_barrier_expander,small-while-loop-hoisting"
+    ),
     "xla_cpu_parallel_codegen_split_count": 1,  # Whole steps compile side by side instead.
     "xla_cpu_prefer_vector_width": 512,
 }
