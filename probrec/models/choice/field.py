@@ -109,10 +109,14 @@ class Field:
         if self._exact is not None:
             return rows @ self._exact
         scaled, across = self._matrices
-        neighbours = rows @ across
-        if 64 * neighbours.nnz < np.prod(neighbours.shape):  # Few share an item with these rows.
-            return (neighbours @ scaled).toarray()
-        return np.ascontiguousarray((across @ neighbours.T.toarray(order="C")).T)
+        # A sparse product costs about 16 times as much for each entry that it reads.
+        if 16 * np.diff(across.indptr)[rows.indices].sum() > scaled.nnz * rows.shape[0]:
+            neighbours = scaled @ rows.T.toarray(order="C")
+        elif 64 * (few := rows @ across).nnz < np.prod(few.shape):  # Few share an item with these.
+            return (few @ scaled).toarray()
+        else:
+            neighbours = few.T.toarray(order="C")
+        return np.ascontiguousarray((across @ neighbours).T)
 
     @functools.cached_property
     def _diagonal(self) -> np.ndarray:
