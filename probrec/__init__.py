@@ -10,11 +10,12 @@ from probrec.analysis.interpretation import checks, latent
 from probrec.analysis.interpretation.overlap import overlap
 from probrec.analysis.interpretation.prior_predictive import simulate_prior
 from probrec.analysis.selection.anchoring import fit_anchored
+from probrec.analysis.selection.doubly_robust import fit_doubly_robust
 from probrec.analysis.selection.planning import plan_anchor
 from probrec.analysis.selection.propensities import estimate_propensities, reweight
-from probrec.analysis.selection.robust import fit_doubly_robust
 from probrec.analysis.selection.sensitivity import sensitivity
 from probrec.analysis.selection.tipping import tipping_point
+from probrec.core import dot
 from probrec.data import (
     Interactions,
     datasets,
@@ -29,7 +30,7 @@ from probrec.data import (
 )
 from probrec.fitting import fit, solvers_for
 from probrec.models import likelihoods, priors, terms
-from probrec.models.base import FactorModel, Model, dot
+from probrec.models.base import FactorModel, Model
 from probrec.models.baselines.constant import GlobalMean, Popularity
 from probrec.models.baselines.neighbours import ItemKNN, UserKNN
 from probrec.models.baselines.svd import ImputedSVD
@@ -40,8 +41,8 @@ from probrec.models.counts import are_counts
 from probrec.models.implicit import ImplicitMF
 from probrec.models.mf import MF
 from probrec.models.named import Biases, GaussianMF, HierarchicalMF, OrdinalMF
-from probrec.models.nmf.gaussian import GaussianNMF
-from probrec.models.nmf.poisson import PoissonNMF
+from probrec.models.nmf.gaussian_nmf import GaussianNMF
+from probrec.models.nmf.poisson_nmf import PoissonNMF
 from probrec.models.selection.mnar import MNAR
 from probrec.results.fit import Fit, load
 from probrec.solvers.blocks.als import ALS

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from probrec.autotune import choose
+from probrec.core import Context, Params, Recommender, numpyro_model, side_of
 from probrec.data import Interactions, require_entries
 from probrec.models import intake
-from probrec.models.base import Baseline, Context, Model, Params, Recommender, side_of, story
+from probrec.models.base import Baseline, Model
 from probrec.models.choice.joined import ChoiceAndRating
 from probrec.ops import executors
 from probrec.ops.backend import forget_if_crowded, refuse_forked
@@ -21,9 +22,9 @@ from probrec.ops.settings import Whole, checked
 from probrec.results.fit import Fit
 from probrec.results.validation import require_known_users, validation_loss
 from probrec.solvers import multiprocess
-from probrec.solvers.base import Problem, Solver, known_solvers
 from probrec.solvers.convergence import ConvergenceWarning
 from probrec.solvers.loop import Checkpoint, Loop
+from probrec.solvers.solver import Problem, Solver, known_solvers
 
 
 def solvers_for(model: Recommender) -> list[str]:
@@ -197,7 +198,7 @@ def _paired(model: Recommender, solver: Solver | None, devices: Any) -> Solver:
 
 def check_sites(model: Model, context: Context) -> None:
     """Hold a prior to the naming rule that unknown ids, fold-in and export rely on."""
-    whole, blank = story.shapes(model, context), None
+    whole, blank = numpyro_model.shapes(model, context), None
     for name, site in whole.items():
         if side := side_of(name):
             if site.shape[:1] != context.counts(side).shape:
@@ -206,7 +207,7 @@ def check_sites(model: Model, context: Context) -> None:
                     f"each {side}. Rename it, or give it data.n_{side}s rows."
                 )
         elif {context.n_users, context.n_items} & set(site.shape):
-            blank = blank or story.shapes(model, context.blank())
+            blank = blank or numpyro_model.shapes(model, context.blank())
             if blank[name].shape != site.shape:
                 raise ValueError(
                     f"The site {name!r} grows with the data. Name it user_... if its first axis "
@@ -221,7 +222,7 @@ def _carried_over(start: Fit, model: Model, data: Interactions, context: Context
     """
     last = {n: a[:, -1] for n, a in start.params.items()} if start.is_posterior else start.draws
     carried = {}
-    for name, site in story.shapes(model, context).items():
+    for name, site in numpyro_model.shapes(model, context).items():
         side, value = side_of(name), last.get(name)
         if side and value is not None:
             rows = start.positions(getattr(data, f"{side}s"), side)
@@ -233,7 +234,7 @@ def _carried_over(start: Fit, model: Model, data: Interactions, context: Context
             raise ValueError(
                 f"start is a fit of {start.model!r}. It needs the sites and rank of {model!r}."
             )
-    names = [name for name in story.sampled(model, context) if name in carried]
+    names = [name for name in numpyro_model.sampled(model, context) if name in carried]
     chains = zip(*(carried[name] for name in names), strict=True)
     return [dict(zip(names, values, strict=True)) for values in chains]
 

@@ -11,8 +11,9 @@ ROOT = Path(pr.__file__).parent
 LAYERS = [
     "ops",
     "data",
-    "models",
+    "core",
     "solvers",
+    "models",
     "results",
     "autotune",
     "fitting",
@@ -37,8 +38,6 @@ def test_imports_point_one_way():
         for package, *parts in imports(path):
             if package == "probrec":
                 assert LAYERS.index(parts[0]) <= LAYERS.index(layer), (path, parts)
-                if layer == "solvers" and parts[0] == "models":
-                    assert parts[1] == "base", (path, parts)
 
 
 def test_kernels_know_nothing_of_pandas():

@@ -10,7 +10,7 @@ import pytest
 import probrec as pr
 from probrec.autotune import guessed
 from probrec.autotune.holdout import hold_out
-from probrec.models.base import Context, Open, Survey
+from probrec.core import Context, Open, Survey
 from probrec.solvers.blocks import als
 from tests import grid
 from tests.grid import FRAME, UNLISTED, quick_fit

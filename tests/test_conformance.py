@@ -14,10 +14,11 @@ import pytest
 from scipy import sparse
 
 import probrec as pr
-from probrec.models.base import Baseline, Recommender
-from probrec.results import summary
+from probrec.core import Recommender
+from probrec.models.base import Baseline
+from probrec.results import posterior_summary
 from probrec.solvers import layouts
-from probrec.solvers.base import Solver
+from probrec.solvers.solver import Solver
 from tests import grid
 from tests.grid import FRAME, UNLISTED, pairs
 
@@ -222,9 +223,9 @@ def test_filters_are_honoured(pair):
 
 def test_a_posteriors_summary_pads_no_list_and_honours_filters(monkeypatch):
     pair = grid.Pair("GaussianMF", "Gibbs")
-    monkeypatch.setattr(summary, "_FEWEST_SCORES", 0)
-    monkeypatch.setattr(summary, "_COST", 0)
-    assert summary.if_worthwhile(pair.fitted, 1, 1, None)
+    monkeypatch.setattr(posterior_summary, "_FEWEST_SCORES", 0)
+    monkeypatch.setattr(posterior_summary, "_COST", 0)
+    assert posterior_summary.if_worthwhile(pair.fitted, 1, 1, None)
     test_a_short_list_is_not_padded(pair)
     test_filters_are_honoured(pair)
 

@@ -8,7 +8,7 @@ import pytest
 
 import probrec as pr
 from probrec import likelihoods, priors, terms
-from probrec.testing import joint
+from probrec.testing import joint_distribution
 from tests import grid
 
 pytestmark = pytest.mark.slow
@@ -75,7 +75,7 @@ def test_the_right_steps_pass_and_each_broken_one_fails(name):
     frame = FRAME.assign(value=FRAME["value"] % 2) if name == "bernoulli" else FRAME
     data = pr.Interactions.from_frame(frame, context=["x", "shelf"])
     model = COMPOSITIONS[name].adapt(data)
-    found = joint.departures(model, data)
+    found = joint_distribution.departures(model, data)
     assert max(found.values()) < 4, found
-    worst = [max(joint.departures(wrong, data).values()) for wrong in broken(model)]
+    worst = [max(joint_distribution.departures(wrong, data).values()) for wrong in broken(model)]
     assert min(worst) > 6, worst

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
+from probrec.core import SIDES, Params, described
 from probrec.data import Interactions, columns_of
 from probrec.data.part import Part
-from probrec.models.base import SIDES, Params, described
 from probrec.ops.sampling import cell_uniforms
 
 _FEWEST, _PLENTY = 30, 2000

@@ -9,11 +9,12 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from probrec.autotune.trials import Trials
+from probrec.core import Context, Open, Path, Survey
 from probrec.data import Interactions
-from probrec.models.base import Context, Model, Open, Path, Survey
+from probrec.models.base import Model
 from probrec.models.named import GaussianMF
-from probrec.ops.search import line_search
-from probrec.solvers.base import Problem
+from probrec.ops.line_search import line_search
+from probrec.solvers.solver import Problem
 
 _WORTH_A_SIZE = 0.02
 """The share of the loss that a larger size must save, since it slows everything after."""

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from probrec.autotune.holdout import hold_out, to_come
+from probrec.core import Context, Trial, is_conjugate, visits_entries
 from probrec.data import Interactions
-from probrec.models.base import Baseline, Context, Model, Trial, is_conjugate, visits_entries
+from probrec.models.base import Baseline, Model
 from probrec.results.fitted import Fitted
 from probrec.results.validation import MOST_USERS, validation_loss
-from probrec.solvers.base import Problem, Solver, known_solvers
 from probrec.solvers.blocks.als import ALS
 from probrec.solvers.direct import Direct
 from probrec.solvers.gradient.map import MAP
 from probrec.solvers.loop import Loop
+from probrec.solvers.solver import Problem, Solver, known_solvers
 
 _TYPICAL_GAIN = 0.4
 _MOST_SPLITS, _ENOUGH = 4, 10_000

@@ -13,6 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+NAMELESS = "(nameless)"
+"""The id of the one user of entries that name none. No real id should look like it."""
+
 _LOOKING_UP = threading.Lock()
 """pandas fills an index's hash table on first use, and another thread may read it half full."""
 

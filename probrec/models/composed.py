@@ -10,14 +10,11 @@ import numpyro
 from jax.tree_util import Partial
 from numpyro.distributions import Distribution
 
-from probrec.data import Interactions
-from probrec.models import entry_step, intake
-from probrec.models.base import (
+from probrec.core import (
     SIDES,
     Cells,
     Component,
     Context,
-    FactorModel,
     Factors,
     Open,
     Params,
@@ -27,11 +24,14 @@ from probrec.models.base import (
     Survey,
     opposite,
 )
+from probrec.data import Interactions
+from probrec.models import entry_step, intake
+from probrec.models.base import FactorModel
 from probrec.models.intercept import Intercept
 from probrec.models.likelihoods import Likelihood
 from probrec.models.priors import Prior
 from probrec.models.ranks import open_rank
-from probrec.models.terms.base import Block, Term
+from probrec.models.terms.term import Block, Term
 from probrec.ops import sampling
 from probrec.ops.regression import Residuals, RowConditional, Working
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from probrec.core import Recommender
 from probrec.data import Interactions, require_entries
 from probrec.data.kinds import require_kind
-from probrec.models.base import Recommender
 
 
 def are_counts(data: Interactions) -> bool:

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from numpyro.distributions import Distribution
 from numpyro.distributions.transforms import biject_to
 
-from probrec.models.base import Cells, Params, Side, Space, side_of, story
+from probrec.core import Cells, Params, Side, Space, numpyro_model, side_of
 from probrec.models.likelihoods import Likelihood
 from probrec.ops import metropolis, sampling
 from probrec.ops.backend import once
-from probrec.ops.gaussian import cdf
 from probrec.ops.regression import Working
+from probrec.ops.standard_normal import cdf
 
 if TYPE_CHECKING:
     from probrec.models.composed import Assumptions
@@ -51,7 +51,7 @@ def update(
     for block in traded:
         others = parts.factor_prior, parts.intercept(data)
         params = params | block.traded(params, data, *others, next(deviates))
-    params = params | story.run_prior(likelihood, data, lambda name, _: params[name]).params
+    params = params | numpyro_model.run_prior(likelihood, data, lambda name, _: params[name]).params
     predictor = parts.factor_prior.factors(params).of_entries(cells.user, cells.item)
     addends = {b.site: b.value(params, cells.columns[b.site]) for b in parts.blocks}
     whole = once(predictor + sum(addends.values()))
@@ -102,7 +102,10 @@ def _moved(
     params: Params,
 ) -> tuple[Params, jax.Array]:
     """A Langevin step in `names`, which share a side or have none; the log likelihood before it."""
-    side, sites = side_of(names[0]), story.run_prior(likelihood, data, lambda n, _: params[n]).sites
+    side, sites = (
+        side_of(names[0]),
+        numpyro_model.run_prior(likelihood, data, lambda n, _: params[n]).sites,
+    )
     free = {name: biject_to(sites[name]["fn"].support).inv(params[name]) for name in names}
 
     def run(values: jax.Array) -> tuple[Params, list[jax.Array]]:
@@ -119,7 +122,7 @@ def _moved(
             )
             return value
 
-        done = story.run_prior(likelihood, data, choose)
+        done = numpyro_model.run_prior(likelihood, data, choose)
         # A shared site may be the parent of any other. Rows have no children.
         counted = [
             s for n, s in done.sites.items() if s["type"] == "sample" and (n in names or not side)

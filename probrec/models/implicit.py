@@ -9,13 +9,13 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.tree_util import Partial
 
+from probrec.core import SIDES, Cells, Context, Open, Params, Path, Side, Survey, opposite
 from probrec.data import Interactions
 from probrec.models import intake, priors
-from probrec.models.base import SIDES, Cells, Context, Open, Params, Path, Side, Survey, opposite
 from probrec.models.composed import Assumptions, Composed
 from probrec.models.counts import density, typical_count
 from probrec.models.likelihoods import Likelihood
-from probrec.models.priors.base import Rows
+from probrec.models.priors.prior import Rows
 from probrec.ops.backend import full_precision
 from probrec.ops.regression import RowConditional
 from probrec.ops.settings import Count, NonNegative, Positive

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from probrec.core import Recommender
 from probrec.data import Interactions
 from probrec.data.kinds import Kind, require_kind
-from probrec.models.base import Recommender
 
 
 def as_taken(model: Recommender, data: Interactions, kind: Kind | None = None) -> Interactions:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from probrec.models.base import Params
+from probrec.core import Params
 
 
 class Intercept(NamedTuple):

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from probrec.core import Component
 from probrec.data import Interactions
 from probrec.models import likelihoods, priors, terms
-from probrec.models.base import Component
 from probrec.models.composed import Assumptions, Composed
 from probrec.models.likelihoods import Likelihood
 from probrec.models.likelihoods.ordinal import MOST_LEVELS

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probrec.models.base import Open, Survey
+from probrec.core import Open, Survey
 
 _RANKS = np.array([12, 16, 24, 32, 48, 64, 96, 128])
 """Few, since each compiles afresh."""

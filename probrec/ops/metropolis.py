@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from probrec.ops import gaussian
+from probrec.ops import standard_normal
 from probrec.ops.backend import once
 
 Density = Callable[[jax.Array], tuple[Any, Any]]
@@ -39,7 +39,7 @@ def walk(addends: Callable[[Any], Any], value: Any, curvature: Any, noise: jax.A
     """
     proposed = value + 2 * noise[0] * jnp.exp(noise[1]) * jax.lax.rsqrt(curvature)
     gain = total(jax.tree.map(jnp.subtract, addends(proposed), addends(value)))
-    return once(jnp.where(jnp.log(gaussian.cdf(noise[2])) < gain, proposed, value))
+    return once(jnp.where(jnp.log(standard_normal.cdf(noise[2])) < gain, proposed, value))
 
 
 def langevin(
@@ -54,7 +54,7 @@ def langevin(
     the curvature need only be of the right order. Addends are subtracted before `by_row` sums
     them, which keeps the test exact in single precision. Those at `values` are returned too.
     """
-    luck = None if noise is None else once(gaussian.cdf(noise[:, :2]))
+    luck = None if noise is None else once(standard_normal.cdf(noise[:, :2]))
     length = 0.5 if luck is None else 0.05 + luck[:, :1] ** 2
 
     def at(values: jax.Array) -> _Point:

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probrec.core import SIDES
+from probrec.core.lookups import encoded
 from probrec.data import Interactions
 from probrec.data.cleaning import compact
 from probrec.data.columns import entries_frame
 from probrec.data.ids import enumerate_few, find_few
-from probrec.models.base import SIDES
-from probrec.models.base.columns import encoded
 from probrec.models.intake import as_taken
 from probrec.results.fitted import Fitted
 

@@ -16,7 +16,7 @@ from jax.scipy.special import logsumexp
 from jax.scipy.stats import norm
 
 from probrec.data import Interactions
-from probrec.ops import gaussian, quadrature
+from probrec.ops import quadrature, standard_normal
 
 
 def bins(
@@ -108,6 +108,6 @@ def _log_mass(cell: Any, low: Any, high: Any, tilt: Any = None) -> jax.Array:
     if tilt is None and isinstance(cell, dist.Normal):
         a, b = ((end - cell.loc) / cell.scale for end in (low, high))
         narrow = norm.logpdf((a + b) / 2) + jnp.log((high - low) / cell.scale)
-        return jnp.where(b - a < 0.01, narrow, gaussian.log_mass(a, b))
+        return jnp.where(b - a < 0.01, narrow, standard_normal.log_mass(a, b))
     values, log_masses = quadrature.points(cell, low, high)
     return logsumexp(log_masses + (tilt or jnp.zeros_like)(values), axis=0)

@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from probrec.models.base import SIDES, Cells, Context, Model, Params, Side, room, side_of, story
+from probrec.core import SIDES, Cells, Context, Params, Side, numpyro_model, padding, side_of
+from probrec.models.base import Model
 from probrec.ops.backend import shareable
 from probrec.ops.buckets import bucket
 from probrec.ops.sampling import random_key
@@ -46,7 +47,7 @@ def selected_context(fit: Fitted, context: Context, rows: Rows) -> Context:
 
 def from_prior(fit: Fitted, context: Context, rows: Rows, key: Any) -> Params:
     """For each draw of the shared sites, the sites of some users and items from their prior."""
-    return story.prior_rows(fit.core, selected_context(fit, context, rows), fit.draws, key)
+    return numpyro_model.prior_rows(fit.core, selected_context(fit, context, rows), fit.draws, key)
 
 
 @cached
@@ -104,5 +105,5 @@ def _padded(fit: Fitted, side: Side | None) -> Params:
 
     sites = {name: a for name, a in fit.draws.items() if side_of(name) == side}
     if side is None:
-        return jax.device_put(room.sites(fit.core, sites))
+        return jax.device_put(padding.sites(fit.core, sites))
     return {name: jax.device_put(padded(name, a)) for name, a in sites.items()}

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from probrec.data.ids import as_ids
-from probrec.models.base import (
+from probrec.core import (
     Cells,
     Contributions,
     Factored,
@@ -23,6 +22,7 @@ from probrec.models.base import (
     is_conjugate,
     visits_entries,
 )
+from probrec.data.ids import as_ids
 from probrec.models.selection.tilted import Tilted
 from probrec.ops import executors, regression
 from probrec.ops.alignment import align
@@ -33,8 +33,9 @@ from probrec.results import joint, predicting
 from probrec.results.draws import gathered, selected
 from probrec.results.filters import precedence
 from probrec.results.fitted import Fitted, cached, in_its_precision
-from probrec.results.refitting import Batch, columns_of, items_background
-from probrec.results.tables import distinct, frame_of, taken
+from probrec.results.quick_frames import distinct, frame_of, taken
+from probrec.results.refitting import Batch, items_background
+from probrec.solvers.row_updates import columns_of
 
 _BLOCK_VALUES = 2**21
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from probrec.models.base import SIDES, Cells, Factored, Params, Side, side_of, story
+from probrec.core import SIDES, Cells, Factored, Params, Side, numpyro_model, side_of
 from probrec.ops import alignment, memory
 from probrec.results import predicting
 from probrec.results.fitted import Fitted, in_its_precision
@@ -145,7 +145,7 @@ def _posterior(
 
 def _identified(fit: Fitted) -> Params:
     """The sites that the model calls identified, less constants, whose R-hat is undefined."""
-    draws, sampled = fit.draws, story.sampled(fit.core, fit.context)
+    draws, sampled = fit.draws, numpyro_model.sampled(fit.core, fit.context)
     sites = {name: draws[name] for name in fit.core.identified(list(draws))}
     return {n: a for n, a in sites.items() if a.size and (n in sampled or (a != a[0]).any())}
 

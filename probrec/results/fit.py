@@ -10,9 +10,10 @@ import jax
 import numpy as np
 import pandas as pd
 
+from probrec.core import Cells, Side, numpyro_model
 from probrec.data import Interactions
 from probrec.data.ids import as_ids
-from probrec.models.base import Cells, Model, Side, story
+from probrec.models.base import Model
 from probrec.ops import display, memory
 from probrec.ops.backend import refuse_forked
 from probrec.results import explaining, export, folding, predicting, ranking, requests, storage
@@ -284,7 +285,11 @@ class Fit(Fitted):
             )
         draws, cells = self.draws, jax.device_put(Cells.of(self.data, self.lookups))
         values = [
-            float(story.log_joint(self.core, self.context, {n: draws[n][d] for n in draws}, cells))
+            float(
+                numpyro_model.log_joint(
+                    self.core, self.context, {n: draws[n][d] for n in draws}, cells
+                )
+            )
             for d in range(self.n_draws)
         ]
         chains = len(next(iter(self.params.values()))) if self.is_posterior else None

@@ -9,29 +9,29 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from probrec.data import Interactions, cells_of, columns_of, locate
-from probrec.data.cells import seconds
-from probrec.data.cleaning import as_times
-from probrec.data.columns import as_frame, candidates, entries_frame, find_columns
-from probrec.data.ids import as_ids
-from probrec.models.base import (
+from probrec.core import (
     SIDES,
     Cells,
     Context,
     FromHistories,
     Histories,
     Lookup,
-    Model,
     Params,
     Scorer,
     Side,
     described,
 )
-from probrec.models.base.columns import encoded
+from probrec.core.lookups import encoded
+from probrec.data import Interactions, cells_of, columns_of, locate
+from probrec.data.cells import seconds
+from probrec.data.cleaning import as_times
+from probrec.data.columns import as_frame, candidates, entries_frame, find_columns
+from probrec.data.ids import as_ids
+from probrec.models.base import Model
 from probrec.ops.backend import refuse_forked
 from probrec.ops.ragged import RowIndex
 from probrec.solvers import convergence
-from probrec.solvers.base import Solver
+from probrec.solvers.solver import Solver
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

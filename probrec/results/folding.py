@@ -5,21 +5,11 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from probrec.core import SIDES, Cells, Context, Lookup, Params, Side, described, opposite, side_of
+from probrec.core.lookups import encoded
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys
-from probrec.models.base import (
-    SIDES,
-    Baseline,
-    Cells,
-    Context,
-    Lookup,
-    Params,
-    Side,
-    described,
-    opposite,
-    side_of,
-)
-from probrec.models.base.columns import encoded
+from probrec.models.base import Baseline
 from probrec.ops import memory, sampling
 from probrec.ops.buckets import power_of_four
 from probrec.ops.settings import checked

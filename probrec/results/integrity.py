@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from numpyro.distributions import constraints
 
+from probrec.core import SIDES, Context, Recommender, numpyro_model, side_of
 from probrec.data import Interactions
 from probrec.data.interactions import ENTRY_FIELDS
 from probrec.data.kinds import Kind
-from probrec.models.base import SIDES, Baseline, Context, Model, Recommender, side_of, story
+from probrec.models.base import Baseline, Model
 from probrec.ops.settings import NonNegative, Whole, checked
 from probrec.results.fitted import Fitted, in_its_precision
-from probrec.solvers.base import Solver
+from probrec.solvers.solver import Solver
 
 Shape = tuple[int, ...]
 
@@ -148,11 +149,11 @@ def _check_context(context: Context, data: Interactions, built_in: bool) -> None
 
 @in_its_precision
 def _check_story(fit: Fitted, leading: Shape) -> None:
-    sites = story.shapes(fit.core, fit.context)
+    sites = numpyro_model.shapes(fit.core, fit.context)
     _check_shapes(fit.params, {name: leading + site.shape for name, site in sites.items()}, "f")
     draws = fit.draws
     # Values are held to these by sign alone, since a fold-in changes the context and not them.
-    supports, derived = jax.device_get(story.implied(fit.core, fit.context, draws))
+    supports, derived = jax.device_get(numpyro_model.implied(fit.core, fit.context, draws))
     for name, support in supports.items():
         _check_array(f"params/{name}", draws[name], draws[name].shape)
         _require(_suits(draws[name], support), f"params/{name} is outside its prior's support")
@@ -164,7 +165,7 @@ def _check_story(fit: Fitted, leading: Shape) -> None:
 
 def _suits(values: np.ndarray, support: Any) -> Any:
     """Unlike `support.check`, this admits what rounding or a mode leaves on the edge."""
-    support = story.innermost(support)
+    support = numpyro_model.innermost(support)
     if isinstance(support, type(constraints.positive_definite)):
         spectrum = np.linalg.eigvalsh(values)
         return (spectrum[..., :1] > -1e-4 * spectrum[..., -1:]).all()

@@ -6,7 +6,7 @@ from typing import Any, cast
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.models.base import Cells, Params
+from probrec.core import Cells, Params
 from probrec.ops import quadrature
 from probrec.ops.largest import in_order
 from probrec.results import densities, predicting

@@ -12,9 +12,9 @@ import numpyro.distributions as dist
 import pandas as pd
 from scipy.special import logsumexp
 
+from probrec.core import SIDES, AllCells, Cells, Params, Selective
 from probrec.data import Interactions
 from probrec.data.inclusion import is_selected_like
-from probrec.models.base import SIDES, AllCells, Cells, Params, Selective
 from probrec.ops import executors
 from probrec.ops.backend import compiled
 from probrec.ops.buckets import power_of_four, power_of_two
@@ -22,7 +22,7 @@ from probrec.ops.sampling import random_key
 from probrec.ops.settings import Share, checked
 from probrec.results import densities, draws
 from probrec.results.fitted import Fitted, cached, in_its_precision
-from probrec.results.tables import frame_of, taken
+from probrec.results.quick_frames import frame_of, taken
 
 _BATCH_VALUES = 2**21
 _SIMULATIONS = 2000

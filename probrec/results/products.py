@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from probrec.models.base import SIDES, Factored, Factors
+from probrec.core import SIDES, Factored, Factors
 from probrec.ops.backend import jit
 from probrec.results.draws import selected
 from probrec.results.fitted import Fitted, cached

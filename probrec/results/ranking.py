@@ -14,7 +14,7 @@ from probrec.ops.settings import Count, NonNegative, Settings, Share, Whole
 from probrec.results import joint
 from probrec.results.filters import Filters, Marks, precedence
 from probrec.results.fitted import Fitted, cached, in_its_precision
-from probrec.results.tables import distinct, frame_of, taken
+from probrec.results.quick_frames import distinct, frame_of, taken
 from probrec.results.topk import Lists, Search
 
 HEAD_SHARE = 0.2

@@ -9,12 +9,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jax.tree_util import Partial
 
-from probrec.models.base import (
+from probrec.core import (
     AllCells,
     Cells,
     Context,
@@ -22,25 +19,14 @@ from probrec.models.base import (
     Side,
     is_conjugate,
     opposite,
-    side_of,
-    story,
-    visits_entries,
 )
-from probrec.ops import executors, regression, sampling
+from probrec.ops import executors, sampling
 from probrec.ops.backend import compiled, jit
 from probrec.ops.buckets import bucket, power_of_four, power_of_two
-from probrec.ops.chunks import Groups
 from probrec.ops.ragged import RowIndex, owners
-from probrec.ops.regression import Regression, Working
 from probrec.results.draws import selected, selected_context
 from probrec.results.fitted import Fitted, cached
-from probrec.solvers.gradient.descent import Descent
-from probrec.solvers.gradient.map import negative_log_joint
-from probrec.solvers.gradient.svi import MeanField, negative_elbo
-from probrec.solvers.gradient.target import Target
-
-_ROUNDS = {"own sites": 5, "draw": 20, "mode": 300}
-"""Of a row's updates, if it has other sites than its factors, or working values."""
+from probrec.solvers.row_updates import by_conditional, by_descent
 
 _WIDTH, _CHUNKS = 32, 256
 """A row's entries are cut into chunks of this width, and a batch has about this many chunks."""
@@ -103,11 +89,6 @@ class Batch(NamedTuple):
         height = -(-draws // min(max(-(-draws * size // _SLAB_ENTRIES), 2), draws))
         begins = (min(begin, draws - height) for begin in range(0, draws, height))
         return [slice(begin, begin + height) for begin in begins]
-
-
-def columns_of(listed: Any) -> jax.Array:
-    """(chunks, width) a batch's columns, as the row kernel takes them: padding is past the last."""
-    return jnp.where(listed, jnp.arange(listed.size).reshape(listed.shape), listed.size)
 
 
 @cached
@@ -174,7 +155,7 @@ def refit(
 
     brief = fit.is_posterior and len(fit.trained.data) <= _FEW_ENTRIES
     long_loops = fit.is_posterior and not brief
-    kernel = compiled(_by_conditional, "side", level=int(not brief), long_loops=long_loops)
+    kernel = compiled(by_conditional, "side", level=int(not brief), long_loops=long_loops)
 
     def tasks() -> Iterator[tuple[Batch, int, slice, int]]:
         for number, some in enumerate([np.arange(len(rows))] if linked else _batches(index)):
@@ -188,7 +169,7 @@ def refit(
         random = key if key is None else (key, number * fit.n_draws + np.r_[slab])
         problem = fit.core, batch.context, given, batch.cells, batch.listed, random
         if not conjugate:
-            return _by_descent(*problem, spare, side)
+            return by_descent(*problem, spare, side)
         masks = {site: mask[batch.rows[site]] for site, mask in free.items()}
         return kernel(*problem, masks, None if gram is None else gram[slab], side)
 
@@ -209,102 +190,3 @@ def _batches(index: RowIndex) -> Iterator[np.ndarray]:
         end = max(int(ends.searchsorted(_CHUNKS + (begin and ends[begin - 1]), "right")), begin + 1)
         yield np.arange(begin, end)
         begin = end
-
-
-def _each_draw(solve: Any, random: Any, *arrays: Any) -> Params:
-    """`solve(key, ...)` for each draw, or with no key for a point estimate."""
-    if random is None:
-        return jax.tree.map(lambda a: a[None], solve(None, *jax.tree.map(lambda a: a[0], arrays)))
-    return jax.vmap(solve)(jax.vmap(jax.random.fold_in, (None, 0))(*random), *arrays)
-
-
-def _by_conditional(
-    model: Any,
-    context: Context,
-    draws: Params,
-    cells: Cells,
-    listed: Any,
-    random: Any,
-    groups: Params,
-    grams: Any,
-    side: Side,
-) -> Params:
-    """The block engine's steps, of which only the results for the rows and `groups` are kept."""
-    free = {name: True for name in draws if side_of(name) == side} | groups
-    owner = getattr(cells, side).reshape(listed.shape)[None, None, :, 0]
-    row = jnp.arange(len(context.counts(side)))[None]
-
-    def solve(key: Any, params: Params, gram: Any) -> Params:
-        def step(turn: int, own: Params) -> Params:
-            now, working = params | own, Working(cells.value, cells.weight)
-            keys = sampling.split(None if key is None else jax.random.fold_in(key, turn), 3)
-            if visits_entries(model):
-                now, working, _ = model.update_entries(now, context, cells, keys[2], free)
-            problem = Regression.exact(model.conditional(now, context, side), True, keys[0])
-            entries = columns_of(listed), working.value, working.weight
-            block = Groups(*(a.reshape(1, 1, *listed.shape) for a in entries), owner, row, 1)  # type: ignore[call-arg]
-            solved, residuals = regression.solve_shard(
-                problem if gram is None else problem.replace(gram=gram), [block]
-            )
-            rows = model.unstack(solved, side)
-            rest = model.update_rest(now | rows, context, side, residuals, keys[1])
-            return {name: (now | rest | rows)[name] for name in own}
-
-        stacked = model.unstack(model.conditional(params, context, side).rows, side)
-        rounds = _ROUNDS["own sites"] if free.keys() - stacked.keys() else 1
-        if visits_entries(model):
-            rounds = _ROUNDS["mode" if key is None else "draw"]
-        return jax.lax.fori_loop(0, rounds, step, {name: params[name] for name in free})
-
-    return _each_draw(solve, random, draws, grams)
-
-
-class _Padded(Target):
-    """A batch's log joint. Where unobserved cells count, `surplus` undoes those of the padding."""
-
-    surplus: list[Any]  # `Cells`, with how many times too often each was counted as its weight
-
-    def log_density(self, free: Params, *arguments: Any, **named: Any) -> jax.Array:
-        total = super().log_density(free, *arguments, **named)
-        if not isinstance(self.model, AllCells):
-            return total
-        user, item, _, times, _, _ = self.surplus
-        return total - times @ self.model.absent(self.constrain(free), user, item)
-
-
-@functools.partial(jit, static_argnames="side")
-def _by_descent(
-    model: Any,
-    context: Context,
-    draws: Params,
-    cells: Cells,
-    listed: Any,
-    random: Any,
-    spare: Any,
-    side: Side,
-) -> Params:
-    """The rows' mode, or a draw from a mean-field fit. The last column has `spare` copies."""
-    names = [name for name in story.sampled(model, context) if side_of(name) == side]
-    rows, other = jnp.arange(len(context.counts(side))), opposite(side)
-    surplus = Cells(
-        **{side: jnp.append(getattr(cells, side), rows)},
-        **{other: jnp.append(getattr(cells, other), 0 * rows + len(context.counts(other)) - 1)},
-        weight=jnp.append(listed.ravel() - 1.0, 0.0 * rows + spare),
-    )
-
-    def solve(key: Any, params: Params) -> Params:
-        start = story.initial(model, context, {})
-        target = _Padded(
-            model, context, {n: a for n, a in params.items() if n not in names}, list(surplus)
-        )
-        free: Any = target.unconstrain(params | {name: start[name] for name in names})
-        descent = Descent(Partial(negative_log_joint), optax.lbfgs(), 0.0, 150)
-        if key is not None:
-            descent, free = Descent(Partial(negative_elbo), None, 0.15, 200), MeanField.around(free)
-        for_steps, for_draw = jax.random.split(jax.random.key(0) if key is None else key)
-        state = descent.begin(free, cells)
-        (free, _), _ = descent.advance(state, target, cells, for_steps, descent.steps, None)
-        solved = target.constrain(free if key is None else free.draw(for_draw))
-        return {name: a for name, a in solved.items() if side_of(name) == side}
-
-    return _each_draw(solve, random, draws)

@@ -10,10 +10,11 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pandas as pd
 
+from probrec.core import Cells, Context, Lookup, Params, select_rows, side_of
+from probrec.core.lookups import encoded
 from probrec.data import Interactions
 from probrec.data.ids import append_ids, as_ids, match
-from probrec.models.base import Baseline, Cells, Context, Lookup, Params, select_rows, side_of
-from probrec.models.base.columns import encoded
+from probrec.models.base import Baseline
 from probrec.results import draws, folding, refitting
 from probrec.results.arrivals import accepted
 from probrec.results.fitted import Fitted, Origin, in_its_precision

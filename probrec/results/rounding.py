@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from probrec.models.base import Params, story
+from probrec.core import Params, numpyro_model
 from probrec.ops import memory
 from probrec.results.fitted import Fitted, in_its_precision
 from probrec.solvers import convergence
@@ -57,7 +57,9 @@ class Rounded(NamedTuple):
 def rounded_sites(fit: Fitted) -> dict[str, Rounded]:
     """The large sample sites in the fewest bits that change no answer; none if 16 would."""
     large = [n for n, a in fit.params.items() if fit.is_posterior and a.nbytes > _LARGE_BYTES]
-    if not (large and (names := sorted({*large} & story.elementwise(fit.core, fit.context)))):
+    if not (
+        large and (names := sorted({*large} & numpyro_model.elementwise(fit.core, fit.context)))
+    ):
         return {}
     draws = fit.params[names[0]].shape[1]
     some = np.s_[:, :: -(-draws // _DRAWS_CHECKED)]
@@ -78,5 +80,5 @@ def _answers(fit: Fitted, params: Params) -> tuple[np.ndarray, list[Any]]:
     """(2, chains, draws, cells) means and variances; and the derived sites that `load` checks."""
     moments = np.stack(convergence.monitor(fit.core, fit.monitored, params), dtype=float)
     draws = {name: np.concatenate(a) for name, a in params.items()}
-    derived = story.implied(fit.core, fit.context, draws)[1]
+    derived = numpyro_model.implied(fit.core, fit.context, draws)[1]
     return np.nan_to_num(moments, posinf=0), jax.tree.leaves(derived)

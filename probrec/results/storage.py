@@ -12,8 +12,8 @@ import numpy as np
 import optax
 import pandas as pd
 
+from probrec.core import Context
 from probrec.data import Interactions, from_arrays, to_arrays
-from probrec.models.base import Context
 from probrec.ops import npz
 from probrec.ops.backend import refuse_forked
 from probrec.ops.frozen import Frozen

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.models.base import Cells, Params
+from probrec.core import Cells, Params
 from probrec.ops import executors
 from probrec.ops.backend import compiled, on_cpu
 from probrec.ops.buckets import bucket, power_of_four

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probrec.models.base import Cells
+from probrec.core import Cells
 from probrec.ops import executors
 from probrec.ops.backend import on_cpu, one_blas_thread
 from probrec.ops.largest import in_order, largest
-from probrec.results import products, summary, tiles
+from probrec.results import posterior_summary, products, tiles
 from probrec.results.filters import Filters, precedence
 from probrec.results.fitted import Fitted, cached
 
@@ -103,11 +103,11 @@ class Search(NamedTuple):
         if self.devices is None and self.chosen is None and (on_cpu() or len(some) <= _FEW_USERS):
             if product := products.of_scores(fit):
                 return self._on_host(product.table, some, k)
-            if brief := summary.if_worthwhile(fit, len(some), self.size, self.context):
+            if brief := posterior_summary.if_worthwhile(fit, len(some), self.size, self.context):
                 return self._summarised(brief, some, k)
         return self._on_devices(some, k)
 
-    def _summarised(self, brief: summary.Summary, some: np.ndarray, k: int) -> Lists:
+    def _summarised(self, brief: posterior_summary.Summary, some: np.ndarray, k: int) -> Lists:
         """A response keeps the predictors' order but for their spreads, so few need theirs."""
         longer = (2 if self.sds is None else 4) * (k + 4)
         if (

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from probrec.core import Recommender, described
 from probrec.data import Interactions, locate
-from probrec.models.base import Recommender, described
 from probrec.ops.ndcg import ndcg
 from probrec.results import predicting, ranking
 from probrec.results.fitted import Fitted

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probrec.core import Cells, Context, Generative, Lookup, Params, padding
+from probrec.core.lookups import encoded
 from probrec.data import Interactions
-from probrec.models.base import Cells, Context, Lookup, Model, Params, room
-from probrec.models.base.columns import encoded
 from probrec.ops import executors, mixing
 from probrec.ops.backend import compiled
 
@@ -104,7 +104,7 @@ def monitored_cells(data: Interactions, context: Context, lookups: dict[str, Loo
     return Cells(user, item, columns=encoded(lookups, data, user, item, entry[user]))
 
 
-def _moments(model: Model, params: Params, cells: Cells) -> tuple[jax.Array, jax.Array]:
+def _moments(model: Generative, params: Params, cells: Cells) -> tuple[jax.Array, jax.Array]:
     def one(draw: Params) -> tuple[jax.Array, jax.Array]:
         variance = 0.0  # makes the rule stricter for a distribution that has none
         with contextlib.suppress(NotImplementedError):
@@ -114,7 +114,7 @@ def _moments(model: Model, params: Params, cells: Cells) -> tuple[jax.Array, jax
     return jax.lax.map(one, params)
 
 
-def monitor(model: Model, cells: Cells, params: Params) -> tuple[np.ndarray, np.ndarray]:
+def monitor(model: Generative, cells: Cells, params: Params) -> tuple[np.ndarray, np.ndarray]:
     """The cells' predictions and noise variances, each (chains, draws, cells)."""
     chains, draws = next(iter(params.values())).shape[:2]
     count, cells = len(cells.user), jax.tree.map(lambda a: np.resize(a, _MONITORED), cells)
@@ -126,7 +126,7 @@ def monitor(model: Model, cells: Cells, params: Params) -> tuple[np.ndarray, np.
         batches = []
         for begin in range(0, draws, at_once):
             numbers = np.arange(begin, begin + at_once).clip(max=draws - 1)
-            some = room.sites(model, {name: a[chain, numbers] for name, a in params.items()})
+            some = padding.sites(model, {name: a[chain, numbers] for name, a in params.items()})
             batches.append(np.stack(compiled(_moments)(model, some, cells)))
         return np.hstack(batches)[:, :draws, :count]
 
@@ -134,7 +134,7 @@ def monitor(model: Model, cells: Cells, params: Params) -> tuple[np.ndarray, np.
     return means, variances
 
 
-def diagnose(model: Model, cells: Cells, params: Params, divergences: int = 0) -> Diagnostics:
+def diagnose(model: Generative, cells: Cells, params: Params, divergences: int = 0) -> Diagnostics:
     """Apply the rule to draws of shape (chains, draws, ...)."""
     means, variances = monitor(model, cells, params)
     chains, draws, _ = means.shape

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from probrec.models.base import Baseline
-from probrec.solvers.base import Problem, Solution, Solver
+from probrec.core import Estimable
 from probrec.solvers.blocks.als import ALS
 from probrec.solvers.loop import Loop
+from probrec.solvers.solver import Problem, Solution, Solver
 
 _STAGE_SWEEPS = 10
 
@@ -13,7 +13,7 @@ _STAGE_SWEEPS = 10
 class Direct(Solver):
     """Computes an estimate in one go, after a few sweeps of ALS if it builds on a factorization."""
 
-    needs = Baseline
+    needs = Estimable
     lacking = "it has no direct estimate"
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:

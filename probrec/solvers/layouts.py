@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from probrec.models.base import SIDES, Side, opposite, visits_entries
+from probrec.core import SIDES, Side, opposite, visits_entries
 from probrec.ops import chunks, executors, processes
 from probrec.ops.buckets import bucket
-from probrec.solvers.base import Problem
+from probrec.solvers.solver import Problem
 
 _ENTRIES_PER_THREAD = 15_000
 _BRIEF_FLOATS = 2**14

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from probrec.core import Context, Generative, Survey, visits_entries
 from probrec.data import Interactions, from_arrays, to_arrays
-from probrec.models.base import Context, Model, Survey, visits_entries
 from probrec.ops import processes
 from probrec.ops.digest import fingerprint
-from probrec.solvers.base import Solver
+from probrec.solvers.solver import Solver
 
 
 def check_shares(model: Any, data: Interactions, solver: Solver, seed: int) -> None:
@@ -62,8 +62,8 @@ def _agree(*values: Any) -> bool:
     return len(np.unique(processes.gather(np.array(fingerprint(*values), "S")))) == 1
 
 
-def _is_open(model: Model, share: Interactions, posterior: bool) -> bool:
+def _is_open(model: Generative, share: Interactions, posterior: bool) -> bool:
     settings = model.open_settings(Survey(share, Context.of(share), model.readings)).values()
     if posterior:
         return not all(setting.learned for setting in settings)
-    return bool(settings) or type(model).settle is not Model.settle
+    return bool(settings) or type(model).settle is not Generative.settle

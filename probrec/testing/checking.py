@@ -5,13 +5,14 @@ import dataclasses
 import numpy as np
 
 from probrec.autotune import guessed
+from probrec.core import AllCells, Context, PartsBased, is_conjugate
 from probrec.data import Interactions, simulate_ratings
 from probrec.fitting import check_sites
-from probrec.models.base import AllCells, Context, Model, PartsBased, is_conjugate
+from probrec.models.base import Model
 from probrec.models.intake import as_taken
 from probrec.ops.backend import refuse_forked
-from probrec.solvers.base import Problem
 from probrec.solvers.gradient.target import Target
+from probrec.solvers.solver import Problem
 from probrec.testing import closed_forms, general
 
 

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import xlogy
 
-from probrec.models.base import SIDES, Cells, Params, Side, opposite, story
+from probrec.core import SIDES, Cells, Params, Side, numpyro_model, opposite
 from probrec.ops.backend import jit
 from probrec.ops.nonnegative import RowLoss
-from probrec.solvers.base import Problem
 from probrec.solvers.blocks.sweeps import Sweeper
-from probrec.testing import joint
+from probrec.solvers.solver import Problem
+from probrec.testing import joint_distribution
 from probrec.testing.general import close, grid, require, value_and_gradient
 
 _MOST_ERRORS = 4.75
@@ -41,7 +41,7 @@ def check_conditionals(problem: Problem, params: Params) -> None:
         _, before = log_joint_at(params, names)
         if sweeper.cells is None:
             solved, _, misfit = sweeper.half_step(params, side)
-            objective = misfit - story.log_prior(model, problem.context, solved)
+            objective = misfit - numpyro_model.log_prior(model, problem.context, solved)
             value, after = log_joint_at(solved, names)
             require(
                 close(-objective, value), f"the log joint is {value:.6g}, not {-objective:.6g}."
@@ -72,7 +72,8 @@ def check_modes(problem: Problem, params: Params) -> None:
 
     def climb(step: str, old: Params, new: Params) -> Params:
         before, after = (
-            story.log_joint(problem.model, problem.context, p, problem.cells) for p in (old, new)
+            numpyro_model.log_joint(problem.model, problem.context, p, problem.cells)
+            for p in (old, new)
         )
         fall = f"{step} lowers the log joint from {before:.6g} to {after:.6g}."
         require(after >= before - 1e-5 * abs(before) - 1e-3, fall)
@@ -88,7 +89,7 @@ def check_modes(problem: Problem, params: Params) -> None:
 
 def check_draws(problem: Problem, params: Params) -> None:
     """The joint-distribution test."""
-    found = joint.departures(problem.model, problem.data)
+    found = joint_distribution.departures(problem.model, problem.data)
     worst = max(found, key=found.__getitem__)
     require(
         found[worst] < _MOST_ERRORS,

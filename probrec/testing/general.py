@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from probrec.models.base import Cells, Params, side_of, story
+from probrec.core import Cells, Params, numpyro_model, side_of
 from probrec.ops.backend import jit
-from probrec.solvers.base import Problem
+from probrec.solvers.solver import Problem
 
 
 def require(holds: Any, otherwise: str) -> None:
@@ -45,7 +45,7 @@ def check_broadcasting(problem: Problem, params: Params) -> None:
     )
 
 
-value_and_gradient = jit(jax.value_and_grad(story.log_joint, argnums=2))
+value_and_gradient = jit(jax.value_and_grad(numpyro_model.log_joint, argnums=2))
 
 
 def check_density(problem: Problem, params: Params) -> None:
@@ -62,7 +62,7 @@ def check_density(problem: Problem, params: Params) -> None:
 
 def check_unknown_ids(problem: Problem, params: Params) -> None:
     model, draws = problem.model, {name: np.asarray(a)[None] for name, a in params.items()}
-    rows = story.prior_rows(model, problem.context.blank(), draws, None)
+    rows = numpyro_model.prior_rows(model, problem.context.blank(), draws, None)
     require(any(map(side_of, rows)), "no site is named user_... or item_..., so none has rows.")
     unknown, first = params | {name: a[0] for name, a in rows.items()}, np.zeros(1, int)
     score = _score(model, unknown, _like_the_first(problem, first, first))

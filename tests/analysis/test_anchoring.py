@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 
 import probrec as pr
-from probrec.analysis.selection import population
+from probrec.analysis.selection import all_cells
 from probrec.analysis.selection.tilting import Tilting
 from tests import grid
 
@@ -68,7 +68,7 @@ def test_the_interval_for_the_population_mean_covers_it(base):
 def test_an_anchor_from_one_user_is_worth_less_than_its_size():
     errors = np.random.default_rng(0).normal(size=80)
     spread, single = (
-        population.variance_of_mean(errors, 1, pr.Interactions.from_frame(cells), (150, 80))
+        all_cells.variance_of_mean(errors, 1, pr.Interactions.from_frame(cells), (150, 80))
         for cells in (grid.cells(user, np.arange(80)) for user in (np.arange(80), 0))
     )
     assert spread == pytest.approx(1 / 80, rel=0.2)

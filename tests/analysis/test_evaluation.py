@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import probrec as pr
-from probrec.models.base import Context
+from probrec.core import Context
 from tests import grid
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import probrec as pr
-from probrec.analysis.selection import population, probit
+from probrec.analysis.selection import all_cells, probit_slopes
 from probrec.analysis.selection.assumed import curves
 from tests import grid
 
@@ -62,10 +62,10 @@ def test_a_tilt_of_levels_undoes_probit_selection():
     rated = random.random(ratings.shape) < special.ndtr(-2 + 0.3 * ratings)
     train = pr.Interactions.from_matrix(np.where(rated, ratings, np.nan))
     fit = grid.quick_fit(pr.OrdinalMF(1, 0.01, 0.01), train, pr.MAP(steps=100))
-    curve = curves(fit)(population.even_cells(train.users, train.items, 256))
+    curve = curves(fit)(all_cells.even_cells(train.users, train.items, 256))
     assert curve(0).mean() == pytest.approx(train.value.mean(), abs=0.02)
     assert curve(0.3).mean() == pytest.approx(ratings.mean(), abs=0.04)
-    slopes = probit.slope_draws(train, ratings.ravel(), np.full(100, ratings.mean()), random)
+    slopes = probit_slopes.slope_draws(train, ratings.ravel(), np.full(100, ratings.mean()), random)
     assert abs(slopes.mean() - 0.3) < 3 * slopes.std() < 0.03
 
 

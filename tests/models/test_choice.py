@@ -9,7 +9,7 @@ from scipy import sparse, special, stats
 from sklearn.linear_model import Ridge
 
 import probrec as pr
-from probrec.models.base import Histories
+from probrec.core import Histories
 from probrec.models.choice import estimation, field, sequence
 from probrec.models.choice.blend import NOTHING, Blend
 from probrec.ops import gram, memory

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import probrec as pr
-from probrec.models.base import Cells
+from probrec.core import Cells
 from probrec.models.terms.grouping import Grouping
 from tests import log
 from tests.log import FRAME

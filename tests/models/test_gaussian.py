@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import probrec as pr
-from probrec.models.base import Cells, story
+from probrec.core import Cells, numpyro_model
 
 FIXED = pr.GaussianMF(rank=2, noise_scale=0.6, prior_scale=0.5, bias_scale=0.4)
 
@@ -73,7 +73,7 @@ def test_als_and_optax_reach_the_same_optimum(ratings, solver):
 @pytest.mark.parametrize("sweeps", [1, 2, 5])
 def test_the_gradient_vanishes_after_an_exact_step(ratings, sweeps):
     result = fit(FIXED, ratings[0], pr.ALS(sweeps, 0, method="exact"))
-    gradient = jax.grad(story.log_joint, 2)(
+    gradient = jax.grad(numpyro_model.log_joint, 2)(
         FIXED, result.context, result.params, Cells.of(result.data)
     )
     assert max(np.abs(gradient[name]).max() for name in ("item_factors", "item_bias")) < 1e-3

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import probrec as pr
 from probrec import likelihoods, priors, terms
-from probrec.models.base import Cells, Context, story
+from probrec.core import Cells, Context, numpyro_model
 from tests import grid
 
 N = len(grid.FRAME)
@@ -148,10 +148,10 @@ def test_each_story_has_scipys_density_at_the_sum_of_its_terms(likelihood, oracl
     parts = [terms.Linear("x"), terms.Group("shelf")]
     model = pr.MF(2, likelihood, priors.Normal(), parts).adapt(data)
     context = Context.of(data, model.extras(data))
-    start = story.initial(model, context, {})
-    given = {n: start[n] for n in story.sampled(model, context)}
+    start = numpyro_model.initial(model, context, {})
+    given = {n: start[n] for n in numpyro_model.sampled(model, context)}
     given = {n: a + RANDOM.uniform(0, 0.3, a.shape) for n, a in given.items()}
-    params = story.complete(model, context, given, None)
+    params = numpyro_model.complete(model, context, given, None)
 
     p, user, item = (
         {n: np.asarray(a, float) for n, a in params.items()},

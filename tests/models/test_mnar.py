@@ -10,7 +10,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import probrec as pr
-from probrec.models.base import Cells, Context, select_rows, story
+from probrec.core import Cells, Context, numpyro_model, select_rows
 from probrec.models.likelihoods.levels import OrderedLevels
 from probrec.models.selection.probit import Selection, log_cdf
 
@@ -26,7 +26,9 @@ def at_random(model, data):
     """The adapted model, its context, and parameters that are nothing special."""
     model = model.adapt(data)
     context, random = Context.of(data, model.extras(data)), np.random.default_rng(0)
-    params = {n: random.normal(0, 0.4, a.shape) for n, a in story.shapes(model, context).items()}
+    params = {
+        n: random.normal(0, 0.4, a.shape) for n, a in numpyro_model.shapes(model, context).items()
+    }
     params |= {"slope": np.array(model.slope), "pivot": 3.4, "global_mean": 3}
     params |= {"noise_scale": 0.8} if "noise_scale" in params else {}
     params |= {name: a for name, a in context.extras.items() if name.endswith("withheld")}
@@ -82,7 +84,7 @@ def test_the_likelihood_equals_a_dense_sum_in_which_a_split_thins_the_rated(rati
 
     @jax.jit
     def likelihood(params, cells):
-        listed = story.observed_terms(model, params, cells).sum()
+        listed = numpyro_model.observed_terms(model, params, cells).sum()
         return listed + model.absent_total(params, context, None)
 
     assert likelihood(params, Cells.of(data)) == pytest.approx(np.log(cells).sum(), rel=2e-5)

@@ -10,7 +10,7 @@ from numpyro import handlers
 from numpyro.infer.util import log_density
 
 import probrec as pr
-from probrec.models.base import Context, story
+from probrec.core import Context, numpyro_model
 from tests import grid
 
 CONTEXT = Context.of(grid.data())
@@ -39,7 +39,7 @@ class Handled(pr.Model):
 
 
 PARAMS = {"item_mean": np.linspace(-1, 3, 20, dtype=np.float32)}
-log_prior = jax.jit(story.log_prior)
+log_prior = jax.jit(numpyro_model.log_prior)
 
 
 def numpyros(model):
@@ -59,7 +59,7 @@ def test_a_random_subsample_counts_as_the_whole_plate():
 
 def test_the_callers_handlers_do_not_reach_the_story():
     with handlers.scale(scale=3.0), handlers.trace() as outer:
-        found = story.log_prior(Handled(), CONTEXT, PARAMS)
+        found = numpyro_model.log_prior(Handled(), CONTEXT, PARAMS)
     assert not outer
     np.testing.assert_allclose(found, numpyros(Handled()), 1e-5)
 

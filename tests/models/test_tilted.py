@@ -12,7 +12,7 @@ import pytest
 from scipy import special, stats
 
 import probrec as pr
-from probrec.models.base import Cells
+from probrec.core import Cells
 from probrec.models.selection.tilted import ROWS
 from probrec.ops.sampling import random_key
 from probrec.results import requests

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from probrec.ops import gaussian, logistic, metropolis
+from probrec.ops import logistic, metropolis, standard_normal
 
 INTERVALS = [(-1e4, -2), (-0.5, 0.7), (1, 1.01), (3, 1e4), (7, 8), (-14, -13), (30, 1e4)]
 FAMILIES = pytest.mark.parametrize(
     ("ours", "theirs"),
-    [(gaussian, stats.norm), (logistic, stats.logistic)],
+    [(standard_normal, stats.norm), (logistic, stats.logistic)],
     ids=["probit", "logit"],
 )
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import signal, stats
 
 from probrec.ops import mixing, sampling
-from probrec.ops.search import line_search
+from probrec.ops.line_search import line_search
 
 
 def test_variates_follow_scipy():

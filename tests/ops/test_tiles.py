@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from probrec.ops import tiles
+from probrec.ops import sums
 
 SHAPE = (23, 17)
 RANDOM = np.random.default_rng(0)
@@ -26,7 +26,7 @@ def assert_same(found, expected):
 @pytest.mark.parametrize("block_cells", [1, 100, 10_000])
 def test_the_blocked_sum_and_its_gradient_are_exact(block_cells):
     def total(factors):
-        return tiles.blocked_sum(lambda *cell: term(factors, *cell), SHAPE, block_cells)
+        return sums.blocked_sum(lambda *cell: term(factors, *cell), SHAPE, block_cells)
 
     assert_same(jax.jit(jax.value_and_grad(total))(FACTORS), jax.value_and_grad(dense)(FACTORS))
 
@@ -34,7 +34,7 @@ def test_the_blocked_sum_and_its_gradient_are_exact(block_cells):
 @pytest.mark.parametrize("groups", [2, 5, 17])
 def test_tiles_are_unbiased_for_the_dense_sum_and_its_gradient(groups):
     def estimate(factors, shift):
-        return tiles.tiled_sum(lambda *cell: term(factors, *cell), SHAPE, groups, shift)
+        return sums.tiled_sum(lambda *cell: term(factors, *cell), SHAPE, groups, shift)
 
     each = jax.jit(jax.vmap(jax.value_and_grad(estimate), (None, 0)))(FACTORS, jnp.arange(groups))
     assert each[0].std() > 0.1
@@ -43,7 +43,7 @@ def test_tiles_are_unbiased_for_the_dense_sum_and_its_gradient(groups):
 
 def test_a_key_picks_every_shift_equally_often():
     def total(key):
-        return tiles.total(lambda *cell: term(FACTORS, *cell), SHAPE, key, 4)
+        return sums.total(lambda *cell: term(FACTORS, *cell), SHAPE, key, 4)
 
     estimates = jax.vmap(total)(jax.random.split(jax.random.key(0), 2000))
     values, counts = np.unique(estimates, return_counts=True)
@@ -57,7 +57,7 @@ def test_the_gradient_of_a_huge_sum_needs_little_memory():
     factors = tuple(jax.ShapeDtypeStruct((size, 3), "float32") for size in shape)
 
     def total(factors, key):
-        return tiles.total(lambda *cell: term(factors, *cell), shape, key, 1000)
+        return sums.total(lambda *cell: term(factors, *cell), shape, key, 1000)
 
     for key in (None, jax.random.key(0)):
         compiled = jax.jit(jax.grad(total)).lower(factors, key).compile()
@@ -72,7 +72,7 @@ def test_the_sum_over_entries_and_its_gradient_are_exact(entries):
         return scale * term(factors, *cells)
 
     def blocked(factors):
-        return tiles.entry_sum(scaled, 0.01, factors, cells)
+        return sums.entry_sum(scaled, 0.01, factors, cells)
 
     expected = jax.value_and_grad(lambda factors: scaled(0.01, factors, cells).sum())(FACTORS)
     assert_same(jax.jit(jax.value_and_grad(blocked))(FACTORS), expected)

@@ -9,7 +9,8 @@ import pytest
 from scipy import optimize, special, stats
 
 import probrec as pr
-from probrec.models.base import Baseline, Context, Model, side_of
+from probrec.core import Context, side_of
+from probrec.models.base import Baseline, Model
 from tests import grid
 from tests.grid import FRAME, UNLISTED, newcomer, pairs
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 import probrec as pr
 from probrec.ops.largest import largest
-from probrec.results import products, summary, tiles, topk
+from probrec.results import posterior_summary, products, tiles, topk
 from probrec.results.ranking import in_tail
 from tests import grid, log
 
@@ -148,10 +148,10 @@ def test_a_summary_gives_the_draws_lists_up_to_monte_carlo_error(name, options, 
     context = None if name == "normal" else log.USUAL | {"time": log.FRAME["when"][0]}
     options = {"k": 3, "context": context, "seen": True} | options
     exact = fit.recommend(**options | {"k": 100})
-    monkeypatch.setattr(summary, "_FEWEST_SCORES", 0)
-    monkeypatch.setattr(summary, "_COST", 0)
+    monkeypatch.setattr(posterior_summary, "_FEWEST_SCORES", 0)
+    monkeypatch.setattr(posterior_summary, "_COST", 0)
     monkeypatch.setattr(topk, "_SHORTLIST_SHARE", 1)
-    assert summary.if_worthwhile(fit, *fit.data.shape, fit.checked_context(context))
+    assert posterior_summary.if_worthwhile(fit, *fit.data.shape, fit.checked_context(context))
     found = fit.recommend(**options).merge(exact, on=["user", "item"], suffixes=["", "_exact"])
     sd = fit.predict(found[["user", "item"]].assign(**context or {}), 0.9, of="mean")["sd"].mean()
     assert (
@@ -166,6 +166,6 @@ def test_a_summary_gives_the_draws_lists_up_to_monte_carlo_error(name, options, 
 def test_a_summary_that_misses_the_draws_is_not_used(monkeypatch):
     fit = grid.fitted("GaussianMF", "Gibbs")
     squashed = dataclasses.replace(fit, model=Squashed(**fit.model.fields()))
-    monkeypatch.setattr(summary, "_FEWEST_SCORES", 0)
-    monkeypatch.setattr(summary, "_COST", 0)
+    monkeypatch.setattr(posterior_summary, "_FEWEST_SCORES", 0)
+    monkeypatch.setattr(posterior_summary, "_COST", 0)
     assert squashed.recommend()["score"].max() == pytest.approx(4)

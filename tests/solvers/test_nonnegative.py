@@ -8,7 +8,7 @@ import pytest
 from sklearn.decomposition import non_negative_factorization
 
 import probrec as pr
-from probrec.models.base import Cells, story
+from probrec.core import Cells, numpyro_model
 from tests import grid
 
 DATA = grid.data()
@@ -86,7 +86,9 @@ def test_the_objective_is_the_storys_falls_and_ends_where_the_gradient_vanishes(
     objective = fit.history["objective"].to_numpy()
     assert np.diff(objective).max() < 1e-6 * np.abs(objective).max()
     assert objective[-1] == pytest.approx(-fit.log_joint(), rel=1e-5)
-    gradient = jax.grad(story.log_joint, 2)(fit.model, fit.context, fit.params, Cells.of(data))
+    gradient = jax.grad(numpyro_model.log_joint, 2)(
+        fit.model, fit.context, fit.params, Cells.of(data)
+    )
     for name in ("user_factors", "item_factors"):
         assert np.abs(gradient[name][fit.params[name] > 0.02]).max() < 0.02
         assert gradient[name].max() < 0.05  # so a zero is pressed against its bound

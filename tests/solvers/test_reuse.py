@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import probrec as pr
-from probrec.models.base import Context, room, story
+from probrec.core import Context, numpyro_model, padding
 from probrec.ops import buckets, chunks
-from probrec.results import summary
-from probrec.solvers.base import Problem
+from probrec.results import posterior_summary
 from probrec.solvers.blocks import sweeps
+from probrec.solvers.solver import Problem
 from tests import grid, log
 
 
@@ -43,9 +43,9 @@ def test_no_later_fold_compiles(name):
 def test_lists_from_a_summary_compile_once_for_any_number_of_users(monkeypatch):
     fit = dataclasses.replace(log.fitted("ordinal Gibbs"))  # with no other test's summary
     context = log.USUAL | {"time": log.FRAME["when"][0]}
-    monkeypatch.setattr(summary, "_FEWEST_SCORES", 0)
-    monkeypatch.setattr(summary, "_COST", 0)
-    assert summary.if_worthwhile(fit, 1, 1, fit.checked_context(context))
+    monkeypatch.setattr(posterior_summary, "_FEWEST_SCORES", 0)
+    monkeypatch.setattr(posterior_summary, "_COST", 0)
+    assert posterior_summary.if_worthwhile(fit, 1, 1, fit.checked_context(context))
     with grid.compilations() as names:
         for count in (1, 8, fit.data.n_users):
             fit.recommend(fit.data.users[:count], 3, context=context)
@@ -80,7 +80,7 @@ def test_spare_groups_and_entries_change_no_step_toward_the_mode(monkeypatch):
 
     padded = swept(problem.with_room())
     monkeypatch.setattr(sweeps, "bucket", int)
-    plain, trimmed = swept(problem), room.trimmed(model, padded.params, problem.context)
+    plain, trimmed = swept(problem), padding.trimmed(model, padded.params, problem.context)
     assert padded.params["effect_of_drift_1"].size > plain.params["effect_of_drift_1"].size
     assert padded.objective == pytest.approx(plain.objective, rel=1e-5)
     for name, value in plain.params.items():
@@ -89,7 +89,7 @@ def test_spare_groups_and_entries_change_no_step_toward_the_mode(monkeypatch):
 
 def test_a_posterior_has_no_spare_rows_and_its_log_joint_counts_none():
     fit = log.fitted("ordinal Gibbs")
-    shapes = story.shapes(fit.core, fit.context)
+    shapes = numpyro_model.shapes(fit.core, fit.context)
     assert {n: a.shape[2:] for n, a in fit.params.items()} == {
         n: a.shape for n, a in shapes.items()
     }

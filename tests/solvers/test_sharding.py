@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import probrec as pr
-from probrec.models.base import Conjugate
+from probrec.core import Conjugate
 from probrec.ops import backend, executors
 from probrec.results import refitting, tiles, topk
 from probrec.solvers.blocks import sweeps

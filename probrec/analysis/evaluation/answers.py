@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import sparse
 
 from probrec.analysis.evaluation.task import Task, UnavailableError
+from probrec.core import SIDES, Side
 from probrec.data import Interactions, cells_of, locate
 from probrec.data.cleaning import cell_keys
 from probrec.data.ids import append_ids, match
-from probrec.models.base import SIDES, Side
 from probrec.results import predicting, ranking, requests
 from probrec.results.fit import Fit
 

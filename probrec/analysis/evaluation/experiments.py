@@ -13,9 +13,9 @@ from probrec.analysis.evaluation import registry
 from probrec.analysis.evaluation.folds import Fold, Request, folds_of
 from probrec.analysis.evaluation.scoring import evaluate
 from probrec.analysis.evaluation.tables import tabled
+from probrec.core import Recommender
 from probrec.data import Interactions, to_arrays
 from probrec.fitting import fit
-from probrec.models.base import Recommender
 from probrec.ops import npz
 from probrec.ops.digest import fingerprint
 from probrec.ops.frozen import Frozen

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from probrec.analysis.evaluation.answers import Answers
+from probrec.core import SIDES, Side
 from probrec.data.columns import brief
-from probrec.models.base import SIDES, Side
 
 _MOST_GROUPS = 1000
 

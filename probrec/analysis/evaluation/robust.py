@@ -18,7 +18,7 @@ from probrec.analysis.evaluation.sample import Sample
 from probrec.analysis.evaluation.task import UnavailableError
 from probrec.analysis.evaluation.values import errors
 from probrec.analysis.evaluation.weighted import ips
-from probrec.analysis.selection import population
+from probrec.analysis.selection import all_cells
 from probrec.data.ids import append_ids
 from probrec.results.fit import Fit
 
@@ -42,10 +42,8 @@ def _doubly_robust(sample: Sample, loss: Loss) -> Estimate:
     ips(sample, losses := loss(errors(sample)))  # for its refusals
     if not isinstance(answers, FitAnswers):
         raise UnavailableError("it needs predictions for all cells, which only a fit has")
-    cells = population.even_cells(
-        append_ids(answers.train.users, test.users, "user"), answers.items
-    )
-    cells = population.like_entries(cells, test)
+    cells = all_cells.even_cells(append_ids(answers.train.users, test.users, "user"), answers.items)
+    cells = all_cells.like_entries(cells, test)
     predicted = answers.fit.predict(cells, history=sample.task.history)["mean"].to_numpy()
     if imputation is None:
         of_cells, of_test = _by_prediction(sample, losses, predicted)

@@ -16,13 +16,13 @@ from probrec.analysis.evaluation.scoring import evaluate
 from probrec.analysis.evaluation.summary import corrected_error
 from probrec.autotune import guessed
 from probrec.autotune.search import replaced
+from probrec.core import Component, Path, Recommender
 from probrec.data import Interactions, require_entries, split, split_users
 from probrec.fitting import fit
-from probrec.models.base import Component, Path, Recommender
 from probrec.models.intake import as_taken
 from probrec.ops.settings import Count, checked
 from probrec.results.validation import require_known_users
-from probrec.solvers.base import Solver
+from probrec.solvers.solver import Solver
 
 
 class Range(NamedTuple):

@@ -11,13 +11,13 @@ from probrec.analysis.evaluation.estimates import averager, with_errors
 from probrec.analysis.evaluation.groups import count_bands
 from probrec.analysis.evaluation.scoring import evaluate
 from probrec.analysis.evaluation.tuning import tune
+from probrec.core import SIDES, Recommender
 from probrec.data import Interactions, split
 from probrec.fitting import fit as fit_model
-from probrec.models.base import SIDES, Recommender
 from probrec.ops.settings import checked
 from probrec.results import predicting
 from probrec.results.fit import Fit
-from probrec.solvers.base import Solver
+from probrec.solvers.solver import Solver
 
 _MOST_LEVELS = 12
 _RIVALS = 20

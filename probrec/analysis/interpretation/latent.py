@@ -7,9 +7,9 @@ import pandas as pd
 import scipy
 from scipy.sparse.linalg import aslinearoperator
 
-from probrec.models.base import Side
+from probrec.core import Side
 from probrec.ops.settings import Count, checked
-from probrec.ops.svd import truncated_svd
+from probrec.ops.spectral import truncated_svd
 from probrec.results import explaining
 from probrec.results.fit import Fit
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from probrec.core import Side
 from probrec.data import Interactions, require_entries
-from probrec.models.base import Side
 from probrec.ops.settings import checked
 
 _SAMPLED_ROWS = 1000

@@ -4,8 +4,9 @@ import jax
 import numpy as np
 
 from probrec.autotune import guessed
+from probrec.core import Cells, Context, Recommender, numpyro_model
 from probrec.data import Interactions, require_entries
-from probrec.models.base import Cells, Context, Model, Recommender, story
+from probrec.models.base import Model
 from probrec.models.intake import as_taken
 from probrec.ops import memory, sampling
 from probrec.ops.backend import jit, refuse_forked
@@ -15,8 +16,12 @@ from probrec.ops.settings import Count, Whole, checked
 @jit
 def _simulate(model: Model, context: Context, cells: Cells, key: jax.Array) -> jax.Array:
     for_prior, for_cells = jax.random.split(key)
-    held = {n: a for n, a in story.complete(model, context, {}, None).items() if n == "global_mean"}
-    params = story.complete(model, context, held, for_prior)
+    held = {
+        n: a
+        for n, a in numpyro_model.complete(model, context, {}, None).items()
+        if n == "global_mean"
+    }
+    params = numpyro_model.complete(model, context, held, for_prior)
     return cells.apply(model.cell, params).expand(cells.user.shape).sample(for_cells)
 
 

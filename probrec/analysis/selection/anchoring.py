@@ -11,19 +11,20 @@ import pandas as pd
 
 from probrec.analysis.selection.propensities import require_anchor
 from probrec.analysis.selection.tilting import Inference, Tilting
+from probrec.core import Augmented, Context, is_conjugate
 from probrec.data import Interactions, cells_of, locate, require_entries
 from probrec.data.cleaning import cell_keys
 from probrec.data.inclusion import chosen
 from probrec.fitting import fit
-from probrec.models.base import Augmented, Context, FactorModel, Model, is_conjugate
+from probrec.models.base import FactorModel, Model
 from probrec.models.mf import MF
 from probrec.models.selection.mnar import require_rating_model
 from probrec.ops.settings import Whole, checked
 from probrec.results.fit import Fit
-from probrec.solvers.base import Solver
 from probrec.solvers.blocks.gibbs import Gibbs
 from probrec.solvers.convergence import ConvergenceWarning
 from probrec.solvers.gradient.svi import SVI
+from probrec.solvers.solver import Solver
 
 FEWEST = 10
 _ENOUGH_FOR_A_LEVEL = 100

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from probrec.analysis.selection.probit import mills_ratio
+from probrec.analysis.selection.probit_slopes import mills_ratio
 from probrec.analysis.selection.propensities import Propensities, estimate_propensities
-from probrec.models.base import Selective
+from probrec.core import Selective
 from probrec.results import predicting
 from probrec.results.fit import Fit
 

@@ -8,12 +8,12 @@ import pandas as pd
 from scipy.special import ndtri
 from tqdm.auto import tqdm
 
-from probrec.analysis.selection import population
+from probrec.analysis.selection import all_cells
 from probrec.analysis.selection.anchoring import FEWEST, fit_ratings
 from probrec.analysis.selection.tilting import Tilting
+from probrec.core import numpyro_model
 from probrec.data import Interactions
 from probrec.data.simulation.population import Population
-from probrec.models.base import story
 from probrec.models.mf import MF
 from probrec.models.selection.tilted import Tilted
 from probrec.ops.settings import Count, Share, Whole, checked
@@ -91,7 +91,9 @@ def plan_anchor(
 def _uncorrected(fit: Fit) -> Fit:
     if not isinstance(fit.model, Tilted):
         return fit
-    params = {name: fit.params[name] for name in story.shapes(fit.model.ratings, fit.context)}
+    params = {
+        name: fit.params[name] for name in numpyro_model.shapes(fit.model.ratings, fit.context)
+    }
     return dataclasses.replace(fit, model=fit.model.ratings, params=params)
 
 
@@ -103,7 +105,7 @@ def _shown(source: Fit | Population, count: int, random: np.random.Generator) ->
     data = source.data
     user, item = np.divmod(random.choice(data.n_users * data.n_items, count, False), data.n_items)
     cells = pd.DataFrame({"user": data.users[user], "item": data.items[item]})
-    cells = population.like_entries(cells, data)
+    cells = all_cells.like_entries(cells, data)
     values = random.choice(source.simulate(cells, seed))
     return Interactions(
         data.users,

@@ -8,18 +8,19 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from probrec.analysis.evaluation.estimates import averager, with_errors
-from probrec.analysis.selection import population
+from probrec.analysis.selection import all_cells
 from probrec.analysis.selection.assumed import curves
+from probrec.core import SIDES
 from probrec.data import Interactions, require_entries
 from probrec.data.inclusion import chosen
 from probrec.fitting import fit
-from probrec.models.base import SIDES, FactorModel
+from probrec.models.base import FactorModel
 from probrec.models.named import GaussianMF, OrdinalMF
 from probrec.models.selection.mnar import MNAR
 from probrec.ops.settings import Count, checked
 from probrec.results import predicting
 from probrec.results.fit import Fit
-from probrec.solvers.base import Solver
+from probrec.solvers.solver import Solver
 
 _USERS = 250
 _MOST_LEVELS = 12
@@ -81,7 +82,7 @@ def sensitivity(
         raise ValueError("slopes is empty. Give some to compare, such as [0, 0.2, 0.4].")
     if test is not None:
         require_entries("test", test)
-    cells = population.like_entries(population.even_cells(data.users, data.items), data)
+    cells = all_cells.like_entries(all_cells.even_cells(data.users, data.items), data)
     users = data.users[np.random.default_rng(0).permutation(data.n_users)[:_USERS]]
     if not isinstance(train, Fit):
         ratings = _default_ratings(train) if ratings is None else ratings

@@ -13,10 +13,10 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from scipy import special
 
-from probrec.analysis.selection import population, probit
+from probrec.analysis.selection import all_cells, probit_slopes
+from probrec.core import SIDES, Cells, Context, Params, side_of
 from probrec.data import Interactions
 from probrec.data.inclusion import chosen
-from probrec.models.base import SIDES, Cells, Context, Params, side_of
 from probrec.models.likelihoods.levels import level_counts
 from probrec.models.selection import profiles
 from probrec.models.selection.distributions import has_location
@@ -94,8 +94,8 @@ class Tilting:
         return self.base.cells(anchor)._replace(value=anchor.value)
 
     def _population(self, anchor: Interactions) -> Cells:
-        cells = population.even_cells(self.base.data.users, self.base.data.items)
-        return self.base.cells(population.like_entries(cells, anchor))
+        cells = all_cells.even_cells(self.base.data.users, self.base.data.items)
+        return self.base.cells(all_cells.like_entries(cells, anchor))
 
     def _predicted(self, shared: Params, cells: Cells) -> np.ndarray:
         """(3, cells) the predictive mean, its derivative by the tilt, and the variance."""
@@ -142,7 +142,7 @@ class Tilting:
         fitted = np.linalg.solve(mixture.precisions[picked], information).trace(0, 1, 2).mean()
         squares = errors @ errors + _PRIOR_ERRORS * variances.mean()
         variance = squares / max(len(anchor) + _PRIOR_ERRORS - fitted, 1)
-        se = population.variance_of_mean(errors, variance, anchor, self.base.data.shape) ** 0.5
+        se = all_cells.variance_of_mean(errors, variance, anchor, self.base.data.shape) ** 0.5
         mean = self._predicted(shared, self._population(anchor))[0].mean() + errors.mean()
         return Inference(shared, tilts, mean, se)
 
@@ -183,9 +183,11 @@ class Tilting:
         tilt, mean, shown, by_level = jax.device_get(_calibrated(self.model, *given))
         rated = chosen(self.base.data)
         draws |= {"tilt": tilt, "population_mean": mean}
-        draws["slope"] = probit.slope_draws(rated, shown.ravel(), mean, random)
+        draws["slope"] = probit_slopes.slope_draws(rated, shown.ravel(), mean, random)
         if len(self.levels):
-            draws["level_slopes"] = probit.level_slope_draws(rated, self.levels, by_level, random)
+            draws["level_slopes"] = probit_slopes.level_slope_draws(
+                rated, self.levels, by_level, random
+            )
         return {name: a[:, :-1] if side_of(name) else a for name, a in draws.items()}
 
     def fit_of(self, draws: Params) -> Fit:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probrec.analysis.selection import population, probit
+from probrec.analysis.selection import all_cells, probit_slopes
 from probrec.analysis.selection.assumed import curves
 from probrec.data import Interactions, require_entries
 from probrec.data.ids import as_ids
@@ -56,15 +56,15 @@ def tipping_point(
         ours, theirs = (
             (f.predict(test)["mean"].to_numpy() - test.value) ** 2 for f in (fit, rival)
         )
-        reweighting = probit.Reweighting.of(test.value, rated_share(rated), -1)
+        reweighting = probit_slopes.Reweighting.of(test.value, rated_share(rated), -1)
         slopes, differences = reweighting.slopes, reweighting.means(ours - theirs)
         means = reweighting.means(test.value)
     else:
-        slopes, curve = probit.slope_grid(rated.value), curves(fit)
+        slopes, curve = probit_slopes.slope_grid(rated.value), curves(fit)
         first, second = map(curve, _cells_of_pair(fit, items))
         differences = np.array([np.mean(first(slope) - second(slope)) for slope in slopes])
-        cells = population.even_cells(rated.users, rated.items, _USERS)
-        whole = curve(population.like_entries(cells, rated))
+        cells = all_cells.even_cells(rated.users, rated.items, _USERS)
+        whole = curve(all_cells.like_entries(cells, rated))
         means = np.array([whole(slope).mean() for slope in slopes])
 
     before, after = differences[:-1], differences[1:]
@@ -85,5 +85,5 @@ def _cells_of_pair(fit: Fit, items: Any) -> list[pd.DataFrame]:
     ids = as_ids(items, "item")
     if len(ids) != 2 or not ids.is_unique or (fit.positions(ids, "item") < 0).any():
         raise ValueError(f"items must be two different ids from fit.data.items, not {items!r}.")
-    pair = (population.even_cells(fit.data.users, ids[[place]], _USERS) for place in range(2))
-    return [population.like_entries(cells, fit.data) for cells in pair]
+    pair = (all_cells.even_cells(fit.data.users, ids[[place]], _USERS) for place in range(2))
+    return [all_cells.like_entries(cells, fit.data) for cells in pair]

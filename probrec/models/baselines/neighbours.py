@@ -5,10 +5,11 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from probrec.core import SIDES, Params, Scorer, Side
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
 from probrec.models import counts, intake
-from probrec.models.base import SIDES, Baseline, Params, Scorer, Side
+from probrec.models.base import Baseline
 from probrec.models.baselines import offsets, voting
 from probrec.ops.settings import Count, NonNegative, Positive
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from probrec.core import SIDES, Params, Side, opposite
 from probrec.data import Interactions
-from probrec.models.base import SIDES, Params, Side, opposite
 
 BIAS_PENALTY = 5.0
 """In entries of average weight. A ratio of two variances, so it suits any rating scale."""

@@ -6,14 +6,15 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
+from probrec.core import Factors, Params, Side, opposite
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
 from probrec.models import counts, intake
-from probrec.models.base import Baseline, Factors, Params, Side, opposite
+from probrec.models.base import Baseline
 from probrec.models.baselines import offsets
 from probrec.ops import memory
 from probrec.ops.settings import Count, Positive
-from probrec.ops.svd import truncated_svd
+from probrec.ops.spectral import truncated_svd
 
 
 class ImputedSVD(Baseline):

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from probrec.core import Contributions, Histories, Params, Scorer, Side
 from probrec.data import Interactions
 from probrec.models import counts
-from probrec.models.base import Contributions, Histories, Params, Scorer, Side
 from probrec.models.baselines import offsets
 from probrec.ops import executors
 from probrec.ops.similarity import Comparison, Measure, nearest, poll

@@ -5,8 +5,9 @@ from typing import Self
 
 import numpy as np
 
+from probrec.core import Open, Params, Path, Survey, Trial
 from probrec.data import Interactions, columns_of
-from probrec.models.base import Model, Open, Params, Path, Survey, Trial
+from probrec.models.base import Model
 from probrec.models.baselines.offsets import relative_weights
 from probrec.models.choice import field, learning, sequence
 from probrec.models.choice.blend import Blend

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from probrec.core import Contributions, Histories, Open, Params, Path, Survey
 from probrec.data import Interactions
-from probrec.models.base import Contributions, Histories, Open, Params, Path, Survey
 from probrec.models.choice.picks import FromPicks, PickScorer, by_source, picks
 from probrec.ops import gram, memory
 from probrec.ops.settings import Positive

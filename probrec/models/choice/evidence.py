@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
+from probrec.core import Contributions, Histories, Params
 from probrec.data import Interactions
-from probrec.models.base import Contributions, Histories, Params
 from probrec.models.choice import sequence
 from probrec.models.choice.blend import SOURCES, Blend
 from probrec.models.choice.field import BANDS, Field, inverse_power

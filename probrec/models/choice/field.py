@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 from scipy import sparse
 
-from probrec.models.base import Params
+from probrec.core import Params
 from probrec.models.choice.picks import by_source
 from probrec.ops import gram
 

@@ -4,9 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from probrec.core import Params, Recommender
 from probrec.data import Interactions
 from probrec.data.kinds import lowest_liked
-from probrec.models.base import Model, Params, Recommender
+from probrec.models.base import Model
 from probrec.models.choice.choice import Choice
 from probrec.models.mf import MF
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from probrec.models.base import Histories
+from probrec.core import Histories
 from probrec.models.choice import estimation
 from probrec.models.choice.blend import NOTHING, SOURCES, Blend
 from probrec.models.choice.evidence import ChoiceScorer

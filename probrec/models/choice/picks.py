@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from probrec.core import Histories, Params, Scorer, Side
 from probrec.data import Interactions
 from probrec.models import intake
-from probrec.models.base import Baseline, Histories, Params, Scorer, Side
+from probrec.models.base import Baseline
 from probrec.models.baselines.offsets import relative_weights, unit_weight, with_rows
 from probrec.ops import executors
 from probrec.ops.backend import one_blas_thread

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probrec.models.base import Histories
+from probrec.core import Histories
 from probrec.ops.sampling import cell_uniforms
 
 HALF_LIVES = (1, 4, 16)

@@ -5,11 +5,11 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
+from probrec.core import Cells, Context, Params
 from probrec.data import Interactions
-from probrec.models.base import Cells, Context, Params
 from probrec.models.likelihoods import levels
-from probrec.models.likelihoods.base import Likelihood
 from probrec.models.likelihoods.levels import Link, OrderedLevels
+from probrec.models.likelihoods.likelihood import Likelihood
 
 
 class Bernoulli(Likelihood):

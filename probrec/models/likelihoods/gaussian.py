@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from probrec.core import Cells, Context, Open, Params, Path, Survey
+from probrec.core.component import root_mean_square
 from probrec.data import Interactions
 from probrec.models import scales
-from probrec.models.base import Cells, Context, Open, Params, Path, Survey
-from probrec.models.base.component import root_mean_square
 from probrec.models.likelihoods.noise import Noisy, typical_noise
 from probrec.ops.settings import Positive
 

@@ -8,14 +8,14 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
-from probrec.ops import gaussian, logistic, sampling
+from probrec.ops import logistic, sampling, standard_normal
 
 Link = Literal["probit", "logit"]
 
 LATENT_SPREAD = {"probit": 1.2, "logit": 2.0}
 """The typical spread of predictor and noise together, when the noise has scale 1."""
 
-_NOISE: dict[str, Any] = {"probit": gaussian, "logit": logistic}
+_NOISE: dict[str, Any] = {"probit": standard_normal, "logit": logistic}
 _MOST_CURVATURE = {"probit": 1.0, "logit": 0.5}
 _END = 1e4
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
+from probrec.core import SIDES, Context, Params, Side
 from probrec.models import scales
-from probrec.models.base import SIDES, Context, Params, Side
-from probrec.models.likelihoods.base import Likelihood, Noise
+from probrec.models.likelihoods.likelihood import Likelihood, Noise
 from probrec.ops import metropolis, sampling
 from probrec.ops.regression import Residuals
 

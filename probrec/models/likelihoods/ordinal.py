@@ -9,9 +9,9 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from probrec.core import Cells, Context, Open, Params, Path, Survey
 from probrec.data import Interactions
 from probrec.models import scales
-from probrec.models.base import Cells, Context, Open, Params, Path, Survey
 from probrec.models.intercept import Intercept
 from probrec.models.likelihoods import levels
 from probrec.models.likelihoods.levels import Link, OrderedLevels

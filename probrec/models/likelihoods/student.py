@@ -7,9 +7,9 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from probrec.core import Cells, Context, Params
+from probrec.core.component import root_mean_square
 from probrec.data import Interactions
-from probrec.models.base import Cells, Context, Params
-from probrec.models.base.component import root_mean_square
 from probrec.models.likelihoods.gaussian import Gaussian
 from probrec.ops import sampling
 from probrec.ops.settings import Bound

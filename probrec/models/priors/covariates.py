@@ -6,10 +6,10 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator
 
+from probrec.core import Params, Side
 from probrec.data import Interactions, encode_features
 from probrec.data.inclusion import chosen
-from probrec.models.base import Params, Side
-from probrec.ops.svd import truncated_svd
+from probrec.ops.spectral import truncated_svd
 
 
 def _indicators(data: Interactions, side: Side) -> tuple[scipy.sparse.csr_array, np.ndarray]:

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
+from probrec.core import Params, Side, Space
+from probrec.core.hyperparameters import noise_norm
 from probrec.data import Interactions
-from probrec.models.base import Params, Side, Space
-from probrec.models.base.survey import noise_norm
 from probrec.models.priors.normal import Normal
 
 

@@ -10,10 +10,10 @@ import numpyro
 import numpyro.distributions as dist
 from jax.scipy.linalg import cho_solve, solve_triangular
 
+from probrec.core import SIDES, Factors, Params, Side, Space
 from probrec.data import Interactions
-from probrec.models.base import SIDES, Factors, Params, Side, Space
 from probrec.models.priors import covariates
-from probrec.models.priors.base import Prior, Rows
+from probrec.models.priors.prior import Prior, Rows
 from probrec.ops import sampling
 from probrec.ops.settings import Whole
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from probrec.core import SIDES, Open, Params, Path, Side, Space, Survey
 from probrec.models import scales
-from probrec.models.base import SIDES, Open, Params, Path, Side, Space, Survey
-from probrec.models.priors.base import Prior, Rows
+from probrec.models.priors.prior import Prior, Rows
 from probrec.ops import sampling
 from probrec.ops.settings import Positive
 

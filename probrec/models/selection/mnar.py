@@ -10,26 +10,16 @@ import numpyro
 import numpyro.distributions as dist
 from scipy.special import ndtri
 
+from probrec.core import SIDES, AllCells, Cells, Component, Context, Factors, Params, Selective
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys, has_repeats
 from probrec.data.inclusion import chosen, kept_shares, rated_share
 from probrec.models import scales
-from probrec.models.base import (
-    SIDES,
-    AllCells,
-    Cells,
-    Component,
-    Context,
-    FactorModel,
-    Factors,
-    Model,
-    Params,
-    Selective,
-)
+from probrec.models.base import FactorModel, Model
 from probrec.models.composed import Composed
 from probrec.models.selection.distributions import Levels, Reweighted
 from probrec.models.selection.probit import Selection
-from probrec.ops import tiles
+from probrec.ops import sums
 from probrec.ops.backend import jit
 from probrec.ops.settings import Count, Positive
 
@@ -146,11 +136,11 @@ class MNAR(Model):
     def absent_total(self, params: Params, data: Context, key: jax.Array | None) -> jax.Array:
         return self._total(lambda user, item: self.absent(params, user, item), data, key)
 
-    def _total(self, term: tiles.Term, data: Context, key: jax.Array | None) -> jax.Array:
+    def _total(self, term: sums.Term, data: Context, key: jax.Array | None) -> jax.Array:
         # A fold-in, whose context has a few rows, samples the same share of its cells.
         whole = math.prod(data.extras["whole"].shape[:2])
         groups = whole // (self.sampled_cells or whole)
-        return tiles.total(term, (data.n_users, data.n_items), key, groups)
+        return sums.total(term, (data.n_users, data.n_items), key, groups)
 
     def adapt(self, data: Interactions) -> Self:
         if self.ratings.own_columns():

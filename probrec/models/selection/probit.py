@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 
 from probrec.ops import quadrature
-from probrec.ops.gaussian import cdf, log_cdf
+from probrec.ops.standard_normal import cdf, log_cdf
 
 
 class Selection(NamedTuple):

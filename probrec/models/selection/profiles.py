@@ -4,9 +4,9 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator
 
+from probrec.core import SIDES, Params, Side
 from probrec.data import Interactions
-from probrec.models.base import SIDES, Params, Side
-from probrec.ops.svd import truncated_svd
+from probrec.ops.spectral import truncated_svd
 
 FEATURES = ("choice score", "user's count", "user's mean", "item's count", "item's mean")
 

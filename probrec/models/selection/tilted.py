@@ -10,15 +10,11 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.data import Interactions
-from probrec.data.inclusion import chosen
-from probrec.models import scales
-from probrec.models.base import (
+from probrec.core import (
     SIDES,
     Cells,
     Component,
     Context,
-    FactorModel,
     Factors,
     Open,
     Params,
@@ -29,6 +25,10 @@ from probrec.models.base import (
     is_conjugate,
     visits_entries,
 )
+from probrec.data import Interactions
+from probrec.data.inclusion import chosen
+from probrec.models import scales
+from probrec.models.base import FactorModel
 from probrec.models.selection import profiles
 from probrec.models.selection.distributions import Levels, Reweighted, has_location, quantile
 from probrec.ops import sampling

@@ -5,9 +5,9 @@ from typing import Literal, Self
 import numpy as np
 
 from probrec.data import Interactions, columns_of
-from probrec.models.terms.base import Block, Term
 from probrec.models.terms.group import Group
 from probrec.models.terms.grouping import SLACK
+from probrec.models.terms.term import Block, Term
 from probrec.ops.settings import NonNegative, Positive
 
 _STEPS = (0.0, 2.0, 20.0)

@@ -11,13 +11,13 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from probrec.core import Context, Lookup, Open, Params, Path, Side, Space, Survey
+from probrec.core.lookups import as_numbers, category_codes
 from probrec.data import Interactions, columns_of
-from probrec.models.base import Context, Lookup, Open, Params, Path, Side, Space, Survey
-from probrec.models.base.columns import as_numbers, category_codes
 from probrec.models.intercept import Intercept, gaussian_step
 from probrec.models.priors import Prior
-from probrec.models.terms.base import Block
 from probrec.models.terms.grouping import Grouping
+from probrec.models.terms.term import Block
 from probrec.ops import metropolis
 from probrec.ops.backend import once
 from probrec.ops.settings import NonNegative, Positive

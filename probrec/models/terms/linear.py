@@ -7,11 +7,11 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from probrec.core import Context, Lookup, Params
+from probrec.core.lookups import as_numbers
 from probrec.data import Interactions, columns_of
-from probrec.models.base import Context, Lookup, Params
-from probrec.models.base.columns import as_numbers
 from probrec.models.intercept import gaussian_step
-from probrec.models.terms.base import Block
+from probrec.models.terms.term import Block
 from probrec.ops.settings import Positive
 
 

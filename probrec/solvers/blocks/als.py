@@ -5,12 +5,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from probrec.models.base import SIDES, AllCells, Conjugate, Context, Params, room
+from probrec.core import SIDES, AllCells, Conjugate, Context, Params, padding
 from probrec.ops.backend import compiled, one_blas_thread
 from probrec.ops.settings import Count, NonNegative
-from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.blocks.sweeps import State, Sweeper, row_dimension
 from probrec.solvers.loop import Loop
+from probrec.solvers.solver import Problem, Solution, Solver
 
 _MOST_SWEEPS = 2000
 
@@ -81,7 +81,7 @@ class ALS(Solver):
                 tolerance=self.tolerance * sweeper.entries,
                 params=lambda last: last[0],
             )
-        return Solution(room.trimmed(problem.model, params, context), history)
+        return Solution(padding.trimmed(problem.model, params, context), history)
 
 
 def _stiffnesses(problem: Problem, state: State) -> list[float]:

@@ -5,14 +5,14 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from probrec.models.base import Conjugate, Params, room, visits_entries
+from probrec.core import Conjugate, Params, padding, visits_entries
 from probrec.ops import executors
 from probrec.ops.backend import one_blas_thread
 from probrec.ops.settings import Bound, Count, Whole
 from probrec.solvers import convergence
-from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.blocks.sweeps import KEYS, State, Sweep, Sweeper, row_dimension
 from probrec.solvers.loop import Loop
+from probrec.solvers.solver import Problem, Solution, Solver
 
 _FEWEST_DRAWS = 200
 _MOST_DRAWS = 400
@@ -74,7 +74,9 @@ class Gibbs(Solver):
         sweeper = Sweeper(problem, overrelaxation=self.leaning(problem.model))
 
         def draw(params: Params, log_joint: float) -> Params:
-            return room.trimmed(problem.model, params, context) | {_LOG_JOINT: np.array(log_joint)}
+            return padding.trimmed(problem.model, params, context) | {
+                _LOG_JOINT: np.array(log_joint)
+            }
 
         def sweep(state: _State, done: int, count: int) -> tuple[_State, float]:
             kept, thin, since = state.kept, int(state.thin), done + 1 - self.warmup

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probrec.models.base import Cells, Context, Params, Side, opposite
+from probrec.core import Cells, Context, Params, Side, opposite
 from probrec.ops import chunks, executors, regression
 from probrec.ops.regression import Working
 from probrec.solvers.blocks import sweeps

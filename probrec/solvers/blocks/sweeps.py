@@ -9,13 +9,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.models.base import SIDES, Cells, Context, Params, Side, opposite, story, visits_entries
+from probrec.core import (
+    SIDES,
+    Cells,
+    Context,
+    Params,
+    Side,
+    numpyro_model,
+    opposite,
+    visits_entries,
+)
 from probrec.ops import chunks, executors, memory, regression
 from probrec.ops.backend import compiled
 from probrec.ops.buckets import bucket
 from probrec.ops.regression import Basis, Regression, Residuals, RowConditional, Working
-from probrec.solvers.base import Problem
 from probrec.solvers.layouts import layouts
+from probrec.solvers.solver import Problem
 
 KEYS = 5
 """The random keys of a sweep: two for each side, and one for the entries."""
@@ -67,7 +76,7 @@ class Sweeper:
         self.large = floats > _MANY_FLOATS
         is_slight = self.executor.brief or (steps and floats < _FEW_FLOATS)
         self.compiled = partial(compiled, level=0 if is_slight else 1)
-        self.log_prior = compiled(story.log_prior, level=int(floats >= _FEW_FLOATS))
+        self.log_prior = compiled(numpyro_model.log_prior, level=int(floats >= _FEW_FLOATS))
         self.cells: Any = None
         if visits_entries(self.model):
             cells = Cells.of(problem.data, problem.lookups)
@@ -170,7 +179,7 @@ def visit_entries(shared: Any, cells: Cells) -> tuple[State, jax.Array]:
 
 def row_dimension(model: Any, context: Context) -> int:
     """The length of the rows that a conjugate model's conditional describes."""
-    params = story.shapes(model, context)
+    params = numpyro_model.shapes(model, context)
     return jax.eval_shape(lambda p: model.conditional(p, context, "user").rows, params).shape[1]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 import pandas as pd
 
-from probrec.models.base import Cells
+from probrec.core import Cells
 from probrec.ops.backend import jit
 from probrec.ops.frozen import Frozen
 from probrec.solvers.gradient.target import Target

@@ -4,13 +4,13 @@ from typing import Any
 
 from jax.tree_util import Partial
 
-from probrec.models.base import Cells, Params
+from probrec.core import Cells, Params
 from probrec.ops.backend import jit
 from probrec.ops.settings import Count, NonNegative
-from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.gradient.descent import REMEDY, Descent, check_optimizer
 from probrec.solvers.gradient.target import Target
 from probrec.solvers.loop import Loop
+from probrec.solvers.solver import Problem, Solution, Solver
 
 
 def negative_log_joint(free: Params, target: Target, cells: Cells, share: Any, key: Any) -> Any:

@@ -9,15 +9,15 @@ import numpy as np
 import numpyro
 from jax.tree_util import Partial
 
-from probrec.models.base import Cells, Params
+from probrec.core import Cells, Params
 from probrec.ops import executors
 from probrec.ops.backend import jit
 from probrec.ops.settings import Count, Share, Whole
-from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.gradient.descent import Descent
 from probrec.solvers.gradient.map import negative_log_joint, require_gradient_memory
 from probrec.solvers.gradient.target import Target
 from probrec.solvers.loop import Loop
+from probrec.solvers.solver import Problem, Solution, Solver
 
 
 class NUTS(Solver):

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.models.base import (
+from probrec.core import (
     SIDES,
     AllCells,
     Cells,
@@ -19,9 +19,9 @@ from probrec.models.base import (
     Recommender,
     Side,
     dot,
+    numpyro_model,
     opposite,
     side_of,
-    story,
     visits_entries,
 )
 from probrec.ops.backend import compiled, jit, on_cpu
@@ -29,8 +29,8 @@ from probrec.ops.chunks import take
 from probrec.ops.executors import in_threads
 from probrec.ops.regression import Residuals
 from probrec.ops.settings import Count, Positive
-from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.loop import Loop
+from probrec.solvers.solver import Problem, Solution, Solver
 
 _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 _RATE = 0.03
@@ -186,7 +186,7 @@ def _require_plain(problem: Problem, start: Params) -> None:
     factors, biases = ({f"{side}_{part}" for side in SIDES} for part in ("factors", "bias"))
     plain = (
         rows in (factors, factors | biases)
-        and story.sampled(model, context).keys() == rows | {"global_mean"}
+        and numpyro_model.sampled(model, context).keys() == rows | {"global_mean"}
         and all(name in start and not start[name].shape for name in ("global_mean", "noise_scale"))
     )
     if plain:
@@ -216,7 +216,7 @@ def _own_and_assumed(model: Any, context: Context, params: Params, cells: Cells)
     pairs: list[Any] = [
         (model.log_prob(params, cells), jax.scipy.stats.norm.logpdf(error, 0, noise))
     ]
-    slopes = jax.grad(lambda params: story.log_prior(model, context, params))(params)
+    slopes = jax.grad(lambda params: numpyro_model.log_prior(model, context, params))(params)
     for side in SIDES:
         given = model.conditional(params, context, side)
         row, column = getattr(cells, side), getattr(cells, opposite(side))
@@ -303,5 +303,5 @@ def _finish(model: Any, context: Context, params: Params, sums: Any) -> tuple[Pa
     )
     params |= model.update_rest(params, context, "item", residuals, None)
     constant = model.conditional(params, context, "user").constant
-    prior = story.log_prior(model, context, params)
+    prior = numpyro_model.log_prior(model, context, params)
     return params, (residuals.squares / 2, -constant, -prior)

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from probrec.models.base import Cells, Params, side_of
+from probrec.core import Cells, Params, side_of
 from probrec.ops.backend import jit
 from probrec.ops.frozen import Frozen
 from probrec.ops.settings import Count
-from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.gradient.descent import Descent, check_optimizer
 from probrec.solvers.gradient.map import require_gradient_memory
 from probrec.solvers.gradient.target import Target
 from probrec.solvers.loop import Loop
+from probrec.solvers.solver import Problem, Solution, Solver
 
 _DRAW_BYTES = 2**28
 _UPDATES, _RATE = 400, 0.055

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from numpyro.distributions import Distribution
 from numpyro.distributions.transforms import biject_to
 
-from probrec.models.base import Cells, Context, Model, Params, side_of, story
-from probrec.ops import tiles
+from probrec.core import Cells, Context, Generative, Params, numpyro_model, side_of
+from probrec.ops import sums
 from probrec.ops.backend import jit
 from probrec.ops.frozen import Frozen
 
@@ -16,7 +16,7 @@ from probrec.ops.frozen import Frozen
 class Target(Frozen):
     """The log joint of the sample sites that are not `fixed`."""
 
-    model: Model
+    model: Generative
     context: Context
     fixed: Params
 
@@ -27,28 +27,31 @@ class Target(Frozen):
 
         def choose(name: str, fn: Distribution) -> jax.Array:
             if name not in self.fixed:
-                unit = story.unit(self.model, self.context, name, fn)
+                unit = numpyro_model.unit(self.model, self.context, name, fn)
                 # A start on the edge of the support, such as an exact zero, moves inside it.
                 value = biject_to(fn.support).inv(params[name])
                 free[name] = jnp.nan_to_num(value, neginf=-10, posinf=10) / unit
             return params[name]
 
-        story.run_prior(self.model, self.context, choose)
+        numpyro_model.run_prior(self.model, self.context, choose)
         return free
 
-    def _run(self, free: Params) -> tuple[story.Run, Any]:
+    def _run(self, free: Params) -> tuple[numpyro_model.Run, Any]:
         log_jacobians = []
 
         def choose(name: str, fn: Distribution) -> jax.Array:
             if name in self.fixed:
                 return self.fixed[name]
-            transform, unit = biject_to(fn.support), story.unit(self.model, self.context, name, fn)
+            transform, unit = (
+                biject_to(fn.support),
+                numpyro_model.unit(self.model, self.context, name, fn),
+            )
             value = transform(free[name] * unit)
             log_jacobians.append(jnp.sum(transform.log_abs_det_jacobian(free[name] * unit, value)))
             log_jacobians.append(jnp.log(jnp.broadcast_to(unit, free[name].shape)).sum())
             return value
 
-        return story.run_prior(self.model, self.context, choose), sum(log_jacobians)
+        return numpyro_model.run_prior(self.model, self.context, choose), sum(log_jacobians)
 
     @jit
     def constrain(self, free: Params) -> Params:
@@ -64,12 +67,14 @@ class Target(Frozen):
         mode is the model's own.
         """
         run, log_jacobian = self._run(free)
-        observed = tiles.entry_sum(story.observed_terms, self.model, run.params, cells) / share
-        unobserved = story.unobserved_term(self.model, self.context, run.params, key)
+        observed = (
+            sums.entry_sum(numpyro_model.observed_terms, self.model, run.params, cells) / share
+        )
+        unobserved = numpyro_model.unobserved_term(self.model, self.context, run.params, key)
         return run.log_prior() + observed + unobserved + (log_jacobian if jacobian else 0)
 
     def holding_scales(self, params: Params) -> "Target":
         """This target with the shared sites that are scales or precisions fixed at `params`."""
-        sites = story.sampled(self.model, self.context)
+        sites = numpyro_model.sampled(self.model, self.context)
         held = {name: params[name] for name in sites if sites[name] and not side_of(name)}
         return self.replace(fixed=self.fixed | held)

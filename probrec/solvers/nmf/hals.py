@@ -1,10 +1,10 @@
 """Hierarchical alternating least squares."""
 
-from probrec.models.base import PartsBased, Recommender
+from probrec.core import PartsBased, Recommender
 from probrec.ops.settings import Count, NonNegative
-from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.loop import Loop
 from probrec.solvers.nmf.multiplicative import alternate
+from probrec.solvers.solver import Problem, Solution, Solver
 
 
 class HALS(Solver):

@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from probrec.models.base import Context, Params, PartsBased, Side, story
+from probrec.core import Context, Params, PartsBased, Side, numpyro_model
 from probrec.ops import chunks, nonnegative
 from probrec.ops.backend import jit
 from probrec.ops.settings import Count, NonNegative
-from probrec.solvers.base import Problem, Solution, Solver
 from probrec.solvers.layouts import layouts
 from probrec.solvers.loop import Loop
+from probrec.solvers.solver import Problem, Solution, Solver
 
 
 class Multiplicative(Solver):
@@ -42,7 +42,7 @@ def alternate(
 ) -> Solution:
     """Update users and items in turn, by multiplying or by `sweeps` of coordinate descent."""
     model, context = problem.model, jax.device_put(problem.context)
-    rank = story.shapes(model, context)["user_factors"].shape[1]
+    rank = numpyro_model.shapes(model, context)["user_factors"].shape[1]
     problem.require_memory(8, "Use a lower rank.", extra=64.0 * rank**2)
     executor, by_side = layouts(problem, rank)
     constant = -model.exact_log_likelihood(problem.data)
@@ -96,5 +96,5 @@ def _finish(
     terms = None
     if divergences is not None:
         precision = model.row_loss(params, context, side).precision
-        terms = precision * divergences, -story.log_prior(model, context, params)
+        terms = precision * divergences, -numpyro_model.log_prior(model, context, params)
     return {f"{side}_factors": rows}, terms

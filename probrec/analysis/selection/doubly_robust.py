@@ -8,12 +8,12 @@ import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator
 
 from probrec.analysis.selection.propensities import of_entries, reweight
+from probrec.core import SIDES
 from probrec.data import Interactions
 from probrec.data.inclusion import kept_shares
 from probrec.fitting import fit
-from probrec.models.base import SIDES
 from probrec.models.named import GaussianMF
-from probrec.ops.svd import truncated_svd
+from probrec.ops.spectral import truncated_svd
 from probrec.results import predicting
 from probrec.results.fit import Fit
 

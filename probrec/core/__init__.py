@@ -1,10 +1,11 @@
-"""All that solvers know of models."""
+"""All that the solvers, the scorers and the storage know of models."""
 
-from probrec.models.base import room, story
-from probrec.models.base.capabilities import (
+from probrec.core import numpyro_model, padding
+from probrec.core.capabilities import (
     AllCells,
     Augmented,
     Conjugate,
+    Estimable,
     Factored,
     FromHistories,
     PartsBased,
@@ -12,9 +13,8 @@ from probrec.models.base.capabilities import (
     is_conjugate,
     visits_entries,
 )
-from probrec.models.base.columns import Lookup
-from probrec.models.base.component import Component
-from probrec.models.base.context import (
+from probrec.core.component import Component
+from probrec.core.context import (
     SIDES,
     Cells,
     Context,
@@ -26,36 +26,27 @@ from probrec.models.base.context import (
     select_rows,
     side_of,
 )
-from probrec.models.base.histories import Contributions, Histories, Scorer
-from probrec.models.base.model import (
-    Baseline,
-    FactorModel,
-    Factors,
-    Model,
-    Recommender,
-    Trial,
-    Validate,
-    dot,
-)
-from probrec.models.base.survey import Open, Path, Survey
+from probrec.core.histories import Contributions, Histories, Scorer
+from probrec.core.hyperparameters import Open, Path, Survey
+from probrec.core.lookups import Lookup
+from probrec.core.recommender import Factors, Generative, Recommender, Trial, Validate, dot
 
 __all__ = [
     "SIDES",
     "AllCells",
     "Augmented",
-    "Baseline",
     "Cells",
     "Component",
     "Conjugate",
     "Context",
     "Contributions",
-    "FactorModel",
+    "Estimable",
     "Factored",
     "Factors",
     "FromHistories",
+    "Generative",
     "Histories",
     "Lookup",
-    "Model",
     "Open",
     "Params",
     "PartsBased",
@@ -71,10 +62,10 @@ __all__ = [
     "described",
     "dot",
     "is_conjugate",
+    "numpyro_model",
     "opposite",
-    "room",
+    "padding",
     "select_rows",
     "side_of",
-    "story",
     "visits_entries",
 ]

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from probrec.models.base.component import Component
-from probrec.models.base.context import Context, Params
+from probrec.core.component import Component
+from probrec.core.context import Context, Params
 from probrec.ops.backend import shareable
 from probrec.ops.buckets import bucket
 

@@ -13,11 +13,11 @@ from numpyro import handlers
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.transforms import biject_to
 
-from probrec.models.base import room
-from probrec.models.base.capabilities import AllCells
-from probrec.models.base.context import Cells, Context, Params, side_of
-from probrec.models.base.model import Model
-from probrec.ops import tiles
+from probrec.core import padding
+from probrec.core.capabilities import AllCells
+from probrec.core.context import Cells, Context, Params, side_of
+from probrec.core.recommender import Generative
+from probrec.ops import sums
 from probrec.ops.backend import compiled, jit
 from probrec.ops.buckets import power_of_two
 
@@ -69,12 +69,12 @@ def run_prior(model: Any, data: Context, choose: Choose) -> Run:
     return Run(params, sites)
 
 
-def log_prior(model: Model, data: Context, params: Params) -> jax.Array:
+def log_prior(model: Generative, data: Context, params: Params) -> jax.Array:
     """The prior's log density at `params`."""
     return run_prior(model, data, lambda name, _: params[name]).log_prior()
 
 
-def observed_terms(model: Model, params: Params, cells: Cells) -> jax.Array:
+def observed_terms(model: Generative, params: Params, cells: Cells) -> jax.Array:
     """The observed cells' part of the log likelihood. A weight is a power of the cell's density."""
     terms = cells.weight * model.log_prob(params, cells)
     if isinstance(model, AllCells):
@@ -82,15 +82,15 @@ def observed_terms(model: Model, params: Params, cells: Cells) -> jax.Array:
     return terms
 
 
-def unobserved_term(model: Model, data: Context, params: Params, key: Any = None) -> Any:
+def unobserved_term(model: Generative, data: Context, params: Params, key: Any = None) -> Any:
     """The rest of the log likelihood: zero unless absence is informative."""
     return model.absent_total(params, data, key) if isinstance(model, AllCells) else 0.0
 
 
 @jit
-def log_joint(model: Model, data: Context, params: Params, cells: Cells) -> jax.Array:
+def log_joint(model: Generative, data: Context, params: Params, cells: Cells) -> jax.Array:
     """The log density of the parameters and the data."""
-    likelihood = tiles.entry_sum(observed_terms, model, params, cells)
+    likelihood = sums.entry_sum(observed_terms, model, params, cells)
     return log_prior(model, data, params) + likelihood + unobserved_term(model, data, params)
 
 
@@ -126,7 +126,7 @@ def _typical(starts: Params, name: str, fn: Distribution) -> jax.Array:
     return jnp.broadcast_to(starts[name], fn.shape()) if name in starts else center(fn)
 
 
-def unit(model: Model, data: Context, name: str, fn: Distribution) -> Any:
+def unit(model: Generative, data: Context, name: str, fn: Distribution) -> Any:
     """The typical size of a site's unconstrained value."""
     if name in (units := model.units(data)):
         return units[name]
@@ -134,7 +134,7 @@ def unit(model: Model, data: Context, name: str, fn: Distribution) -> Any:
 
 
 @jit
-def initial(model: Model, data: Context, deviates: Params) -> Params:
+def initial(model: Generative, data: Context, deviates: Params) -> Params:
     """Starting values. Sites in `deviates` move by a tenth as many units, to break symmetry."""
     starts = model.starts(data)
 
@@ -150,7 +150,7 @@ def initial(model: Model, data: Context, deviates: Params) -> Params:
     return run_prior(model, data, choose).params
 
 
-def shapes(model: Model, data: Context) -> dict[str, jax.ShapeDtypeStruct]:
+def shapes(model: Generative, data: Context) -> dict[str, jax.ShapeDtypeStruct]:
     """The parameters' shapes, found without computing anything."""
     return initial.eval_shape(model, data, {})
 
@@ -160,7 +160,7 @@ def sampled(model: Any, data: Context) -> dict[str, bool]:
     return _of_each_site(model, data, _is_scale)
 
 
-def elementwise(model: Model, data: Context) -> set[str]:
+def elementwise(model: Generative, data: Context) -> set[str]:
     """The sample sites whose values are each free within an interval, unlike a simplex's."""
     axes = _of_each_site(model, data, lambda fn: innermost(fn.support).event_dim)
     return {name for name, count in axes.items() if not count}
@@ -185,7 +185,7 @@ def _of_each_site(model: Any, data: Context, fact: Callable[[Distribution], Any]
 
 
 @jit
-def implied(model: Model, data: Context, draws: Params) -> tuple[dict[str, Any], Params]:
+def implied(model: Generative, data: Context, draws: Params) -> tuple[dict[str, Any], Params]:
     """Given each draw, the sample sites' supports and the shared deterministic sites' values."""
 
     def one(params: Params) -> tuple[dict[str, Any], Params]:
@@ -197,7 +197,7 @@ def implied(model: Model, data: Context, draws: Params) -> tuple[dict[str, Any],
     return jax.lax.map(one, draws)
 
 
-def complete(model: Model, data: Context, given: Params, key: jax.Array | None) -> Params:
+def complete(model: Generative, data: Context, given: Params, key: jax.Array | None) -> Params:
     """`given`, with the other sites drawn from their priors or, with no key, at typical values."""
     numbers, starts = itertools.count(), model.starts(data) if key is None else {}
 
@@ -211,11 +211,14 @@ def complete(model: Model, data: Context, given: Params, key: jax.Array | None) 
     return run_prior(model, data, choose).params
 
 
-def prior_rows(model: Model, data: Context, draws: Params, key: jax.Array | None) -> Params:
+def prior_rows(model: Generative, data: Context, draws: Params, key: jax.Array | None) -> Params:
     """For each draw of the shared sites, the rows of `data`'s users and items, as `complete`."""
     # No row depends on a group's effect, and without those every fold has the same shapes.
     shared = {name: a for name, a in draws.items() if not side_of(name)}
-    shared, data = room.sites(model, shared, lambda _: 0), room.context(model, data, lambda _: 0)
+    shared, data = (
+        padding.sites(model, shared, lambda _: 0),
+        padding.context(model, data, lambda _: 0),
+    )
     count = len(next(iter(draws.values())))
     run = compiled(_prior_rows, level=int(count * (data.n_users + data.n_items) > _FEW_ROWS))
     size, batches = min(power_of_two(count), _DRAWS_AT_ONCE), []
@@ -226,7 +229,7 @@ def prior_rows(model: Model, data: Context, draws: Params, key: jax.Array | None
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *batches)
 
 
-def _prior_rows(model: Model, data: Context, shared: Params, numbers: Any, key: Any) -> Params:
+def _prior_rows(model: Generative, data: Context, shared: Params, numbers: Any, key: Any) -> Params:
     def one(arguments: tuple[Params, jax.Array]) -> Params:
         subkey = None if key is None else jax.random.fold_in(key, arguments[1])
         rows = complete(model, data, arguments[0], subkey)

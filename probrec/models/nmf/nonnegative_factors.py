@@ -8,9 +8,10 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from probrec.core import SIDES, Context, Params, Side
 from probrec.data import Interactions
 from probrec.models import counts, intake
-from probrec.models.base import SIDES, Context, FactorModel, Params, Side
+from probrec.models.base import FactorModel
 from probrec.ops.settings import Positive
 
 FLAT_REFUSAL = "a flat prior has no proper posterior"

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from numpyro.distributions import Distribution
 
+from probrec.core import Cells, Component, Context, Params, Side, numpyro_model, side_of
 from probrec.data import Interactions
-from probrec.models.base import Cells, Component, Context, Params, Side, side_of, story
 from probrec.models.intercept import Intercept
 from probrec.ops.regression import Residuals
 
@@ -98,5 +98,5 @@ class Likelihood(Component):
         total = data.user_weights.sum()
         return {
             name: 1 + (data.weights(side) if (side := side_of(name)) else total)
-            for name in story.sampled(self, data)
+            for name in numpyro_model.sampled(self, data)
         }

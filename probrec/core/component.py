@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from probrec.core.context import Context, Params
+from probrec.core.hyperparameters import Open, Path, Survey
+from probrec.core.lookups import Lookup
 from probrec.data import Interactions
-from probrec.models.base.columns import Lookup
-from probrec.models.base.context import Context, Params
-from probrec.models.base.survey import Open, Path, Survey
 from probrec.ops.settings import Settings
 
 

@@ -4,12 +4,20 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import jax
 
+from probrec.core.context import Cells, Context, Params, Side
+from probrec.core.histories import Scorer
+from probrec.core.recommender import Factors
 from probrec.data import Interactions
-from probrec.models.base.context import Cells, Context, Params, Side
-from probrec.models.base.histories import Scorer
-from probrec.models.base.model import Factors
 from probrec.ops.nonnegative import RowLoss
 from probrec.ops.regression import Residuals, RowConditional, Working
+
+
+@runtime_checkable
+class Estimable(Protocol):
+    """Is computed directly from the data."""
+
+    def estimate(self, data: Interactions) -> Params:
+        """The parameters, as NumPy arrays."""
 
 
 @runtime_checkable

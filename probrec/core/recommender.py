@@ -7,14 +7,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from numpyro.distributions import Distribution
 
+from probrec.core.component import Component
+from probrec.core.context import Cells, Context, Params, side_of
+from probrec.core.lookups import Lookup, plain_lookup
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
-from probrec.models.base.columns import Lookup, plain_lookup
-from probrec.models.base.component import Component
-from probrec.models.base.context import Cells, Context, Params, Side, side_of
 from probrec.ops.backend import precision
 from probrec.ops.chunks import Blocks, take
 
@@ -108,40 +107,8 @@ class Trial(NamedTuple):
     horizon: float
 
 
-class Baseline(Recommender):
-    """A method with no NumPyro model, computed directly from the data."""
-
-    default_solver = "Direct"
-
-    axes: ClassVar[dict[str, tuple[str, ...]]]
-    """Each parameter's axes, by which `load` checks a built-in baseline: "user", "item", or any
-    other name for axes that have one length."""
-
-    folds_alone: ClassVar[bool] = False
-    """Whether `fold_in` reads only the entries of `rows`, so a request need pass no others."""
-
-    @abc.abstractmethod
-    def estimate(self, data: Interactions) -> Params:
-        """The parameters, as NumPy arrays. An unknown user or item gets a row of zeros."""
-
-    def stages(self, data: Interactions) -> dict[str, tuple["Model", Interactions]]:
-        """Models for ALS to fit first. `estimate` gets each one's parameters by its name.
-
-        Their open settings are chosen first, and fill in this model's fields of the same names.
-        """
-        return {}
-
-    def calibrated(self, data: Interactions, trials: Iterable["Trial"]) -> Self:
-        """The model with what it learns from held-out entries. A trial runs when it is read."""
-        return self
-
-    def fold_in(self, params: Params, data: Interactions, side: Side, rows: np.ndarray) -> Params:
-        """The parameters once `rows` of `side` take their entries in `data` into account."""
-        return self.estimate(data)
-
-
-class Model(Recommender):
-    """A generative model. Write `prior` and `cell`; the other methods have general defaults.
+class Generative(Recommender):
+    """A joint distribution of parameters and values: what the solvers need of a `Model`.
 
     Other Parameters: Arguments that the methods share
         data: the training `Interactions`, or their summary, a `Context`, as annotated.
@@ -227,19 +194,3 @@ class Model(Recommender):
 Validate = Callable[[Any], float]
 """Fits a candidate model to most of the training data and returns its loss on the rest: RMSE if
 it predicts ratings, else minus nDCG. On too little data every loss is the same."""
-
-
-class FactorModel(Model):
-    """A model whose cells depend on the parameters through `Factors.affinity`."""
-
-    def factors(self, params: Params) -> Factors:
-        """The biases and factors."""
-        return Factors.of(params)
-
-    def addends(self, params: Params, columns: Params) -> Params:
-        """By name, what time and context add to the affinity, for `explain`."""
-        return {}
-
-    def affinity(self, params: Params, user: Any, item: Any) -> jax.Array:
-        """The mean, the biases and the factors' inner product, summed."""
-        return self.factors(params).affinity(user, item)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probrec.models.base import Cells, Factored, Params
+from probrec.core import Cells, Factored, Params
 from probrec.models.composed import Composed
 from probrec.ops.backend import one_blas_thread
 from probrec.ops.largest import largest

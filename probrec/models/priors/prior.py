@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from probrec.models.base import Component, Factors, Params, Side, Space
+from probrec.core import Component, Factors, Params, Side, Space
 
 
 class Rows(NamedTuple):

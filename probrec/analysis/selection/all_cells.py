@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
+from probrec.core import SIDES
 from probrec.data import Interactions
-from probrec.models.base import SIDES
 
 _CELLS = 2**14
 

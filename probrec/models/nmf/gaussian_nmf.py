@@ -9,12 +9,17 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.tree_util import Partial
 
+from probrec.core import SIDES, Cells, Context, Open, Params, Path, Side, Survey, opposite
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
 from probrec.models import intake, scales
-from probrec.models.base import SIDES, Cells, Context, Open, Params, Path, Side, Survey, opposite
 from probrec.models.counts import density, takes_counts
-from probrec.models.nmf.base import FLAT_REFUSAL, PartsModel, flat_prior, sample_factors
+from probrec.models.nmf.nonnegative_factors import (
+    FLAT_REFUSAL,
+    PartsModel,
+    flat_prior,
+    sample_factors,
+)
 from probrec.ops.backend import full_precision
 from probrec.ops.nonnegative import RowLoss
 from probrec.ops.settings import Count, Positive

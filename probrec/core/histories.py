@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from probrec.core.context import Side
 from probrec.data import Interactions
 from probrec.data.cells import seconds
-from probrec.models.base.context import Side
 from probrec.ops.ragged import RowIndex, owners
 
 

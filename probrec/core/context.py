@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple, Self
 import jax
 import numpy as np
 
+from probrec.core.lookups import Lookup, of_training
 from probrec.data import Interactions
-from probrec.models.base.columns import Lookup, of_training
 from probrec.ops.frozen import Frozen
 
 Side = Literal["user", "item"]

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
+from probrec.core.context import Context
 from probrec.data import Interactions
-from probrec.models.base.context import Context
 from probrec.ops.sampling import cell_uniforms
-from probrec.ops.svd import truncated_svd
+from probrec.ops.spectral import truncated_svd
 
 Path = tuple[str | int, ...]
 """Where a setting is: the fields, and the places in tuples, that lead to it."""

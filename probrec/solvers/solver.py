@@ -10,21 +10,20 @@ import jax
 import numpy as np
 import pandas as pd
 
-from probrec.data import Interactions
-from probrec.models.base import (
-    Baseline,
+from probrec.core import (
     Cells,
     Conjugate,
     Context,
+    Generative,
     Lookup,
-    Model,
     Params,
     Recommender,
     is_conjugate,
-    room,
+    numpyro_model,
+    padding,
     side_of,
-    story,
 )
+from probrec.data import Interactions
 from probrec.ops import memory
 from probrec.ops.backend import compiled
 from probrec.ops.sampling import random_key
@@ -70,14 +69,14 @@ class Problem:
 
     def with_room(self) -> "Problem":
         """This problem with its sites of groups padded, which `room.trimmed` undoes."""
-        context, start = room.context(self.model, self.context), self.start
+        context, start = padding.context(self.model, self.context), self.start
         return dataclasses.replace(
-            self, context=context, start=[room.sites(self.model, each) for each in start]
+            self, context=context, start=[padding.sites(self.model, each) for each in start]
         )
 
     def stages(self) -> dict[str, "Problem"]:
         """The problems of the models that a direct estimate builds on."""
-        stages = self.model.stages(self.data) if isinstance(self.model, Baseline) else {}
+        stages = {} if isinstance(self.model, Generative) else self.model.stages(self.data)
         return {
             name: Problem(model, data, Context.of(data), self.seed, whole=self.whole)
             for name, (model, data) in stages.items()
@@ -92,17 +91,17 @@ class Problem:
         random = np.random.default_rng([self.seed, chain])  # JAX's would need compiling
         deviates = {
             name: random.standard_normal(site.shape, np.float32)
-            for name, site in story.shapes(self.model, self.context).items()
+            for name, site in numpyro_model.shapes(self.model, self.context).items()
             if side_of(name) and site.ndim > 1
         }
-        params = compiled(story.initial)(self.model, self.context, deviates)
+        params = compiled(numpyro_model.initial)(self.model, self.context, deviates)
         for name, given in self.start[chain].items() if chain < len(self.start) else ():
             params[name] = jax.device_put(np.where(np.isnan(given), params[name], given))
         return params
 
     def parameter_bytes(self) -> int:
         """The size of one set of parameters."""
-        shapes = story.shapes(self.model, self.context).values()
+        shapes = numpyro_model.shapes(self.model, self.context).values()
         return sum(shape.size * shape.dtype.itemsize for shape in shapes)
 
     def require_memory(self, copies: float, remedy: str, extra: float = 0) -> None:
@@ -121,7 +120,7 @@ class Solution(NamedTuple):
 class Solver(Settings, abc.ABC):
     """An algorithm that fits any model with the capability it needs."""
 
-    needs: ClassVar[Any] = Model
+    needs: ClassVar[Any] = Generative
     """The class or protocol that a model must be an instance of."""
 
     lacking: ClassVar[str] = "it is not a generative model"
@@ -141,7 +140,7 @@ class Solver(Settings, abc.ABC):
         """Why this solver cannot fit the model, or None if it can."""
         if not (is_conjugate(model) if cls.needs is Conjugate else isinstance(model, cls.needs)):
             return cls.lacking
-        return model.refusal(cls.posterior) if isinstance(model, Model) else None
+        return model.refusal(cls.posterior) if isinstance(model, Generative) else None
 
     def remarks(self, history: pd.DataFrame) -> list[str]:
         """How a run fell short, if it did. `fit` warns of each, and `Fit.notes` keeps them."""

@@ -9,8 +9,7 @@ import numpyro.distributions as dist
 from jax.tree_util import Partial
 from scipy.special import gammaln, xlogy
 
-from probrec.data import Interactions
-from probrec.models.base import (
+from probrec.core import (
     SIDES,
     Cells,
     Context,
@@ -23,8 +22,14 @@ from probrec.models.base import (
     dot,
     opposite,
 )
+from probrec.data import Interactions
 from probrec.models.counts import density
-from probrec.models.nmf.base import FLAT_REFUSAL, PartsModel, flat_prior, sample_factors
+from probrec.models.nmf.nonnegative_factors import (
+    FLAT_REFUSAL,
+    PartsModel,
+    flat_prior,
+    sample_factors,
+)
 from probrec.ops.nonnegative import RowLoss
 from probrec.ops.settings import Count, Positive
 

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
+from probrec.core import SIDES, Cells, Context, Params, numpyro_model, visits_entries
 from probrec.data import Interactions
-from probrec.models.base import SIDES, Cells, Context, Params, story, visits_entries
 from probrec.ops import executors, sampling
 from probrec.ops.backend import compiled
 from probrec.ops.regression import Working
@@ -45,7 +45,7 @@ def _summaries(model: Any, context: Context, params: Params, cells: Cells) -> Pa
     cell = cells.apply(model.cell, params)
     return sites | {
         "the log likelihood": cell.log_prob(cells.value).sum()[None],
-        "the log prior": story.log_prior(model, context, params)[None],
+        "the log prior": numpyro_model.log_prior(model, context, params)[None],
         "the predictions": cells.apply(model.score, params)[jnp.array([0, -1])],
     }
 
@@ -70,7 +70,7 @@ def _replicates(model: Any, context: Context, cells: Cells, layouts: Any, key: A
 
     def replicate(key: Any) -> Params:
         keys = jax.random.split(key, _ROUNDS + 1)
-        start = story.complete(model, context, {}, keys[0])
+        start = numpyro_model.complete(model, context, {}, keys[0])
         _, (before, after) = jax.lax.scan(one_round, start, keys[1:])
         return {name: jnp.stack([before[name][0], after[name][-1]]) for name in before}
 

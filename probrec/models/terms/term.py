@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
+from probrec.core import Component, Context, Lookup, Params, Space
 from probrec.data import Interactions
-from probrec.models.base import Component, Context, Lookup, Params, Space
 from probrec.models.intercept import Intercept
 from probrec.models.priors import Prior
 
