@@ -11,7 +11,8 @@ import pandas as pd
 
 from probrec.autotune import choose
 from probrec.core import Context, Params, Recommender, numpyro_model, side_of
-from probrec.data import Interactions, require_entries
+from probrec.data import Interactions, as_interactions
+from probrec.data.columns import Table
 from probrec.models import intake
 from probrec.models.base import Baseline, Model
 from probrec.models.choice.joined import ChoiceAndRating
@@ -39,12 +40,12 @@ def solvers_for(model: Recommender) -> list[str]:
 
 def fit(
     model: Recommender,
-    data: Interactions,
+    data: Interactions | Table,
     solver: Solver | None = None,
     *,
     seed: int = 0,
     progress: bool = True,
-    validation: Interactions | None = None,
+    validation: Interactions | Table | None = None,
     start: Fit | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     devices: Sequence[Any] | None = None,
@@ -53,7 +54,7 @@ def fit(
 
     Args:
         model: what to fit, such as `MF()`. Settings that were left out are chosen from `data`.
-        data: the training entries.
+        data: the training entries, or a frame of them as `Interactions.from_frame` takes it.
         solver: by default the model's own choice; `solvers_for(model)` lists those that work.
         seed: sets every random choice.
         progress: whether to show progress bars.
@@ -73,7 +74,9 @@ def fit(
         True
     """
     solver = _paired(model, solver, devices)
-    require_entries("data", data)
+    data = as_interactions("data", data)
+    if validation is not None:
+        validation = as_interactions("validation", validation)
     seed = checked("seed", seed, Whole)
     refuse_forked()
     options = _Options(seed, progress, validation, start, checkpoint, devices)
@@ -113,10 +116,8 @@ def _check_options(model: Recommender, solver: Solver, options: _Options) -> Non
             )
         if validation is not None or checkpoint is not None:
             raise ValueError("validation= and checkpoint= work within one process. Leave them out.")
-    if validation is not None:
-        require_entries("validation", validation)
-        if solver.posterior:
-            raise ValueError("A posterior is not stopped early. Leave validation= out.")
+    if validation is not None and solver.posterior:
+        raise ValueError("A posterior is not stopped early. Leave validation= out.")
 
 
 def _fitted(model: Recommender, data: Interactions, solver: Solver, options: _Options) -> Fit:

@@ -6,7 +6,7 @@ from probrec.data.cells import cells_of, columns_of
 from probrec.data.features import encode_features
 from probrec.data.files.reader import read
 from probrec.data.ids import locate
-from probrec.data.interactions import Interactions, require_entries
+from probrec.data.interactions import Interactions, as_interactions, require_entries
 from probrec.data.simulation.entries import simulate_counts, simulate_ratings
 from probrec.data.simulation.films import simulate_films
 from probrec.data.simulation.population import Population, simulate_selection
@@ -15,6 +15,7 @@ from probrec.data.splits import kfold, split, split_users
 __all__ = [
     "Interactions",
     "Population",
+    "as_interactions",
     "cells_of",
     "columns_of",
     "datasets",

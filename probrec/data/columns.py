@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
 
@@ -35,6 +35,14 @@ _VALUE = (
     r"(?:[-+$€£]?[\d.,]*\d\.?(e[-+]?\d+| ?(%|/ ?\d+|stars?))?"
     "|true|false|yes|no|(dis)?liked?|love|hate|up|down|good|bad|positive|negative)"
 )
+
+
+class _Convertible(Protocol):
+    def to_pandas(self, **options: Any) -> pd.DataFrame: ...
+
+
+Table: TypeAlias = pd.DataFrame | _Convertible
+"""A pandas frame, or one that converts itself to it, as a polars frame does."""
 
 
 def as_frame(table: Any) -> pd.DataFrame:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from probrec.data import building, cleaning, joining, kinds, repeats
-from probrec.data.columns import as_frame, id_columns
+from probrec.data.columns import Table, as_frame, id_columns
 from probrec.data.ids import append_ids, as_catalogue, locate, match, moved
 from probrec.data.part import Part
 from probrec.ops import display
@@ -410,6 +410,14 @@ class Interactions:
                 f"No entry is left with min_user={min_user} and min_item={min_item}. Lower them."
             )
         return data.reindex(self.users[users], self.items[items])
+
+
+def as_interactions(name: str, data: Table | Interactions) -> Interactions:
+    """The argument of this `name` as `Interactions` with an entry. A frame goes to `from_frame`."""
+    if hasattr(data, "columns"):
+        data = Interactions.from_frame(data)
+    require_entries(name, data)
+    return cast(Interactions, data)
 
 
 def require_entries(name: str, data: Any, may_be_empty: bool = False) -> None:

@@ -13,14 +13,15 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from probrec.data.columns import Table
 from probrec.data.inclusion import inclusion_chances
-from probrec.data.interactions import Interactions, require_entries
+from probrec.data.interactions import Interactions, as_interactions
 from probrec.data.part import Part
 from probrec.ops.settings import Count, Share, checked
 
 
 def split(
-    data: Interactions,
+    data: Interactions | Table,
     test: float = 0.2,
     validation: float | None = None,
     *,
@@ -30,7 +31,7 @@ def split(
     """(train, test), or (train, validation, test) when `validation` is given.
 
     Args:
-        data: the entries to divide.
+        data: the entries to divide, or a frame of them as `from_frame` takes it.
         test, validation: fractions of the whole. With `by="user"` or `"latest"`, an integer is
             a number of entries for each user.
         by: what is held out.
@@ -46,7 +47,7 @@ def split(
         >>> train, validation, test = pr.split(pr.simulate_ratings(), test=0.2, validation=0.1)
     """
     checked("by", by, Literal["random", "user", "latest", "time", "item"])
-    require_entries("data", data)
+    data = as_interactions("data", data)
     if by in ("time", "latest") and (events := data.events()) is not data:
         return tuple(part.merged() for part in split(events, test, validation, by=by, seed=seed))
     per_user = by in ("user", "latest")
@@ -87,7 +88,12 @@ def split(
 
 
 def split_users(
-    data: Interactions, users: float = 0.1, test: float = 0.2, *, by: str = "user", seed: int = 0
+    data: Interactions | Table,
+    users: float = 0.1,
+    test: float = 0.2,
+    *,
+    by: str = "user",
+    seed: int = 0,
 ) -> tuple[Interactions, ...]:
     """(train, history, test), to see how a model serves users who were not there when it was fit.
 
@@ -95,7 +101,7 @@ def split_users(
     the ids of the held-out ones. Theirs are divided into a `history` to answer from, and a `test`.
 
     Args:
-        data: the entries to divide.
+        data: the entries to divide, or a frame of them as `from_frame` takes it.
         users: the fraction, or the number, of users to hold out, of those with two entries or more.
         test: the fraction, or the number, of each one's entries to test on.
         by: "user" takes those at random, and "latest" takes the latest.
@@ -107,7 +113,7 @@ def split_users(
         >>> scores = pr.evaluate(pr.fit(pr.ItemKNN(), train), test, history=history)
     """
     checked("by", by, Literal["user", "latest"])
-    require_entries("data", data)
+    data = as_interactions("data", data)
     users, queue = checked("users", users, Count | Share), _divisible_users(data, by, seed)
     number = users if users >= 1 else max(round(users * len(queue)), 1)
     if number > len(queue) or number == np.count_nonzero(data.user_counts):
@@ -119,7 +125,7 @@ def split_users(
 
 
 def kfold(
-    data: Interactions,
+    data: Interactions | Table,
     folds: int = 5,
     validation: float | None = None,
     seed: int = 0,
@@ -129,7 +135,7 @@ def kfold(
     """For each fold, (train, test) or (train, validation, test). No entry is tested twice.
 
     Args:
-        data: the entries to divide.
+        data: the entries to divide, or a frame of them as `from_frame` takes it.
         folds: how many there are.
         validation: a size as in `split`, which is taken in the same way from the training entries.
         seed: sets every random choice.
@@ -146,7 +152,7 @@ def kfold(
         ...     scores = pr.evaluate(pr.fit(pr.GlobalMean(), train), test)
     """
     checked("by", by, Literal["random", "user", "latest", "time", "item", "new_users"])
-    require_entries("data", data)
+    data = as_interactions("data", data)
     if not isinstance(folds, Integral) or not 2 <= folds <= len(data):
         raise ValueError(f"folds={folds!r} must be an integer from 2 to the {len(data)} entries.")
     if by == "random":
