@@ -15,7 +15,7 @@ from probrec.data import Interactions, as_interactions
 from probrec.data.columns import Table
 from probrec.models import intake
 from probrec.models.base import Baseline, Model
-from probrec.models.choice.joined import ChoiceAndRating
+from probrec.models.wrapper import Wrapper
 from probrec.ops import executors
 from probrec.ops.backend import forget_if_crowded, refuse_forked
 from probrec.ops.digest import fingerprint
@@ -34,7 +34,7 @@ def solvers_for(model: Recommender) -> list[str]:
     Args:
         model: a model or a baseline.
     """
-    names = [name for name, solver in known_solvers().items() if not solver.refusal(model.core())]
+    names = [name for name, solver in known_solvers().items() if not solver.refusal(model)]
     return sorted(names, key=lambda name: name != model.default_solver)
 
 
@@ -110,7 +110,7 @@ def _check_options(model: Recommender, solver: Solver, options: _Options) -> Non
             "checkpoint=."
         )
     if executors.spans_processes(devices):
-        if model.core() is not model:
+        if model.fitted_apart:
             raise ValueError(
                 f"{type(model).__name__} is fitted within one process. Use its own devices."
             )
@@ -122,12 +122,8 @@ def _check_options(model: Recommender, solver: Solver, options: _Options) -> Non
 
 def _fitted(model: Recommender, data: Interactions, solver: Solver, options: _Options) -> Fit:
     seed, devices = options.seed, options.devices
-    if isinstance(model, ChoiceAndRating):  # Its parts share no parameter.
-        model = model.adapt(data := intake.as_taken(model.ratings, data))
-        liking = _fitted(model.ratings, data, solver, options)
-        choice = fit(model.choice, data, seed=seed, progress=options.progress)
-        model = model.replace(choice=choice.model, ratings=liking.model)
-        return dataclasses.replace(liking, model=model, choice=choice)
+    if isinstance(model, Wrapper) and model.fitted_apart:
+        return _fitted_separately(model, model.fitted_apart, data, solver, options)
     forget_if_crowded()
     if shared := executors.spans_processes(devices):
         multiprocess.check_shares(model, data, solver, seed)
@@ -150,10 +146,27 @@ def _fitted(model: Recommender, data: Interactions, solver: Solver, options: _Op
         return _solved(Problem(model, data, context, seed, devices=devices), solver, options)
 
 
+def _fitted_separately(
+    model: Wrapper, field: str, data: Interactions, solver: Solver, options: _Options
+) -> Fit:
+    """Fit `ratings`, and then the model in `field`, each as it would be fitted alone."""
+    data = intake.as_taken(model, data)
+    model = model.adapt(data)
+    ratings = _fitted(model.ratings, data, solver, options)
+    other = fit(getattr(model, field), data, seed=options.seed, progress=options.progress)
+    model = model.replace(ratings=ratings.model, **{field: other.model})
+    return dataclasses.replace(ratings, model=model, choice=other)
+
+
+def _solved_part(model: Recommender) -> Recommender:
+    """The model that the solver was given: `model`, less any that was fitted apart."""
+    return model.ratings if isinstance(model, Wrapper) and model.fitted_apart else model
+
+
 def _solved(problem: Problem, solver: Solver, options: _Options) -> Fit:
     seed, progress, validation, start, checkpoint, _ = options
     asked, data, context = problem.model, problem.data, problem.context
-    model, trials = choose(problem, solver.posterior, progress, start and start.core)
+    model, trials = choose(problem, solver.posterior, progress, start and _solved_part(start.model))
     if isinstance(model, Model):
         check_sites(model, context)
     begin = [] if start is None else _carried_over(start, model, data, context)
@@ -185,7 +198,7 @@ def _paired(model: Recommender, solver: Solver | None, devices: Any) -> Solver:
     if not isinstance(solver, Solver):
         raise ValueError(f"The third argument must be a solver, such as ALS(), not {solver!r}.")
     name = type(solver).__name__
-    if (reason := solver.refusal(model.core())) is not None:
+    if (reason := solver.refusal(model)) is not None:
         if model.default_solver == "Direct":
             raise ValueError(f"{type(model).__name__} is computed directly. Leave the solver out.")
         raise ValueError(

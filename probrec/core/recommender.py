@@ -84,9 +84,9 @@ class Recommender(Component, abc.ABC):
     takes_repeats: ClassVar[bool] = False
     """Whether a cell may have several entries. If not, `fit` merges them."""
 
-    def core(self) -> "Recommender":
-        """The model that a fit's parameters belong to: this one, unless it joins several."""
-        return self
+    fitted_apart: ClassVar[str | None] = None
+    """For a `Wrapper`, the name of a field whose model shares no parameter with `ratings`. That
+    model is fitted on its own, and its fit is `Fit.choice`."""
 
     @abc.abstractmethod
     def score(self, params: Params, user: Any, item: Any) -> Any:

@@ -30,9 +30,9 @@ def accepted(fit: Fitted, new: Any, name: str) -> Interactions:
         raise ValueError("This fit holds one process's share of the data, so it cannot fold in.")
     if not isinstance(new, Interactions):
         new = _plain(fit.data, frame := entries_frame(name, new)) or _read(fit.data, frame)
-    new = as_taken(fit.core, new, fit.data.kind)
+    new = as_taken(fit.model, new, fit.data.kind)
     if len(new):
-        fit.core.adapt(new)  # for its refusals
+        fit.model.adapt(new)  # for its refusals
         encoded(fit.lookups, new, -1, -1)  # likewise
         _check_scale(fit, new)
     return new
@@ -84,7 +84,7 @@ def _read(data: Interactions, frame: Any) -> Interactions:
 def _check_scale(fit: Fitted, new: Interactions) -> None:
     """Refuse ratings so far off the scale that they must be on another. Counts have no top."""
     low, high = fit.context.low, fit.context.high
-    has_scale = fit.core.predicts_ratings and fit.data.kind != "counts"
+    has_scale = fit.model.predicts_ratings and fit.data.kind != "counts"
     if has_scale and np.abs(new.value - new.value.clip(low, high)).max() > high - low > 0:
         raise ValueError(
             f"The new values, {new.value.min():g} to {new.value.max():g}, are far off the fit's "

@@ -41,19 +41,19 @@ def selected_context(fit: Fitted, context: Context, rows: Rows) -> Context:
     for side in SIDES:
         extras[f"number_of_{side}s"] = context.center.dtype.type(context.size(side))
     for site in rows.keys() - SIDES:  # The number of groups is read, but not whose they are.
-        extras[fit.core.grouped()[site]] = np.zeros(len(rows[site]) - 1, context.center.dtype)
+        extras[fit.model.grouped()[site]] = np.zeros(len(rows[site]) - 1, context.center.dtype)
     return Context(**selected(vars(context), rows, 0) | {"extras": extras})
 
 
 def from_prior(fit: Fitted, context: Context, rows: Rows, key: Any) -> Params:
     """For each draw of the shared sites, the sites of some users and items from their prior."""
-    return numpyro_model.prior_rows(fit.core, selected_context(fit, context, rows), fit.draws, key)
+    return numpyro_model.prior_rows(fit.model, selected_context(fit, context, rows), fit.draws, key)
 
 
 @cached
 def _unknown(fit: Fitted) -> Params:
     """(draws, 1, ...) the sites of a user and an item of whom nothing is known."""
-    if not isinstance(fit.core, Model):
+    if not isinstance(fit.model, Model):
         return {name: np.zeros_like(a[:, :1]) for name, a in fit.draws.items() if side_of(name)}
     key = random_key(fit.seed) if fit.is_posterior else None
     return from_prior(fit, fit.context.blank(), {}, key)
@@ -105,5 +105,5 @@ def _padded(fit: Fitted, side: Side | None) -> Params:
 
     sites = {name: a for name, a in fit.draws.items() if side_of(name) == side}
     if side is None:
-        return jax.device_put(padding.sites(fit.core, sites))
+        return jax.device_put(padding.sites(fit.model, sites))
     return {name: jax.device_put(padded(name, a)) for name, a in sites.items()}

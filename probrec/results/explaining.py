@@ -42,7 +42,7 @@ _BLOCK_VALUES = 2**21
 
 def _factor_draws(fit: Fitted) -> list[Factors]:
     """Each draw's factors. A user's own model has them if its sites go by the usual names."""
-    model = fit.core
+    model = fit.model
     if not (isinstance(model, Factored) or {"user_factors", "item_factors"} <= fit.params.keys()):
         raise ValueError(
             f"{type(model).__name__} has no factors. Use a model such as GaussianMF or, in your "
@@ -145,9 +145,9 @@ def explain(fit: Fitted, user: Any, item: Any, context: Any) -> pd.DataFrame:
     cell = Cells(row, column, columns=fit.columns_at(fit.checked_context(context), row, column))
     if fit.scorer:
         parts = _entry_parts(fit, fit.scorer.contributions(fit.histories(row), column.item()))
-    elif isinstance(fit.core, Factored):
+    elif isinstance(fit.model, Factored):
         parts = _factor_parts(fit, cell)
-        if isinstance(fit.core, Tilted):  # Its factors are those of the ratings given by choice.
+        if isinstance(fit.model, Tilted):  # Its factors are those of the ratings given by choice.
             shown, rated = (
                 predicting.scores(predicting.aimed(fit, r), cell) for r in (False, True)
             )
@@ -182,12 +182,12 @@ def _entry_parts(fit: Fitted, found: Contributions) -> list[pd.DataFrame]:
 
 def _factor_parts(fit: Fitted, cell: Cells) -> list[pd.DataFrame]:
     draws, alone = gathered(fit, cell)
-    plain, added = _addends(fit.core, draws, alone.columns)
+    plain, added = _addends(fit.model, draws, alone.columns)
     *plain, latent = np.asarray(plain, float).mean(0)
     parts = [*map(_part, ("mean", "user bias", "item bias"), plain)]
     parts += [_part(name, np.mean(np.asarray(a, float))) for name, a in added.items()]
     _, entries = fit.by_user.select(cell.user)
-    if is_conjugate(fit.core) and len(entries) and latent:
+    if is_conjugate(fit.model) and len(entries) and latent:
         amounts = _entry_amounts(fit, cell, entries, draws)
         ids = fit.data.items.take(fit.data.item_index[entries])
         parts.append(_part("latent", amounts, ids, fit.data.value[entries]))
@@ -244,7 +244,7 @@ def _entry_amounts(fit: Fitted, cell: Cells, entries: np.ndarray, of_cell: Param
     amounts = np.empty((fit.n_draws, size))
     for slab in batch.slabs(fit.n_draws):
         draws, *others = jax.tree.map(lambda a, slab=slab: a[slab], (fit.draws, grams, of_cell))
-        found = _systems(fit.core, batch._replace(rows={}), selected(draws, batch.rows), *others)
+        found = _systems(fit.model, batch._replace(rows={}), selected(draws, batch.rows), *others)
         precision, pulls, direction = (np.asarray(a, float) for a in found)
         solved = np.linalg.solve(precision, direction[..., None])
         amounts[slab] = (pulls[:, :size] @ solved)[..., 0]

@@ -145,15 +145,15 @@ def _posterior(
 
 def _identified(fit: Fitted) -> Params:
     """The sites that the model calls identified, less constants, whose R-hat is undefined."""
-    draws, sampled = fit.draws, numpyro_model.sampled(fit.core, fit.context)
-    sites = {name: draws[name] for name in fit.core.identified(list(draws))}
+    draws, sampled = fit.draws, numpyro_model.sampled(fit.model, fit.context)
+    sites = {name: draws[name] for name in fit.model.identified(list(draws))}
     return {n: a for n, a in sites.items() if a.size and (n in sampled or (a != a[0]).any())}
 
 
 def _noise(fit: Fitted) -> Variables:
     """The monitored cells' mean standard deviation, if no one site stands for the noise."""
-    if fit.core.generative:
-        _, variances = convergence.monitor(fit.core, fit.monitored, fit.params)
+    if fit.model.generative:
+        _, variances = convergence.monitor(fit.model, fit.monitored, fit.params)
         noise = np.sqrt(variances).mean(-1).ravel()
         scale = fit.draws.get("noise_scale", np.full_like(noise, noise[0]))
         if np.isfinite(noise).all() and not (
@@ -164,8 +164,8 @@ def _noise(fit: Fitted) -> Variables:
 
 
 def _aligned_factors(fit: Fitted) -> Params:
-    if isinstance(fit.core, Factored):
-        parts = jax.vmap(fit.core.factors)(fit.draws)
+    if isinstance(fit.model, Factored):
+        parts = jax.vmap(fit.model.factors)(fit.draws)
         if parts.user_factors.size:
             users, items = alignment.align(parts.user_factors, parts.item_factors)
             return {"user_factors": users, "item_factors": items}

@@ -279,7 +279,7 @@ class Fit(Fitted):
     @in_its_precision
     def log_joint(self) -> Any:
         """The model's log density of the parameters and the data; (chain, draw) for a posterior."""
-        if not isinstance(self.core, Model):
+        if not isinstance(self.model, Model):
             raise ValueError(
                 f"{type(self.model).__name__} is no generative model, so it has no log joint."
             )
@@ -287,7 +287,7 @@ class Fit(Fitted):
         values = [
             float(
                 numpyro_model.log_joint(
-                    self.core, self.context, {n: draws[n][d] for n in draws}, cells
+                    self.model, self.context, {n: draws[n][d] for n in draws}, cells
                 )
             )
             for d in range(self.n_draws)
@@ -303,15 +303,15 @@ class Fit(Fitted):
             return None
         refuse_forked()
         divergences = int(np.sum((self.stats or {}).get("diverging", 0)))
-        return convergence.diagnose(self.core, self.monitored, self.params, divergences)
+        return convergence.diagnose(self.model, self.monitored, self.params, divergences)
 
     @property
     @in_its_precision
     def notes(self) -> list[str]:
         """What a reader of this fit should know."""
         notes = list(self.details.get("notes", []))
-        if isinstance(self.core, Model):
-            notes += self.core.remarks(self.draws, self.context)
+        if isinstance(self.model, Model):
+            notes += self.model.remarks(self.draws, self.context)
         if self.trials is not None:
             notes.append(
                 f"Hyperparameters were chosen on validation entries (trials: {len(self.trials)}, "

@@ -84,11 +84,6 @@ class Fitted:
         return self if self.origin is None else self.origin.fit
 
     @property
-    def core(self) -> Any:
-        """The model that `params` belong to: `model`, or the one within it that is solved."""
-        return self.model.core()
-
-    @property
     def is_posterior(self) -> bool:
         """Whether `params` holds draws, and not a point estimate."""
         return self.solver.posterior
@@ -113,7 +108,7 @@ class Fitted:
     @functools.cached_property
     def lookups(self) -> dict[str, Lookup]:
         """How the model encodes a cell's time and context."""
-        return self.core.lookups(self.data)
+        return self.model.lookups(self.data)
 
     @property
     def groups(self) -> dict[str, Lookup]:
@@ -127,8 +122,8 @@ class Fitted:
 
     @functools.cached_property
     def _scorer(self) -> Scorer | None:
-        is_one = isinstance(self.core, FromHistories)
-        return self.core.scorer(self.params, self.data) if is_one else None
+        is_one = isinstance(self.model, FromHistories)
+        return self.model.scorer(self.params, self.data) if is_one else None
 
     @functools.cached_property
     def is_whole(self) -> bool:
@@ -280,7 +275,7 @@ class Fitted:
 
     def require_generative(self, what: str) -> None:
         """Refuse to give the distribution of a value that the model has none for."""
-        if not (isinstance(self.core, Model) and self.core.generative):
+        if not (isinstance(self.model, Model) and self.model.generative):
             raise ValueError(
                 f"{what} needs a distribution over the values, and {type(self.model).__name__} "
                 "only has scores. Use a model such as GaussianMF or PoissonNMF."

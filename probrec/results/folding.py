@@ -34,7 +34,7 @@ def fold_in(fit: Fitted, new: Any, side: Side | None) -> dict[str, Any]:
     wanted = _rows_to_solve(fit, new, side)
     changing = {s for s in SIDES if s in wanted or getattr(new, f"{s}_features") is not None}
     draws = _grown(fit, context, changing, key)
-    lookups = fit.core.lookups(data)
+    lookups = fit.model.lookups(data)
     cells = Cells.of(data, lookups)
     groups = _regrouped(fit, new, data, cells, lookups)
     draws |= groups
@@ -42,8 +42,8 @@ def fold_in(fit: Fitted, new: Any, side: Side | None) -> dict[str, Any]:
     touched = {s: np.isin(getattr(cells, s), rows) for s, rows in wanted.items()}
     linked = len(touched) == 2 and (touched["user"] & touched["item"]).any()
     for turn, (which, rows) in enumerate([*wanted.items()] * (_ROUNDS if linked else 1)):
-        if isinstance(fit.core, Baseline):
-            params = fit.core.fold_in({n: a[0] for n, a in draws.items()}, data, which, rows)
+        if isinstance(fit.model, Baseline):
+            params = fit.model.fold_in({n: a[0] for n, a in draws.items()}, data, which, rows)
             draws = {name: np.asarray(a)[None] for name, a in params.items()}
             continue
         free = {site: np.ones(lookups[site].size + 1, bool) for site in groups}
@@ -71,7 +71,7 @@ def _extended(fit: Fitted, data: Interactions, kept: int) -> Context:
     }
     fields["item_totals"] = total("item", "item_totals", later.weight * later.value)
     fields |= {"low": later.value.min(initial=old.low), "high": later.value.max(initial=old.high)}
-    fields["extras"] = fit.core.extend_extras(old.extras, data)
+    fields["extras"] = fit.model.extend_extras(old.extras, data)
     return old.replace(**jax.tree.map(lambda a: np.asarray(a, old.center.dtype), fields))
 
 
@@ -119,7 +119,7 @@ def _grown(fit: Fitted, context: Context, changing: set[Side], key: Any) -> Para
         if (side := side_of(name)) and (extra[side] or side in changing)
     }
     for side in SIDES:
-        if extra[side] and not isinstance(fit.core, Baseline):
+        if extra[side] and not isinstance(fit.model, Baseline):
             rows |= _drawn(fit, context, side, sizes[side] + np.arange(extra[side]), key)
     return draws | {name: np.concatenate([draws[name], a], axis=1) for name, a in rows.items()}
 

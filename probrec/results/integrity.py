@@ -47,7 +47,10 @@ def check(fit: Fitted, built_in: bool) -> None:
     _require(isinstance(notes, list | tuple), "the notes are not a list")
     _require(all(isinstance(note, str) for note in notes), "a note is not text")
     _require(fit.history.empty or fit.history.index.dtype.kind in "iuf", "a step is not a number")
-    _require((fit.choice is None) == (fit.core is fit.model), "the fit of choice does not belong")
+    _require(
+        (fit.choice is None) == (fit.model.fitted_apart is None),
+        "the fit of choice does not belong",
+    )
     if fit.choice is not None:
         _require(fit.choice.data.items.equals(fit.data.items), "the two fits' items differ")
         check(fit.choice, built_in)
@@ -61,10 +64,10 @@ def check(fit: Fitted, built_in: bool) -> None:
         _check_array(f"stats/{name}", array, leading, finite=False)
     for name, array in fit.params.items():
         _check_rows(f"params/{name}", array, fit.data, leading, built_in)
-    if isinstance(fit.core, Model):
+    if isinstance(fit.model, Model):
         _check_story(fit, leading)
     elif built_in:
-        _check_shapes(fit.params, dict(_declared_shapes(fit.core, fit)), "iuf")
+        _check_shapes(fit.params, dict(_declared_shapes(fit.model, fit)), "iuf")
 
 
 def _require(holds: Any, fault: str) -> None:
@@ -149,11 +152,11 @@ def _check_context(context: Context, data: Interactions, built_in: bool) -> None
 
 @in_its_precision
 def _check_story(fit: Fitted, leading: Shape) -> None:
-    sites = numpyro_model.shapes(fit.core, fit.context)
+    sites = numpyro_model.shapes(fit.model, fit.context)
     _check_shapes(fit.params, {name: leading + site.shape for name, site in sites.items()}, "f")
     draws = fit.draws
     # Values are held to these by sign alone, since a fold-in changes the context and not them.
-    supports, derived = jax.device_get(numpyro_model.implied(fit.core, fit.context, draws))
+    supports, derived = jax.device_get(numpyro_model.implied(fit.model, fit.context, draws))
     for name, support in supports.items():
         _check_array(f"params/{name}", draws[name], draws[name].shape)
         _require(_suits(draws[name], support), f"params/{name} is outside its prior's support")

@@ -100,7 +100,7 @@ def if_worthwhile(fit: Fitted, users: int, items: int, context: Any) -> Summary 
     cells = users * items
     if not fit.is_posterior or cells * fit.n_draws < _FEWEST_SCORES:
         return None
-    if cells < _COST * sum(fit.data.shape) or not isinstance(fit.core, Factored):
+    if cells < _COST * sum(fit.data.shape) or not isinstance(fit.model, Factored):
         return None
     latest, context = _latest(fit), dict(context or {})
     if (kept := latest.get("kept")) is None or kept[0] != context:
@@ -119,7 +119,7 @@ def _latest(fit: Fitted) -> dict[str, Any]:
 def _summary(fit: Fitted, context: Any) -> Summary:
     (users, items), random = fit.data.shape, np.random.default_rng(0)
     columns = fit.columns_at(context, np.arange(users)[:, None], np.arange(items)[None])
-    composed, response, draws = _composed(fit.core), None, fit.draws
+    composed, response, draws = _composed(fit.model), None, fit.draws
     shifts = np.zeros(fit.n_draws)
     if composed and not (likelihood := composed.assumptions().likelihood).normal:
         means = {name: a.mean(0) for name, a in draws.items() if name not in fit.groups}
@@ -132,14 +132,14 @@ def _summary(fit: Fitted, context: Any) -> Summary:
     def each(numbers: Any = range(fit.n_draws)) -> Iterator[Product]:
         for number in numbers:
             draw = {name: a[number] for name, a in draws.items()}
-            parts = fit.core.factors(draw)
+            parts = fit.model.factors(draw)
             left, right = user_vectors(parts), item_vectors(parts)
             left[:, -1] += shifts[number] - origin
-            for added in fit.core.addends(draw, columns).values() if columns else ():
+            for added in fit.model.addends(draw, columns).values() if columns else ():
                 (right[:, -2] if added.shape[1] > 1 else left[:, -1])[:] += np.ravel(added)
             yield Product(left, right)
 
-    origin = fit.context.center if response is None and fit.core.predicts_ratings else 0
+    origin = fit.context.center if response is None and fit.model.predicts_ratings else 0
     mean = _compressed(each, fit.n_draws, random)
     numbers = random.permutation(fit.n_draws)[:_VARIANCE_DRAWS]
     variance = _variance(each(numbers), len(numbers), mean, random)

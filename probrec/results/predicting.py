@@ -75,7 +75,7 @@ def over_draws(
         key = None if seed is None else random_key(seed, begin)
         values = jax.tree.map(
             lambda a: np.asarray(a).reshape(-1, size, *a.shape[2:]),
-            kernel(per_draw, fit.core, params, key, *some),
+            kernel(per_draw, fit.model, params, key, *some),
         )
         return np.array(reduce(values)[: count - begin])
 
@@ -123,18 +123,18 @@ def aimed(fit: Fitted, rated: bool) -> Fitted:
     """The fit, predicting for items that their users chose if `rated`."""
     if not checked("rated", rated, bool):
         return fit
-    if not fit.core.predicts_ratings:
+    if not fit.model.predicts_ratings:
         raise ValueError(f"{type(fit.model).__name__} predicts no ratings. Leave rated= out.")
-    if not isinstance(fit.core, Selective):  # It knows of no other ratings.
+    if not isinstance(fit.model, Selective):  # It knows of no other ratings.
         return fit
-    view = dataclasses.replace(fit, model=fit.core.given_rated())
+    view = dataclasses.replace(fit, model=fit.model.given_rated())
     vars(view).update(origin=fit.origin, lookups=fit.lookups)
     return view
 
 
 def clipped(fit: Fitted, values: np.ndarray) -> np.ndarray:
     """Predictions within the rating scale, if the model predicts ratings."""
-    return values.clip(fit.context.low, fit.context.high) if fit.core.predicts_ratings else values
+    return values.clip(fit.context.low, fit.context.high) if fit.model.predicts_ratings else values
 
 
 @in_its_precision
@@ -234,7 +234,7 @@ def form_of(fit: Fitted) -> _Form:
         return form_of(fit.trained)
     params, first = draws.gathered(fit, Cells.of(fit.data, fit.lookups, slice(1)))
     params = {name: a[0] for name, a in params.items()}
-    return jax.device_get(compiled(_Form.of, level=0)(fit.core, params, first))
+    return jax.device_get(compiled(_Form.of, level=0)(fit.model, params, first))
 
 
 def _levels(fit: Fitted) -> np.ndarray:
@@ -261,7 +261,7 @@ def log_density(
     """See `Fit.log_density`. It is on the same levels as that of each of `rivals`."""
     fit.require_generative("The predictive density")
     total = log_likelihoods(fit, data, lambda a: logsumexp(a, axis=0), rated, rivals)
-    if (levels := fit.core.ordinal_levels()) and len(strays := data.value[np.isneginf(total)]):
+    if (levels := fit.model.ordinal_levels()) and len(strays := data.value[np.isneginf(total)]):
         warnings.warn(
             f"{len(strays):,} value(s), such as {strays[0]:g}, are not among the model's levels "
             f"{np.round(levels, 6).tolist()}, so their log probability is -inf. Give the model "
@@ -311,7 +311,7 @@ class _Observe:
     @classmethod
     def of(cls, fit: Fitted, cells: Any, rated: bool | None) -> Self:
         """How the model says that `cells` came to be observed, if they are taken to have been."""
-        model, data, is_data = fit.core, fit.trained.data, isinstance(cells, Interactions)
+        model, data, is_data = fit.model, fit.trained.data, isinstance(cells, Interactions)
         checked("rated", rated, bool | None)
         if isinstance(model, Selective):
             if rated is None:

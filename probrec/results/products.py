@@ -48,14 +48,14 @@ def of_scores(fit: Fitted) -> Product | None:
     """A point estimate's scores, if they are its affinities."""
     if fit.origin is not None:
         whole = of_scores(fit.trained)
-        return whole and whole._replace(users=user_vectors(fit.core.factors(fit.params)))
-    if fit.is_posterior or fit.lookups or not isinstance(fit.core, Factored):
+        return whole and whole._replace(users=user_vectors(fit.model.factors(fit.params)))
+    if fit.is_posterior or fit.lookups or not isinstance(fit.model, Factored):
         return None
     few = selected(fit.params, dict.fromkeys(SIDES, np.zeros(2, int)), 0)
-    leaves, structure = jax.tree.flatten((fit.core, few))
+    leaves, structure = jax.tree.flatten((fit.model, few))
     if not _scores_affinity(structure, *map(jax.typeof, leaves)):
         return None
-    parts = fit.core.factors(fit.params)
+    parts = fit.model.factors(fit.params)
     return Product(user_vectors(parts), np.asfortranarray(item_vectors(parts)))
 
 

@@ -94,7 +94,7 @@ class Batch(NamedTuple):
 @cached
 def _method(fit: Fitted) -> tuple[bool, bool]:
     """Whether the model's rows have a normal conditional, and whether unobserved cells count."""
-    return is_conjugate(fit.core), isinstance(fit.core, AllCells)
+    return is_conjugate(fit.model), isinstance(fit.model, AllCells)
 
 
 def background(fit: Fitted, context: Context, draws: Params, side: Side) -> np.ndarray | None:
@@ -106,7 +106,7 @@ def background(fit: Fitted, context: Context, draws: Params, side: Side) -> np.n
     for tile in np.arange(-(-size // width) * width).reshape(-1, width):
         rows = dict.fromkeys([side, *fit.groups], np.zeros(1, int)) | {other: tile % size}
         given = selected_context(fit, context, rows), selected(draws, rows)
-        total = total + np.asarray(_gram(fit.core, *given, tile < size, side))
+        total = total + np.asarray(_gram(fit.model, *given, tile < size, side))
     return total.astype(context.center.dtype)
 
 
@@ -167,7 +167,7 @@ def refit(
         batch, _, slab, number = task
         given = selected({name: a[slab] for name, a in draws.items()}, batch.rows)
         random = key if key is None else (key, number * fit.n_draws + np.r_[slab])
-        problem = fit.core, batch.context, given, batch.cells, batch.listed, random
+        problem = fit.model, batch.context, given, batch.cells, batch.listed, random
         if not conjugate:
             return by_descent(*problem, spare, side)
         masks = {site: mask[batch.rows[site]] for site, mask in free.items()}

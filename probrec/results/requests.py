@@ -112,10 +112,10 @@ def _context(fit: Fitted, few: Interactions, rows: np.ndarray) -> Context:
 
 def _extras(fit: Fitted, context: Context, few: Interactions) -> Params | None:
     """The users' extras, if they and the users' rows follow from their own entries."""
-    if isinstance(fit.core, Baseline):  # A weight is relative to all the others.
-        return {} if fit.core.folds_alone and few.weight is fit.data.weight is None else None
+    if isinstance(fit.model, Baseline):  # A weight is relative to all the others.
+        return {} if fit.model.folds_alone and few.weight is fit.data.weight is None else None
     wanted = {name for name in context.extras if side_of(name) == "user"}
-    own = fit.core.user_extras(context.extras, few) if wanted else {}
+    own = fit.model.user_extras(context.extras, few) if wanted else {}
     return (
         None if wanted - own.keys() else {n: a.astype(context.center.dtype) for n, a in own.items()}
     )
@@ -130,7 +130,7 @@ def _regrouped(
     """
     if not fit.groups:
         return {}, fit.lookups, {}
-    own = {site: each for site, each in fit.core.lookups(few).items() if site in fit.groups}
+    own = {site: each for site, each in fit.model.lookups(few).items() if site in fit.groups}
     now = Cells.of(few, own).columns
     before = encoded(fit.groups, few, rows[few.user_index], few.item_index)
     sites, lookups, free = {}, dict(fit.lookups), {}
@@ -149,8 +149,8 @@ def _regrouped(
 def _solve(part: Fitted, changed: np.ndarray, free: dict[str, np.ndarray]) -> None:
     """Solve the rows of the `changed` users, in place."""
     data, fit = part.data, part.trained
-    if isinstance(part.core, Baseline):
-        part.params.update(part.core.fold_in(part.params, data, "user", np.flatnonzero(changed)))
+    if isinstance(part.model, Baseline):
+        part.params.update(part.model.fold_in(part.params, data, "user", np.flatnonzero(changed)))
         return
     cells = Cells.of(data, part.lookups, slice(None) if changed.all() else changed[data.user_index])
     gram = refitting.items_background(fit)

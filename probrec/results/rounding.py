@@ -58,7 +58,7 @@ def rounded_sites(fit: Fitted) -> dict[str, Rounded]:
     """The large sample sites in the fewest bits that change no answer; none if 16 would."""
     large = [n for n, a in fit.params.items() if fit.is_posterior and a.nbytes > _LARGE_BYTES]
     if not (
-        large and (names := sorted({*large} & numpyro_model.elementwise(fit.core, fit.context)))
+        large and (names := sorted({*large} & numpyro_model.elementwise(fit.model, fit.context)))
     ):
         return {}
     draws = fit.params[names[0]].shape[1]
@@ -78,7 +78,7 @@ def rounded_sites(fit: Fitted) -> dict[str, Rounded]:
 
 def _answers(fit: Fitted, params: Params) -> tuple[np.ndarray, list[Any]]:
     """(2, chains, draws, cells) means and variances; and the derived sites that `load` checks."""
-    moments = np.stack(convergence.monitor(fit.core, fit.monitored, params), dtype=float)
+    moments = np.stack(convergence.monitor(fit.model, fit.monitored, params), dtype=float)
     draws = {name: np.concatenate(a) for name, a in params.items()}
-    derived = numpyro_model.implied(fit.core, fit.context, draws)[1]
+    derived = numpyro_model.implied(fit.model, fit.context, draws)[1]
     return np.nan_to_num(moments, posinf=0), jax.tree.leaves(derived)

@@ -70,7 +70,7 @@ def best(
     own = {name: a for name, a in cells.columns.items() if len(a) > 1}
     others = {name: a for name, a in cells.columns.items() if name not in own}
     most = min(power_of_four(max(k, 16)), closed.shape[1])
-    shared = _Shared(fit.core, params, cells.item, adjustment, others, sds, most)
+    shared = _Shared(fit.model, params, cells.item, adjustment, others, sds, most)
     tile = [cells.user, chosen, closed, own]
     if devices is None:
         found = compiled(_best_of_tile, long_loops=True)(shared, tile)

@@ -43,7 +43,7 @@ def for_anyone(fit: Fitted) -> np.ndarray:
     ecstatic ratings does not lead.
     """
     context = fit.context
-    if not fit.core.predicts_ratings:
+    if not fit.model.predicts_ratings:
         return context.item_counts
     counts, weights = context.item_counts, np.maximum(context.item_weights, 1e-30)
     lift = (context.item_totals / weights - context.center) * counts / (counts + 5)

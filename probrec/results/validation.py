@@ -28,9 +28,9 @@ def require_known_users(model: Recommender, data: Interactions, validation: Inte
 
 def validation_loss(fit: Fitted, held_out: Interactions) -> float:
     """The model's `misfit` if it predicts ratings; else minus the nDCG@20 of the held-out items."""
-    if fit.core.predicts_ratings:
+    if fit.model.predicts_ratings:
         predicted = predicting.clipped(fit, predicting.scores(fit, fit.cells(held_out)))
-        return fit.core.misfit(predicted, held_out)
+        return fit.model.misfit(predicted, held_out)
     frame = fit.cell_positions(held_out)[0][held_out.value > 0].drop_duplicates()
     relevant = frame["user"].value_counts(sort=False)
     relevant = relevant.iloc[:: 1 + len(relevant) // MOST_USERS]

@@ -89,7 +89,7 @@ def test_spare_groups_and_entries_change_no_step_toward_the_mode(monkeypatch):
 
 def test_a_posterior_has_no_spare_rows_and_its_log_joint_counts_none():
     fit = log.fitted("ordinal Gibbs")
-    shapes = numpyro_model.shapes(fit.core, fit.context)
+    shapes = numpyro_model.shapes(fit.model, fit.context)
     assert {n: a.shape[2:] for n, a in fit.params.items()} == {
         n: a.shape for n, a in shapes.items()
     }

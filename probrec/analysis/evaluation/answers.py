@@ -164,7 +164,7 @@ def marked(marks: sparse.csr_array, user: np.ndarray, item: np.ndarray) -> np.nd
 
 
 def _has_density(fit: Fit) -> bool:
-    return fit.is_posterior and fit.core.predicts_ratings and fit.core.generative
+    return fit.is_posterior and fit.model.predicts_ratings and fit.model.generative
 
 
 class FitAnswers(Answers):
@@ -181,7 +181,7 @@ class FitAnswers(Answers):
     @cached_property
     def _predicted(self) -> pd.DataFrame:
         task, fit = self.task, self.fit
-        is_uncertain = fit.is_posterior and fit.core.predicts_ratings and task.test.has_values
+        is_uncertain = fit.is_posterior and fit.model.predicts_ratings and task.test.has_values
         return self.served.predict(task.test, task.interval if is_uncertain else None)
 
     @property
@@ -194,7 +194,7 @@ class FitAnswers(Answers):
         return self.scores
 
     def _require_values(self) -> None:
-        if not self.fit.core.predicts_ratings:
+        if not self.fit.model.predicts_ratings:
             raise UnavailableError(f"{type(self.fit.model).__name__} only ranks")
         if not self.task.test.has_values:
             raise UnavailableError("the test has no values")

@@ -56,7 +56,7 @@ def _doubly_robust(sample: Sample, loss: Loss) -> Estimate:
 
 def _expected(imputation: Fit, cells: Any, loss: Loss, predicted: np.ndarray) -> np.ndarray:
     """(cells,) the loss under ratings that a fit draws for items shown at random."""
-    if not (isinstance(imputation, Fit) and imputation.core.predicts_ratings):
+    if not (isinstance(imputation, Fit) and imputation.model.predicts_ratings):
         raise ValueError("imputation must be a fit to ratings, such as one of MF().")
     frame = cells if isinstance(cells, pd.DataFrame) else cells.to_frame()
     seeds = range(-(-_SIMULATIONS // imputation.n_draws))

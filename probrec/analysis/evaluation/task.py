@@ -51,7 +51,7 @@ class Task:
     @cached_property
     def scale(self) -> tuple[float, float]:
         """The lowest and highest value, of the test and of all that ratings were learned from."""
-        raters = [fit.data for fit in self.fits if fit.core.predicts_ratings]
+        raters = [fit.data for fit in self.fits if fit.model.predicts_ratings]
         if self.train is not None and self.train.kind == "ratings":
             raters.append(self.train)
         ranges = [d.rating_range or (d.value.min(), d.value.max()) for d in (self.test, *raters)]

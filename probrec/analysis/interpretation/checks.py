@@ -136,7 +136,7 @@ def temporal_split(
     rows = {}
     for by, (train, test) in splits.items():
         fit = fit_model(model, train, solver, seed=seed, progress=False)
-        metric = "rmse" if fit.core.predicts_ratings else "ndcg@10"
+        metric = "rmse" if fit.model.predicts_ratings else "ndcg@10"
         scores = evaluate(fit, test, metrics=metric)
         rows[by] = {name: scores[name] for name in (metric, f"{metric}_se")}
         rows[by]["unknown"] = scores["unknown"] / len(test)
@@ -188,7 +188,7 @@ def _as_events(data: Interactions) -> Interactions:
 def _require_ratings(data: Interactions, fit: Fit | None = None) -> None:
     if not (isinstance(data, Interactions) and len(data) and data.has_values):
         raise ValueError(f"This check needs Interactions with ratings, not {data!r:.80}.")
-    if fit is not None and not fit.core.predicts_ratings:
+    if fit is not None and not fit.model.predicts_ratings:
         raise ValueError(
             f"{type(fit.model).__name__} only ranks, so it has no errors to check. Use a model "
             "of ratings, such as GaussianMF."

@@ -41,7 +41,6 @@ def simulate_prior(
     """
     require_entries("data", data)
     refuse_forked()
-    model = model.core() if isinstance(model, Recommender) else model
     data = as_taken(model, data) if isinstance(model, Model) else data
     if not (isinstance(model, Model) and (model := model.adapt(data)).generative):
         raise ValueError(

@@ -85,7 +85,7 @@ def fit_anchored(
             raise ValueError("A fit has its model and solver. Leave ratings= and solver= out.")
         _unchosen(train.data, anchor)  # for its refusals
         tilting = Tilting.of(train)
-        train.core.adapt(anchor)  # likewise
+        train.model.adapt(anchor)  # likewise
         return _corrected(tilting, tilting.infer(anchor, random), anchor, random)
 
     require_entries("train", train)

@@ -68,7 +68,7 @@ class Tilting:
             {n: a[-1] for n, a in base.draws.items()},
         )
         with base.context.precision():
-            levels, unit = jax.device_get(_scale(base.core, last, cells))
+            levels, unit = jax.device_get(_scale(base.model, last, cells))
         rated, counts = chosen(base.data), np.zeros(0)
         if len(levels):  # If they hardly vary, a unit of tilt must not leap over all of them.
             counts, unit = (
@@ -77,7 +77,7 @@ class Tilting:
             )
         extras = profiles.learn(rated) | {"shares_rated": counts / counts.sum()}
         extras = {name: np.asarray(a, base.context.center.dtype) for name, a in extras.items()}
-        return cls(base, Tilted(base.core, float(unit)), extras, levels)
+        return cls(base, Tilted(base.model, float(unit)), extras, levels)
 
     @property
     def context(self) -> Context:

@@ -51,7 +51,7 @@ def tipping_point(
     rated = chosen(fit.data)
     if rival is not None and test is not None:
         require_entries("test", test)
-        if not (fit.core.predicts_ratings and rival.core.predicts_ratings and test.has_values):
+        if not (fit.model.predicts_ratings and rival.model.predicts_ratings and test.has_values):
             raise ValueError("Both fits must predict ratings, and the test must have some.")
         ours, theirs = (
             (f.predict(test)["mean"].to_numpy() - test.value) ** 2 for f in (fit, rival)

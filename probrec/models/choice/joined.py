@@ -1,18 +1,19 @@
 """`ChoiceAndRating`: what people pick, and how much they like what they picked."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from probrec.core import Params, Recommender
+from probrec.core import Recommender
 from probrec.data import Interactions
 from probrec.data.kinds import lowest_liked
 from probrec.models.base import Model
 from probrec.models.choice.choice import Choice
 from probrec.models.mf import MF
+from probrec.models.wrapper import Wrapper
 
 
-class ChoiceAndRating(Recommender):
+class ChoiceAndRating(Wrapper):
     """A user picks an item, and then rates it: a two-part, or hurdle, model.
 
         P(picks and likes) = P(picks) P(rating >= threshold | picked)
@@ -39,6 +40,8 @@ class ChoiceAndRating(Recommender):
     ratings: Model = MF()
     threshold: float | None = None
 
+    fitted_apart = "choice"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.choice, Recommender) or self.choice.predicts_ratings:
@@ -46,20 +49,11 @@ class ChoiceAndRating(Recommender):
                 f"choice must be a model of picks, like Choice(), not {self.choice!r}."
             )
         ratings = self.ratings
-        if not (isinstance(ratings, Model) and ratings.generative and ratings.predicts_ratings):
+        is_one_model = isinstance(ratings, Model) and not ratings.fitted_apart
+        if not (is_one_model and ratings.generative and ratings.predicts_ratings):
             raise ValueError(
                 f"ratings must give each rating a probability, like MF(), and {ratings!r} does not."
             )
-
-    @property
-    def default_solver(self) -> str:  # type: ignore[override]
-        return self.ratings.default_solver
-
-    def core(self) -> Recommender:
-        return self.ratings
-
-    def score(self, params: Params, user: Any, item: Any) -> Any:
-        return self.ratings.score(params, user, item)
 
     def adapt(self, data: Interactions) -> Self:
         low, high = data.rating_range or (data.value.min(), data.value.max())
@@ -69,13 +63,13 @@ class ChoiceAndRating(Recommender):
                     "ChoiceAndRating needs ratings, and these values are counts. Use Choice(), or "
                     "pass the least count that shows liking as threshold=."
                 )
-            return self.replace(threshold=lowest_liked(float(low), float(high)))
+            return super().adapt(data).replace(threshold=lowest_liked(float(low), float(high)))
         if data.rating_range and not low < self.threshold <= high:
             raise ValueError(
                 f"With threshold={self.threshold:g}, every rating from {low:g} to {high:g} is "
                 "liked, or none is. Give one within the scale."
             )
-        return self
+        return super().adapt(data)
 
     def edge(self, data: Interactions) -> float:
         """The value that divides liked from not: between two levels, if `data` has levels."""

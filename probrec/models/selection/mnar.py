@@ -10,7 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 from scipy.special import ndtri
 
-from probrec.core import SIDES, AllCells, Cells, Component, Context, Factors, Params, Selective
+from probrec.core import SIDES, AllCells, Cells, Context, Factored, Params, Selective
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys, has_repeats
 from probrec.data.inclusion import chosen, kept_shares, rated_share
@@ -19,6 +19,7 @@ from probrec.models.base import FactorModel, Model
 from probrec.models.composed import Composed
 from probrec.models.selection.distributions import Levels, Reweighted
 from probrec.models.selection.probit import Selection
+from probrec.models.wrapper import Wrapper
 from probrec.ops import sums
 from probrec.ops.backend import jit
 from probrec.ops.settings import Count, Positive
@@ -42,7 +43,7 @@ def require_rating_model(model: Any, who: str) -> None:
         )
 
 
-class MNAR(Model):
+class MNAR(Wrapper):
     """Every cell has a rating, and the chance that we see it depends on that rating.
 
         r_ui ~ the model `ratings`, in all cells
@@ -73,7 +74,8 @@ class MNAR(Model):
     popularity_scale: Positive = 0.5
     sampled_cells: Count | None = None
 
-    kind = "ratings"
+    default_solver = "SVI"
+    keeps = (Factored,)
     _traced = ("slope",)
 
     def __post_init__(self) -> None:
@@ -92,9 +94,6 @@ class MNAR(Model):
         blocks = self.ratings.assumptions().blocks if isinstance(self.ratings, Composed) else ()
         return any(block.column != "time" for block in blocks)
 
-    def parts(self) -> tuple[Component, ...]:
-        return (self.ratings,)
-
     def prior(self, data: Context) -> None:
         self.ratings.prior(data)
         numpyro.deterministic("pivot", data.center)
@@ -107,9 +106,6 @@ class MNAR(Model):
         scales.normal_rows("item_exposure", self.popularity_scale, data.n_items)
         for side in SIDES:
             numpyro.deterministic(f"{side}_withheld", data.extras[f"{side}_withheld"])
-
-    def cell(self, params: Params, user: Any, item: Any, **columns: Any) -> dist.Distribution:
-        return self.ratings.cell(params, user, item, **columns)
 
     def selection(self, params: Params, user: Any, item: Any, **columns: Any) -> Selection:
         """The chances of being rated, at positions that broadcast against each other."""
@@ -206,17 +202,6 @@ class MNAR(Model):
                 "fit_anchored or sensitivity."
             )
         return self.ratings.remarks(params, data) + remarks
-
-    # The rest is the rating model's.
-
-    def score(self, params: Params, user: Any, item: Any, **columns: Any) -> Any:
-        return self.ratings.score(params, user, item, **columns)
-
-    def factors(self, params: Params) -> Factors:
-        return self.ratings.factors(params)
-
-    def addends(self, params: Params, columns: Params) -> Params:
-        return self.ratings.addends(params, columns)
 
 
 class _Rated(MNAR):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,9 @@ import numpyro.distributions as dist
 from probrec.core import (
     SIDES,
     Cells,
-    Component,
+    Conjugate,
     Context,
-    Factors,
+    Factored,
     Open,
     Params,
     Path,
@@ -28,11 +28,12 @@ from probrec.core import (
 from probrec.data import Interactions
 from probrec.data.inclusion import chosen
 from probrec.models import scales
-from probrec.models.base import FactorModel
+from probrec.models.base import FactorModel, Model
 from probrec.models.selection import profiles
 from probrec.models.selection.distributions import Levels, Reweighted, has_location, quantile
+from probrec.models.wrapper import Wrapper
 from probrec.ops import sampling
-from probrec.ops.regression import Residuals, RowConditional, Working
+from probrec.ops.regression import Residuals, Working
 from probrec.ops.settings import Positive
 
 WIDTHS = np.array([*[0.15] * len(profiles.FEATURES), 0.3, 0.5])
@@ -52,7 +53,7 @@ class Normal(NamedTuple):
     sd: Any
 
 
-class Tilted(FactorModel):
+class Tilted(Wrapper):
     """Tukey's factorization: what a user says of an item shown at random, from what they choose to.
 
         P(r | shown) is proportional to P(r | rated)^power exp(tilt_ui r / unit + level_tilts[r])
@@ -73,15 +74,11 @@ class Tilted(FactorModel):
         unit: the typical noise of a rating under that model, which the tilts are measured in.
     """
 
-    ratings: Any
+    ratings: FactorModel
     unit: Positive = 1.0
 
-    @property
-    def takes_repeats(self) -> bool:  # type: ignore[override]
-        return self.ratings.takes_repeats
-
-    def parts(self) -> tuple[Component, ...]:
-        return (self.ratings,)
+    keeps = (Conjugate, Factored)
+    score = Model.score
 
     def given_rated(self) -> "Tilted":
         return _Untilted(**self.fields())
@@ -149,10 +146,10 @@ class Tilted(FactorModel):
         return Levels(rated.levels, [jnp.exp(log - peak) + 1e-18 for log in logs])
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:
-        return super().log_prob(params, cells) + self.log_tilt(params, cells)
+        return Model.log_prob(self, params, cells) + self.log_tilt(params, cells)
 
     def log_tilt(self, params: Params, cells: Cells) -> jax.Array:
-        rated, shown = self.ratings.log_prob(params, cells), super().log_prob(params, cells)
+        rated, shown = self.ratings.log_prob(params, cells), Model.log_prob(self, params, cells)
         is_shown = False if cells.shown is None else cells.shown
         return jnp.where(is_shown | jnp.isneginf(shown), 0, rated - shown)
 
@@ -171,9 +168,6 @@ class Tilted(FactorModel):
             return link(link.inv(cells.value) + link.inv(rated.mean) - link.inv(shown.mean))
         return link(rated.loc + (link.inv(cells.value) - shown.loc) * rated.scale / shown.scale)
 
-    def adapt(self, data: Interactions) -> Self:
-        return self.replace(ratings=self.ratings.adapt(data))
-
     def open_settings(self, survey: Survey) -> dict[Path, Open]:
         raise ValueError("Only an anchor can set a tilt. Use fit_anchored(train, anchor).")
 
@@ -186,22 +180,8 @@ class Tilted(FactorModel):
     def identified(self, names: Iterable[str]) -> list[str]:
         return [name for name in super().identified(names) if name != "tilt_widths"]
 
-    # The rest is the rating model's, so that new entries are folded in as it would.
-
-    def factors(self, params: Params) -> Factors:
-        return self.ratings.factors(params)
-
-    def addends(self, params: Params, columns: Params) -> Params:
-        return self.ratings.addends(params, columns)
-
     def has_closed_forms(self) -> bool:
         return is_conjugate(self.ratings)
-
-    def conditional(self, params: Params, data: Context, side: Side) -> RowConditional:
-        return self.ratings.conditional(params, data, side)
-
-    def unstack(self, rows: jax.Array, side: Side) -> Params:
-        return self.ratings.unstack(rows, side)
 
     def update_rest(
         self, params: Params, data: Context, side: Side, residuals: Residuals, key: Any
@@ -237,5 +217,4 @@ class Tilted(FactorModel):
 class _Untilted(Tilted):
     """`Tilted`'s parameters, read as P(r | rated)."""
 
-    def cell(self, params: Params, user: Any, item: Any, **columns: Any) -> dist.Distribution:
-        return self.ratings.cell(params, user, item, **columns)
+    cell = Wrapper.cell
