@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from probrec.autotune.holdout import hold_out, to_come
-from probrec.core import Context, Trial, is_conjugate, visits_entries
+from probrec.core import Conjugate, Context, Trial, visits_entries
 from probrec.data import Interactions
 from probrec.models.base import Baseline, Model
 from probrec.results.fitted import Fitted
@@ -79,7 +79,7 @@ class Trials:
 
 
 def _quick(model: Model) -> Solver:
-    if is_conjugate(model):  # Working values move slowly, so they get more sweeps.
+    if model.has(Conjugate):  # Working values move slowly, so they get more sweeps.
         sweeps, tolerance = (30, 2e-4) if visits_entries(model) else (12, 1e-3)
         return ALS(sweeps, tolerance, anneal=True)
     own = known_solvers()[model.default_solver]

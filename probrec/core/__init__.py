@@ -10,7 +10,6 @@ from probrec.core.capabilities import (
     FromHistories,
     PartsBased,
     Selective,
-    is_conjugate,
     visits_entries,
 )
 from probrec.core.component import Component
@@ -26,10 +25,12 @@ from probrec.core.context import (
     select_rows,
     side_of,
 )
+from probrec.core.factors import Factors, dot
 from probrec.core.histories import Contributions, Histories, Scorer
 from probrec.core.hyperparameters import Open, Path, Survey
+from probrec.core.level_distribution import LevelDistribution
 from probrec.core.lookups import Lookup
-from probrec.core.recommender import Factors, Generative, Recommender, Trial, Validate, dot
+from probrec.core.recommender import Generative, Recommender, Trial, Validate
 
 __all__ = [
     "SIDES",
@@ -46,6 +47,7 @@ __all__ = [
     "FromHistories",
     "Generative",
     "Histories",
+    "LevelDistribution",
     "Lookup",
     "Open",
     "Params",
@@ -61,7 +63,6 @@ __all__ = [
     "Validate",
     "described",
     "dot",
-    "is_conjugate",
     "numpyro_model",
     "opposite",
     "padding",

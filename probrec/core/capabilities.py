@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 import jax
 
 from probrec.core.context import Cells, Context, Params, Side
+from probrec.core.factors import Factors
 from probrec.core.histories import Scorer
-from probrec.core.recommender import Factors
 from probrec.data import Interactions
 from probrec.ops.nonnegative import RowLoss
 from probrec.ops.regression import Residuals, RowConditional, Working
@@ -50,9 +50,6 @@ class Conjugate(Protocol):
 class Augmented(Conjugate, Protocol):
     """Rows are Gaussian given a working value and weight for each entry, which are drawn too."""
 
-    def has_closed_forms(self) -> bool:
-        """False if a part lacks its own, so that the model is not conjugate after all."""
-
     def draws_latents(self) -> bool:
         """Whether working values are random. Then Gibbs cannot weight an entry."""
 
@@ -76,16 +73,9 @@ class Augmented(Conjugate, Protocol):
         """
 
 
-def is_conjugate(model: Any) -> bool:
-    """Whether the block engine can solve a model."""
-    return (
-        model.has_closed_forms() if isinstance(model, Augmented) else isinstance(model, Conjugate)
-    )
-
-
 def visits_entries(model: Any) -> bool:
     """Whether a conjugate model's sweep has a step over the entries."""
-    return isinstance(model, Augmented) and model.visits_entries()
+    return model.has(Augmented) and model.visits_entries()
 
 
 @runtime_checkable

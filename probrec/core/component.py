@@ -1,7 +1,7 @@
 """What models and their parts have in common."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,6 +14,28 @@ from probrec.ops.settings import Settings
 
 class Component(Settings):
     """A model, or one assumption of one. By default each hook gathers what the parts within say."""
+
+    _declarations: ClassVar[dict[str, tuple[str, ...]]] = {}
+    """Attributes that state a fact about some methods, each with the names of those methods.
+
+    In a subclass that overrides one of the methods, the attribute is False unless it is restated.
+    """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, methods in cls._declarations.items():
+            if not cls._is_restated([name], methods):
+                setattr(cls, name, False)
+
+    @classmethod
+    def _is_restated(cls, names: Iterable[str], methods: Iterable[str]) -> bool:
+        """Whether one of `names` is defined no earlier than the latest override of `methods`."""
+        for base in cls.__mro__:
+            if not vars(base).keys().isdisjoint(names):
+                return True
+            if not vars(base).keys().isdisjoint(methods):
+                return False
+        return False
 
     def parts(self) -> tuple["Component", ...]:
         """The parts that this one is made of."""
@@ -84,10 +106,6 @@ class Component(Settings):
         and give no density where it is -1: see `room`.
         """
         return merged(part.grouped() for part in self.parts())
-
-    def ordinal_levels(self) -> tuple[float, ...]:
-        """The values that a cell can take, if the model takes them for ordered levels."""
-        return next(filter(None, (part.ordinal_levels() for part in self.parts())), ())
 
     def units(self, data: Context) -> dict[str, Any]:
         """The typical size of real-valued sites, which scales starts and optimiser steps.

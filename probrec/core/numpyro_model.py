@@ -77,14 +77,14 @@ def log_prior(model: Generative, data: Context, params: Params) -> jax.Array:
 def observed_terms(model: Generative, params: Params, cells: Cells) -> jax.Array:
     """The observed cells' part of the log likelihood. A weight is a power of the cell's density."""
     terms = cells.weight * model.log_prob(params, cells)
-    if isinstance(model, AllCells):
+    if model.has(AllCells):
         terms -= model.absent(params, cells.user, cells.item)
     return terms
 
 
 def unobserved_term(model: Generative, data: Context, params: Params, key: Any = None) -> Any:
     """The rest of the log likelihood: zero unless absence is informative."""
-    return model.absent_total(params, data, key) if isinstance(model, AllCells) else 0.0
+    return model.absent_total(params, data, key) if model.has(AllCells) else 0.0
 
 
 @jit

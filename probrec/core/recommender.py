@@ -6,67 +6,17 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 from numpyro.distributions import Distribution
 
+from probrec.core.capabilities import AllCells
 from probrec.core.component import Component
 from probrec.core.context import Cells, Context, Params, side_of
 from probrec.core.lookups import Lookup, plain_lookup
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
-from probrec.ops.backend import precision
-from probrec.ops.chunks import Blocks, take
 
-
-def dot(users: Any, items: Any) -> jax.Array:
-    """Inner products along the last axis. On (n, 1, K) and (1, m, K) it is one matrix product.
-
-    Args:
-        users, items: factors whose leading axes broadcast against each other.
-    """
-    return jnp.einsum("...k,...k->...", users, items, precision=precision())
-
-
-class Factors(NamedTuple):
-    """The parts of `mean + user_bias + item_bias + user_factors . item_factors`."""
-
-    mean: Any  # ()
-    user_bias: Any  # (users,)
-    item_bias: Any  # (items,)
-    user_factors: Any  # (users, rank)
-    item_factors: Any  # (items, rank)
-
-    @classmethod
-    def of(cls, params: Params) -> Self:
-        """From the sites `global_mean`, `user_bias` and so on; a missing mean or bias is zero."""
-        users, items = params["user_factors"], params["item_factors"]
-        zeros = users.__array_namespace__().zeros  # On the host nothing should be compiled.
-        return cls(
-            params.get("global_mean", zeros((), users.dtype)),
-            params.get("user_bias", zeros(len(users), users.dtype)),
-            params.get("item_bias", zeros(len(items), users.dtype)),
-            users,
-            items,
-        )
-
-    def affinity(self, user: Any, item: Any) -> jax.Array:
-        """The sum of the parts at positions that broadcast against each other."""
-        latent = dot(self.user_factors[user], self.item_factors[item])
-        return latent + (self.mean + self.user_bias[user]) + self.item_bias[item]
-
-    def of_entries(self, user: Any, item: Any) -> jax.Array:
-        """`affinity` for a long list of cells, in blocks whose gathered factors stay in the cache.
-
-        The blocks are strided, so that each is spread over a mesh as the whole list is.
-        """
-        blocks = -(-len(user) // Blocks.of(self.user_factors.shape[1]).usual)
-
-        def latent(rows: tuple[jax.Array, jax.Array]) -> jax.Array:
-            return dot(take(self.user_factors, rows[0]), take(self.item_factors, rows[1]))
-
-        strided = (jnp.pad(a, (0, -len(a) % blocks)).reshape(-1, blocks).T for a in (user, item))
-        products = jax.lax.map(latent, tuple(strided)).T.ravel()[: len(user)]
-        return products + (self.mean + take(self.user_bias, user)) + take(self.item_bias, item)
+_OFFERS: dict[tuple[type, type], bool] = {}
+"""Whether a class of model has a capability's methods. The check takes tens of microseconds."""
 
 
 class Recommender(Component, abc.ABC):
@@ -87,6 +37,28 @@ class Recommender(Component, abc.ABC):
     fitted_apart: ClassVar[str | None] = None
     """For a `Wrapper`, the name of a field whose model shares no parameter with `ratings`. That
     model is fitted on its own, and its fit is `Fit.choice`."""
+
+    score_is_affinity: ClassVar[bool] = False
+    """True if `score` is the plain factor product, `factors(params).affinity(user, item)`.
+
+    Lists then take one matrix product, with nothing to compile.
+    """
+
+    _declarations: ClassVar = {
+        "score_is_affinity": ("cell", "score", "log_prob", "affinity", "addends"),
+        "has_ridge_loss": ("prior", "cell", "log_prob", "affinity", "addends", "conditional"),
+    }
+
+    def has(self, capability: type) -> bool:
+        """Whether the model offers a capability. By default, whether it has the methods for it.
+
+        Args:
+            capability: a protocol, such as `Conjugate` or `AllCells`.
+        """
+        key = type(self), capability
+        if key not in _OFFERS:
+            _OFFERS[key] = isinstance(self, capability)
+        return _OFFERS[key]
 
     @abc.abstractmethod
     def score(self, params: Params, user: Any, item: Any) -> Any:
@@ -122,13 +94,18 @@ class Generative(Recommender):
     generative: ClassVar[bool] = True
     """Whether `cell` is the distribution of an observed value, so that it can be simulated."""
 
+    has_ridge_loss: ClassVar[bool] = False
+    """True if values are normal around the affinity, with one `noise_scale`, and the biases and
+    factors have centred normal priors. The mode then minimises squared error plus a ridge penalty.
+    """
+
     @property
     def takes_repeats(self) -> bool:  # type: ignore[override]
-        return not hasattr(self, "absent_total")  # `AllCells` counts each cell once.
+        return not self.has(AllCells)  # Such a model counts each cell once.
 
     @property
     def kind(self) -> Kind | None:  # type: ignore[override]
-        return None if hasattr(self, "absent_total") else "ratings"
+        return None if self.has(AllCells) else "ratings"
 
     @abc.abstractmethod
     def prior(self, data: Context) -> None:

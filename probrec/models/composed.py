@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,10 @@ from numpyro.distributions import Distribution
 
 from probrec.core import (
     SIDES,
+    Augmented,
     Cells,
     Component,
+    Conjugate,
     Context,
     Factors,
     Open,
@@ -58,12 +60,6 @@ def _precision_and_target(precision: Any, value: jax.Array) -> tuple[Any, jax.Ar
     return precision, value
 
 
-def _keeps_up(kind: type, forms: set[str], density: set[str]) -> bool:
-    """False if a subclass changes the density and inherits closed forms that are of another."""
-    latest = next(vars(base) for base in kind.__mro__ if (forms | density) & vars(base).keys())
-    return bool(forms & latest.keys())
-
-
 class Composed(FactorModel):
     """value ~ likelihood(mu + b_u + b_i + p_u . q_i + the terms), with rows from a prior.
 
@@ -71,6 +67,28 @@ class Composed(FactorModel):
     """
 
     rank: Any
+
+    _conditional_is_current: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        density = ["cell", "log_prob", "affinity", "addends"]
+        cls._conditional_is_current = cls._is_restated(["conditional"], density)
+
+    def has(self, capability: type) -> bool:
+        if capability in (Conjugate, Augmented):
+            return self._conditional_is_current and self.assumptions().likelihood.is_conjugate
+        return super().has(capability)
+
+    @property
+    def score_is_affinity(self) -> bool:  # type: ignore[override]
+        likelihood, _, terms = self.assumptions()
+        return likelihood.mean_is_predictor and not terms
+
+    @property
+    def has_ridge_loss(self) -> bool:  # type: ignore[override]
+        likelihood, prior, terms = self.assumptions()
+        return likelihood.is_homoscedastic_normal and prior.is_centred_normal and not terms
 
     @abc.abstractmethod
     def assumptions(self) -> Assumptions:
@@ -188,14 +206,6 @@ class Composed(FactorModel):
             now |= intercept.raised(now, rise)
             new |= self.unstack(rows.values.at[:, -1].add(-rise * rated), side)
         return new | {intercept.site: now[intercept.site]}
-
-    def has_closed_forms(self) -> bool:
-        kind, likelihood = type(self), type(self.assumptions().likelihood)
-        return (
-            _keeps_up(kind, {"conditional"}, {"cell", "log_prob", "affinity", "addends"})
-            and _keeps_up(likelihood, {"working", "normal"}, {"cell"})
-            and (likelihood.normal or likelihood.working is not Likelihood.working)
-        )
 
     def draws_latents(self) -> bool:
         return self.assumptions().likelihood.latent

@@ -96,6 +96,7 @@ class ImplicitMF(Composed):
     predicts_ratings = False
     kind = "counts"
     generative = False
+    score_is_affinity = True
 
     def assumptions(self) -> Assumptions:
         return Assumptions(_Preference(), self._rows_prior())

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from probrec.core import Component
+from probrec.core import Component, Conjugate
 from probrec.data import Interactions
 from probrec.models import likelihoods, priors, terms
 from probrec.models.composed import Assumptions, Composed
@@ -50,7 +50,7 @@ class MF(Composed):
 
     @property
     def default_solver(self) -> str:  # type: ignore[override]
-        return "Gibbs" if self.has_closed_forms() else "SVI"
+        return "Gibbs" if self.has(Conjugate) else "SVI"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -54,6 +54,13 @@ class Wrapper(Model):
             return getattr(self.ratings, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
+    def has(self, capability: type) -> bool:
+        return self.ratings.has(capability) if capability in self.keeps else super().has(capability)
+
+    @property
+    def score_is_affinity(self) -> bool:  # type: ignore[override]
+        return self.ratings.score_is_affinity
+
     @property
     def default_solver(self) -> str:  # type: ignore[override]
         return self.ratings.default_solver

@@ -12,7 +12,7 @@ _POINTS = 24  # on each side of the center
 
 def is_discrete(distribution: Any) -> bool:
     """Whether `log_prob` is of a probability, and not of a density."""
-    return hasattr(distribution, "levels") or distribution.support.is_discrete
+    return distribution.has_enumerate_support or distribution.support.is_discrete
 
 
 def points(
@@ -97,8 +97,6 @@ def _rule(distribution: Any, low: Any, high: Any, key: Any) -> tuple[int, Callab
 
 
 def _values(distribution: Any) -> jax.Array:
-    if hasattr(distribution, "levels"):
-        return distribution.levels
     if not distribution.has_enumerate_support:
         raise ValueError(
             f"Cannot sum over the endless values of {type(distribution).__name__}. Use a model of "

@@ -14,12 +14,12 @@ import pandas as pd
 
 from probrec.core import (
     Cells,
+    Conjugate,
     Contributions,
     Factored,
     Factors,
     Params,
     Side,
-    is_conjugate,
     visits_entries,
 )
 from probrec.data.ids import as_ids
@@ -43,12 +43,12 @@ _BLOCK_VALUES = 2**21
 def _factor_draws(fit: Fitted) -> list[Factors]:
     """Each draw's factors. A user's own model has them if its sites go by the usual names."""
     model = fit.model
-    if not (isinstance(model, Factored) or {"user_factors", "item_factors"} <= fit.params.keys()):
+    if not (model.has(Factored) or {"user_factors", "item_factors"} <= fit.params.keys()):
         raise ValueError(
             f"{type(model).__name__} has no factors. Use a model such as GaussianMF or, in your "
             "own model, name the sites user_factors and item_factors."
         )
-    read = model.factors if isinstance(model, Factored) else Factors.of
+    read = model.factors if model.has(Factored) else Factors.of
     draws = fit.draws
     each = ({name: a[number] for name, a in draws.items()} for number in range(fit.n_draws))
     return [Factors(*map(np.asarray, read(draw))) for draw in each]
@@ -145,7 +145,7 @@ def explain(fit: Fitted, user: Any, item: Any, context: Any) -> pd.DataFrame:
     cell = Cells(row, column, columns=fit.columns_at(fit.checked_context(context), row, column))
     if fit.scorer:
         parts = _entry_parts(fit, fit.scorer.contributions(fit.histories(row), column.item()))
-    elif isinstance(fit.model, Factored):
+    elif fit.model.has(Factored):
         parts = _factor_parts(fit, cell)
         if isinstance(fit.model, Tilted):  # Its factors are those of the ratings given by choice.
             shown, rated = (
@@ -187,7 +187,7 @@ def _factor_parts(fit: Fitted, cell: Cells) -> list[pd.DataFrame]:
     parts = [*map(_part, ("mean", "user bias", "item bias"), plain)]
     parts += [_part(name, np.mean(np.asarray(a, float))) for name, a in added.items()]
     _, entries = fit.by_user.select(cell.user)
-    if is_conjugate(fit.model) and len(entries) and latent:
+    if fit.model.has(Conjugate) and len(entries) and latent:
         amounts = _entry_amounts(fit, cell, entries, draws)
         ids = fit.data.items.take(fit.data.item_index[entries])
         parts.append(_part("latent", amounts, ids, fit.data.value[entries]))

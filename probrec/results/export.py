@@ -164,7 +164,7 @@ def _noise(fit: Fitted) -> Variables:
 
 
 def _aligned_factors(fit: Fitted) -> Params:
-    if isinstance(fit.model, Factored):
+    if fit.model.has(Factored):
         parts = jax.vmap(fit.model.factors)(fit.draws)
         if parts.user_factors.size:
             users, items = alignment.align(parts.user_factors, parts.item_factors)

@@ -122,7 +122,7 @@ class Fitted:
 
     @functools.cached_property
     def _scorer(self) -> Scorer | None:
-        is_one = isinstance(self.model, FromHistories)
+        is_one = self.model.has(FromHistories)
         return self.model.scorer(self.params, self.data) if is_one else None
 
     @functools.cached_property

@@ -6,7 +6,7 @@ from typing import Any, cast
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.core import Cells, Params
+from probrec.core import Cells, LevelDistribution, Params
 from probrec.ops import quadrature
 from probrec.ops.largest import in_order
 from probrec.results import densities, predicting
@@ -27,7 +27,7 @@ class _Liked:
 
     def __call__(self, model: Any, params: Params, key: Any, cells: Cells, column: Any) -> Any:
         cell = cells.apply(model.cell, params)
-        if hasattr(cell, "levels"):
+        if isinstance(cell, LevelDistribution):
             chance = sum(
                 p * (at >= self.edge) for at, p in zip(cell.levels, cell.chances, strict=True)
             )

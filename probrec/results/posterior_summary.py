@@ -100,7 +100,7 @@ def if_worthwhile(fit: Fitted, users: int, items: int, context: Any) -> Summary 
     cells = users * items
     if not fit.is_posterior or cells * fit.n_draws < _FEWEST_SCORES:
         return None
-    if cells < _COST * sum(fit.data.shape) or not isinstance(fit.model, Factored):
+    if cells < _COST * sum(fit.data.shape) or not fit.model.has(Factored):
         return None
     latest, context = _latest(fit), dict(context or {})
     if (kept := latest.get("kept")) is None or kept[0] != context:

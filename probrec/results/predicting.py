@@ -1,7 +1,6 @@
 """Predictions for given cells. Draws are averaged in batches of cells, never all at once."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
@@ -12,7 +11,7 @@ import numpyro.distributions as dist
 import pandas as pd
 from scipy.special import logsumexp
 
-from probrec.core import SIDES, AllCells, Cells, Params, Selective
+from probrec.core import SIDES, AllCells, Cells, LevelDistribution, Params, Selective
 from probrec.data import Interactions
 from probrec.data.inclusion import is_selected_like
 from probrec.ops import executors
@@ -125,7 +124,7 @@ def aimed(fit: Fitted, rated: bool) -> Fitted:
         return fit
     if not fit.model.predicts_ratings:
         raise ValueError(f"{type(fit.model).__name__} predicts no ratings. Leave rated= out.")
-    if not isinstance(fit.model, Selective):  # It knows of no other ratings.
+    if not fit.model.has(Selective):  # It knows of no other ratings.
         return fit
     view = dataclasses.replace(fit, model=fit.model.given_rated())
     vars(view).update(origin=fit.origin, lookups=fit.lookups)
@@ -224,7 +223,7 @@ class _Form(NamedTuple):
     @staticmethod
     def of(model: Any, params: Params, cells: Cells) -> "_Form":
         cell = cells.apply(model.cell, params)
-        levels = getattr(cell, "levels", None)
+        levels = cell.levels if isinstance(cell, LevelDistribution) else None
         return _Form(isinstance(cell, dist.Normal), cell.support.is_discrete, levels)
 
 
@@ -261,13 +260,6 @@ def log_density(
     """See `Fit.log_density`. It is on the same levels as that of each of `rivals`."""
     fit.require_generative("The predictive density")
     total = log_likelihoods(fit, data, lambda a: logsumexp(a, axis=0), rated, rivals)
-    if (levels := fit.model.ordinal_levels()) and len(strays := data.value[np.isneginf(total)]):
-        warnings.warn(
-            f"{len(strays):,} value(s), such as {strays[0]:g}, are not among the model's levels "
-            f"{np.round(levels, 6).tolist()}, so their log probability is -inf. Give the model "
-            "levels= or, for MF(), load the data with scale=.",
-            stacklevel=3,
-        )
     return total.astype(float) - np.log(fit.n_draws)
 
 
@@ -313,11 +305,11 @@ class _Observe:
         """How the model says that `cells` came to be observed, if they are taken to have been."""
         model, data, is_data = fit.model, fit.trained.data, isinstance(cells, Interactions)
         checked("rated", rated, bool | None)
-        if isinstance(model, Selective):
+        if model.has(Selective):
             if rated is None:
                 rated = is_data and is_selected_like(data, cells)
             return cls(tilted=rated)
-        if not model.predicts_ratings and isinstance(model, AllCells):  # No entry is a zero.
+        if not model.predicts_ratings and model.has(AllCells):  # No entry is a zero.
             least = min(d.value.min(initial=np.inf) for d in (data, cells)[: 1 + is_data])
             if least > 0 and (is_data if rated is None else rated):
                 return cls(floor=min(float(least), 1.0) / 2)

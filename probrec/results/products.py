@@ -1,14 +1,11 @@
 """Scores that are one matrix product, which the host computes with no compiling."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from probrec.core import SIDES, Factored, Factors
-from probrec.ops.backend import jit
-from probrec.results.draws import selected
+from probrec.core import Factors
 from probrec.results.fitted import Fitted, cached
 
 
@@ -49,28 +46,7 @@ def of_scores(fit: Fitted) -> Product | None:
     if fit.origin is not None:
         whole = of_scores(fit.trained)
         return whole and whole._replace(users=user_vectors(fit.model.factors(fit.params)))
-    if fit.is_posterior or fit.lookups or not isinstance(fit.model, Factored):
-        return None
-    few = selected(fit.params, dict.fromkeys(SIDES, np.zeros(2, int)), 0)
-    leaves, structure = jax.tree.flatten((fit.model, few))
-    if not _scores_affinity(structure, *map(jax.typeof, leaves)):
+    if fit.is_posterior or fit.lookups or not fit.model.score_is_affinity:
         return None
     parts = fit.model.factors(fit.params)
     return Product(user_vectors(parts), np.asfortranarray(item_vectors(parts)))
-
-
-@functools.cache
-def _scores_affinity(structure: Any, *leaves: Any) -> bool:
-    """Whether the two are the same program. A flag would outlive a subclass's change to `cell`."""
-
-    def program(affinity: bool) -> str:
-        def scores(model: Any, params: Any) -> Any:
-            cells = np.arange(2)[:, None], np.arange(2)[None]
-            return (
-                model.factors(params).affinity(*cells) if affinity else model.score(params, *cells)
-            )
-
-        shapes = (jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-        return jit(scores).lower(*structure.unflatten(shapes)).as_text()
-
-    return program(True) == program(False)

@@ -14,10 +14,10 @@ import numpy as np
 from probrec.core import (
     AllCells,
     Cells,
+    Conjugate,
     Context,
     Params,
     Side,
-    is_conjugate,
     opposite,
 )
 from probrec.ops import executors, sampling
@@ -94,7 +94,7 @@ class Batch(NamedTuple):
 @cached
 def _method(fit: Fitted) -> tuple[bool, bool]:
     """Whether the model's rows have a normal conditional, and whether unobserved cells count."""
-    return is_conjugate(fit.model), isinstance(fit.model, AllCells)
+    return fit.model.has(Conjugate), fit.model.has(AllCells)
 
 
 def background(fit: Fitted, context: Context, draws: Params, side: Side) -> np.ndarray | None:

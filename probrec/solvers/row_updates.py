@@ -92,7 +92,7 @@ class _Padded(Target):
 
     def log_density(self, free: Params, *arguments: Any, **named: Any) -> jax.Array:
         total = super().log_density(free, *arguments, **named)
-        if not isinstance(self.model, AllCells):
+        if not self.model.has(AllCells):
             return total
         user, item, _, times, _, _ = self.surplus
         return total - times @ self.model.absent(self.constrain(free), user, item)

@@ -12,13 +12,11 @@ import pandas as pd
 
 from probrec.core import (
     Cells,
-    Conjugate,
     Context,
     Generative,
     Lookup,
     Params,
     Recommender,
-    is_conjugate,
     numpyro_model,
     padding,
     side_of,
@@ -138,7 +136,7 @@ class Solver(Settings, abc.ABC):
     @classmethod
     def refusal(cls, model: Recommender) -> str | None:
         """Why this solver cannot fit the model, or None if it can."""
-        if not (is_conjugate(model) if cls.needs is Conjugate else isinstance(model, cls.needs)):
+        if not model.has(cls.needs):
             return cls.lacking
         return model.refusal(cls.posterior) if isinstance(model, Generative) else None
 

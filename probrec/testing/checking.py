@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from probrec.autotune import guessed
-from probrec.core import AllCells, Context, PartsBased, is_conjugate
+from probrec.core import AllCells, Conjugate, Context, PartsBased
 from probrec.data import Interactions, simulate_ratings
 from probrec.fitting import check_sites
 from probrec.models.base import Model
@@ -48,19 +48,19 @@ def check_model(model: Model, data: Interactions | None = None) -> list[str]:
     target, random = Target(model, problem.context, {}), np.random.default_rng(0)
     free = target.unconstrain(problem.initial())
     params = target.constrain({n: a + 0.3 * random.normal(size=a.shape) for n, a in free.items()})
-    conjugate = is_conjugate(model)
+    conjugate = model.has(Conjugate)
     sampled = conjugate and model.generative and not model.refusal(posterior=True)
     checks = {
         "broadcasting": (True, general.check_broadcasting),
         "density": (True, general.check_density),
         "unknown ids": (True, general.check_unknown_ids),
         "simulation": (model.generative, general.check_simulation),
-        "sum over all cells": (isinstance(model, AllCells), closed_forms.check_all_cells),
-        "row losses": (isinstance(model, PartsBased), closed_forms.check_row_losses),
+        "sum over all cells": (model.has(AllCells), closed_forms.check_all_cells),
+        "row losses": (model.has(PartsBased), closed_forms.check_row_losses),
         "row conditionals": (conjugate, closed_forms.check_conditionals),
         "steps toward the mode": (conjugate, closed_forms.check_modes),
         "joint distribution": (
-            sampled and not isinstance(model, AllCells),
+            sampled and not model.has(AllCells),
             closed_forms.check_draws,
         ),
     }

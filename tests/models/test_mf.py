@@ -50,7 +50,7 @@ def test_the_likelihood_suits_the_values(value, expected):
 )
 def test_no_value_that_can_occur_is_ruled_out(value, options, levels):
     data = pr.Interactions.from_frame(grid.FRAME[: len(value)].assign(value=value), **options)
-    assert pr.MF(rank=2).adapt(data).ordinal_levels() == levels
+    assert getattr(pr.MF(rank=2).adapt(data).likelihood, "levels", ()) == levels
 
 
 def test_a_level_that_training_lacks_is_named():

@@ -11,7 +11,7 @@ import pandas as pd
 
 from probrec.analysis.selection.propensities import require_anchor
 from probrec.analysis.selection.tilting import Inference, Tilting
-from probrec.core import Augmented, Context, is_conjugate
+from probrec.core import Augmented, Conjugate, Context
 from probrec.data import Interactions, cells_of, locate, require_entries
 from probrec.data.cleaning import cell_keys
 from probrec.data.inclusion import chosen
@@ -119,8 +119,8 @@ def fit_ratings(
     their own check. The tilted fit's notes have the check of its predictions.
     """
     is_whole = data.weight is None or np.isin(data.weight, (0, 1)).all()
-    has_latents = isinstance(model, Augmented) and model.visits_entries() and model.draws_latents()
-    if solver is not None or not is_conjugate(model) or (has_latents and not is_whole):
+    has_latents = model.has(Augmented) and model.visits_entries() and model.draws_latents()
+    if solver is not None or not model.has(Conjugate) or (has_latents and not is_whole):
         return fit(model, data, solver or SVI(), **options)
     solver = next(run for most, run in _RUNS.items() if len(data) <= most)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -69,7 +69,7 @@ class Curve(NamedTuple):
 def curves(fit: Fit) -> Callable[[Any], Curve]:
     """The function from some cells to their `Curve`. The propensities are estimated once."""
     fit.require_generative("A tilt")
-    if isinstance(fit.model, Selective) or not fit.model.predicts_ratings:
+    if fit.model.has(Selective) or not fit.model.predicts_ratings:
         raise ValueError(
             "A tilt starts from an uncorrected fit to ratings, such as one of MF(), not from "
             f"{type(fit.model).__name__}."

@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from scipy import special
 
 from probrec.analysis.selection import all_cells, probit_slopes
-from probrec.core import SIDES, Cells, Context, Params, side_of
+from probrec.core import SIDES, Cells, Context, LevelDistribution, Params, side_of
 from probrec.data import Interactions
 from probrec.data.inclusion import chosen
 from probrec.models.likelihoods.levels import level_counts
@@ -249,7 +249,7 @@ def _scale(model: Any, params: Params, cells: Cells) -> tuple[jax.Array, jax.Arr
     """Any levels, and the typical noise."""
     cell = cells.apply(model.cell, params)
     noise = jnp.median(cell.scale) if has_location(cell) else jnp.mean(cell.variance) ** 0.5
-    return getattr(cell, "levels", jnp.zeros(0)), noise
+    return cell.levels if isinstance(cell, LevelDistribution) else jnp.zeros(0), noise
 
 
 @jit
@@ -306,7 +306,7 @@ def _calibrated(
         addition = jax.lax.fori_loop(0, 3, improve, 0.0)
         found = cell(addition)
         shown = found.sample(jax.random.fold_in(jax.random.key(0), number))[::7]
-        by_level = found.probs.mean(0) if hasattr(found, "levels") else None
+        by_level = found.probs.mean(0) if isinstance(found, LevelDistribution) else None
         return params["tilt"] + addition, found.mean.mean(), shown, by_level
 
     return jax.lax.map(one, jnp.arange(len(targets)))

@@ -103,6 +103,8 @@ class ImputedSVD(Baseline):
         projected = (matrix if side == "user" else matrix.T) @ params[f"{opposite(side)}_factors"]
         return with_rows(f"{side}_factors", projected * _inverse(params["singular_values"]))
 
+    score_is_affinity = True
+
     def factors(self, params: Params) -> Factors:
         return Factors.of(params)
 

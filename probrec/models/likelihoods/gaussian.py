@@ -28,6 +28,11 @@ class Gaussian(Noisy):
 
     normal: ClassVar[bool] = True
     latent: ClassVar[bool] = False
+    mean_is_predictor: ClassVar[bool] = True
+
+    @property
+    def is_homoscedastic_normal(self) -> bool:  # type: ignore[override]
+        return not self.uneven
 
     def learns_scale(self) -> bool:
         return self.noise_scale is None

@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
+from probrec.core import LevelDistribution
 from probrec.ops import logistic, sampling, standard_normal
 
 Link = Literal["probit", "logit"]
@@ -36,7 +36,7 @@ def quantile(link: Link, share: Any) -> jax.Array:
     return 1.2 * inverse(share)
 
 
-class OrderedLevels(dist.Distribution):
+class OrderedLevels(LevelDistribution):
     """Is `levels[k]` or less with probability `F((cutpoints[k] - affinity) / scale)`.
 
     F is the normal distribution function for the "probit" link, and the sigmoid for "logit". With
@@ -44,7 +44,6 @@ class OrderedLevels(dist.Distribution):
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {"affinity": constraints.real}  # type: ignore[misc]
-    support = constraints.real
     pytree_data_fields = ("affinity", "cutpoints", "levels", "scale", "row")
     pytree_aux_fields = ("link",)
 
@@ -67,35 +66,10 @@ class OrderedLevels(dist.Distribution):
 
     @property
     def chances(self) -> list[jax.Array]:
-        """`probs` as an array for each level, which is several times quicker to compute."""
         cuts = (self._cuts[..., k] for k in range(len(self.levels) - 1))
         above = [_NOISE[self.link].cdf((self.affinity - cut) / self.scale) for cut in cuts]
         above = [jnp.ones(self.batch_shape), *above, jnp.zeros(self.batch_shape)]
         return [above[k] - above[k + 1] for k in range(len(self.levels))]
-
-    @property
-    def probs(self) -> jax.Array:
-        """(..., levels) the probability of each level."""
-        return jnp.stack(self.chances, -1)
-
-    def expect(self, outcomes: Any) -> jax.Array:
-        """The expectation of `outcomes[k]`, which may broadcast against the cells, over levels."""
-        terms = (x * chance for x, chance in zip(outcomes, self.chances, strict=True))
-        return sum(terms, jnp.zeros(self.batch_shape))
-
-    @property
-    def mean(self) -> jax.Array:
-        return self.expect(self.levels)
-
-    @property
-    def variance(self) -> jax.Array:
-        mean = self.mean
-        return self.expect([(level - mean) ** 2 for level in self.levels])
-
-    def index(self, value: Any) -> jax.Array:
-        """The position of the level nearest to each value."""
-        borders = (self.levels[1:] + self.levels[:-1]) / 2
-        return jnp.searchsorted(borders, value, method="compare_all")
 
     def _bounds(self, level: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The least and the most standardised noise that would give each level."""

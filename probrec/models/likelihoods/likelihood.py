@@ -50,6 +50,25 @@ class Likelihood(Component):
     latent: ClassVar[bool] = True
     """Whether `working` draws anything."""
 
+    mean_is_predictor: ClassVar[bool] = False
+    """Whether the mean of `cell` is the predictor itself."""
+
+    is_homoscedastic_normal: ClassVar[bool] = False
+    """Whether `cell` is normal around the predictor, with the scale `noise_scale` in every cell."""
+
+    is_conjugate: ClassVar[bool] = False
+    """Whether `working`, or `normal`, was written for this `cell`. It is set for each subclass."""
+
+    _declarations: ClassVar = {
+        "mean_is_predictor": ("cell",),
+        "is_homoscedastic_normal": ("cell", "noise", "scale"),
+    }
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        is_written = cls.normal or cls.working is not Likelihood.working
+        cls.is_conjugate = is_written and cls._is_restated(["working", "normal"], ["cell"])
+
     def prior(self, data: Context) -> None:
         """NumPyro statements for the likelihood's own sites, if it has any."""
 

@@ -43,12 +43,9 @@ class Ordinal(Noisy):
     per_user: bool = False
     gap_scale: Positive | None = None
 
-    def ordinal_levels(self) -> tuple[float, ...]:
-        return self.levels or ()
-
     @property
     def _gaps(self) -> int:
-        return max(len(self.ordinal_levels()) - 2, 0)
+        return max(len(self.levels or ()) - 2, 0)
 
     def learns_scale(self) -> bool:
         # Weights could shrink as all else grew, and chains would drift along that ridge.

@@ -29,6 +29,7 @@ class StudentT(Gaussian):
 
     normal: ClassVar[bool] = False
     latent: ClassVar[bool] = True
+    mean_is_predictor: ClassVar[bool] = True
 
     def prior(self, data: Context) -> None:
         super().prior(data)

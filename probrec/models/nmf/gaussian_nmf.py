@@ -62,6 +62,7 @@ class GaussianNMF(PartsModel):
     weighted: bool = False
 
     default_solver = "HALS"
+    score_is_affinity = True
     quadratic: ClassVar[bool] = True
 
     def __post_init__(self) -> None:

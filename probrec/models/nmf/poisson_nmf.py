@@ -73,6 +73,7 @@ class PoissonNMF(PartsModel):
     default_solver = "Multiplicative"
     predicts_ratings = False
     kind = "counts"
+    score_is_affinity = True
     quadratic: ClassVar[bool] = False
 
     def __post_init__(self) -> None:

@@ -1,7 +1,7 @@
 """Independent normal factors and biases: the ridge penalty."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,8 @@ class Normal(Prior):
     bias_scale: Positive | None = None
     biases: bool = True
     weighted: bool = False
+
+    is_centred_normal: ClassVar[bool] = True
 
     def has_biases(self) -> bool:
         return self.biases

@@ -39,6 +39,11 @@ class Prior(Component):
     has_mean: ClassVar[bool] = False
     """Whether the biases have a learned mean, which can stand in for the global one."""
 
+    is_centred_normal: ClassVar[bool] = False
+    """Whether the factors and biases are independent and normal around 0."""
+
+    _declarations: ClassVar = {"is_centred_normal": ("prior_of", "rows")}
+
     def has_biases(self) -> bool:
         """Whether each row ends with a bias."""
         return True

@@ -6,46 +6,31 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from numpyro.distributions import constraints
 
+from probrec.core import LevelDistribution
 from probrec.ops import quadrature
 
 
-class Levels(dist.Distribution):
+class Levels(LevelDistribution):
     """Is `levels[k]` with a probability proportional to `weights[k]`, an array for each level."""
 
-    support = constraints.real
     pytree_data_fields = ("levels", "weights")
 
     def __init__(self, levels: jax.Array, weights: list[jax.Array]) -> None:
         self.levels, self.weights = levels, weights
         super().__init__(batch_shape=jnp.shape(weights[0]), validate_args=False)
 
-    def _expect(self, outcomes: Any) -> jax.Array:
+    def expect(self, outcomes: Any) -> jax.Array:
         total = sum(x * weight for x, weight in zip(outcomes, self.weights, strict=True))
         return jnp.asarray(total / sum(self.weights))
 
     @property
     def chances(self) -> list[jax.Array]:
-        """`probs` as an array for each level."""
         return [weight / sum(self.weights) for weight in self.weights]
-
-    @property
-    def probs(self) -> jax.Array:
-        """(..., levels) the probability of each level."""
-        return jnp.stack(self.chances, -1)
-
-    @property
-    def mean(self) -> jax.Array:
-        return self._expect(self.levels)
-
-    @property
-    def variance(self) -> jax.Array:
-        return self._expect([(level - self.mean) ** 2 for level in self.levels])
 
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         reach = 1e-5 * jnp.abs(self.levels).max()
-        return jnp.log(self._expect([jnp.abs(value - level) <= reach for level in self.levels]))
+        return jnp.log(self.expect([jnp.abs(value - level) <= reach for level in self.levels]))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         return quantile(self, jax.random.uniform(key, sample_shape + self.batch_shape))

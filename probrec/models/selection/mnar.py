@@ -10,13 +10,23 @@ import numpyro
 import numpyro.distributions as dist
 from scipy.special import ndtri
 
-from probrec.core import SIDES, AllCells, Cells, Context, Factored, Params, Selective
+from probrec.core import (
+    SIDES,
+    AllCells,
+    Cells,
+    Context,
+    Factored,
+    LevelDistribution,
+    Params,
+    Selective,
+)
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys, has_repeats
 from probrec.data.inclusion import chosen, kept_shares, rated_share
 from probrec.models import scales
 from probrec.models.base import FactorModel, Model
 from probrec.models.composed import Composed
+from probrec.models.likelihoods import Ordinal
 from probrec.models.selection.distributions import Levels, Reweighted
 from probrec.models.selection.probit import Selection
 from probrec.models.wrapper import Wrapper
@@ -36,7 +46,7 @@ To assume one slope, give a number. slope="learn" is for simulations and deliber
 
 def require_rating_model(model: Any, who: str) -> None:
     """Refuse all but a factor model of the observed ratings that has no selection of its own."""
-    if not isinstance(model, FactorModel) or isinstance(model, AllCells | Selective):
+    if not isinstance(model, FactorModel) or model.has(AllCells) or model.has(Selective):
         raise ValueError(
             f"{who} wraps a model of the observed ratings, such as MF(), GaussianMF() or "
             f"OrdinalMF(), not {model!r}."
@@ -94,6 +104,10 @@ class MNAR(Wrapper):
         blocks = self.ratings.assumptions().blocks if isinstance(self.ratings, Composed) else ()
         return any(block.column != "time" for block in blocks)
 
+    @property
+    def score_is_affinity(self) -> bool:  # type: ignore[override]
+        return self.ratings.score_is_affinity
+
     def prior(self, data: Context) -> None:
         self.ratings.prior(data)
         numpyro.deterministic("pivot", data.center)
@@ -145,7 +159,8 @@ class MNAR(Wrapper):
                 "Give it a model whose cell needs none, or MF with terms."
             )
         ratings = self.ratings.adapt(data)
-        steps = len(ratings.ordinal_levels()) - 1
+        ordinal = [part for part in ratings.parts() if isinstance(part, Ordinal)]
+        steps = len(ordinal[0].levels or ()) - 1 if ordinal else -1
         if isinstance(self.slope, tuple) and len(self.slope) != steps:
             raise ValueError(
                 f"slope has {len(self.slope)} values. Give one number or, around an ordinal "
@@ -211,7 +226,7 @@ class _Rated(MNAR):
 
     def cell(self, params: Params, user: Any, item: Any, **columns: Any) -> dist.Distribution:
         selection = self.selection(params, user, item, **columns)
-        if not hasattr(rating := selection.rating, "levels"):
+        if not isinstance(rating := selection.rating, LevelDistribution):
             return Reweighted(rating, selection.log_tilt)
         logs = [rating.log_prob(level) + selection.log_tilt(level) for level in rating.levels]
         return Levels(rating.levels, [jnp.exp(log) for log in logs])

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
+from probrec.core import LevelDistribution
 from probrec.ops import quadrature
 from probrec.ops.standard_normal import cdf, log_cdf
 
@@ -61,7 +62,7 @@ class Selection(NamedTuple):
         if isinstance(rating, dist.Normal):
             blur = jax.lax.rsqrt(1 + (self.slope * rating.scale) ** 2)
             return log_cdf(sign * (self.exposure + self.lift(rating.loc)) * blur)
-        if hasattr(rating, "levels"):
+        if isinstance(rating, LevelDistribution):
             chances = [cdf(sign * (self.exposure + lift)) for lift in self.lift(rating.levels)]
             return jnp.log(rating.expect(chances) + 1e-18)
         chance = quadrature.expect(rating, lambda r: cdf(sign * (self.exposure + self.lift(r))))

@@ -12,17 +12,18 @@ import numpyro.distributions as dist
 
 from probrec.core import (
     SIDES,
+    Augmented,
     Cells,
     Conjugate,
     Context,
     Factored,
+    LevelDistribution,
     Open,
     Params,
     Path,
     Side,
     Survey,
     dot,
-    is_conjugate,
     visits_entries,
 )
 from probrec.data import Interactions
@@ -131,7 +132,7 @@ class Tilted(Wrapper):
             variance = rated.scale**2 / power
             moved = {"loc": rated.loc + tilt * variance / self.unit, "scale": jnp.sqrt(variance)}
             return type(rated)(**{n: getattr(rated, n) for n in rated.arg_constraints} | moved)
-        if not hasattr(rated, "levels"):
+        if not isinstance(rated, LevelDistribution):
             return Reweighted(
                 rated, lambda r: (power - 1) * rated.log_prob(r) + tilt * r / self.unit
             )
@@ -159,7 +160,7 @@ class Tilted(Wrapper):
         `ratings` can learn from those. Within a level the quantile is random, given a `key`.
         """
         rated, shown = (cells.apply(model.cell, params) for model in (self.ratings, self))
-        if hasattr(rated, "levels"):
+        if isinstance(rated, LevelDistribution):
             share = 0.5 if key is None else jax.random.uniform(key, cells.value.shape)
             below = jnp.where(cells.value[:, None] > shown.levels, shown.probs, 0).sum(-1)
             return quantile(rated, below + share * jnp.exp(shown.log_prob(cells.value)))
@@ -180,8 +181,8 @@ class Tilted(Wrapper):
     def identified(self, names: Iterable[str]) -> list[str]:
         return [name for name in super().identified(names) if name != "tilt_widths"]
 
-    def has_closed_forms(self) -> bool:
-        return is_conjugate(self.ratings)
+    def has(self, capability: type) -> bool:
+        return super().has(Conjugate if capability is Augmented else capability)
 
     def update_rest(
         self, params: Params, data: Context, side: Side, residuals: Residuals, key: Any

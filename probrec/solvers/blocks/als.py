@@ -87,7 +87,7 @@ class ALS(Solver):
 def _stiffnesses(problem: Problem, state: State) -> list[float]:
     """Falling multiples of the prior's precision, if it is weak."""
     context = problem.context
-    if isinstance(problem.model, AllCells):  # With every cell in view, no row is thin.
+    if problem.model.has(AllCells):  # With every cell in view, no row is thin.
         return []
     penalty = float(compiled(_penalty, level=0)(problem.model, context, state.params))
     spread = context.spread if state.working is None else np.std(np.asarray(state.working.value))

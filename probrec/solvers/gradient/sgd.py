@@ -76,7 +76,7 @@ class SGD(Solver):
 
     @classmethod
     def refusal(cls, model: Recommender) -> str | None:
-        if isinstance(model, AllCells) or visits_entries(model):
+        if model.has(AllCells) or visits_entries(model):
             return cls.lacking
         return super().refusal(model)
 

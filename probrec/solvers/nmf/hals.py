@@ -29,7 +29,7 @@ class HALS(Solver):
 
     @classmethod
     def refusal(cls, model: Recommender) -> str | None:
-        if isinstance(model, PartsBased) and not model.quadratic:
+        if model.has(PartsBased) and not model.quadratic:
             return "its loss is not squared error"
         return super().refusal(model)
 
