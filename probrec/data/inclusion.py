@@ -16,6 +16,29 @@ def chosen(data: Interactions) -> Interactions:
     return data if data.shown is None else replace(data.take(~data.shown), shown=None)
 
 
+def picked(data: Interactions) -> np.ndarray | None:
+    """(entries,) whether each counts as an item that its user has seen; None if all do.
+
+    A rating of 0 is a rating. A count of 0, such as an impression with no click, is no pick.
+    """
+    are_counts = data.kind == "counts" or (data.kind is None and is_click_log(data))
+    return data.value != 0 if are_counts and not data.value.all() else None
+
+
+def only_picked(data: Interactions) -> Interactions:
+    """The entries that `picked` marks."""
+    mask = picked(data)
+    return data if mask is None else data.take(mask)
+
+
+def is_click_log(data: Interactions) -> bool:
+    """Whether values of unknown kind are clicks: 0s and 1s, with a row for each impression.
+
+    Without context a cell has one value, which could as well be a thumb up or down.
+    """
+    return data.context is not None and bool(np.isin(data.value, (0, 1)).all())
+
+
 def is_selected_like(train: Interactions, data: Interactions) -> bool:
     """Whether the entries of `data` are among those of `train`, or were held out of them."""
     train, data = chosen(train), chosen(data)

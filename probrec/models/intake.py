@@ -6,6 +6,7 @@ import numpy as np
 
 from probrec.core import Recommender
 from probrec.data import Interactions
+from probrec.data.inclusion import is_click_log
 from probrec.data.kinds import Kind, require_kind
 
 
@@ -16,6 +17,8 @@ def as_taken(model: Recommender, data: Interactions, kind: Kind | None = None) -
     A model of ratings keeps the zeros of counts: to it, a view without a click is an observation.
     """
     undecided = not (kind or data.kind)
+    if undecided and model.kind == "ratings" and model.takes_repeats and is_click_log(data):
+        kind = "counts"
     kind = kind or data.kind or model.kind
     if kind != data.kind:
         if undecided and kind == "ratings":

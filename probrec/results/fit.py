@@ -148,7 +148,8 @@ class Fit(Fitted):
                 and count as seen. Items that the fit does not know are ignored. The fit is neither
                 changed nor copied.
             candidates, exclude: the only items to list, and items never to list. Either is item
-                ids, for every user, or user and item pairs as `Interactions` or a frame.
+                ids, for every user, or each user's own: as `{user: [item, ...]}`, or as user and
+                item pairs in `Interactions` or a frame.
             seen: whether a user's training items may be recommended.
             by: the posterior mean; the "upper" or "lower" end of a normal `interval` for the
                 mean; or "thompson", one random draw for each user, chosen by `seed`.

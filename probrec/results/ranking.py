@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from probrec.data import Interactions
 from probrec.data.ids import as_ids
+from probrec.data.item_filters import as_item_filter
 from probrec.ops import executors, memory
 from probrec.ops.settings import Count, NonNegative, Settings, Share, Whole
 from probrec.results import joint
@@ -86,6 +87,8 @@ def _search(
     if not (fit.trained.is_whole or (data.user_counts == counts)[rows[rows >= 0]].all()):
         raise ValueError("Another process holds some of these users' entries. Ask that process.")
 
+    candidates = as_item_filter("candidates", candidates, data.items)
+    exclude = as_item_filter("exclude", exclude, data.items)
     barred = [] if listing.seen else [Marks(fit.by_user, data.item_index, rows)]
     barred += [_pairs(fit, users, exclude)] if _is_pairs(exclude) else []
     only = _pairs(fit, users, candidates) if _is_pairs(candidates) else None
