@@ -1,58 +1,50 @@
-"""Compiling is most of what the tests cost. This makes it cheaper, and keeps room for its code.
+"""Compiling is most of what the tests cost. This makes it cheaper, and watches its memory mappings.
 
 The kernels state their own compiler options, so they stay as users get them. The rest, mostly
-stories, gets cheap options that depend on the program alone, and so not on the order of the tests.
+NumPyro models, gets cheap options from `XLA_FLAGS`, as do the processes that a test starts.
 """
 
-import math
-import re
+import os
 from pathlib import Path
 
-from jax._src import compiler
+import jax
 
 from probrec.ops import backend
 
-TINY = 2048
-"""A long program with no larger array runs for less time than LLVM would take to optimize it."""
-
-_LONG_TEXT = 50_000
-_LEVEL = "xla_backend_optimization_level"
 _CHEAP = {
     name: value
     for name, value in backend._CPU_OPTIONS.items()
     if name in ("xla_cpu_parallel_codegen_split_count", "xla_cpu_use_fusion_emitters")
 }
-_MAPPINGS, _MOST_MAPPINGS = Path("/proc/self/maps"), 42_000
-_compile, _unchecked = compiler.compile_or_get_cached, 0
+_MAPPINGS = Path("/proc/self/maps")
+_MOST_MAPPINGS = 42_000
+"""Two thirds of the 65,530 that Linux allows a process."""
+
+_CHECK_EVERY = 10
+"""Compilations between two counts of the mappings, which take some milliseconds."""
+
+_unchecked = []
 
 
 def set_up(optimize=True):
-    """Without `optimize`, nothing is optimized, not even the kernels: for brief runs of many."""
-
-    def cheaply(client, module, *arguments):
-        global _unchecked
-        _unchecked += 1
-        options = next(each for each in arguments if hasattr(each, "env_option_overrides"))
-        stated = dict(options.env_option_overrides)
-        if not optimize:
-            stated |= _CHEAP | {_LEVEL: 0}
-        elif not stated:
-            stated = _CHEAP | {_LEVEL: 0 if _is_long_and_tiny(str(module)) else 1}
-        options.env_option_overrides = list(stated.items())
-        return _compile(client, module, *arguments)
-
-    compiler.compile_or_get_cached = cheaply
+    """Call before JAX computes. Without `optimize`, not even the kernels are optimized."""
+    options = _CHEAP | {"xla_backend_optimization_level": int(optimize)}
+    flags = [f"--{name}={str(value).lower()}" for name, value in options.items()]
+    os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
+    if not optimize:  # The kernels leave these options out, so the flags apply to them too.
+        is_accepted = backend._is_accepted
+        backend._is_accepted = lambda name, value: name not in options and is_accepted(name, value)
+    jax.monitoring.register_event_duration_secs_listener(_count)
 
 
-def _is_long_and_tiny(text):
-    shapes = (shape.split("x") for shape in set(re.findall(r"tensor<([\dx]+)x", text)))
-    return len(text) > _LONG_TEXT and all(math.prod(map(int, each)) <= TINY for each in shapes)
+def _count(event, _, **about):
+    if event.endswith("backend_compile_duration"):
+        _unchecked.append(event)
 
 
 def is_crowded():
-    """Whether compiled code has taken two thirds of the 65,530 mappings that Linux allows."""
-    global _unchecked
-    if _unchecked < 10 or not _MAPPINGS.exists():
+    """Whether compiled code has taken too many of the process's memory mappings."""
+    if len(_unchecked) < _CHECK_EVERY or not _MAPPINGS.exists():
         return False
-    _unchecked = 0
+    _unchecked.clear()
     return _MAPPINGS.read_bytes().count(b"\n") > _MOST_MAPPINGS

@@ -41,7 +41,7 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def _room_for_compiled_code():
+def _drop_compiled_code_if_crowded():
     """The tests' own code counts toward Linux's limit too, so all is dropped, between tests.
 
     Code that is compiled again may round differently, so the shared fits go with it.
@@ -51,12 +51,6 @@ def _room_for_compiled_code():
         log.fitted.cache_clear()
         jax.clear_caches()
         gc.collect()
-
-
-@pytest.fixture
-def optimized(monkeypatch):
-    """For a long run on tiny data, which repays the optimizing of its story."""
-    monkeypatch.setattr(compiling, "TINY", 0)
 
 
 @pytest.fixture(scope="session")

@@ -69,5 +69,11 @@ assert len(pr.fit(pr.ImplicitMF(2, 1, 1), pr.simulate_counts(30, 20, 100)).recom
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT.parent)
 
 
+def test_nothing_uses_a_private_module_of_jax():
+    for path in [*MODULES, *Path(__file__).parent.rglob("*.py")]:
+        for package, *parts in imports(path):
+            assert not (package in ("jax", "jaxlib") and parts and parts[0][0] == "_"), path
+
+
 def test_everything_compiles_through_the_jit_that_sets_the_precision():
     assert [path.name for path in MODULES if "jax.jit" in path.read_text()] == ["backend.py"]

@@ -18,15 +18,14 @@ from probrec.core.capabilities import AllCells
 from probrec.core.context import Cells, Context, Params, side_of
 from probrec.core.recommender import Generative
 from probrec.ops import sums
-from probrec.ops.backend import compiled, jit
+from probrec.ops.backend import compiled, jit, optimization_level
 from probrec.ops.buckets import power_of_two
 
 Choose = Callable[[str, Distribution], Any]
 """Gives a sample site's value from its name and its distribution."""
 
 _DRAWS_AT_ONCE = 32
-_FEW_ROWS = 2**17
-"""Fewer are drawn sooner than their code could be optimized."""
+_TYPICAL_RANK = 8
 
 _HANDLERS = threading.RLock()
 """NumPyro has one stack of handlers for all threads. Only tracing needs it, not compiled code."""
@@ -220,7 +219,8 @@ def prior_rows(model: Generative, data: Context, draws: Params, key: jax.Array |
         padding.context(model, data, lambda _: 0),
     )
     count = len(next(iter(draws.values())))
-    run = compiled(_prior_rows, level=int(count * (data.n_users + data.n_items) > _FEW_ROWS))
+    floats = count * (data.n_users + data.n_items) * _TYPICAL_RANK
+    run = compiled(_prior_rows, level=optimization_level(floats))
     size, batches = min(power_of_two(count), _DRAWS_AT_ONCE), []
     for begin in range(0, count, size):
         numbers = np.arange(begin, begin + size).clip(max=count - 1)

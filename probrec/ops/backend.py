@@ -8,32 +8,43 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
+
+T = TypeVar("T")
 
 ALIGNMENT = 64
+"""JAX's CPU client uses a host array without a copy if its address is a multiple of this."""
 
 _MOST_TRACES = 300
-"""At about 60 memory mappings each, a third of those that Linux allows a process."""
+"""A compiled function takes about 60 memory mappings, so these take a third of Linux's limit."""
+
+_LEAST_WORK = 2**20
+"""Code that handles fewer floats in all its runs takes longer to optimize than to run."""
 
 _SPLITTING = "cpu-parallel-task-assigner"
-"""Each core has a shard already. Splitting a block further only moves it between caches."""
+"""This pass splits an operation among cores. Each core has a shard already, so it would only move
+data between their caches."""
 
-_BARRIERS, _TINY_LOOPS = "cse_barrier_expander", "small-while-loop-hoisting"
-"""One drops the barriers of `once` before they have had their effect. The other compiles a tiny
-loop whole, as quick scatters need, but aborts on a barrier in it."""
+_BARRIERS = "cse_barrier_expander"
+"""This pass drops the barriers of `once` before they have had their effect."""
 
-_SKIPPED = {
+_TINY_LOOPS = "small-while-loop-hoisting"
+"""This pass compiles a tiny loop as a whole, which makes scatters fast. It aborts if the loop holds
+a barrier."""
+
+_SKIPPED_PASSES = {
     0: (_SPLITTING, _BARRIERS, _TINY_LOOPS),
-    1: (_SPLITTING, _BARRIERS),  # The row kernels need both, and their loops are never tiny.
+    1: (_SPLITTING, _BARRIERS),  # The row kernels scatter and have barriers, but no tiny loop.
     3: (_SPLITTING,),
 }
-"""XLA's passes that each level of optimization goes without."""
+"""For each level of optimization, the passes of XLA that are turned off."""
 
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_parallel_codegen_split_count": 1,  # Whole steps compile side by side instead.
+_CPU_OPTIONS: dict[str, int | str] = {
+    "xla_cpu_parallel_codegen_split_count": 1,  # Threads compile whole functions side by side.
     "xla_cpu_prefer_vector_width": 512,
 }
 if jax.__version_info__ < (0, 11):  # Later releases have only the emitters that this turns off.
@@ -46,7 +57,7 @@ def on_cpu() -> bool:
 
 
 def precision() -> str:
-    """The setting for true single-precision products. A CPU's default is that, and is faster."""
+    """JAX's name for true single-precision products. On a CPU the default is that, and faster."""
     return "default" if on_cpu() else "highest"
 
 
@@ -69,7 +80,7 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
 
 
 _traced: list[Any] = []
-"""A `jit` function for each time that one has been traced."""
+"""A weak reference to a `jit` function for each time that it has been traced."""
 
 
 def forget_if_crowded() -> None:
@@ -84,24 +95,40 @@ def forget_if_crowded() -> None:
         gc.collect()
 
 
-def once(arrays: Any) -> Any:
-    """The arrays, computed once. XLA would copy their formula into each use, and compile each."""
+def once(arrays: T) -> T:
+    """The same arrays, behind a barrier that makes XLA compute them once.
+
+    Otherwise it would copy their formula into each operation that reads them, and compile each.
+    """
     return jax.lax.optimization_barrier(arrays)
+
+
+def optimization_level(floats: float, runs: int = 1) -> int:
+    """The `level` at which to compile a function: 0 if optimizing would cost more than it saves.
+
+    Args:
+        floats: about how many it handles in one run.
+        runs: about how often it will run.
+    """
+    return int(floats * runs > _LEAST_WORK)
 
 
 @functools.cache
 def compiled(
     function: Callable[..., Any], *static: str, level: int = 1, long_loops: bool = False
-) -> Any:
-    """`jit`, set up for one core's work on small blocks. It cannot be called under `jit`.
+) -> Callable[..., Any]:
+    """`jit` with compiler options for one core's work on small blocks. It cannot be nested.
 
-    On a CPU, optimization level 1 gathers rows three times faster than level 3, and level 3
-    scatters them four times faster. Only the newer emitters vectorise `long_loops` of special
-    functions, which makes those eight times faster.
+    Args:
+        static: the names of the static arguments.
+        level: of LLVM's optimization. On a CPU, level 1 gathers rows three times faster than
+            level 3, and level 3 scatters them four times faster. Level 0 compiles fastest.
+        long_loops: whether it applies special functions to long arrays. Only XLA's newer code
+            emitters vectorise those, which makes them eight times faster.
     """
     wanted = _CPU_OPTIONS | {"xla_backend_optimization_level": level} if on_cpu() else {}
     if wanted:
-        wanted["xla_disable_hlo_passes"] = ",".join(_SKIPPED[level])
+        wanted["xla_disable_hlo_passes"] = ",".join(_SKIPPED_PASSES[level])
     if "xla_cpu_use_fusion_emitters" in wanted:
         wanted["xla_cpu_use_fusion_emitters"] = long_loops
     options = {name: value for name, value in wanted.items() if _is_accepted(name, value)}
@@ -109,7 +136,7 @@ def compiled(
 
 
 @functools.cache
-def _is_accepted(name: str, value: Any) -> bool:
+def _is_accepted(name: str, value: int | str) -> bool:
     """Whether this XLA has an option. They only add speed, and come and go between releases."""
     try:
         jax.jit(lambda: None).lower().compile({name: value})
@@ -122,7 +149,7 @@ _first_process = functools.cache(os.getpid)
 
 
 def refuse_forked() -> None:
-    """Refuse to compute in a fork of a process that has: JAX would wait for ever on its threads."""
+    """Refuse to run in a fork of a process that used JAX, which would wait for lost threads."""
     if _first_process() != os.getpid():
         raise ValueError(
             "This process was forked from one that had used probrec, and JAX does not survive a "
@@ -130,11 +157,12 @@ def refuse_forked() -> None:
         )
 
 
-def shareable(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """A host array of zeros, so aligned that JAX's CPU client uses it without a copy."""
+def shareable(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """A host array of zeros at an aligned address, which JAX's CPU client uses without a copy."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + ALIGNMENT, np.uint8)
-    return raw[-raw.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
+    begin = -raw.ctypes.data % ALIGNMENT
+    return raw[begin : begin + size].view(dtype).reshape(shape)
 
 
 class _OneBlasThread:

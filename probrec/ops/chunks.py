@@ -21,7 +21,7 @@ import scipy.sparse
 
 from probrec.ops.backend import ALIGNMENT, jit, on_cpu, shareable
 from probrec.ops.buckets import bucket, power_of_two
-from probrec.ops.executors import Executor, Kernel, join
+from probrec.ops.executors import Executor, join
 
 _WIDTHS = (4, 8, 16, 32, 64)
 _CHUNK_OVERHEAD = 6
@@ -61,13 +61,9 @@ class Layout(NamedTuple):
     shards: Any  # placed; each shard is a list of Groups
     slot: jax.Array  # (rows,): where a row's result stands in the joined results
 
-    def run(self, executor: Executor, kernel: Kernel, shared: Any) -> list[Any]:
-        """Run a kernel made of `map_groups` on every shard."""
-        return executor.map(kernel, shared, self.shards)
-
 
 def in_row_order(pieces: list[Any], slot: jax.Array) -> Any:
-    """The results of `Layout.run`, one for each row."""
+    """The results of `Executor.map` on a layout's shards, one for each row."""
     return jax.tree.map(lambda a: take(a, slot), join(pieces))
 
 

@@ -1,12 +1,14 @@
 """Run one pure kernel on every shard: by threads on a CPU, by `shard_map` on a device mesh."""
 
+import contextlib
 import functools
+import math
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,20 +16,25 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from probrec.ops.backend import compiled, on_cpu, refuse_forked
+from probrec.ops.frozen import PyTree
 
-Kernel = Callable[[Any, Any], Any]
+Kernel = Callable[[PyTree, PyTree], PyTree]
 """`kernel(shared, shard)`, a pure function of two pytrees."""
 
+Devices = Sequence[jax.Device]  # type: ignore[valid-type]
+
+S = TypeVar("S")
 T = TypeVar("T")
 
 _thread = threading.local()
+_mesh_lock = threading.Lock()
 
 
 class Executor(Protocol):
     """Where shards live and how a kernel reaches them."""
 
-    brief: bool
-    """Whether the work is so little that optimizing its code would take longer than it saves."""
+    level: int
+    """The level of optimization at which it compiles kernels."""
 
     @property
     def shards(self) -> int:
@@ -37,16 +44,16 @@ class Executor(Protocol):
     def local(self) -> Sequence[int]:
         """The shards that this process holds."""
 
-    def place(self, stacked: Any) -> Any:
+    def place(self, stacked: PyTree) -> PyTree:
         """Move host arrays of shape (local shards, ...) to where the kernel will run."""
 
-    def map(self, kernel: Kernel, shared: Any, placed: Any) -> list[Any]:
+    def map(self, kernel: Kernel, shared: PyTree, placed: PyTree) -> list[PyTree]:
         """The kernel's results for all shards, in pieces that `join` puts together."""
 
-    def scatter(self, entries: Any) -> Any:
+    def scatter(self, entries: PyTree) -> PyTree:
         """Divide whole host arrays, whose length is a multiple of `shards`, for `whole`."""
 
-    def whole(self, function: Kernel, shared: Any, scattered: Any) -> Any:
+    def whole(self, function: Kernel, shared: PyTree, scattered: PyTree) -> PyTree:
         """`function` of all the scattered entries at once. XLA divides the work among devices."""
 
 
@@ -62,33 +69,31 @@ def cores() -> int:
 
 @functools.cache
 def _pool(process: int, depth: int) -> ThreadPoolExecutor:
-    """A worker that waited for its own pool could deadlock, so each depth of nesting has one.
+    """The threads for one process and one depth of nesting.
 
-    So has each process, since a fork inherits no threads.
+    A worker that waited for its own pool could deadlock, and a fork inherits no threads.
     """
     return ThreadPoolExecutor(cores(), "probrec", lambda: setattr(_thread, "depth", depth + 1))
 
 
-def _map(function: Callable[[Any], T], arguments: Iterable[Any]) -> list[T]:
+def _map(function: Callable[[S], T], arguments: Iterable[S]) -> list[T]:
     return list(_pool(os.getpid(), getattr(_thread, "depth", 0)).map(function, arguments))
 
 
-def on_cores(function: Callable[[Any], T], arguments: Iterable[Any]) -> list[T]:
+def on_cores(function: Callable[[S], T], arguments: Iterable[S]) -> list[T]:
     """`in_threads` for work without JAX, which a forked process may do too."""
     with warnings.catch_warnings():  # pandas swaps the filters, which threads would leave swapped.
         return _map(function, arguments)
 
 
-def in_threads(
-    function: Callable[[Any], T], arguments: Sequence[Any], at_once: bool = True
-) -> list[T]:
+def in_threads(function: Callable[[S], T], arguments: Sequence[S], at_once: bool = True) -> list[T]:
     """`[function(a) for a in arguments]`, on all cores, with the results computed."""
     refuse_forked()
     if len(arguments) < 2 or not at_once:
         return [function(argument) for argument in arguments]
-    x64 = jax.enable_x64.value  # a `with` block sets it for the calling thread alone
+    x64 = jax.enable_x64.value  # A `with` block sets it for the calling thread alone.
 
-    def call(argument: Any) -> T:
+    def call(argument: S) -> T:
         with jax.enable_x64(x64):
             return jax.block_until_ready(function(argument))
 
@@ -102,24 +107,39 @@ class Threads:
     need no setting before JAX starts.
     """
 
-    def __init__(self, shards: int, brief: bool = False) -> None:
-        self.shards, self.brief = shards, brief
+    def __init__(self, shards: int, level: int = 1) -> None:
+        self.shards, self.level = shards, level
         self.local = range(shards)
 
-    def place(self, stacked: Any) -> list[Any]:
+    def place(self, stacked: PyTree) -> list[PyTree]:
         return [jax.device_put(jax.tree.map(lambda a, s=s: a[s], stacked)) for s in self.local]
 
-    def map(self, kernel: Kernel, shared: Any, placed: list[Any]) -> list[Any]:
-        return in_threads(
-            functools.partial(compiled(kernel, level=int(not self.brief)), shared), placed
-        )
+    def map(self, kernel: Kernel, shared: PyTree, placed: list[PyTree]) -> list[PyTree]:
+        return in_threads(functools.partial(compiled(kernel, level=self.level), shared), placed)
 
-    def scatter(self, entries: Any) -> Any:
+    def scatter(self, entries: PyTree) -> PyTree:
         return jax.device_put(entries)
 
-    def whole(self, function: Kernel, shared: Any, scattered: Any) -> Any:
-        run = compiled(function, level=0) if self.brief else compiled(function, long_loops=True)
-        return run(shared, scattered)
+    def whole(self, function: Kernel, shared: PyTree, scattered: PyTree) -> PyTree:
+        return compiled(function, level=self.level, long_loops=self.level > 0)(shared, scattered)
+
+
+class Inline:
+    """One shard, whose kernels become a part of the compiled function that calls them."""
+
+    level, shards, local = 0, 1, range(1)
+
+    def place(self, stacked: PyTree) -> PyTree:
+        return jax.tree.map(lambda a: a[0], stacked)
+
+    def map(self, kernel: Kernel, shared: PyTree, placed: PyTree) -> list[PyTree]:
+        return [kernel(shared, placed)]
+
+    def scatter(self, entries: PyTree) -> PyTree:
+        return entries
+
+    def whole(self, function: Kernel, shared: PyTree, scattered: PyTree) -> PyTree:
+        return function(shared, scattered)
 
 
 class Mesh:
@@ -128,14 +148,14 @@ class Mesh:
     Shared arguments are replicated, and the results come back to every process's first device.
     """
 
-    brief = False
+    level = 1
 
-    def __init__(self, devices: Sequence[Any]) -> None:
+    def __init__(self, devices: Devices) -> None:
         self.mesh = jax.sharding.Mesh(np.array(devices), ("shard",))
         self.shards = len(devices)
         self.local = [s for s, d in enumerate(devices) if d.process_index == jax.process_index()]
 
-    def _assemble(self, pieces: Any, shape: tuple[int, ...], *axes: str) -> jax.Array:
+    def _assemble(self, pieces: PyTree, shape: tuple[int, ...], *axes: str) -> jax.Array:
         devices = self.mesh.devices[self.local]
         return jax.make_array_from_single_device_arrays(
             shape,
@@ -143,54 +163,68 @@ class Mesh:
             [jax.device_put(piece, device) for piece, device in zip(pieces, devices, strict=True)],
         )
 
-    def place(self, stacked: Any) -> Any:
+    def place(self, stacked: PyTree) -> PyTree:
         return jax.tree.map(
             lambda a: self._assemble(a[:, None], (self.shards, *a.shape[1:]), "shard"), stacked
         )
 
-    def _call(self, function: Kernel, shared: Any, placed: Any) -> Any:
+    def _call(self, function: Kernel, shared: PyTree, placed: PyTree) -> PyTree:
         shared = jax.tree.map(lambda a: self._assemble([a] * len(self.local), np.shape(a)), shared)
-        # Every device must be done, or two calls' collectives could wait for each other.
-        results = jax.block_until_ready(function(shared, placed))
-        return jax.tree.map(lambda a: jax.device_put(a.addressable_data(0), _home()), results)
+        # One call must end before the next begins, or their collectives could wait for each other.
+        with _mesh_lock, _outside_persistent_cache():
+            results = jax.block_until_ready(function(shared, placed))
+        home = jax.local_devices()[0]
+        return jax.tree.map(lambda a: jax.device_put(a.addressable_data(0), home), results)
 
-    def map(self, kernel: Kernel, shared: Any, placed: Any) -> list[Any]:
+    def map(self, kernel: Kernel, shared: PyTree, placed: PyTree) -> list[PyTree]:
         return [self._call(_sharded(kernel, self.mesh), shared, placed)]
 
-    def scatter(self, entries: Any) -> Any:
+    def scatter(self, entries: PyTree) -> PyTree:
         def divided(whole: np.ndarray) -> jax.Array:
             return self._assemble(whole.reshape(self.shards, -1)[self.local], whole.shape, "shard")
 
         return jax.tree.map(divided, entries)
 
-    def whole(self, function: Kernel, shared: Any, scattered: Any) -> Any:
+    def whole(self, function: Kernel, shared: PyTree, scattered: PyTree) -> PyTree:
         return self._call(_replicating(function, self.mesh), shared, scattered)
+
+
+@contextlib.contextmanager
+def _outside_persistent_cache() -> Iterator[None]:
+    """A block in which code that is compiled for a CPU is not written to JAX's persistent cache.
+
+    Code that is read back from there may run its collectives in a different order on each CPU
+    device. The devices then wait for each other until XLA aborts the process.
+    """
+    setting = "jax_persistent_cache_min_compile_time_secs"
+    before = getattr(jax.config, setting)
+    jax.config.update(setting, math.inf if on_cpu() else before)
+    try:
+        yield
+    finally:
+        jax.config.update(setting, before)
 
 
 @functools.cache
 def _replicating(function: Kernel, mesh: jax.sharding.Mesh) -> Kernel:
     everywhere = NamedSharding(mesh, PartitionSpec())
 
-    def replicated(shared: Any, scattered: Any) -> Any:
+    def on_whole_mesh(shared: PyTree, scattered: PyTree) -> PyTree:
         return jax.lax.with_sharding_constraint(function(shared, scattered), everywhere)
 
-    return compiled(replicated, long_loops=True)
-
-
-def _home() -> Any:
-    return jax.local_devices()[0]
+    return compiled(on_whole_mesh, long_loops=True)
 
 
 @functools.cache
 def _sharded(kernel: Kernel, mesh: jax.sharding.Mesh) -> Kernel:
-    def on_device(shared: Any, shard: Any) -> Any:
+    def on_each_device(shared: PyTree, shard: PyTree) -> PyTree:
         result = kernel(shared, jax.tree.map(lambda a: a[0], shard))
         return jax.lax.all_gather(result, "shard", tiled=True)
 
     everywhere, split = PartitionSpec(), PartitionSpec("shard")
     return compiled(
         jax.shard_map(
-            on_device,
+            on_each_device,
             mesh=mesh,
             in_specs=(everywhere, split),
             out_specs=everywhere,
@@ -199,13 +233,13 @@ def _sharded(kernel: Kernel, mesh: jax.sharding.Mesh) -> Kernel:
     )
 
 
-def spans_processes(devices: Sequence[Any] | None) -> bool:
+def spans_processes(devices: Devices | None) -> bool:
     """Whether some of the devices belong to another process."""
     return any(device.process_index != jax.process_index() for device in devices or ())
 
 
-def choose(devices: Sequence[Any] | None, tasks: float, brief: bool = False) -> Executor:
+def choose(devices: Devices | None, tasks: float, level: int = 1) -> Executor:
     """A mesh over `devices` if given, or else threads for as many of `tasks` as there are cores."""
     if devices is not None:
         return Mesh(devices)
-    return Threads(max(1, min(cores(), int(tasks))) if on_cpu() else 1, brief)
+    return Threads(max(1, min(cores(), int(tasks))) if on_cpu() else 1, level)

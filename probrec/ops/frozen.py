@@ -6,12 +6,15 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 
+PyTree = Any
+"""Arrays, nested in any of the containers that JAX knows. No type can say more than this."""
+
 _fields: Any = functools.cache(dataclasses.fields)
 
 
-def _is_static(value: Any, traced: bool) -> bool:
+def _is_static(value: object, traced: bool) -> bool:
     if isinstance(value, tuple):
-        return not (traced or any(isinstance(part, Frozen) for part in value))
+        return not (traced or any(isinstance(entry, Frozen) for entry in value))
     return value is None or isinstance(value, (int, str))
 
 
@@ -50,7 +53,7 @@ class Frozen:
 
     @classmethod
     def _unflatten(cls, structure: Any, leaves: Any) -> Self:
-        # Not through the constructor: its checks would run on tracers.
+        # The constructor is bypassed, since its checks would run on tracers.
         names, static = structure
         self = object.__new__(cls)
         vars(self).update(static, **dict(zip(names, leaves, strict=True)))

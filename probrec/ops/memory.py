@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -10,25 +11,37 @@ from pathlib import Path
 import jax
 
 _SHARE = 0.8
+"""The share of memory that one call may use. The rest is for Python, JAX and the data."""
+
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _GROUPS = Path("/sys/fs/cgroup")
 
 
 def capacity(on_device: bool = True) -> float:
     """Bytes of the smallest of this machine's, this job's and the accelerator's memory."""
-    device = jax.local_devices()[0].memory_stats() if on_device else None
-    limits = [(device or {}).get("bytes_limit", math.inf)]
+    return min(_host_limit(), _device_limit()) if on_device else _host_limit()
+
+
+@functools.cache
+def _device_limit() -> float:
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
+
+
+@functools.cache
+def _host_limit() -> float:
+    limits = [math.inf]
     if hasattr(os, "sysconf"):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for path in _limit_files():
-        with contextlib.suppress(OSError, ValueError):  # no such group here, or no limit on it
+        with contextlib.suppress(OSError, ValueError):  # The group is absent, or has no limit.
             limits.append(int(path.read_text()))
     return min(limits)
 
 
 def _limit_files() -> Iterator[Path]:
-    """Those of this process's control groups and all above them, as a scheduler limits a whole job.
+    """The files that limit the memory of this process's control groups and of all above them.
 
+    A scheduler sets its limit on a whole job, above the process's own group.
     A container sees its own group as the root.
     """
     lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
@@ -56,5 +69,5 @@ def require(size: float, what: str, remedy: str, *, on_device: bool = True) -> N
 
 def release_freed() -> None:
     """Hand freed memory back to the system. glibc keeps it for the thread that had it."""
-    with contextlib.suppress(AttributeError, OSError, TypeError):  # not glibc
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # The C library is not glibc.
         ctypes.CDLL(None).malloc_trim(0)

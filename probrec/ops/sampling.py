@@ -10,6 +10,9 @@ import numpy as np
 
 from probrec.ops.backend import once
 
+Key = jax.Array
+"""A JAX random key."""
+
 _TRIES = 8
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 

@@ -4,11 +4,18 @@ import numpy as np
 
 from probrec.core import SIDES, Side, opposite, visits_entries
 from probrec.ops import chunks, executors, processes
+from probrec.ops.backend import optimization_level
 from probrec.ops.buckets import bucket
 from probrec.solvers.solver import Problem
 
 _ENTRIES_PER_THREAD = 15_000
-_BRIEF_FLOATS = 2**14
+"""With fewer entries than this, a thread's work would not repay waking it."""
+
+_KERNEL_RUNS = 64
+"""About how often a fit runs a kernel, for deciding whether to optimize it."""
+
+_SHORTEST_ROW = 8
+"""A row of fewer floats costs as much as one of this many, which fills a vector register."""
 
 
 def layouts(
@@ -21,10 +28,11 @@ def layouts(
     """
     numbered = visits_entries(problem.model)
     data, planned, devices = problem.data, problem.whole or problem.context, problem.devices
-    work = bucket(planned.user_counts.sum(dtype=float))
-    is_brief = max(work, sum(data.shape)) * max(dimension, 8) <= _BRIEF_FLOATS
-    executor = executors.choose(devices, work / _ENTRIES_PER_THREAD, is_brief)
-    blocks, shared = chunks.Blocks.of(dimension, passes), executors.spans_processes(devices)
+    entries = bucket(planned.user_counts.sum(dtype=float))
+    floats = max(entries, sum(data.shape)) * max(dimension, _SHORTEST_ROW)
+    level = optimization_level(floats, _KERNEL_RUNS)
+    executor = executors.choose(devices, entries / _ENTRIES_PER_THREAD, level)
+    blocks, is_distributed = chunks.Blocks.of(dimension, passes), executors.spans_processes(devices)
 
     def layout(side: Side) -> chunks.Layout:
         other = opposite(side)
@@ -33,9 +41,10 @@ def layouts(
         arrays += [] if data.weight is None else [data.weight]
         if numbered:
             arrays[2:] = [np.arange(len(data), dtype=np.int32)]
-        if shared and problem.holds_all:
-            arrays = [array[np.isin(plan.shard, executor.local)[arrays[0]]] for array in arrays]
-        elif devices and shared:
+        if is_distributed and problem.holds_all:  # Keep the entries of this process's shards.
+            is_local = np.isin(plan.shard, executor.local)[arrays[0]]
+            arrays = [array[is_local] for array in arrays]
+        elif devices and is_distributed:  # Send each entry to the process that has its shard.
             home = np.array([device.process_index for device in devices], np.int32)
             arrays[2:] = [array.astype(np.float64) for array in arrays[2:]]
             arrays = processes.exchange(home[plan.shard][arrays[0]], arrays)
@@ -47,6 +56,6 @@ def layouts(
 
     if (key := ("layouts", blocks, numbered)) not in problem.cache:
         # Processes exchange entries in step with each other, so there one side goes at a time.
-        built = map(layout, SIDES) if shared else executors.in_threads(layout, SIDES)
+        built = map(layout, SIDES) if is_distributed else executors.in_threads(layout, SIDES)
         problem.cache[key] = dict(zip(SIDES, built, strict=True))
     return executor, problem.cache[key]

@@ -1,6 +1,15 @@
-"""Compiled updates of a few rows of one side, given their entries and all other parameters."""
+"""Fold-in: solve a few rows of one side from their entries, with all other parameters fixed.
+
+The functions here share these arguments:
+
+- `draws`: the parameters, with a leading axis of draws; one for a point estimate.
+- `cells`: the rows' entries, cut into chunks of equal width that each belong to one row.
+- `listed`: (chunks, width) which of the cells are entries, and not padding.
+- `random`: a key and (draws,) numbers to fold into it, or None for a point estimate.
+"""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,8 +19,10 @@ from jax.tree_util import Partial
 
 from probrec.core import (
     AllCells,
+    Augmented,
     Cells,
     Context,
+    Generative,
     Params,
     Side,
     numpyro_model,
@@ -19,118 +30,156 @@ from probrec.core import (
     side_of,
     visits_entries,
 )
-from probrec.ops import regression, sampling
+from probrec.ops import sampling
 from probrec.ops.backend import jit
-from probrec.ops.chunks import Groups
-from probrec.ops.regression import Regression, Working
+from probrec.ops.chunks import Groups, Layout
+from probrec.ops.frozen import PyTree
+from probrec.ops.sampling import Key
+from probrec.solvers.blocks.sweeps import Keys, State, Sweeper
 from probrec.solvers.gradient.descent import Descent
 from probrec.solvers.gradient.map import negative_log_joint
 from probrec.solvers.gradient.svi import MeanField, negative_elbo
 from probrec.solvers.gradient.target import Target
 
-_ROUNDS = {"own sites": 5, "draw": 20, "mode": 300}
-"""Of a row's updates, if it has other sites than its factors, or working values."""
+Random = tuple[Key, jax.Array] | None
+
+_SWEEPS_FOR_OWN_SITES = 5
+"""A row and a site of its own, such as its noise scale, depend on each other only weakly."""
+
+_SWEEPS_FOR_DRAW, _SWEEPS_FOR_MODE = 20, 300
+"""With working values, each sweep moves a row only a part of the way. A draw need only forget its
+start, but a mode must be reached to several digits."""
+
+_LBFGS_STEPS, _SVI_STEPS, _SVI_RATE = 150, 200, 0.15
+"""A row has few parameters, each of about unit size, so it takes fewer and longer steps than a
+whole fit does."""
 
 
-def columns_of(listed: Any) -> jax.Array:
-    """(chunks, width) a batch's columns, as the row kernel takes them: padding is past the last."""
+def columns_of(listed: jax.Array) -> jax.Array:
+    """(chunks, width) each entry's column: its own position, or one past the last for padding."""
     return jnp.where(listed, jnp.arange(listed.size).reshape(listed.shape), listed.size)
 
 
-def _each_draw(solve: Any, random: Any, *arrays: Any) -> Params:
-    """`solve(key, ...)` for each draw, or with no key for a point estimate."""
+def _each_draw(solve: Callable[..., Params], random: Random, *arrays: PyTree) -> Params:
+    """`solve(key, *arrays)` for each draw, or with no key for a point estimate."""
     if random is None:
-        return jax.tree.map(lambda a: a[None], solve(None, *jax.tree.map(lambda a: a[0], arrays)))
-    return jax.vmap(solve)(jax.vmap(jax.random.fold_in, (None, 0))(*random), *arrays)
+        solved = solve(None, *jax.tree.map(lambda a: a[0], arrays))
+        return jax.tree.map(lambda a: a[None], solved)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(*random)
+    return jax.vmap(solve)(keys, *arrays)
+
+
+def _one_block(context: Context, cells: Cells, listed: jax.Array, side: Side) -> Layout:
+    """The entries' positions, laid out for the row kernel as one group of one block."""
+    rows = jnp.arange(len(context.counts(side)))
+    block = Groups(
+        column=columns_of(listed)[None, None],
+        value=jnp.arange(listed.size, dtype=jnp.int32).reshape(1, 1, *listed.shape),
+        weight=None,
+        owner=getattr(cells, side).reshape(listed.shape)[None, None, :, 0],
+        row=rows[None],
+        used=1,
+    )
+    return Layout([block], rows)
 
 
 def by_conditional(
-    model: Any,
+    model: Augmented,
     context: Context,
     draws: Params,
     cells: Cells,
-    listed: Any,
-    random: Any,
+    listed: jax.Array,
+    random: Random,
     groups: Params,
-    grams: Any,
+    grams: jax.Array | None,
     side: Side,
 ) -> Params:
-    """The block engine's steps, of which only the results for the rows and `groups` are kept."""
+    """The rows' mode or a draw of them, by the block engine's sweeps over one side.
+
+    Args:
+        groups: for each site of groups that is solved too, a mask of those groups.
+        grams: (draws, D, D) the Gram matrix of the whole other side, if unobserved cells count.
+    """
     free = {name: True for name in draws if side_of(name) == side} | groups
-    owner = getattr(cells, side).reshape(listed.shape)[None, None, :, 0]
-    row = jnp.arange(len(context.counts(side)))[None]
+    layouts = {side: _one_block(context, cells, listed, side)}
 
-    def solve(key: Any, params: Params, gram: Any) -> Params:
-        def step(turn: int, own: Params) -> Params:
-            now, working = params | own, Working(cells.value, cells.weight)
-            keys = sampling.split(None if key is None else jax.random.fold_in(key, turn), 3)
-            if visits_entries(model):
-                now, working, _ = model.update_entries(now, context, cells, keys[2], free)
-            problem = Regression.exact(model.conditional(now, context, side), True, keys[0])
-            entries = columns_of(listed), working.value, working.weight
-            block = Groups(*(a.reshape(1, 1, *listed.shape) for a in entries), owner, row, 1)  # type: ignore[call-arg]
-            solved, residuals = regression.solve_shard(
-                problem if gram is None else problem.replace(gram=gram), [block]
-            )
-            rows = model.unstack(solved, side)
-            rest = model.update_rest(now | rows, context, side, residuals, keys[1])
-            return {name: (now | rest | rows)[name] for name in own}
+    def solve(key: Key | None, params: Params, gram: jax.Array | None) -> Params:
+        sweeper = Sweeper.inline(model, context, cells, layouts, free=free, gram=gram)
 
-        stacked = model.unstack(model.conditional(params, context, side).rows, side)
-        rounds = _ROUNDS["own sites"] if free.keys() - stacked.keys() else 1
+        def sweep(number: int, own: Params) -> Params:
+            subkey = None if key is None else jax.random.fold_in(key, number)
+            keys = Keys.of(sampling.split(subkey, sweeper.n_keys))
+            swept = sweeper.sweep(State(params | own), keys).params
+            return {name: swept[name] for name in own}
+
+        row_sites = model.unstack(model.conditional(params, context, side).rows, side)
         if visits_entries(model):
-            rounds = _ROUNDS["mode" if key is None else "draw"]
-        return jax.lax.fori_loop(0, rounds, step, {name: params[name] for name in free})
+            sweeps = _SWEEPS_FOR_MODE if key is None else _SWEEPS_FOR_DRAW
+        else:
+            sweeps = _SWEEPS_FOR_OWN_SITES if free.keys() - row_sites.keys() else 1
+        return jax.lax.fori_loop(0, sweeps, sweep, {name: params[name] for name in free})
 
     return _each_draw(solve, random, draws, grams)
 
 
-class _Padded(Target):
-    """A batch's log joint. Where unobserved cells count, `surplus` undoes those of the padding."""
+class _PaddedTarget(Target):
+    """A padded batch's log joint.
 
-    surplus: list[Any]  # `Cells`, with how many times too often each was counted as its weight
+    Where unobserved cells count, padding adds to their sum too. `overcounted` holds the cells that
+    it adds, with how many times too often as their weight, and those terms are taken out again.
+    """
+
+    overcounted: list[Any]  # the fields of `Cells`, since a tuple would be static
 
     def log_density(self, free: Params, *arguments: Any, **named: Any) -> jax.Array:
         total = super().log_density(free, *arguments, **named)
         if not self.model.has(AllCells):
             return total
-        user, item, _, times, _, _ = self.surplus
-        return total - times @ self.model.absent(self.constrain(free), user, item)
+        cells = Cells(*self.overcounted)
+        absent = self.model.absent(self.constrain(free), cells.user, cells.item)
+        return total - cells.weight @ absent
 
 
 @functools.partial(jit, static_argnames="side")
 def by_descent(
-    model: Any,
+    model: Generative,
     context: Context,
     draws: Params,
     cells: Cells,
-    listed: Any,
-    random: Any,
-    spare: Any,
+    listed: jax.Array,
+    random: Random,
+    spare: int,
     side: Side,
 ) -> Params:
-    """The rows' mode, or a draw from a mean-field fit. The last column has `spare` copies."""
+    """The rows' mode, or a draw from a mean-field approximation, for a model with no conditional.
+
+    Args:
+        spare: how many copies of its last row pad the other side.
+    """
     names = [name for name in numpyro_model.sampled(model, context) if side_of(name) == side]
     rows, other = jnp.arange(len(context.counts(side))), opposite(side)
-    surplus = Cells(
+    last_column = jnp.full_like(rows, len(context.counts(other)) - 1)
+    # Each padding entry took an `absent` term out, and each spare column put one in for each row.
+    overcounted = Cells(
         **{side: jnp.append(getattr(cells, side), rows)},
-        **{other: jnp.append(getattr(cells, other), 0 * rows + len(context.counts(other)) - 1)},
-        weight=jnp.append(listed.ravel() - 1.0, 0.0 * rows + spare),
+        **{other: jnp.append(getattr(cells, other), last_column)},
+        weight=jnp.append(listed.ravel() - 1.0, jnp.full(len(rows), spare, float)),
     )
 
-    def solve(key: Any, params: Params) -> Params:
+    def solve(key: Key | None, params: Params) -> Params:
         start = numpyro_model.initial(model, context, {})
-        target = _Padded(
-            model, context, {n: a for n, a in params.items() if n not in names}, list(surplus)
-        )
-        free: Any = target.unconstrain(params | {name: start[name] for name in names})
-        descent = Descent(Partial(negative_log_joint), optax.lbfgs(), 0.0, 150)
-        if key is not None:
-            descent, free = Descent(Partial(negative_elbo), None, 0.15, 200), MeanField.around(free)
+        fixed = {name: a for name, a in params.items() if name not in names}
+        target = _PaddedTarget(model, context, fixed, list(overcounted))
+        variables = target.unconstrain(params | {name: start[name] for name in names})
+        if key is None:
+            descent = Descent(Partial(negative_log_joint), optax.lbfgs(), 0.0, _LBFGS_STEPS)
+        else:
+            descent = Descent(Partial(negative_elbo), None, _SVI_RATE, _SVI_STEPS)
+            variables = MeanField.around(variables)
         for_steps, for_draw = jax.random.split(jax.random.key(0) if key is None else key)
-        state = descent.begin(free, cells)
-        (free, _), _ = descent.advance(state, target, cells, for_steps, descent.steps, None)
-        solved = target.constrain(free if key is None else free.draw(for_draw))
+        state = descent.begin(variables, cells)
+        (variables, _), _ = descent.advance(state, target, cells, for_steps, descent.steps, None)
+        solved = target.constrain(variables if key is None else variables.draw(for_draw))
         return {name: a for name, a in solved.items() if side_of(name) == side}
 
     return _each_draw(solve, random, draws)

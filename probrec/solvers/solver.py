@@ -3,12 +3,13 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
+from jax.typing import ArrayLike
 
 from probrec.core import (
     Cells,
@@ -147,6 +148,11 @@ class Solver(Settings, abc.ABC):
     @abc.abstractmethod
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         """Fit, taking every step through `loop`."""
+
+
+def add_up(terms: Iterable[ArrayLike]) -> float:
+    """The sum of all the values of an objective's terms, on the host and in double precision."""
+    return float(sum(np.sum(np.asarray(term), dtype=float) for term in terms))
 
 
 def known_solvers(root: type[Solver] = Solver) -> dict[str, type[Solver]]:

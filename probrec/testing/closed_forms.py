@@ -10,7 +10,7 @@ from probrec.core import SIDES, Cells, Params, Side, numpyro_model, opposite
 from probrec.ops.backend import jit
 from probrec.ops.nonnegative import RowLoss
 from probrec.solvers.blocks.sweeps import Sweeper
-from probrec.solvers.solver import Problem
+from probrec.solvers.solver import Problem, add_up
 from probrec.testing import joint_distribution
 from probrec.testing.general import close, grid, require, value_and_gradient
 
@@ -30,7 +30,7 @@ def check_conditionals(problem: Problem, params: Params) -> None:
 
     With working values, it is the limit of repeated half-steps that must zero it.
     """
-    model, sweeper = problem.model, Sweeper(problem)
+    model, sweeper = problem.model, Sweeper.of(problem)
 
     def log_joint_at(params: Params, names: Any) -> tuple[Any, Any]:
         value, gradient = value_and_gradient(model, problem.context, params, problem.cells)
@@ -41,7 +41,7 @@ def check_conditionals(problem: Problem, params: Params) -> None:
         _, before = log_joint_at(params, names)
         if sweeper.cells is None:
             solved, _, misfit = sweeper.half_step(params, side)
-            objective = misfit - numpyro_model.log_prior(model, problem.context, solved)
+            objective = add_up(misfit) - numpyro_model.log_prior(model, problem.context, solved)
             value, after = log_joint_at(solved, names)
             require(
                 close(-objective, value), f"the log joint is {value:.6g}, not {-objective:.6g}."
@@ -68,7 +68,7 @@ def _iterated(problem: Problem, sweeper: Sweeper, params: Params, side: Side) ->
 
 def check_modes(problem: Problem, params: Params) -> None:
     """No step toward the mode may lower the model's log joint."""
-    sweeper = Sweeper(problem)
+    sweeper = Sweeper.of(problem)
 
     def climb(step: str, old: Params, new: Params) -> Params:
         before, after = (

@@ -13,16 +13,23 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from probrec.core import SIDES, Cells, Context, Params, numpyro_model, visits_entries
+from probrec.core import SIDES, Cells, Context, Generative, Params, Side, numpyro_model, opposite
 from probrec.data import Interactions
-from probrec.ops import executors, sampling
+from probrec.ops import chunks, executors, sampling
 from probrec.ops.backend import compiled
-from probrec.ops.regression import Working
+from probrec.ops.sampling import Key
 from probrec.solvers.blocks.gibbs import Gibbs
-from probrec.solvers.blocks.inline import Inline
+from probrec.solvers.blocks.sweeps import Keys, State, Sweeper, row_dimension
+from probrec.solvers.solver import Problem
 
 _ROWS = 5
-_REPLICATES, _BATCHES, _ROUNDS = 1000, 2, 8
+"""The users, and the items, that the test uses. With few, the prior matters as much as the data."""
+
+_REPLICATES, _BATCHES = 1000, 2
+"""Two threads each run a batch, so the test sees a shift of about a tenth of a standard deviation."""
+
+_ROUNDS = 8
+"""Rounds of simulating and sweeping, over which a sampler's small error adds up."""
 
 
 def _corner(data: Interactions) -> Interactions:
@@ -35,8 +42,20 @@ def _corner(data: Interactions) -> Interactions:
     return dataclasses.replace(corner, weight=None)
 
 
-def _summaries(model: Any, context: Context, params: Params, cells: Cells) -> Params:
-    """Each site's two ends and its size, and how well the parameters fit the values."""
+def _numbered_layout(problem: Problem, cells: Cells, side: Side) -> chunks.Layout:
+    """The entries' positions, laid out by one side's rows as one shard."""
+    row, column = getattr(cells, side), getattr(cells, opposite(side))
+    lengths = problem.context.counts(side).astype(np.int64)
+    plan = chunks.plan(lengths, chunks.Blocks.of(row_dimension(problem)), shards=1)
+    numbers, n_columns = (
+        np.arange(len(row), dtype=np.int32),
+        len(problem.context.counts(opposite(side))),
+    )
+    return chunks.lay_out(plan, row, column, numbers, None, n_columns, executors.Inline())
+
+
+def _summaries(model: Generative, context: Context, params: Params, cells: Cells) -> Params:
+    """The statistics to compare: each site's first, last and mean absolute value, and the fit."""
     sites = {
         name: jnp.stack([a.ravel()[0], a.ravel()[-1], jnp.abs(a).mean()])
         for name, a in params.items()
@@ -50,25 +69,22 @@ def _summaries(model: Any, context: Context, params: Params, cells: Cells) -> Pa
     }
 
 
-def _replicates(model: Any, context: Context, cells: Cells, layouts: Any, key: Any) -> Params:
+def _replicates(
+    model: Any, context: Context, cells: Cells, layouts: dict[Side, chunks.Layout], key: Key
+) -> Params:
     """Each summary, (replicates, 2, ...), at the prior's draw and after the rounds."""
-    leaning = Gibbs().leaning(model)
+    overrelaxation = Gibbs().overrelaxation_for(model)
 
-    def one_round(params: Params, key: Any) -> tuple[Params, Any]:
-        keys = jax.random.split(key, 6)
-        value = cells.apply(model.cell, params).expand(cells.user.shape).sample(keys[4])
-        simulated, working = cells._replace(value=value), Working(value, cells.weight)
-        before = _summaries(model, context, params, simulated)
-        if visits_entries(model):
-            given: tuple[Any, ...] = params, context, simulated, keys[5], None, leaning
-            params, working, _ = model.update_entries(*given)
-        for side, pair in zip(SIDES, (keys[:2], keys[2:4]), strict=True):
-            given = model, context, params, working, side, pair, leaning
-            rows, rest = layouts[side].half_step(*given)
-            params = params | rows | rest
-        return params, (before, _summaries(model, context, params, simulated))
+    def one_round(params: Params, key: Key) -> tuple[Params, tuple[Params, Params]]:
+        *keys, for_values, for_entries = jax.random.split(key, 2 * len(layouts) + 2)
+        value = cells.apply(model.cell, params).expand(cells.user.shape).sample(for_values)
+        simulated = cells._replace(value=value)
+        sweeper = Sweeper.inline(model, context, simulated, layouts, overrelaxation=overrelaxation)
+        swept = sweeper.sweep(State(params), Keys.of([*keys, for_entries])).params
+        before, after = (_summaries(model, context, each, simulated) for each in (params, swept))
+        return swept, (before, after)
 
-    def replicate(key: Any) -> Params:
+    def replicate(key: Key) -> Params:
         keys = jax.random.split(key, _ROUNDS + 1)
         start = numpyro_model.complete(model, context, {}, keys[0])
         _, (before, after) = jax.lax.scan(one_round, start, keys[1:])
@@ -77,7 +93,7 @@ def _replicates(model: Any, context: Context, cells: Cells, layouts: Any, key: A
     return jax.lax.map(replicate, jax.random.split(key, _REPLICATES))
 
 
-def departures(model: Any, data: Interactions) -> dict[str, float]:
+def departures(model: Generative, data: Interactions) -> dict[str, float]:
     """For each site and statistic, how far sweeping moved its distribution, in standard errors.
 
     The test is on ranks, for their mean and for their spread, paired by replicate.
@@ -85,7 +101,8 @@ def departures(model: Any, data: Interactions) -> dict[str, float]:
     data = _corner(data)
     with jax.enable_x64():  # Priors have heavy tails.
         context, cells = Context.of(data, model.extras(data)), Cells.of(data, model.lookups(data))
-        layouts = {side: Inline.of(model, context, cells, side) for side in SIDES}
+        problem = Problem(model, data, context)
+        layouts = {side: _numbered_layout(problem, cells, side) for side in SIDES}
         run = functools.partial(compiled(_replicates), model, context, cells, layouts)
         batches = executors.in_threads(run, [sampling.random_key(n) for n in range(_BATCHES)])
         found = jax.device_get(executors.join(batches))
@@ -93,9 +110,13 @@ def departures(model: Any, data: Interactions) -> dict[str, float]:
     def departure(pairs: np.ndarray) -> float:
         if np.isnan(pairs).any():
             return np.inf
-        ranks = scipy.stats.rankdata(pairs.astype(np.float32).reshape(-1, pairs.shape[2]), axis=0)
-        ranks = (ranks - ranks.mean(0)).reshape(pairs.shape)
-        change = np.diff(np.dstack([ranks, np.abs(ranks)]), axis=1)[:, 0]
-        return np.abs(change.mean(0) / (change.std(0) + 1e-9)).max() * len(change) ** 0.5
+        # Ranks are taken in single precision, so that values which differ by rounding tie.
+        pooled = pairs.astype(np.float32).reshape(-1, pairs.shape[2])
+        ranks = scipy.stats.rankdata(pooled, axis=0)
+        centred = (ranks - ranks.mean(0)).reshape(pairs.shape)
+        statistics = np.dstack([centred, np.abs(centred)])
+        change = statistics[:, 1] - statistics[:, 0]
+        standard_error = (change.std(0) + 1e-9) / np.sqrt(len(change))  # A fixed site has none.
+        return np.abs(change.mean(0) / standard_error).max()
 
     return {name: float(departure(pairs)) for name, pairs in found.items()}

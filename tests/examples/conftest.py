@@ -6,7 +6,7 @@ import pytest
 
 
 @pytest.fixture
-def study(tmp_path, monkeypatch, capsys, optimized):
+def study(tmp_path, monkeypatch, capsys):
     """Run a study in an empty folder; check that it prints its tables and draws its figures."""
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
     monkeypatch.chdir(tmp_path)

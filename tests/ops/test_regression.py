@@ -68,7 +68,7 @@ def solve(problem, entries):
     )
     assert len(plan.parts) == 3
     layout = chunks.lay_out(plan, *entries, M, executor)
-    pieces = layout.run(executor, regression.solve_shard, problem)
+    pieces = executor.map(regression.solve_shard, problem, layout.shards)
     return jax.jit(chunks.in_row_order)(pieces, layout.slot)
 
 

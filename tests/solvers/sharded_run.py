@@ -18,7 +18,7 @@ COMPOSED = pr.MF(
 )
 
 
-def results(devices, process=0, processes=1):
+def results(devices, process=0, processes=1, only=None):
     data = pr.simulate_ratings(61, 40, rank=2, density=0.4)
     data = data.take(np.argsort(data.user_index, kind="stable"))
     random = np.random.default_rng(0)
@@ -37,7 +37,8 @@ def results(devices, process=0, processes=1):
         "whole composed": (COMPOSED, pr.Gibbs(1, 1, 2)),
     }
     found = {}
-    for name, (model, solver) in runs.items():
+    for name in only or runs:
+        model, solver = runs[name]
         with warnings.catch_warnings(action="ignore", category=pr.ConvergenceWarning):
             fit = pr.fit(model, data, solver, devices=devices, progress=False)
         found |= {f"{name} {site}": value for site, value in fit.params.items()}
@@ -65,4 +66,8 @@ if __name__ == "__main__":
             coordinator_bind_address=address,
             cluster_detection_method="deactivate",
         )
-    np.savez(output, **results(jax.devices(), jax.process_index(), jax.process_count()))
+    found = results(jax.devices(), jax.process_index(), jax.process_count())
+    if not job:  # Fit again as a second process would, with only the persistent cache.
+        jax.clear_caches()
+        found |= results(jax.devices(), only=["whole composed"])
+    np.savez(output, **found)

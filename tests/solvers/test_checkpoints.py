@@ -82,7 +82,7 @@ def test_ctrl_c_stops_within_a_stretch_and_the_run_resumes_exactly(pair, path):
     ids=["ALS", "Gibbs"],
 )
 def test_a_run_resumes_from_the_middle_of_any_sweep(solver, calls_a_sweep, path, monkeypatch):
-    monkeypatch.setattr(Sweeper, "rehearse", lambda *_: None)
+    monkeypatch.setattr(Sweeper, "precompile", lambda *_: None)
     model = pr.GaussianMF(rank=2) if solver.posterior else MODEL
     whole = grid.quick_fit(model, grid.data(), solver)
     for call in range(1, 25):
@@ -99,7 +99,7 @@ def test_a_run_resumes_from_the_middle_of_any_sweep(solver, calls_a_sweep, path,
 def test_a_run_that_lengthens_itself_resumes_after_doubling(path, monkeypatch):
     monkeypatch.setattr("probrec.solvers.blocks.gibbs._MOST_DRAWS", 20)
     monkeypatch.setattr("probrec.solvers.blocks.gibbs._MOST_SWEEPS", 80)
-    monkeypatch.setattr(Sweeper, "rehearse", lambda *_: None)
+    monkeypatch.setattr(Sweeper, "precompile", lambda *_: None)
     arguments = pr.GaussianMF(rank=2), grid.data(), pr.Gibbs(warmup=0)
     whole = grid.quick_fit(*arguments)
     assert len(whole.history) > 40

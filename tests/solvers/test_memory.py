@@ -89,6 +89,7 @@ def test_a_file_or_a_simulation_larger_than_memory_is_refused(tmp_path, monkeypa
 def test_the_limit_of_any_enclosing_group_counts(membership, limited, file, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_host_limit", memory._host_limit.__wrapped__)  # uncached
     machine = memory.capacity()
     assert 1e9 < machine < 1e14
     (tmp_path / "cgroup").write_text(membership + "\n")

@@ -75,8 +75,8 @@ def test_spare_groups_and_entries_change_no_step_toward_the_mode(monkeypatch):
     problem = Problem(model, data, Context.of(data, model.extras(data)))
 
     def swept(problem):
-        sweeper = sweeps.Sweeper(problem)
-        return sweeper.sweep(sweeper.sweep(sweeper.begin(problem.initial())).state)
+        sweeper = sweeps.Sweeper.of(problem)
+        return sweeper.advance(sweeper.advance(sweeper.begin(problem.initial())).state)
 
     padded = swept(problem.with_room())
     monkeypatch.setattr(sweeps, "bucket", int)

@@ -21,7 +21,6 @@ def summaries(fit):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("optimized")
 @pytest.mark.parametrize(
     "model",
     [

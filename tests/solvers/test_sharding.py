@@ -26,8 +26,6 @@ ROOT = Path(__file__).parents[2]
 def run_together(*commands):
     """The output of Python processes that run side by side."""
     environment = os.environ | {"PYTHONPATH": str(ROOT), "JAX_PLATFORMS": "cpu"}
-    # They keep no compiled code: read back from JAX's cache, a CPU mesh's collectives can deadlock.
-    environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "1e9"
     with contextlib.ExitStack() as stack:
         running = []
         for command in commands:
@@ -53,8 +51,15 @@ def single():
 
 
 @pytest.mark.slow
-def test_three_devices(single, tmp_path):
+def test_three_devices_with_the_persistent_cache(single, tmp_path, monkeypatch):
+    """A mesh's code that was read back from the cache would deadlock in the script's second fit."""
+    cache = Path(os.environ.get("JAX_COMPILATION_CACHE_DIR", tmp_path / "cache"))
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(cache))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     run_together([sharded_run.__file__, tmp_path / "mesh.npz"])
+    cached = {path.name.partition("-")[0] for path in cache.iterdir()}
+    assert "jit__finish" in cached
+    assert not cached & {"jit_on_each_device", "jit_on_whole_mesh"}
     with np.load(tmp_path / "mesh.npz") as found:
         for name, expected in single.items():
             np.testing.assert_allclose(found[name], expected, rtol=1e-3, atol=1e-3, err_msg=name)
@@ -117,7 +122,7 @@ def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
         monkeypatch.setattr(module, "compiled", exporting)
     data = dataclasses.replace(grid.data(), time=np.arange(len(grid.data())) ** 2)
     pr.fit(model, data, solver, progress=False).recommend(range(30), history=grid.newcomer())
-    assert ("_by_conditional" in exported) == isinstance(model, Conjugate)
+    assert ("by_conditional" in exported) == isinstance(model, Conjugate)
     assert ("visit_entries" in exported) == isinstance(model, pr.MF)
     assert len(exported) >= 2
     assert "HIGHEST" in exported["_best_of_tile"]

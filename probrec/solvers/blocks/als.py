@@ -57,19 +57,19 @@ class ALS(Solver):
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         context, problem = problem.context, problem.with_room()
-        size = row_dimension(problem.model, problem.context)
+        size = row_dimension(problem)
         problem.require_memory(6, "Use a lower rank.", extra=64.0 * size**2)
-        sweeper = Sweeper(problem, self.cg_steps if self.method == "cg" else None)
+        sweeper = Sweeper.of(problem, self.cg_steps if self.method == "cg" else None)
 
         def sweep(last: tuple[Params, State], done: int, count: int) -> tuple[Any, float]:
-            state, params, objective = sweeper.sweep(last[1])
+            state, params, objective = sweeper.advance(last[1])
             return (params, state), objective
 
         def first() -> tuple[Params, State]:
             state = sweeper.begin(problem.initial())
             if not problem.start and (self.sweeps is None if self.anneal is None else self.anneal):
                 for stiffness in _stiffnesses(problem, state):
-                    state = sweeper.sweep(state, stiffness=stiffness).state
+                    state = sweeper.advance(state, stiffness=stiffness).state
             return state.params, state
 
         with one_blas_thread():
@@ -78,7 +78,7 @@ class ALS(Solver):
                 sweep,
                 first(),
                 self.sweeps or _MOST_SWEEPS,
-                tolerance=self.tolerance * sweeper.entries,
+                tolerance=self.tolerance * float(context.user_counts.sum(dtype=float)),
                 params=lambda last: last[0],
             )
         return Solution(padding.trimmed(problem.model, params, context), history)

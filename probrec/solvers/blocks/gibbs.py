@@ -10,7 +10,7 @@ from probrec.ops import executors
 from probrec.ops.backend import one_blas_thread
 from probrec.ops.settings import Bound, Count, Whole
 from probrec.solvers import convergence
-from probrec.solvers.blocks.sweeps import KEYS, State, Sweep, Sweeper, row_dimension
+from probrec.solvers.blocks.sweeps import Keys, Scored, State, Sweeper, row_dimension
 from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver
 
@@ -55,7 +55,7 @@ class Gibbs(Solver):
     markov = True
     sharded = True
 
-    def leaning(self, model: Any) -> float:
+    def overrelaxation_for(self, model: Conjugate) -> float:
         """The overrelaxation for a model."""
         default = 0.85 if visits_entries(model) else 0.7
         return default if self.overrelaxation is None else self.overrelaxation
@@ -67,11 +67,11 @@ class Gibbs(Solver):
         remedy = (
             "Keep fewer draws (raise thin to run as long), or use fewer chains or a lower rank."
         )
-        size = row_dimension(problem.model, problem.context)
+        size = row_dimension(problem)
         problem.require_memory(2 * self.chains * (draws + 4), remedy, extra=64.0 * size**2)
         monitored = convergence.monitored_cells(problem.data, problem.context, problem.lookups)
         context, problem = problem.context, problem.with_room()
-        sweeper = Sweeper(problem, overrelaxation=self.leaning(problem.model))
+        sweeper = Sweeper.of(problem, overrelaxation=self.overrelaxation_for(problem.model))
 
         def draw(params: Params, log_joint: float) -> Params:
             return padding.trimmed(problem.model, params, context) | {
@@ -83,9 +83,9 @@ class Gibbs(Solver):
             if since > draws * thin:  # Keep every other draw, and go on for as long again.
                 kept, thin = {name: _halved(a) for name, a in kept.items()}, 2 * thin
 
-            def advance(chain: int) -> Sweep:
-                keys = [problem.key(1, chain, done, use) for use in range(KEYS)]
-                return sweeper.sweep(state.chains[chain], keys)
+            def advance(chain: int) -> Scored:
+                keys = [problem.key(1, chain, done, use) for use in range(sweeper.n_keys)]
+                return sweeper.advance(state.chains[chain], Keys.of(keys))
 
             swept = each_chain(advance)
             for chain, (_, params, objective) in enumerate(swept):
@@ -115,7 +115,7 @@ class Gibbs(Solver):
 
         def first_state() -> _State:
             starts = [problem.initial(chain) for chain in range(self.chains)]
-            sweeper.rehearse(starts[0], problem.key(2, 0))
+            sweeper.precompile(starts[0], problem.key(2, 0))
             chains = each_chain(lambda n: sweeper.begin(starts[n], problem.key(2, n)))
             sites = draw(chains[0].params, 0.0)
             kept = {n: np.zeros((self.chains, draws, *a.shape), a.dtype) for n, a in sites.items()}

@@ -1,17 +1,24 @@
-"""The block engine. ALS is the mode of each of a sweep's steps, and Gibbs a draw from it."""
+"""The block engine: one sweep over a model's blocks of parameters.
 
+ALS takes the mode of each block's conditional distribution, and Gibbs draws from it. Fitting,
+fold-in and the joint-distribution test all run `Sweeper.sweep`.
+"""
+
+import dataclasses
 import math
 import operator
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from probrec.core import (
-    SIDES,
+    Augmented,
     Cells,
+    Conjugate,
     Context,
     Params,
     Side,
@@ -20,219 +27,297 @@ from probrec.core import (
     visits_entries,
 )
 from probrec.ops import chunks, executors, memory, regression
-from probrec.ops.backend import compiled
+from probrec.ops.backend import compiled, optimization_level
 from probrec.ops.buckets import bucket
+from probrec.ops.frozen import PyTree
 from probrec.ops.regression import Basis, Regression, Residuals, RowConditional, Working
+from probrec.ops.sampling import Key
 from probrec.solvers.layouts import layouts
-from probrec.solvers.solver import Problem
-
-KEYS = 5
-"""The random keys of a sweep: two for each side, and one for the entries."""
-
-_NO_KEYS = (None,) * KEYS
+from probrec.solvers.solver import Problem, add_up
 
 _MANY_FLOATS = 2**22
-"""With this many in the rows, freed copies of them are a good part of the peak memory."""
+"""With this many in the rows, freed copies of them are a good share of the peak memory."""
 
-_FEW_FLOATS = 2**16
-"""With fewer, optimizing the prior, or the code around CG's kernel, costs more than it saves."""
+_ALS_SWEEPS = 16
+"""About how many sweeps a run of ALS takes, for deciding whether to optimize its code."""
 
 _ENTRY_MULTIPLE = 48
-"""Entries are padded to a multiple of this and the shards, so most meshes draw the same numbers."""
+"""Entries are padded to a multiple of this, so that meshes whose size divides it have arrays of
+one length, and draw the same random numbers."""
+
+
+class Keys(NamedTuple):
+    """A sweep's random keys. A step whose key is None moves toward the mode, and draws nothing."""
+
+    rows: Sequence[Key | None] = (None, None)  # for each side, the key of its rows
+    rest: Sequence[Key | None] = (None, None)  # for each side, that of the sites updated after them
+    entries: Key | None = None
+
+    @classmethod
+    def of(cls, keys: Sequence[Key | None]) -> Self:
+        """From a list of `Sweeper.n_keys` keys."""
+        *of_sides, entries = keys
+        return cls(of_sides[::2], of_sides[1::2], entries)
+
+
+_TOWARD_MODE = Keys()
 
 
 class State(NamedTuple):
-    """Where the next sweep starts."""
+    """Where a sweep starts. With `working` values, its entry step has been taken in advance."""
 
     params: Params
     working: Working | None = None
 
 
-class Sweep(NamedTuple):
-    """A sweep's result."""
+class HalfStep(NamedTuple):
+    """The result of solving one side."""
 
-    state: State
-    params: Params  # as solved, before the updates that prepare the next sweep
-    objective: float  # minus their log joint
+    solved: Params  # all the parameters, with the side's new rows
+    rest: Params  # new values for the sites that follow the rows, such as their prior's scale
+    misfit: tuple[jax.Array, ...]  # terms of minus the working values' log likelihood at `solved`
+
+    @property
+    def params(self) -> Params:
+        """All the parameters after the half-step."""
+        return self.solved | self.rest
 
 
+class Scored(NamedTuple):
+    """A sweep's result, as a solver reports it."""
+
+    state: State  # where the next sweep starts
+    params: Params
+    objective: float  # minus the log joint of `params`
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Sweeper:
-    """Holds the entries, and updates in turn the users, the items and what needs the entries.
+    """A model with its entries laid out, ready to be swept.
 
-    Args:
-        steps: of conjugate gradients for each mode; None solves exactly.
+    Attributes:
+        layouts: the entries by row, for each side that is solved, in order.
+        cells: the entries, scattered by the executor, if the model has an entry step.
+        cg_steps: of conjugate gradients toward each mode; None solves exactly.
         overrelaxation: see `Gibbs`.
+        free: the sites that the entry step may move, each with a mask. None is all.
+        gram: replaces the Gram matrix of the other side, if only some of its rows are at hand.
     """
 
-    def __init__(
-        self, problem: Problem, steps: int | None = None, overrelaxation: float = 0.0
-    ) -> None:
-        self.model, self.context = problem.model, jax.device_put(problem.context)
-        self.steps, self.overrelaxation = steps, overrelaxation
-        self.entries = float(problem.context.user_counts.sum(dtype=float))
-        dimension = row_dimension(self.model, self.context)
-        self.executor, self.layouts = layouts(problem, dimension, passes=bool(steps))
-        floats = sum(problem.data.shape) * dimension
-        self.large = floats > _MANY_FLOATS
-        is_slight = self.executor.brief or (steps and floats < _FEW_FLOATS)
-        self.compiled = partial(compiled, level=0 if is_slight else 1)
-        self.log_prior = compiled(numpyro_model.log_prior, level=int(floats >= _FEW_FLOATS))
-        self.cells: Any = None
-        if visits_entries(self.model):
+    model: Augmented
+    context: Context
+    executor: executors.Executor
+    layouts: dict[Side, chunks.Layout]
+    cells: Cells | None
+    cg_steps: int | None = None
+    overrelaxation: float = 0.0
+    free: Params | None = None
+    gram: jax.Array | None = None
+    row_floats: int = 0  # in the rows of both sides
+
+    def sweep(self, state: State, keys: Keys = _TOWARD_MODE, stiffness: float = 1.0) -> HalfStep:
+        """The entry step, and then a half-step for each side. Returns the last of those.
+
+        Args:
+            stiffness: multiplies the precision of the rows' prior.
+        """
+        params, working = state if state.working else self.begin(state.params, keys.entries)
+        for side, *pair in zip(self.layouts, keys.rows, keys.rest, strict=False):
+            step = self.half_step(params, side, pair, working, stiffness=stiffness)
+            params = step.params
+        return step
+
+    def begin(self, params: Params, key: Key | None = None) -> State:
+        """The state after the entry step, if the model has one."""
+        return State(params) if self.cells is None else self._entry_step(params, key)[0]
+
+    def _entry_step(self, params: Params, key: Key | None) -> tuple[State, jax.Array]:
+        shared = self.model, self.context, params, key, self.free, self.overrelaxation
+        return self.executor.whole(visit_entries, shared, self.cells)
+
+    def half_step(
+        self,
+        params: Params,
+        side: Side,
+        keys: Sequence[Key | None] = (None, None),
+        working: Working | None = None,
+        *,
+        stiffness: float = 1.0,
+    ) -> HalfStep:
+        """Solve one side's rows with the first key, and update the rest with the second."""
+        if self.row_floats > _MANY_FLOATS:
+            memory.release_freed()
+        given, layout = (self.model, self.context, params), self.layouts[side]
+        if self.cg_steps is None:
+            prepare = self._compiled(_prepare_exact, "side")
+            problem = prepare(*given, keys[0], side, self.overrelaxation, stiffness)
+        else:
+            basis = Basis.of(self._compiled(_moments, "side")(*given, side, stiffness))
+            prepare = self._compiled(_prepare_cg, "side", "steps")
+            problem = prepare(*given, basis, side, self.cg_steps)
+        gram = problem.gram if self.gram is None else self.gram
+        problem = problem.replace(working=working, gram=gram)
+        pieces = self.executor.map(regression.solve_shard, problem, layout.shards)
+        del problem  # It holds copies of the rows.
+        finish = self._compiled(_finish, "side")
+        rows, rest, misfit = finish(*given, keys[1], pieces, layout.slot, side)
+        return HalfStep(params | rows, rest, misfit)
+
+    def _compiled(self, function: Callable[..., Any], *static: str) -> Callable[..., Any]:
+        """A function of the rows alone, which runs before or after the kernel."""
+        if isinstance(self.executor, executors.Inline):
+            return function
+        level = self.executor.level
+        if self.cg_steps:
+            level = min(level, optimization_level(self.row_floats, _ALS_SWEEPS))
+        return compiled(function, *static, level=level)
+
+    @property
+    def n_keys(self) -> int:
+        """How many random keys a sweep takes: two for each side, and one for the entries."""
+        return 2 * len(self.layouts) + 1
+
+    @classmethod
+    def of(cls, problem: Problem, cg_steps: int | None = None, overrelaxation: float = 0.0) -> Self:
+        """For fitting: the entries are divided into shards, and each step is compiled apart."""
+        dimension, cells = row_dimension(problem), None
+        executor, by_side = layouts(problem, dimension, passes=bool(cg_steps))
+        if visits_entries(problem.model):
             cells = Cells.of(problem.data, problem.lookups)
             length = int((problem.whole or problem.context).user_counts.sum(dtype=float))
-            self.cells = self.executor.scatter(_padded(cells, length, self.executor.shards))
+            cells = executor.scatter(_padded(cells, length, executor.shards))
+        given = problem.model, jax.device_put(problem.context), executor, by_side, cells
+        return cls(*given, cg_steps, overrelaxation, row_floats=sum(problem.data.shape) * dimension)
+
+    @classmethod
+    def inline(
+        cls,
+        model: Augmented,
+        context: Context,
+        cells: Cells,
+        numbered: dict[Side, chunks.Layout],
+        **options: Any,
+    ) -> Self:
+        """For a few rows, inside one compiled function.
+
+        Args:
+            numbered: layouts of one shard that hold each entry's position in `cells`.
+            **options: other attributes.
+        """
+        if visits_entries(model):
+            return cls(model, context, executors.Inline(), numbered, cells, **options)
+
+        def with_values(groups: chunks.Groups) -> chunks.Groups:
+            value, weight = (chunks.take(a, groups.value) for a in (cells.value, cells.weight))
+            return groups._replace(value=value, weight=weight)
+
+        filled = {
+            side: layout._replace(shards=[with_values(groups) for groups in layout.shards])
+            for side, layout in numbered.items()
+        }
+        return cls(model, context, executors.Inline(), filled, None, **options)
+
+    def advance(self, state: State, keys: Keys = _TOWARD_MODE, stiffness: float = 1.0) -> Scored:
+        """A sweep and its objective, with no extra pass over the entries.
+
+        Without an entry step, the last half-step has measured the likelihood. With one, the next
+        sweep's entry step measures it, and so is taken in advance.
+        """
+        last = self.sweep(state, keys, stiffness)
+        if self.cells is None:
+            objective = add_up(last.misfit) - float(self._log_prior(last.solved))
+            return Scored(State(last.params), last.solved, objective)
+        state, log_likelihood = self._entry_step(last.params, keys.entries)
+        return Scored(state, last.params, -add_up([log_likelihood, self._log_prior(last.params)]))
+
+    def _log_prior(self, params: Params) -> jax.Array:
+        level = optimization_level(self.row_floats, _ALS_SWEEPS)
+        return compiled(numpyro_model.log_prior, level=level)(self.model, self.context, params)
 
     @property
     def is_local(self) -> bool:
         """Whether sweeps can run side by side. A mesh's devices must all take them in one order."""
         return isinstance(self.executor, executors.Threads)
 
-    def begin(self, params: Params, key: Any = None) -> State:
-        """The state before the first sweep."""
-        return State(params) if self.cells is None else self._entry_step(params, key)[0]
-
-    def rehearse(self, params: Params, key: Any = None) -> None:
-        """Run each step of a sweep once, so that they compile side by side."""
+    def precompile(self, params: Params, key: Key) -> None:
+        """Run each step of a sweep once, in threads, so that they compile side by side."""
         if not self.is_local:
             return
-        blank = None if self.cells is None else Working(self.cells.value, self.cells.weight)
-        steps: list[Any] = [partial(self.begin, params, key)]
-        steps += [partial(self.half_step, params, side, (key, key), blank) for side in SIDES]
+        working = None if self.cells is None else Working(self.cells.value, self.cells.weight)
+        steps: list[Callable[[], object]] = [partial(self.begin, params, key)]
+        steps += [
+            partial(self.half_step, params, side, (key, key), working) for side in self.layouts
+        ]
         executors.in_threads(operator.call, [*steps, partial(self._log_prior, params)])
 
-    def sweep(self, state: State, keys: Any = _NO_KEYS, stiffness: float = 1.0) -> Sweep:
-        """Move every block to its mode or, given `KEYS` random keys, draw it.
 
-        `stiffness` multiplies the rows' prior precision.
-        """
-        params, working = state
-        half_step = partial(self.half_step, working=working, stiffness=stiffness)
-        params, due, _ = half_step(params, "user", keys[:2])
-        params, due, misfit = half_step(params | due, "item", keys[2:4])
-        if working is None:
-            return Sweep(State(params | due), params, misfit - float(self._log_prior(params)))
-        params |= due
-        state, log_likelihood = self._entry_step(params, keys[4])
-        return Sweep(state, params, -_total([log_likelihood, self._log_prior(params)]))
-
-    def _entry_step(self, params: Params, key: Any) -> tuple[State, jax.Array]:
-        shared = self.model, self.context, params, key, self.overrelaxation
-        return self.executor.whole(visit_entries, shared, self.cells)
-
-    def _log_prior(self, params: Params) -> jax.Array:
-        return self.log_prior(self.model, self.context, params)
-
-    def half_step(
-        self,
-        params: Params,
-        side: Side,
-        keys: Any = (None, None),
-        working: Working | None = None,
-        *,
-        stiffness: float = 1.0,
-    ) -> tuple[Params, Params, float]:
-        """Take the mode of `side`'s rows or, given two random keys, draw them.
-
-        Returns the new parameters, the update of the other sites that is due next, and minus the
-        log likelihood of the working values before that update. CG skips the residuals that this
-        needs for the users.
-        """
-        if self.large:
-            memory.release_freed()
-        given: tuple[Any, ...] = self.model, self.context, params
-        layout = self.layouts[side]
-        measure = side == "item" or keys[0] is not None or self.steps is None
-        if self.steps is None:
-            options = keys[0], side, measure, self.overrelaxation, stiffness
-            problem = self.compiled(prepare, "side", "measure")(*given, *options)
-        else:
-            basis = Basis.of(self.compiled(_moments, "side")(*given, side, stiffness))
-            problem = self.compiled(_prepare_steps, "side", "measure", "steps")(
-                *given, basis, side, measure, self.steps
-            )
-        pieces = layout.run(self.executor, regression.solve_shard, problem.replace(working=working))
-        del problem
-        given += keys[1], pieces, layout.slot, side
-        rows, rest, terms = self.compiled(finish, "side")(*given)
-        return params | rows, rest, _total(terms)
-
-
-def _total(terms: Any) -> float:
-    return sum(np.sum(np.asarray(term), dtype=float) for term in terms)
-
-
-def _padded(cells: Cells, length: int, shards: int) -> Cells:
-    """With copies of the last entry that have no weight, up to `length` or a little more."""
-    length = bucket(length)
-    room = length + -length % math.lcm(_ENTRY_MULTIPLE, shards) - len(cells.user)
-    padded = jax.tree.map(lambda a: np.pad(a, (0, room), "edge"), cells)
-    return padded._replace(weight=np.pad(cells.weight, (0, room)))
-
-
-def visit_entries(shared: Any, cells: Cells) -> tuple[State, jax.Array]:
-    """The step over the entries, and the log likelihood before it."""
-    model, context, params, key, overrelaxation = shared
-    *state, log_likelihood = model.update_entries(params, context, cells, key, None, overrelaxation)
-    return State(*state), log_likelihood
-
-
-def row_dimension(model: Any, context: Context) -> int:
+def row_dimension(problem: Problem) -> int:
     """The length of the rows that a conjugate model's conditional describes."""
+    model, context = problem.model, problem.context
     params = numpyro_model.shapes(model, context)
     return jax.eval_shape(lambda p: model.conditional(p, context, "user").rows, params).shape[1]
 
 
-def prepare(
-    model: Any,
-    context: Context,
-    params: Params,
-    key: Any,
-    side: Side,
-    measure: bool = True,
-    overrelaxation: float = 0.0,
-    stiffness: float = 1.0,
-) -> Regression:
-    """What the kernel needs to solve one side exactly."""
-    given = _stiffened(model.conditional(params, context, side), stiffness)
-    return Regression.exact(given, measure, key, overrelaxation)
+def _padded(cells: Cells, length: int, shards: int) -> Cells:
+    """The entries, then copies of the last that have no weight, to `length` or a little more."""
+    multiple = math.lcm(_ENTRY_MULTIPLE, shards)
+    padding = math.ceil(bucket(length) / multiple) * multiple - len(cells.user)
+    padded = jax.tree.map(lambda a: np.pad(a, (0, padding), "edge"), cells)
+    return padded._replace(weight=np.pad(cells.weight, (0, padding)))
 
 
-def _stiffened(given: RowConditional, stiffness: Any) -> RowConditional:
+def visit_entries(shared: PyTree, cells: Cells) -> tuple[State, jax.Array]:
+    """The entry step, and the log likelihood before it."""
+    model, context, params, key, free, overrelaxation = shared
+    *state, log_likelihood = model.update_entries(params, context, cells, key, free, overrelaxation)
+    return State(*state), log_likelihood
+
+
+def _stiffened(given: RowConditional, stiffness: float) -> RowConditional:
     return given.replace(prior_precision=stiffness * given.prior_precision)
 
 
-def _moments(model: Any, context: Context, params: Params, side: Side, stiffness: Any) -> jax.Array:
+def _prepare_exact(
+    model: Conjugate,
+    context: Context,
+    params: Params,
+    key: Key | None,
+    side: Side,
+    overrelaxation: float,
+    stiffness: float,
+) -> Regression:
+    given = _stiffened(model.conditional(params, context, side), stiffness)
+    return Regression.exact(given, True, key, overrelaxation)
+
+
+def _moments(
+    model: Conjugate, context: Context, params: Params, side: Side, stiffness: float
+) -> jax.Array:
     given = _stiffened(model.conditional(params, context, side), stiffness)
     return regression.moments(given, context.counts(opposite(side)))
 
 
-def _prepare_steps(
-    model: Any,
-    context: Context,
-    params: Params,
-    basis: Basis,
-    side: Side,
-    measure: bool,
-    steps: int,
+def _prepare_cg(
+    model: Conjugate, context: Context, params: Params, basis: Basis, side: Side, steps: int
 ) -> Regression:
+    """The users' residuals are skipped: the objective needs only those of the last half-step."""
     given, counts = model.conditional(params, context, side), context.counts(opposite(side))
-    return Regression.by_steps(given, measure, basis, steps, counts)
+    return Regression.by_steps(given, side == "item", basis, steps, counts)
 
 
-def finish(
-    model: Any,
+def _finish(
+    model: Conjugate,
     context: Context,
     params: Params,
-    key: Any,
-    pieces: Any,
-    slot: Any,
+    key: Key | None,
+    pieces: list[PyTree],
+    slot: jax.Array,
     side: Side,
-) -> tuple[Params, Params, tuple[Any, ...]]:
-    """From the kernel's results: the side's sites, the others' update, the misfit's terms."""
+) -> tuple[Params, Params, tuple[jax.Array, ...]]:
+    """From the kernel's results: the side's sites, the other sites' update, and the misfit."""
     solved, residuals = chunks.in_row_order(pieces, slot)
     residuals = residuals or Residuals(*jnp.zeros((3, len(solved))))
     rows = model.unstack(solved, side)
     params = params | rows
-    terms = residuals.squares / 2, -model.conditional(params, context, side).constant
-    return rows, model.update_rest(params, context, side, residuals, key), terms
+    misfit = residuals.squares / 2, -model.conditional(params, context, side).constant
+    return rows, model.update_rest(params, context, side, residuals, key), misfit

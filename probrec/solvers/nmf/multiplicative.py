@@ -12,7 +12,7 @@ from probrec.ops.backend import jit
 from probrec.ops.settings import Count, NonNegative
 from probrec.solvers.layouts import layouts
 from probrec.solvers.loop import Loop
-from probrec.solvers.solver import Problem, Solution, Solver
+from probrec.solvers.solver import Problem, Solution, Solver, add_up
 
 
 class Multiplicative(Solver):
@@ -49,13 +49,13 @@ def alternate(
 
     def half_step(params: Params, side: Side) -> tuple[Params, Any]:
         update = _prepare(model, context, params, side, sweeps)
-        pieces = by_side[side].run(executor, nonnegative.update_shard, update)
+        pieces = executor.map(nonnegative.update_shard, update, by_side[side].shards)
         return _finish(model, context, params, pieces, by_side[side].slot, side)
 
     def look_ahead(params: Params) -> tuple[Params, float]:
         """The users' next values. The same pass over the entries gives the present objective."""
         users, terms = half_step(params, "user")
-        return users, constant + sum(np.sum(np.asarray(term), dtype=float) for term in terms)
+        return users, constant + add_up(terms)
 
     def step(state: Any, done: int, count: int) -> tuple[Any, float]:
         params, users, objectives = state
