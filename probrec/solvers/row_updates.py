@@ -105,14 +105,15 @@ def by_conditional(
 
     def solve(key: Key | None, params: Params, gram: jax.Array | None) -> Params:
         sweeper = Sweeper.inline(model, context, cells, layouts, free=free, gram=gram)
+        row_sites = model.unstack(model.conditional(params, context, side).rows, side)
 
         def sweep(number: int, own: Params) -> Params:
             subkey = None if key is None else jax.random.fold_in(key, number)
             keys = Keys.of(sampling.split(subkey, sweeper.n_keys))
-            swept = sweeper.sweep(State(params | own), keys).params
-            return {name: swept[name] for name in own}
+            last = sweeper.sweep(State(params | own), keys)
+            # The update of the rest may rescale both sides together, but here one side is fixed.
+            return {name: (last.solved if name in row_sites else last.params)[name] for name in own}
 
-        row_sites = model.unstack(model.conditional(params, context, side).rows, side)
         if visits_entries(model):
             sweeps = _SWEEPS_FOR_MODE if key is None else _SWEEPS_FOR_DRAW
         else:

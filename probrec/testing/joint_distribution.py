@@ -26,7 +26,7 @@ _ROWS = 5
 """The users, and the items, that the test uses. With few, the prior matters as much as the data."""
 
 _REPLICATES, _BATCHES = 1000, 2
-"""Two threads each run a batch, so the test sees a shift of about a tenth of a standard deviation."""
+"""Two threads each run a batch. The test then sees a shift of about 0.1 standard deviations."""
 
 _ROUNDS = 8
 """Rounds of simulating and sweeping, over which a sampler's small error adds up."""

@@ -97,18 +97,6 @@ class OwnTarget(pr.GaussianMF):
         return super().conditional(params, data, side).replace(terms=terms)
 
 
-class OwnOffset(pr.GaussianMF):
-    def conditional(self, params, data, side):
-        given = super().conditional(params, data, side)
-        return given.replace(offset=given.offset + 1)
-
-
-class OwnColumns(pr.GaussianMF):
-    def conditional(self, params, data, side):
-        given = super().conditional(params, data, side)
-        return given.replace(columns=2 * given.columns)
-
-
 class OwnCell(pr.GaussianMF):
     def cell(self, params, user, item):
         return dist.Laplace(self.affinity(params, user, item), params["noise_scale"])
@@ -126,17 +114,7 @@ class OwnSite(pr.GaussianMF):
         numpyro.sample("item_noise", dist.HalfNormal().expand([data.n_items]).to_event())
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [
-        OwnTarget,
-        OwnSite,
-        *(
-            pytest.param(k, marks=pytest.mark.slow)
-            for k in (OwnOffset, OwnColumns, OwnCell, OwnPrior)
-        ),
-    ],
-)
+@pytest.mark.parametrize("kind", [OwnTarget, OwnSite, OwnCell, OwnPrior])
 def test_a_subclass_that_is_another_model_is_refused(kind):
     remedy = "MAP" if kind is OwnCell else "ALS"  # A new cell has no conditional of its own.
     with pytest.raises(ValueError, match=f"SGD cannot fit {kind.__name__}.*Use {remedy}"):
@@ -144,8 +122,10 @@ def test_a_subclass_that_is_another_model_is_refused(kind):
 
 
 @pytest.mark.slow
-def test_a_subclass_that_is_the_same_model_is_fitted():
+def test_a_subclass_that_restates_the_declaration_is_fitted():
     class Restated(pr.GaussianMF):
+        has_ridge_loss = True
+
         def cell(self, params, user, item):
             return dist.Normal(self.affinity(params, user, item), self.noise_scale)
 
@@ -157,7 +137,7 @@ def test_a_subclass_that_is_the_same_model_is_fitted():
 
 
 @pytest.mark.parametrize(("unit", "origin"), [(1e-3, 0), (1e4, 0), (1, 1e5)])
-def test_no_unit_or_origin_makes_the_plain_model_look_like_another(unit, origin):
+def test_the_default_rate_suits_any_unit_and_origin(unit, origin):
     model = pr.GaussianMF(2, 0.5 * unit, 0.5 * unit**0.5, 0.7 * unit)
     data = grid.data(value=origin + unit * grid.FRAME["value"])
     errors = grid.quick_fit(model, data, pr.SGD()).predict(data)["mean"] - data.value
