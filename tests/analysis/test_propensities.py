@@ -67,6 +67,27 @@ def test_every_form_of_propensities_gives_the_same_weights():
     np.testing.assert_allclose(pr.reweight(DATA, np.full(len(DATA), 0.2)).weight, 1)
 
 
+def test_pandas_objects_are_matched_by_their_labels():
+    long = DATA.to_frame().assign(propensity=CHANCES).sample(frac=1, random_state=0)
+    by_cell = long.set_index(["user", "item"])["propensity"]
+    forms = {
+        "shuffled rows": long["propensity"],
+        "rows of a filtered frame": pd.Series(CHANCES, 3 * np.arange(len(DATA))),
+        "nullable": long["propensity"].astype("Float64"),
+        "cells": by_cell,
+        "items first": by_cell.swaplevel(),
+        "unnamed levels": by_cell.rename_axis([None, None]),
+        "a frame indexed by cell": by_cell.to_frame(),
+        "rows given twice": pd.concat([long, long]),
+        "wide, with gaps": by_cell.unstack("item"),
+        "wide, with a row for each item": by_cell.unstack("user"),
+        "from a function": lambda data: long["propensity"],
+    }
+    expected = pr.reweight(DATA, CHANCES).weight
+    for name, form in forms.items():
+        np.testing.assert_allclose(pr.reweight(DATA, form).weight, expected, err_msg=name)
+
+
 def test_rare_entries_are_clipped():
     chances = np.full(len(DATA), 0.5)
     chances[0] = 1e-9
@@ -84,6 +105,13 @@ def test_rare_entries_are_clipped():
         (lambda: pr.reweight(DATA, TRUTH.propensities.T), r"\(60, 40\), users by items"),
         (lambda: pr.reweight(DATA, "logistic"), "estimate_propensities"),
         (lambda: pr.reweight(DATA, pd.DataFrame(TRUTH.propensities)[1:]), "missing"),
+        (lambda: pr.reweight(DATA, pd.Series(CHANCES).rename_axis("item")), "indexed by"),
+        (lambda: pr.reweight(DATA, pd.Series(CHANCES).rename(str)), "indexed by"),
+        (lambda: pr.reweight(DATA, pd.Series(CHANCES, DATA.user_index)), "indexed by"),
+        (lambda: pr.reweight(DATA, dict(enumerate(CHANCES))), "must be numbers"),
+        (lambda: pr.reweight(DATA, DATA.to_frame().assign(p=CHANCES)), "Name the column"),
+        (lambda: pr.reweight(DATA, grid.cells([0, 0], 1).assign(propensity=[0.1, 1])), "two diff"),
+        (lambda: pr.fit_doubly_robust(DATA, pd.Series(CHANCES, DATA.user_index)), "indexed by"),
         (lambda: pr.reweight(DATA, CHANCES, clip=10), "between 0 and 1"),
         (lambda: pr.reweight(DATA.to_frame(), CHANCES), "must be Interactions"),
         (lambda: pr.estimate_propensities(DATA, "naive_bayes"), "anchor="),

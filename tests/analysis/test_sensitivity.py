@@ -10,6 +10,7 @@ from probrec.analysis.selection.assumed import curves
 from tests import grid
 
 TRUTH = pr.simulate_selection(150, 80, rank=2, density=0.25)
+EVENTS = dataclasses.replace(TRUTH.observed, has_values=False)
 
 
 def test_the_table_follows_the_slope_and_a_random_test_finds_the_true_one():
@@ -99,6 +100,11 @@ def test_the_tipping_point_of_two_fits_is_where_the_population_mean_lies_between
         (lambda fit: pr.tipping_point(fit, rival=fit), "Give items="),
         (lambda fit: pr.tipping_point(fit, items=[0, 0]), "two different ids"),
         (lambda fit: pr.tipping_point(fit, items=[0, 999]), "two different ids"),
+        (lambda fit: pr.tipping_point(fit, items={0: 5, 1: 6}), "list of two ids"),
+        (lambda fit: pr.tipping_point(fit, items={0, 1}), "list of two ids"),
+        (lambda fit: pr.sensitivity(fit, {0: 1}), "sequence"),
+        (lambda fit: pr.sensitivity(fit, [0], test=EVENTS), "no ratings"),
+        (lambda fit: pr.plan_anchor(fit, {100: 1}), "sequence"),
         (lambda fit: pr.tipping_point(fit.data, items=[0, 1]), "compares fits"),
         (lambda fit: pr.sensitivity(fit, [0], ratings=pr.MF()), "Leave ratings="),
         (lambda fit: pr.sensitivity(pr.fit(pr.GlobalMean(), fit.data), [0]), "distribution"),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from probrec.analysis.selection.propensities import of_entries
+from probrec.analysis.selection.given_propensities import of_entries
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys
 from probrec.data.inclusion import inclusion_chances

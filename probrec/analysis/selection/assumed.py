@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from probrec.analysis.selection.probit_slopes import mills_ratio
-from probrec.analysis.selection.propensities import Propensities, estimate_propensities
+from probrec.analysis.selection.given_propensities import PropensityFunction
+from probrec.analysis.selection.propensities import estimate_propensities
 from probrec.core import Selective
+from probrec.data import Interactions
 from probrec.results import predicting
 from probrec.results.fit import Fit
 
@@ -21,29 +22,32 @@ class Curve(NamedTuple):
         P(r) = p P(r | rated) + (1 - p) P(r | not rated),    p = P(rated)
         P(r | not rated) is proportional to P(r | rated) exp(-odds_slope r)
 
-    `odds_slope` is the probit slope in logits, at the cell's p. So a cell that was less likely to
-    be rated moves further, and so does one whose rating is less certain. A continuous rating is
-    moved as a normal one would be.
+    `odds_slope` is the slope in logits. With z = Phi^-1(p), d logit(p) / dz = phi(z) / (p (1 - p)),
+    which converts the slope in probits. So a cell that was less likely to be rated moves further,
+    and so does one whose rating is less certain. A continuous rating is treated as normal, and the
+    tilt then lowers its mean by `odds_slope` times its variance.
 
     Attributes:
-        chances: (cells,) p.
-        means, variances: (cells,) of P(r | rated).
-        table: each level's probability, if the model has levels.
+        p_rated: (cells,) p.
+        means: (cells,) the means of P(r | rated).
+        variances: (cells,) its variances, if ratings are continuous.
+        table: otherwise, its probability of each level.
     """
 
-    chances: np.ndarray
+    p_rated: np.ndarray
     means: np.ndarray
-    variances: np.ndarray
+    variances: np.ndarray | None
     table: pd.DataFrame | None
 
     @classmethod
-    def of(cls, fit: Fit, propensities: Propensities, cells: Any) -> "Curve":
-        """`cells` is as in `Fit.predict`."""
-        chances = propensities(cells).clip(1e-9, 0.99)
+    def of(
+        cls, fit: Fit, propensities: PropensityFunction, cells: Interactions | pd.DataFrame
+    ) -> "Curve":
+        """The curve of some cells, which are given as to `Fit.predict`."""
+        p_rated = propensities(cells).clip(1e-9, 0.99)  # `odds_slope` is infinite at 0 and 1.
         if predicting.form_of(fit).levels is not None:
             table = fit.probabilities(cells).clip(lower=0)
-            means, squares = (table.to_numpy() @ table.columns.to_numpy() ** n for n in (1, 2))
-            return cls(chances, means, squares - means**2, table)
+            return cls(p_rated, table.to_numpy() @ table.columns.to_numpy(), None, table)
 
         def pooled(moments: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
             means, variances = (np.asarray(a, float) for a in moments)
@@ -52,21 +56,22 @@ class Curve(NamedTuple):
         means, variances = predicting.over_draws(
             fit, predicting.moments_of, pooled, fit.cells(cells)
         ).T
-        return cls(chances, means, variances, None)
+        return cls(p_rated, means, variances, None)
 
     def __call__(self, slope: float) -> np.ndarray:
         """(cells,) the mean ratings."""
-        odds_slope = slope * mills_ratio(self.chances) / (1 - self.chances)
+        density = np.exp(-(special.ndtri(self.p_rated) ** 2) / 2) / np.sqrt(2 * np.pi)
+        odds_slope = slope * density / (self.p_rated * (1 - self.p_rated))
         if self.table is None:
             unrated = self.means - odds_slope * self.variances
         else:
             levels = self.table.columns.to_numpy()
             logs = np.log(self.table.to_numpy() + 1e-12) - np.outer(odds_slope, levels)
             unrated = special.softmax(logs, axis=1) @ levels
-        return self.means + (1 - self.chances) * (unrated - self.means)
+        return self.means + (1 - self.p_rated) * (unrated - self.means)
 
 
-def curves(fit: Fit) -> Callable[[Any], Curve]:
+def curves(fit: Fit) -> Callable[[Interactions | pd.DataFrame], Curve]:
     """The function from some cells to their `Curve`. The propensities are estimated once."""
     fit.require_generative("A tilt")
     if fit.model.has(Selective) or not fit.model.predicts_ratings:

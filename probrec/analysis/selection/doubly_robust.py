@@ -1,15 +1,15 @@
 """`fit_doubly_robust`: the baseline that papers on selection are compared with."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator
 
-from probrec.analysis.selection.propensities import of_entries, reweight
-from probrec.core import SIDES
-from probrec.data import Interactions
+from probrec.analysis.selection.given_propensities import Propensities, of_entries
+from probrec.analysis.selection.propensities import reweight
+from probrec.core import SIDES, Params
+from probrec.data import Interactions, require_entries
 from probrec.data.inclusion import kept_shares
 from probrec.fitting import fit
 from probrec.models.named import GaussianMF
@@ -18,11 +18,12 @@ from probrec.results import predicting
 from probrec.results.fit import Fit
 
 _MOST_ADDED = 10
+"""The most factors that the correction adds. Few directions ever stand out from the noise."""
 
 
 def fit_doubly_robust(
     train: Interactions,
-    propensities: Any,
+    propensities: Propensities,
     *,
     imputation: GaussianMF | None = None,
     seed: int = 0,
@@ -57,20 +58,14 @@ def fit_doubly_robust(
         raise ValueError(
             f"imputation must be a GaussianMF with biases and factors, not {imputation!r}."
         )
-    weighted = reweight(train, propensities)
-    first = fit(imputation, weighted, seed=seed, progress=progress)
-    weights = 1 / (of_entries(train, propensities) * kept_shares(train)[0][train.user_index])
+    require_entries("train", train)
+    propensities = of_entries(train, propensities)
+    first = fit(imputation, reweight(train, propensities), seed=seed, progress=progress)
+    weights = 1 / (propensities * kept_shares(train)[0][train.user_index])
     weights *= train.n_users * train.n_items / weights.sum()
     errors = train.value - predicting.scores(first, first.cells(train))
 
-    added = {"global_mean": np.average(errors, weights=weights)}
-    errors = errors - added["global_mean"]
-    for side, size, length in zip(SIDES, train.shape, train.shape[::-1], strict=True):
-        index = getattr(train, f"{side}_index")
-        means, noise = (np.bincount(index, (weights * errors / length) ** n, size) for n in (1, 2))
-        signal = max(np.mean(means**2 - noise), 0)
-        added[f"{side}_bias"] = means * (signal and signal / (signal + noise))
-        errors = errors - added[f"{side}_bias"][index]
+    added, errors = _biases(train, errors, weights)
     params = {name: a + added.get(name, 0) for name, a in first.params.items()}
     for side, factors in zip(SIDES, _directions(train, weights * errors, seed), strict=True):
         params[f"{side}_factors"] = np.hstack([params[f"{side}_factors"], factors])
@@ -82,19 +77,41 @@ def fit_doubly_robust(
     )
 
 
-def _directions(data: Interactions, values: np.ndarray, seed: int) -> list[np.ndarray]:
-    """Factors of a sparse matrix, with each singular value s shrunk to sqrt(s^2 - edge^2).
+def _biases(
+    data: Interactions, errors: np.ndarray, weights: np.ndarray
+) -> tuple[Params, np.ndarray]:
+    """The mean and the biases of the errors over all cells, and the errors that they leave.
 
-    The edge is the largest that the matrix has when its signs are random.
+    A row's mean error is estimated by the Horvitz-Thompson sum, and the sum of the squared terms
+    estimates its sampling variance. The rest of the means' variance across rows is signal, and
+    each mean is shrunk by signal / (signal + its own sampling variance), as in empirical Bayes.
+    """
+    biases = {"global_mean": np.average(errors, weights=weights)}
+    errors = errors - biases["global_mean"]
+    for side, rows, row_length in zip(SIDES, data.shape, data.shape[::-1], strict=True):
+        index, terms = getattr(data, f"{side}_index"), weights * errors / row_length
+        means, noise = np.bincount(index, terms, rows), np.bincount(index, terms**2, rows)
+        signal = np.mean(means**2 - noise)
+        biases[f"{side}_bias"] = means * (signal / (signal + noise) if signal > 0 else 0)
+        errors = errors - biases[f"{side}_bias"][index]
+    return biases, errors
+
+
+def _directions(data: Interactions, values: np.ndarray, seed: int) -> list[np.ndarray]:
+    """The user and item factors of a sparse matrix, as far as they stand out from its noise.
+
+    Flipping the values' signs at random leaves pure noise of the same size, whose largest singular
+    value is the edge. Each singular value s above the edge is shrunk to sqrt(s^2 - edge^2), and
+    each side's factors take the square root of that. The others are dropped.
     """
 
     def decomposed(values: np.ndarray, rank: int) -> tuple[np.ndarray, ...]:
         matrix = scipy.sparse.csr_array((values, (data.user_index, data.item_index)), data.shape)
         return truncated_svd(aslinearoperator(matrix), rank)
 
-    edge = decomposed(values * np.random.default_rng(seed).choice([-1, 1], len(values)), 1)[1]
-    left, sizes, right = decomposed(values, _MOST_ADDED)
-    return [
-        side[:, sizes > edge] * (sizes[sizes > edge] ** 2 - edge**2) ** 0.25
-        for side in (left, right)
-    ]
+    signs = np.random.default_rng(seed).choice([-1, 1], len(values))
+    _, edge, _ = decomposed(signs * values, 1)
+    left, singular_values, right = decomposed(values, _MOST_ADDED)
+    kept = singular_values > edge
+    scales = (singular_values[kept] ** 2 - edge**2) ** 0.25
+    return [left[:, kept] * scales, right[:, kept] * scales]

@@ -1,4 +1,4 @@
-"""`plan_anchor`: what an anchor of each size would buy."""
+"""`plan_anchor`: how precise a correction an anchor of each size would give."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -19,7 +19,8 @@ from probrec.models.selection.tilted import Tilted
 from probrec.ops.settings import Count, Share, Whole, checked
 from probrec.results.fit import Fit
 
-_TESTED = 2**13
+_TEST_CELLS = 2**13
+"""The number of random cells that each correction is scored on, which gives RMSE to about 1%."""
 
 
 def plan_anchor(
@@ -71,7 +72,8 @@ def plan_anchor(
     else:
         tilting = Tilting.of(fit_ratings(MF(), data, seed=seed, progress=progress))
 
-    rows, random, count = [], np.random.default_rng(seed), min(max(sizes) + _TESTED, cells)
+    rows, random = [], np.random.default_rng(seed)
+    count = min(max(sizes) + _TEST_CELLS, cells)
     for _ in tqdm(range(repeats), "Anchors", disable=not progress):
         shown = _shown(source, count, random)
         test = shown.take(np.arange(max(sizes), count))
@@ -89,11 +91,11 @@ def plan_anchor(
 
 
 def _uncorrected(fit: Fit) -> Fit:
+    """The fit of the rating model within an anchored fit. Any other fit is returned as it is."""
     if not isinstance(fit.model, Tilted):
         return fit
-    params = {
-        name: fit.params[name] for name in numpyro_model.shapes(fit.model.ratings, fit.context)
-    }
+    sites = numpyro_model.shapes(fit.model.ratings, fit.context)
+    params = {name: fit.params[name] for name in sites}
     return dataclasses.replace(fit, model=fit.model.ratings, params=params)
 
 
@@ -103,10 +105,11 @@ def _shown(source: Fit | Population, count: int, random: np.random.Generator) ->
     if isinstance(source, Population):
         return source.sample(count, seed)
     data = source.data
-    user, item = np.divmod(random.choice(data.n_users * data.n_items, count, False), data.n_items)
+    numbers = random.choice(data.n_users * data.n_items, count, replace=False)
+    user, item = np.divmod(numbers, data.n_items)
     cells = pd.DataFrame({"user": data.users[user], "item": data.items[item]})
     cells = all_cells.like_entries(cells, data)
-    values = random.choice(source.simulate(cells, seed))
+    values = random.choice(source.simulate(cells, seed))  # One draw is taken as the truth.
     return Interactions(
         data.users,
         data.items,

@@ -1,24 +1,23 @@
-"""Propensities, each cell's chance of being rated: estimating them, and weighting by them."""
+"""Propensities, each cell's probability of being rated: estimating them, and weighting by them."""
 
 import dataclasses
 import warnings
-from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
-import scipy
 from scipy import special
 
+from probrec.analysis.selection.given_propensities import (
+    Propensities,
+    PropensityFunction,
+    of_entries,
+)
 from probrec.data import Interactions, cells_of, kfold, locate, require_entries
-from probrec.data.columns import as_frame
 from probrec.data.inclusion import chosen, is_selected_like, kept_shares, rated_share
 from probrec.fitting import fit
 from probrec.models.choice.choice import Choice
 from probrec.ops.settings import Share, checked
-
-Propensities = Callable[[Interactions], np.ndarray]
-"""Gives the chance of being rated, (entries,), of each entry of some data."""
 
 Method = Literal["logistic", "popularity", "choice", "naive_bayes"]
 
@@ -26,7 +25,13 @@ _EFFECT_SCALE = 1.0
 """The prior standard deviation of a user's or an item's effect, in logits."""
 
 _MOST_BINS = 12
+"""A scale of half stars has 10 levels. Ratings with more values than this count as continuous."""
+
+_RATINGS_PER_BIN = 30
+"""With this many of the anchor's ratings, a bin's share has a relative error of about 20%."""
+
 _FOLDS = 5
+"""Each fold's model sees 80% of the picks, and so is nearly as good as one that sees all."""
 
 
 def estimate_propensities(
@@ -34,7 +39,7 @@ def estimate_propensities(
     method: Method | None = None,
     *,
     anchor: Interactions | None = None,
-) -> Propensities:
+) -> PropensityFunction:
     """A function from entries to their propensities, for `reweight` and `evaluate`.
 
     It allows for the share that a split held out, so one estimate serves all its parts.
@@ -62,60 +67,73 @@ def estimate_propensities(
     data = chosen(data).merged()
     if method == "choice":
         return _by_choice(data)
-    kept, present = _kept_by_user(data), kept_shares(data)[1]
-    data = data.reindex(data.users, data.items[present > 0])  # One held out whole is unknown.
-    # A last value stands for an unknown id.
-    users, items = (np.append(counts, 0) for counts in (data.user_counts, data.item_counts))
+    kept_items = kept_shares(data)[1] > 0  # An item that a split held out whole counts as unknown.
+    known = data.reindex(data.users, data.items[kept_items])
     if method == "popularity":
-        shares = np.minimum((items + 0.5) / kept[-1] / (data.n_users + 1), 1)
-        if not present.all():
-            shares[-1] = shares[:-1].mean()
-        return lambda entries: shares[locate(data.items, cells_of(entries)[1], "item")]
-    user_logits, item_logits = _logits(users, items)
-
-    def logistic(entries: Interactions) -> np.ndarray:
-        user_ids, item_ids = cells_of(entries)
-        user, item = locate(data.users, user_ids, "user"), locate(data.items, item_ids, "item")
-        return np.minimum(special.expit(user_logits[user] + item_logits[item]) / kept[user], 1)
-
-    return logistic
+        return _by_popularity(known, _kept_by_user(data)[-1], lacks_items=not kept_items.all())
+    return _by_logistic(known, _kept_by_user(data))
 
 
 def _kept_by_user(data: Interactions) -> np.ndarray:
-    """(users + 1,) the share of each one's ratings that the splits kept, and last that of all."""
+    """(users + 1,) the share of each user's ratings that the splits kept.
+
+    The last value is the share of all ratings. An unknown id, whose position is -1, reads it.
+    """
     kept = kept_shares(data)[0]
     return np.append(kept, len(data) / (data.user_counts @ (1 / kept)))
 
 
-def _logits(*counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Users' effects with the intercept, and items'. Each last row is left out of the fit.
+def _by_popularity(data: Interactions, kept: float, lacks_items: bool) -> PropensityFunction:
+    """An unknown item is unrated or, if the split held out whole items, of average popularity."""
+    counts = np.append(data.item_counts, 0)
+    shares = np.minimum((counts + 0.5) / kept / (data.n_users + 1), 1)  # Jeffreys' prior
+    if lacks_items:
+        shares[-1] = shares[:-1].mean()
+    return lambda entries: shares[locate(data.items, cells_of(entries)[1], "item")]
 
-    Rows with equal counts have equal effects, so the sum over all cells is one over pairs of
-    distinct counts, of which there are fewer than twice the entries.
+
+def _by_logistic(data: Interactions, kept: np.ndarray) -> PropensityFunction:
+    """The posterior mode of P(rated) = sigmoid(a + a_u + a_i), with a fixed at the overall logit.
+
+    At the mode, each user's number of ratings is its expectation plus a_u / prior variance, and
+    likewise each item's. Users with equal counts therefore have equal effects, so there is one
+    equation for each distinct count, and no array of users by items.
     """
-    (by_user, user), (by_item, item) = (np.unique(c, return_inverse=True) for c in counts)
-    users, items = (np.bincount(group[:-1], minlength=group.max() + 1) for group in (user, item))
-    sizes, distinct = np.append(users, items), np.append(by_user, by_item)
-    base = special.logit((users @ by_user + 0.5) / (users.sum() * items.sum() + 1))
-    unit = (np.maximum(sizes, 1) * (distinct + 1.0)) ** -0.5  # evens out the curvature
+    from scipy.optimize import root  # It is slow to import.
 
-    def effects(free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return (free * unit)[: len(users)] + base, (free * unit)[len(users) :]
+    user_counts, users = np.unique(data.user_counts, return_counts=True)
+    item_counts, items = np.unique(data.item_counts, return_counts=True)
+    counts = np.append(user_counts, item_counts)
+    intercept = special.logit((len(data) + 0.5) / (data.n_users * data.n_items + 1))
 
-    def loss(free: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, effect = np.add.outer(*effects(free)), free * unit
-        chances = special.expit(logits)
-        pull = effect / _EFFECT_SCALE**2
-        value = users @ np.logaddexp(0, logits) @ items + sizes @ (effect * (pull / 2 - distinct))
-        expected = np.append(chances @ items, users @ chances)
-        return value, unit * sizes * (expected - distinct + pull)
+    def relative_errors(effects: np.ndarray) -> np.ndarray:
+        rated = special.expit(intercept + np.add.outer(*np.split(effects, [len(users)])))
+        expected = np.append(rated @ items, users @ rated)
+        return (expected + effects / _EFFECT_SCALE**2 - counts) / (counts + 1)
 
-    options = {"ftol": 1e-14}
-    best = scipy.optimize.minimize(loss, 0 * unit, jac=True, method="L-BFGS-B", options=options).x
-    return effects(best)[0][user], effects(best)[1][item]
+    solution = root(
+        relative_errors, np.zeros(len(counts)), method="krylov", options={"fatol": 1e-7}
+    )
+    of_users, of_items = np.split(solution.x, [len(users)])
+    user_effects = _effects_by_row(data.user_counts, pd.Series(of_users, user_counts))
+    item_effects = _effects_by_row(data.item_counts, pd.Series(of_items, item_counts))
+
+    def by_logistic(entries: Interactions) -> np.ndarray:
+        user_ids, item_ids = cells_of(entries)
+        user, item = locate(data.users, user_ids, "user"), locate(data.items, item_ids, "item")
+        in_training = special.expit(intercept + user_effects[user] + item_effects[item])
+        return np.minimum(in_training / kept[user], 1)
+
+    return by_logistic
 
 
-def _by_choice(data: Interactions) -> Propensities:
+def _effects_by_row(counts: np.ndarray, by_count: pd.Series) -> np.ndarray:
+    """(rows + 1,) each row's effect. An unknown id gets that of a row with no ratings, or 0."""
+    return by_count.reindex(np.append(counts, 0), fill_value=0).to_numpy()
+
+
+def _by_choice(data: Interactions) -> PropensityFunction:
+    """Each entry's propensity comes from a fit to the folds that do not hold it."""
     cells = data.user_index, data.item_index
     picks = Interactions(data.users, data.items, *cells, np.ones(len(data)), has_values=False)
     model, fits = Choice(), []
@@ -132,90 +150,59 @@ def _by_choice(data: Interactions) -> Propensities:
         fold, held = np.where(np.isnan(fold), (user + item) % _FOLDS, fold), np.zeros(len(user))
         for number in np.unique(fold):
             held[fold == number] = fits[int(number)].predict(frame[fold == number])["mean"]
-        # That is the chance of being in one fold, given that the cell is in none of the others.
+        # `held` is the probability of being in one of K folds, given that the cell is in no other:
+        # held = (p / K) / (1 - p (K - 1) / K). This is its inverse.
         rated = _FOLDS * held / (1 + (_FOLDS - 1) * held)
         return np.clip(rated / kept[user], 0.5 / (data.n_users * data.n_items), 1)
 
     return by_choice
 
 
-def _by_value(data: Interactions, anchor: Interactions) -> Propensities:
+def _by_value(data: Interactions, anchor: Interactions) -> PropensityFunction:
+    """P(rated | r) = P(rated) P(r | rated) / P(r), with P(r) from the anchor."""
     require_anchor(data, anchor)
     levels = np.unique(np.append(data.value, anchor.value).astype(np.float32))
     borders = (levels[1:] + levels[:-1]) / 2
     if len(levels) > _MOST_BINS:
-        bins = int(np.clip(len(anchor) // 30, 2, _MOST_BINS))
+        bins = int(np.clip(len(anchor) // _RATINGS_PER_BIN, 2, _MOST_BINS))
         borders = np.quantile(anchor.value, np.arange(1, bins) / bins)
 
-    def shares(part: Interactions) -> np.ndarray:
-        counts = np.bincount(borders.searchsorted(part.value), minlength=len(borders) + 1) + 0.5
+    def shares(sample: Interactions) -> np.ndarray:
+        counts = np.bincount(borders.searchsorted(sample.value), minlength=len(borders) + 1)
+        counts = counts + 0.5  # Jeffreys' prior keeps an empty bin's share above 0.
         return counts / counts.sum()
 
-    chances = np.minimum(rated_share(data) * shares(data) / shares(anchor), 1)
-    return lambda entries: chances[borders.searchsorted(entries.value)]
+    by_bin = np.minimum(rated_share(data) * shares(data) / shares(anchor), 1)
+    return lambda entries: by_bin[borders.searchsorted(entries.value)]
 
 
-def reweight(data: Interactions, propensities: Any, clip: float | None = None) -> Interactions:
+def reweight(
+    data: Interactions, propensities: Propensities, clip: float | None = None
+) -> Interactions:
     """`data` with inverse-propensity weights, so that a fit to it aims at all cells alike.
 
-    No weight exceeds entries^(1/4) times the median, which bounds the variance that rare
-    entries add. The weights then have a mean square of 1, so that together they carry as much noise
-    as unweighted entries, and uneven ones lean more on the prior. They replace any the data had.
+    No weight exceeds entries^(1/4) times the median, which bounds the variance that rare entries
+    add. The weights are then scaled to a mean square of 1. So the weighted data carries as much
+    noise as the unweighted, and the more uneven the weights, the more a fit relies on its prior.
+    They replace any weights that the data had.
 
     Args:
         data: self-selected entries.
         propensities: a result of `estimate_propensities`; a number for each entry; a (users,
             items) array in the order of the catalogues; or a frame matched by raw id, either wide
-            or with columns `user`, `item` and `propensity`.
+            or with columns `user`, `item` and `propensity`. A Series is matched by its index,
+            which is (user, item) or that of `data.to_frame()`.
         clip: raise smaller propensities to this, which trades variance for bias.
     """
     require_entries("data", data)
-    weight = 1 / np.maximum(
-        of_entries(data, propensities), checked("clip", clip, Share | None) or 0
-    )
+    floor = checked("clip", clip, Share | None) or 0
+    weight = 1 / np.maximum(of_entries(data, propensities), floor)
     weight = np.minimum(weight, np.median(weight) * len(data) ** 0.25)
     return dataclasses.replace(data, weight=weight / np.sqrt(np.mean(weight**2)))
 
 
-def of_entries(data: Interactions, propensities: Any) -> np.ndarray:
-    """(entries,) propensities, from any of the forms that `reweight` takes."""
-    if callable(propensities):
-        propensities = propensities(data)
-    elif hasattr(propensities, "columns"):
-        propensities = _from_frame(data, as_frame(propensities))
-    chances = np.asarray(propensities)
-    if chances.shape == data.shape:
-        chances = chances[data.user_index, data.item_index]
-    if chances.shape != (len(data),) or chances.dtype.kind not in "fiu":
-        raise ValueError(
-            f"propensities must be numbers of shape ({len(data)},), one for each entry, or "
-            f"{data.shape}, users by items; not {chances.dtype} of shape {chances.shape}. "
-            "A frame or a result of estimate_propensities will do too."
-        )
-    if len(bad := np.flatnonzero(~((chances > 0) & (chances <= 1)))):
-        user, item = (ids.tolist()[0] for ids in cells_of(data.take(bad[:1])))
-        raise ValueError(
-            f"{len(bad):,} propensities are missing, or not above 0 and at most 1; the first is "
-            f"{chances[bad[0]]:g}, for user {user!r} and item {item!r}. Give each entry's chance "
-            "of being rated, not its inverse."
-        )
-    return chances.astype(float)
-
-
-def _from_frame(data: Interactions, frame: pd.DataFrame) -> np.ndarray:
-    """(entries,) with NaN for those that the frame lacks."""
-    if "propensity" in frame:
-        given = Interactions.from_frame(frame, value="propensity", time=False, weight=False)
-    else:
-        given = Interactions.from_matrix(frame)
-    user, item = cells_of(data)
-    wanted = [locate(given.users, user, "user"), locate(given.items, item, "item")]
-    found = pd.Series(given.value, [given.user_index, given.item_index])
-    return found.reindex(pd.MultiIndex.from_arrays(wanted)).to_numpy()
-
-
-def require_anchor(data: Interactions, anchor: Any) -> None:
-    """Refuse an anchor that cannot be compared with `data`, and doubt one that is like it."""
+def require_anchor(data: Interactions, anchor: Interactions) -> None:
+    """Refuse an anchor that cannot be compared with `data`, and warn of a self-selected one."""
     require_entries("anchor", anchor)
     if not (data.has_values and anchor.has_values):
         raise ValueError("The data and the anchor both need ratings. Name a column with value=.")

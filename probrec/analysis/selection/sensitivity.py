@@ -1,7 +1,7 @@
 """`sensitivity`: what follows from each assumed slope of selection."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,19 +23,22 @@ from probrec.results.fit import Fit
 from probrec.solvers.solver import Solver
 
 _USERS = 250
+"""The number of users whose lists are compared. It gives the overlap to about 0.01."""
+
 _MOST_LEVELS = 12
+"""A scale of half stars has 10 levels. Ratings with more values than this count as continuous."""
 
 _CANDIDATES = 20
-"""A tilt reorders a list that is this many times as long as the one that is compared."""
+"""A tilted top k is taken from the untilted top `_CANDIDATES` k. Items seldom rise from lower."""
 
 
 class _Outcome(NamedTuple):
     """What follows from one slope."""
 
-    mean: float
+    population_mean: float
     predictions: np.ndarray  # of cells spread evenly over the catalogues
     lists: pd.DataFrame
-    tested: np.ndarray | None
+    test_predictions: np.ndarray | None
 
 
 def sensitivity(
@@ -82,6 +85,8 @@ def sensitivity(
         raise ValueError("slopes is empty. Give some to compare, such as [0, 0.2, 0.4].")
     if test is not None:
         require_entries("test", test)
+        if not test.has_values:
+            raise ValueError("test has no ratings to score. Name their column with value=.")
     cells = all_cells.like_entries(all_cells.even_cells(data.users, data.items), data)
     users = data.users[np.random.default_rng(0).permutation(data.n_users)[:_USERS]]
     if not isinstance(train, Fit):
@@ -91,20 +96,21 @@ def sensitivity(
             fit(MNAR(ratings, slope), train, solver, seed=seed, progress=False)
             for slope in tqdm(slopes, "Slopes", disable=not progress)
         )
-        outcomes = [_outcome(each, cells, users, k, test) for each in fits]
+        outcomes = [_outcome_of_refit(each, cells, users, k, test) for each in fits]
     elif ratings is None and solver is None:
-        outcomes = list(_tilted(train, slopes, cells, users, k, test))
+        outcomes = list(_outcomes_by_tilting(train, slopes, cells, users, k, test))
     else:
         raise ValueError("A fit has its model and solver. Leave ratings= and solver= out.")
 
-    rows, first, observed = [], outcomes[0], chosen(data)
+    rows, reference, observed = [], outcomes[0], chosen(data)
     for slope, (mean, predictions, lists, tested) in zip(slopes, outcomes, strict=True):
+        in_both = lists.merge(reference.lists)
         row = {
             "slope": slope,
             "population_mean": mean,
             "observed_mean": np.average(observed.value.astype(float), weights=observed.weight),
-            "prediction_change": np.sqrt(np.mean((predictions - first.predictions) ** 2)),
-            "list_overlap": len(lists.merge(first.lists)) / len(lists) if len(lists) else np.nan,
+            "prediction_change": np.sqrt(np.mean((predictions - reference.predictions) ** 2)),
+            "list_overlap": len(in_both) / len(lists) if len(lists) else np.nan,
         }
         if test is not None:
             error = averager(test.user_index, test.n_users)((tested - test.value) ** 2).root()
@@ -118,7 +124,9 @@ def _default_ratings(train: Interactions) -> FactorModel:
     return OrdinalMF() if few else GaussianMF(rank=10)
 
 
-def _outcome(result: Fit, cells: pd.DataFrame, users: Any, k: int, test: Any) -> _Outcome:
+def _outcome_of_refit(
+    result: Fit, cells: pd.DataFrame, users: pd.Index, k: int, test: Interactions | None
+) -> _Outcome:
     return _Outcome(
         result.model.population_mean(result.draws, result.context),
         result.predict(cells)["mean"].to_numpy(),
@@ -127,11 +135,17 @@ def _outcome(result: Fit, cells: pd.DataFrame, users: Any, k: int, test: Any) ->
     )
 
 
-def _tilted(
-    base: Fit, slopes: Sequence[float], cells: pd.DataFrame, users: Any, k: int, test: Any
+def _outcomes_by_tilting(
+    base: Fit,
+    slopes: Sequence[float],
+    cells: pd.DataFrame,
+    users: pd.Index,
+    k: int,
+    test: Interactions | None,
 ) -> Iterator[_Outcome]:
     curve = curves(base)
-    of_cells, of_test = curve(cells), None if test is None else curve(test)
+    of_cells = curve(cells)
+    of_test = None if test is None else curve(test)
     listed = base.recommend(users, _CANDIDATES * k, context=base.typical_context)[[*SIDES]]
     of_listed = curve(listed.join(pd.DataFrame(base.typical_context, listed.index)))
     for slope in slopes:

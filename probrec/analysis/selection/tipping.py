@@ -1,7 +1,6 @@
 """`tipping_point`: the weakest selection that would overturn a comparison."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,13 +12,14 @@ from probrec.data.ids import as_ids
 from probrec.data.inclusion import chosen, rated_share
 from probrec.results.fit import Fit
 
-_USERS = 2000
+_CELLS = 2000
+"""The number of cells in each mean. Both items have the same users, so most error cancels."""
 
 
 def tipping_point(
     fit: Fit,
     *,
-    items: Sequence[Any] | None = None,
+    items: Sequence[Hashable] | None = None,
     rival: Fit | None = None,
     test: Interactions | None = None,
 ) -> pd.Series:
@@ -30,10 +30,10 @@ def tipping_point(
         items: two raw ids. They are compared by their mean rating over all users, under the tilt
             of `sensitivity`.
         rival: another fit, to compare with `fit` by mean squared error over all cells.
-        test: for a `rival`, held-out self-selected ratings. Each counts 1 / P(rated | r) times.
+        test: for a `rival`, held-out self-selected ratings. Each has weight 1 / P(rated | r).
 
     Returns:
-        `difference`, the first less the second with no selection; the `slope` that reverses its
+        `difference`, the first minus the second with no selection; the `slope` that reverses its
         sign, in probits for each unit of rating; and the `population_mean` that this implies,
         beside the `observed_mean`. The slope is infinite if none up to 5 probits for a standard
         deviation of the ratings does. Sampling error is left out: `compare` gives that.
@@ -63,14 +63,11 @@ def tipping_point(
         slopes, curve = probit_slopes.slope_grid(rated.value), curves(fit)
         first, second = map(curve, _cells_of_pair(fit, items))
         differences = np.array([np.mean(first(slope) - second(slope)) for slope in slopes])
-        cells = all_cells.even_cells(rated.users, rated.items, _USERS)
+        cells = all_cells.even_cells(rated.users, rated.items, _CELLS)
         whole = curve(all_cells.like_entries(cells, rated))
         means = np.array([whole(slope).mean() for slope in slopes])
 
-    before, after = differences[:-1], differences[1:]
-    turns = np.flatnonzero(np.sign(before) != np.sign(after))
-    roots = slopes[turns] + np.diff(slopes)[turns] * before[turns] / (before - after)[turns]
-    slope = min(roots, key=abs, default=np.inf)
+    slope = min(_roots(slopes, differences), key=abs, default=np.inf)
     found = {
         "difference": np.interp(0, slopes, differences),
         "slope": slope,
@@ -80,10 +77,20 @@ def tipping_point(
     return pd.Series(found)
 
 
-def _cells_of_pair(fit: Fit, items: Any) -> list[pd.DataFrame]:
+def _roots(slopes: np.ndarray, differences: np.ndarray) -> np.ndarray:
+    """Every slope at which the differences change sign, by linear interpolation on the grid."""
+    before, after = differences[:-1], differences[1:]
+    crossed = np.flatnonzero(np.sign(before) != np.sign(after))
+    fraction = before[crossed] / (before[crossed] - after[crossed])
+    return slopes[crossed] + fraction * np.diff(slopes)[crossed]
+
+
+def _cells_of_pair(fit: Fit, items: Sequence[Hashable] | None) -> list[pd.DataFrame]:
     """For each item, its cells with the same users, times and context."""
+    if not isinstance(items, Sequence | np.ndarray | pd.Index | pd.Series):
+        raise ValueError(f"items must be a list of two ids, not {type(items).__name__}.")
     ids = as_ids(items, "item")
     if len(ids) != 2 or not ids.is_unique or (fit.positions(ids, "item") < 0).any():
         raise ValueError(f"items must be two different ids from fit.data.items, not {items!r}.")
-    pair = (all_cells.even_cells(fit.data.users, ids[[place]], _USERS) for place in range(2))
+    pair = (all_cells.even_cells(fit.data.users, ids[[place]], _CELLS) for place in range(2))
     return [all_cells.like_entries(cells, fit.data) for cells in pair]
