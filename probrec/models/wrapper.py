@@ -62,6 +62,10 @@ class Wrapper(Model):
         return self.ratings.score_is_affinity
 
     @property
+    def has_ridge_loss(self) -> bool:  # type: ignore[override]
+        return self.ratings.has_ridge_loss
+
+    @property
     def default_solver(self) -> str:  # type: ignore[override]
         return self.ratings.default_solver
 

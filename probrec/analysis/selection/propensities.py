@@ -111,9 +111,10 @@ def _by_logistic(data: Interactions, kept: np.ndarray) -> PropensityFunction:
         expected = np.append(rated @ items, users @ rated)
         return (expected + effects / _EFFECT_SCALE**2 - counts) / (counts + 1)
 
-    solution = root(
-        relative_errors, np.zeros(len(counts)), method="krylov", options={"fatol": 1e-7}
-    )
+    # Where few cells are rated, an effect is about the log of its count over the average count.
+    averages = np.repeat(len(data) / np.array(data.shape), [len(users), len(items)])
+    start = np.log((counts + 1) / (averages + 1))
+    solution = root(relative_errors, start, method="df-sane", options={"fatol": 1e-6})
     of_users, of_items = np.split(solution.x, [len(users)])
     user_effects = _effects_by_row(data.user_counts, pd.Series(of_users, user_counts))
     item_effects = _effects_by_row(data.item_counts, pd.Series(of_items, item_counts))
