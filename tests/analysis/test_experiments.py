@@ -1,6 +1,7 @@
 """Held-out users, groups, tables, cross-validation and tuning."""
 
 import dataclasses
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -272,3 +273,101 @@ def test_tuning_over_ranges_is_seeded(capfd):
 def test_bad_requests(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("candidates", [None, range(30), {0: range(30), 1: range(5, 40)}])
+@pytest.mark.parametrize("form", ["items", "dictionary", "frame"])
+def test_a_validation_part_and_exclude_both_apply(form, candidates):
+    train, validation, test = parts = pr.split(PLAYS, 0.2, 0.2)
+    popular = train.items[np.argsort(-train.item_counts)[:3]]
+    pairs = pd.MultiIndex.from_product([train.users, popular], names=["user", "item"]).to_frame(
+        False
+    )
+    exclude = {"items": popular, "dictionary": dict.fromkeys(train.users, popular), "frame": pairs}
+    both = pd.concat([pairs, validation.to_frame()[["user", "item"]]])
+    fit = pr.fit(pr.ItemKNN(), train)
+    expected = pr.evaluate(fit, test, metrics="ndcg", exclude=both, candidates=candidates)
+
+    options = {"exclude": exclude[form], "candidates": candidates}
+    models = {"ours": pr.ItemKNN(), "theirs": lambda request: fit.recommend(k=40)}
+    runs = pr.cross_validate(models, folds=[parts], metrics="ndcg", **options, **QUIET)
+    _, trials = pr.tune(
+        pr.ItemKNN(), train, k=[fit.model.k], folds=[parts], options=options, **QUIET
+    )
+    assert [*runs["ndcg@10"], *trials["ndcg@10"]] == 3 * [expected["ndcg@10"]]
+
+
+def test_a_series_of_groups_is_aligned_by_its_index(temporal):
+    fits, test = temporal
+    frame = test.to_frame().assign(odd=lambda f: f["user"] % 2)
+
+    def by(groups):
+        return pr.evaluate(fits["kNN"], test, metrics="rmse", groups=groups)
+
+    expected, mixed = by(frame["odd"].to_numpy()), frame.sample(frac=1, random_state=0)
+    by_user = mixed.groupby("user", sort=False)["odd"].first()
+    filtered = frame["odd"].set_axis(2 * frame.index)
+    for groups in (mixed["odd"], mixed.set_index(["item", "user"])["odd"], by_user, filtered):
+        pd.testing.assert_frame_equal(by(groups), expected)
+    with pytest.raises(ValueError, match="rename_axis"):
+        by(by_user.rename_axis(None))
+
+
+def test_a_value_that_is_not_finite_is_never_the_best():
+    columns = {"log_density": [-np.inf, -np.inf], "rmse": [np.inf, np.nan], "auc": [np.inf, 0.5]}
+    lines = pr.Table(columns, pd.Index(["a", "b"], name="fit")).to_markdown().splitlines()
+    assert lines[2:] == ["| a | -inf | inf | inf |", "| b | -inf | - | **0.500** |"]
+
+
+def top(request, k):
+    return pr.fit(pr.Popularity(), request.train).recommend(k=k)
+
+
+class Top:
+    def __init__(self, k):
+        self.k, self.calls = k, 0
+
+    def __call__(self, request):
+        self.calls += 1
+        return top(request, self.k)
+
+    def lists(self, request):
+        return top(request, self.k)
+
+
+def closing_over(settings):
+    return lambda request: top(request, **settings)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda k: partial(top, k=k),
+        lambda k: lambda request: top(request, k),
+        lambda k: lambda request, k=k: top(request, k),
+        lambda k: (
+            (lambda request: top(request, 1)) if k == 1 else (lambda request: top(request, 10))
+        ),
+        lambda k: closing_over({"k": k}),
+        lambda k: Top(k).lists,
+        Top,
+    ],
+)
+def test_a_checkpoint_knows_a_function_by_its_settings(make, tmp_path):
+    def run(function, **options):
+        options |= {"metrics": "hit", "checkpoint": tmp_path / "run"} | QUIET
+        return pr.cross_validate({"top": function}, PLAYS, 2, **options)
+
+    function = make(1)
+    first = run(function)
+    for same in (function, make(1)):
+        pd.testing.assert_frame_equal(run(same), first)
+    with pytest.raises(ValueError, match="'top' differs"):
+        run(make(10))
+
+
+def test_a_frame_is_taken_as_training_data():
+    runs = [pr.cross_validate(MODELS, data, 2, **QUIET) for data in (PLAYS, PLAYS.to_frame())]
+    np.testing.assert_allclose(*(each["ndcg@10"] for each in runs))
+    trials = [pr.tune(pr.ItemKNN(), d, k=[5], **QUIET).trials for d in (PLAYS, PLAYS.to_frame())]
+    pd.testing.assert_frame_equal(*trials)

@@ -187,3 +187,67 @@ def test_predictions_need_no_training_data_and_no_kind():
     test = pr.Interactions.from_frame(cells)
     assert test.kind is None
     assert pr.evaluate(cells.assign(est=cells["value"] + 2), test)["rmse"] == pytest.approx(2)
+
+
+def test_a_dictionary_of_candidates_is_each_users_own(fit):
+    pairs = pd.concat([TEST.to_frame(), fit.recommend(k=4)])[["user", "item"]]
+    by_user = pairs.groupby("user")["item"].agg(list).to_dict()
+    given = {"fit": fit, "frame": fit.recommend(k=40)}
+    for name in ("candidates", "exclude"):
+        expected = pr.compare(given, TEST, **{name: pairs})
+        pd.testing.assert_frame_equal(pr.compare(given, TEST, **{name: by_user}), expected)
+        with pytest.raises(ValueError, match=name):
+            scores(given["frame"], **{name: pd.Series(by_user)})
+    once = pr.compare(given, TEST, candidates=iter(range(20)))
+    pd.testing.assert_frame_equal(once, pr.compare(given, TEST, candidates=range(20)))
+
+
+@pytest.mark.parametrize(
+    "as_series",
+    [
+        lambda rows: pd.Series(100 - rows["rank"].to_numpy(), rows["item"].to_numpy())[::-1],
+        lambda rows: shuffled(rows).set_index("item")["score"],
+        lambda rows: rows["item"],
+    ],
+)
+def test_a_users_series_is_read_by_its_index(fit, as_series):
+    given = {user: as_series(rows) for user, rows in fit.recommend(k=8).groupby("user")}
+    expected = scores(fit)
+    pd.testing.assert_series_equal(scores(given)[expected.index], expected)
+
+
+def test_a_series_is_read_only_if_it_has_one_reading(fit):
+    expected, lists = scores(fit), shuffled(fit.recommend(k=8))
+    found = scores(lists.set_index(["user", "item"])["score"])
+    pd.testing.assert_series_equal(found[expected.index], expected)
+    with pytest.raises(ValueError, match="list of items, or the scores"):
+        scores({0: pd.Series([5, 3, 9])})
+    with pytest.raises(ValueError, match="which cells"):
+        scores(pd.Series(TEST.value))
+
+
+@pytest.mark.parametrize("times", [[30, 10, 20, 5], pd.date_range("2024-01-01", periods=4)[::-1]])
+def test_predictions_of_a_repeated_cell_are_matched_by_time_or_by_index(times):
+    log = pd.DataFrame({"user": 1, "item": [2, 2, 2, 3], "day": times, "rating": [1, 5, 3, 4]})
+    test = pr.Interactions.from_frame(log, time="day", context=[])
+    right = log.assign(prediction=log["rating"]).iloc[[2, 0, 3, 1]]
+    for frame in (right.reset_index(drop=True), right.drop(columns="day")):
+        assert pr.evaluate(frame, test)["rmse"] == 0
+    assert pr.evaluate(right.drop(index=0), test)["predictions_missing"] == 1
+    with pytest.raises(ValueError, match="No time in the column 'day'"):
+        pr.evaluate(right.assign(day=7), test)
+
+
+def test_only_a_click_is_seen():
+    def clicks(rows):
+        frame = pd.DataFrame(rows, columns=["user", "item", "clicked"])
+        return pr.Interactions.from_frame(frame, value="clicked", context=[])
+
+    train = clicks([("x", "a", 0), ("x", "b", 1), ("y", "a", 0), ("y", "c", 1), ("z", "b", 1)])
+    test, history = clicks([("x", "a", 1), ("x", "c", 1)]), clicks([("x", "c", 0)])
+    for known in (history, history.to_frame()):
+        found = pr.evaluate({"x": ["a", "c"]}, test, 2, train=train, history=known)
+        assert found[["recall@2", "listed_seen", "also_in_train"]].tolist() == [1, 0, 0]
+    found = pr.evaluate(pr.fit(pr.GlobalMean(), train), test, 3, seen=True)
+    assert found["also_in_train"] == 0
+    assert found["novelty@3"] == pytest.approx(np.log2(3 / np.array([1, 2, 1])).mean())

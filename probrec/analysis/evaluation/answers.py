@@ -1,6 +1,7 @@
-"""`Answers`: what is scored, in the terms that metrics read, and those of a fit."""
+"""`Answers`: the predictions and lists that are scored, in the form that metrics read."""
 
 import abc
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,7 +13,9 @@ from probrec.analysis.evaluation.task import Task, UnavailableError
 from probrec.core import SIDES, Side
 from probrec.data import Interactions, cells_of, locate
 from probrec.data.cleaning import cell_keys
+from probrec.data.columns import as_frame
 from probrec.data.ids import append_ids, match
+from probrec.data.inclusion import only_picked, picked
 from probrec.results import predicting, ranking, requests
 from probrec.results.fit import Fit
 
@@ -33,7 +36,12 @@ class Lists(NamedTuple):
 
 
 class Answers(abc.ABC):
-    """Predictions and lists for a task. Each is made when a metric first needs it."""
+    """Predictions and lists for a task. Each is made when a metric first needs it.
+
+    Attributes:
+        items: the training catalogue, followed by the items that only the test has.
+        tested_item: (entries,) the position in `items` of each test entry's item.
+    """
 
     def __init__(self, task: Task, train: Interactions | None) -> None:
         self.task, self._train = task, train
@@ -75,7 +83,7 @@ class Answers(abc.ABC):
         raise UnavailableError("it needs a posterior over the values")
 
     def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, Any]:
-        """Counts of what is amiss, given masks of some test entries and of their ranked users."""
+        """Counts of faults, given masks of some test entries and of their ranked users."""
         return {}
 
     def counts(self, side: Side) -> np.ndarray:
@@ -84,6 +92,7 @@ class Answers(abc.ABC):
 
     def lists(self, k: int) -> Lists:
         """Lists whose first `k` places are the lists of that length."""
+        # With a quota, a short list is not the start of a longer one.
         depth = k if self.task.listing.get("tail_quota") else self.task.depth
         if depth not in self._lists:
             user, item, place = self.listed(depth)
@@ -96,42 +105,60 @@ class Answers(abc.ABC):
         keys = cell_keys(user, item, (self.task.test.n_users, len(self.items)))
         return np.where((user < 0) | (item < 0), -1, keys)
 
-    def positions(self, cells: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Those of `Interactions` or of a frame's cells, in the test's users and in `items`."""
+    def raw_ids(self, cells: Interactions | pd.DataFrame) -> tuple[pd.Index, pd.Index]:
+        """Each row's user and item. A frame may name its columns as the training data did."""
+        if not isinstance(cells, Interactions):
+            cells, source = as_frame(cells), (self._train or self.task.test).source
+            names = [side if side in cells else source.get(side) for side in SIDES]
+            if all(name in cells for name in names):
+                cells = cells[names].set_axis(SIDES, axis=1)
+        return cells_of(cells)
+
+    def positions(self, cells: Interactions | pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's position in the test's users and in `items`, or -1."""
         users = self.task.test.users
         if isinstance(cells, Interactions):
             user, item = match(users, cells.users, "user"), match(self.items, cells.items, "item")
             return user[cells.user_index], item[cells.item_index]
-        user, item = cells_of(cells)
-        return match(users, user, "user"), match(self.items, item, "item")
+        user_ids, item_ids = self.raw_ids(cells)
+        return match(users, user_ids, "user"), match(self.items, item_ids, "item")
 
     @cached_property
     def tested(self) -> np.ndarray:
         """(entries,) the key of each test entry."""
         return self.key(self.task.test.user_index, self.tested_item)
 
-    def marks(self, *given: Any) -> sparse.csr_array:
-        """(users + 1, items + 1) the cells that any of some data or frames hold.
+    def cell_mask(self, cells: Interactions | pd.DataFrame) -> sparse.csr_array:
+        """(users + 1, items + 1) True in the given cells. Read it with `is_in`.
 
         The last row and column take the ids that are unknown here, and so belong to position -1.
         """
         shape = self.task.test.n_users + 1, len(self.items) + 1
-        found = sparse.csr_array(shape, dtype=bool)
-        for user, item in (self.positions(cells) for cells in given if cells is not None):
-            cells = np.mod(user, shape[0], out=user), np.mod(item, shape[1], out=item)
-            own = sparse.csr_array((np.ones(len(user), bool), cells), shape)
-            found = found + own if found.nnz else own
-        return found
+        user, item = self.positions(cells)
+        places = np.mod(user, shape[0], out=user), np.mod(item, shape[1], out=item)
+        return sparse.csr_array((np.ones(len(user), bool), places), shape)
 
     @cached_property
     def seen(self) -> sparse.csr_array:
-        """`marks` of the training entries and the history."""
-        return self.marks(self._train, self.task.history)
+        """The `cell_mask` of the items that users rated or picked, in training or their history."""
+        mask = self.cell_mask(only_picked(self._train or self.task.test.take([])))
+        if self.task.history is not None:
+            mask = mask + self.cell_mask(self._picks_of_history())
+        return mask
+
+    def _picks_of_history(self) -> Interactions | pd.DataFrame:
+        """The history without its counts of 0. Its values are of the training data's kind."""
+        history, known = self.task.history, self._train or self.task.test
+        if isinstance(history, Interactions):
+            return only_picked(replace(history, kind=known.kind))
+        history = as_frame(history)
+        values = [name for name in (known.source.get("value"), "value") if name in history]
+        return history[history[values[0]] != 0] if values and known.kind == "counts" else history
 
     @cached_property
     def is_seen(self) -> np.ndarray:
-        """(entries,) whether each test entry's cell is among those."""
-        return marked(self.seen, self.task.test.user_index, self.tested_item)
+        """(entries,) whether each test entry's user had already seen its item."""
+        return is_in(self.seen, self.task.test.user_index, self.tested_item)
 
     @cached_property
     def support(self) -> dict[Side, np.ndarray]:
@@ -149,18 +176,18 @@ class Answers(abc.ABC):
 
     @cached_property
     def popularity(self) -> np.ndarray:
-        """The number of users of each item of the training catalogue."""
-        train = self.train
-        if train.context is None:
+        """The number of users who rated or picked each item of the training catalogue."""
+        if self.train.context is None and picked(self.train) is None:
             return self.counts("item")
-        once = ~pd.Index(cell_keys(train.user_index, train.item_index, train.shape)).duplicated()
-        return np.bincount(train.item_index[once], minlength=train.n_items)
+        picks = only_picked(self.train)
+        first = ~pd.Index(cell_keys(picks.user_index, picks.item_index, picks.shape)).duplicated()
+        return np.bincount(picks.item_index[first], minlength=picks.n_items)
 
 
-def marked(marks: sparse.csr_array, user: np.ndarray, item: np.ndarray) -> np.ndarray:
-    """(cells,) whether each is of a known item, and among some of `Answers.marks`."""
+def is_in(mask: sparse.csr_array, user: np.ndarray, item: np.ndarray) -> np.ndarray:
+    """(cells,) whether each is of a known item, and is True in an `Answers.cell_mask`."""
     user, item = user.copy(), item.copy()  # SciPy cannot index by an array from a pickle.
-    return marks[user, item] & (item >= 0) if len(user) else np.zeros(0, bool)
+    return mask[user, item] & (item >= 0) if len(user) else np.zeros(0, bool)
 
 
 def _has_density(fit: Fit) -> bool:
@@ -168,7 +195,7 @@ def _has_density(fit: Fit) -> bool:
 
 
 class FitAnswers(Answers):
-    """Those of a fit."""
+    """The answers of a fit."""
 
     def __init__(self, task: Task, fit: Fit) -> None:
         super().__init__(task, fit.data)
@@ -216,7 +243,27 @@ class FitAnswers(Answers):
         return self._densities[rated]
 
     def _options(self) -> dict[str, Any]:
-        return {"context": self.fit.typical_context, **self.task.listing}
+        """The arguments for `recommend`, which takes a single `exclude`."""
+        options = {"context": self.fit.typical_context, **self.task.listing}
+        exclusions = self.task.exclusions
+        if len(exclusions) < 2:
+            return options | {"exclude": exclusions[0] if exclusions else None}
+        own, validation = exclusions
+        if not isinstance(own, pd.Index):
+            return options | {"exclude": pd.concat(map(self._pairs, exclusions))}
+        # Items that no user may have are taken from the candidates. As pairs they could be many.
+        allowed = options.get("candidates")
+        allowed = self.fit.data.items if allowed is None else allowed
+        locate(self.fit.data.items, own, "item")  # It refuses ids of the wrong type.
+        if isinstance(allowed, pd.Index):
+            allowed = allowed[~allowed.isin(own)]
+        else:
+            pairs = self._pairs(allowed)
+            allowed = pairs[~pairs["item"].isin(own)]
+        return options | {"candidates": allowed, "exclude": validation}
+
+    def _pairs(self, cells: Interactions | pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame(dict(zip(SIDES, self.raw_ids(cells), strict=True)))
 
     def listed(self, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         lists = self.served.recommend(self.task.test.users[self.task.ranked], k, **self._options())

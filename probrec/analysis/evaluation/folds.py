@@ -1,13 +1,15 @@
 """`Fold`: one division of the data, and what a model is asked on it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from probrec.data import Interactions, kfold, require_entries
+from probrec.analysis.evaluation.task import WithValidation
+from probrec.data import Interactions, as_interactions, kfold
 from probrec.data.ids import match
+from probrec.data.inclusion import only_picked
 
 
 class Fold(NamedTuple):
@@ -19,11 +21,9 @@ class Fold(NamedTuple):
     validation: Interactions | None = None
 
     @classmethod
-    def of(cls, parts: Sequence[Interactions]) -> "Fold":
+    def of(cls, split: Sequence[Interactions | pd.DataFrame]) -> "Fold":
         """From a split. A middle part is a history if none of its users was trained on."""
-        for part in parts:
-            require_entries("Each part of a fold", part)
-        train, *middle, test = parts
+        train, *middle, test = (as_interactions("Each part of a fold", part) for part in split)
         if not middle:
             return cls(train, test)
         trained, users = (p.users[p.user_counts > 0] for p in (train, *middle))
@@ -36,10 +36,21 @@ class Fold(NamedTuple):
         history = 0 if self.history is None else len(self.history)
         return (len(self.test) + history) / len(self.train)
 
-    def arguments(self, lists: bool) -> dict[str, Any]:
-        """Those that `evaluate` takes from the fold, given whether it is to score lists."""
-        excluded = {"exclude": self.validation} if lists and self.validation is not None else {}
-        return {"history": self.history, **excluded}
+    def arguments(self, options: Mapping[str, Any], ranks: bool) -> dict[str, Any]:
+        """The user's `options` for `evaluate`, joined with what the fold adds to them.
+
+        `ranks` says whether lists are scored. Those leave out the validation entries as well as
+        whatever the user excludes.
+        """
+        arguments = dict(options)
+        if self.history is not None:
+            if options.get("history") is not None:
+                raise ValueError("These folds have histories of their own. Leave history= out.")
+            arguments["history"] = self.history
+        if ranks and self.validation is not None:
+            validation = only_picked(self.validation)
+            arguments["exclude"] = WithValidation(options.get("exclude"), validation)
+        return arguments
 
 
 class Request(NamedTuple):
@@ -58,11 +69,12 @@ class Request(NamedTuple):
     seed: int
 
 
-def folds_of(data: Interactions | None, folds: Any, by: str | None, seed: int) -> list[Fold]:
-    """Those that are listed, or so many of `data`: by default of the kind that it came from."""
+def folds_of(
+    data: Interactions | pd.DataFrame | None, folds: Any, by: str | None, seed: int
+) -> list[Fold]:
+    """The folds that are listed, or that number of folds of `data`."""
     if isinstance(folds, Integral):
-        require_entries("data", data)
-        assert data is not None
+        data = as_interactions("data", data)
         folds = kfold(data, int(folds), seed=seed, by=by or kind_of_split(data))
     elif by is not None:
         raise ValueError("by= is for a number of folds. With a list of them, leave it out.")
@@ -72,11 +84,11 @@ def folds_of(data: Interactions | None, folds: Any, by: str | None, seed: int) -
             "folds must be a number, or a list of splits such as kfold gives. For one split, "
             "pass [(train, test)]."
         )
-    return [Fold.of(parts) for parts in splits]
+    return [Fold.of(split) for split in splits]
 
 
 def kind_of_split(data: Interactions) -> str:
-    """The `by` of `kfold` that divides a part as the whole was divided."""
+    """The `by=` of the split that made `data`, so that it can be divided in the same way."""
     if data.part is None or data.part.by == "item":
         return "random"
     return "new_users" if data.part.users else data.part.by

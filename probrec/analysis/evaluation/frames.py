@@ -11,15 +11,26 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probrec.analysis.evaluation.answers import Answers, marked
+from probrec.analysis.evaluation.answers import Answers, is_in
 from probrec.analysis.evaluation.task import Task, UnavailableError
 from probrec.analysis.evaluation.tidying import tidy
-from probrec.data import Interactions
-from probrec.data.ids import as_ids, match
+from probrec.data import columns_of
+from probrec.data.ids import as_ids, locate, match
+from probrec.data.inclusion import only_picked
+from probrec.data.item_filters import ItemFilter
 from probrec.results.filters import precedence
 
 FILTERS = ("candidates", "exclude", "seen", "seed")
 """The arguments of `recommend` that apply to a frame too."""
+
+_MOSTLY_TESTED = 0.9
+"""Scores are predictions if this share of their rows are test cells. No real list is so good."""
+
+_NEARLY_ALL = 0.99
+_SMALL_TEST = 100
+_SMALL_SAMPLE = 0.25
+"""Scores are also predictions if they cover nearly all the test with under a quarter of the users'
+cells, as with sampled negatives. Long lists could cover a small test by chance."""
 
 
 def _located(catalogue: pd.Index, ids: pd.Series, side: str) -> np.ndarray:
@@ -29,14 +40,12 @@ def _located(catalogue: pd.Index, ids: pd.Series, side: str) -> np.ndarray:
 
 
 class FrameAnswers(Answers):
-    """Those in a frame."""
+    """The answers in a frame."""
 
     def __init__(self, task: Task, given: Any) -> None:
-        train = task.train
-        if train is not None and train.kind == "counts" and not train.value.all():
-            train = train.take(train.value != 0)  # A count of 0 is not a pick.
-        super().__init__(task, train)
-        self.frame, self.context = tidy(given, task.test)
+        super().__init__(task, None if task.train is None else only_picked(task.train))
+        self._tidy = tidy(given, task.test, self.items)
+        self.frame = self._tidy.frame.reset_index(drop=True)
         self.user = _located(task.test.users, self.frame["user"], "user")
         self.item = _located(self.items, self.frame["item"], "item")
         self.keys = self.key(self.user, self.item)
@@ -48,59 +57,91 @@ class FrameAnswers(Answers):
 
     @cached_property
     def _filters(self) -> list[tuple[bool, sparse.csr_array | np.ndarray]]:
-        """For `candidates` and `exclude`: whether it bars, and marks of its cells or items."""
-        filters = []
-        for name in ("candidates", "exclude"):
-            given = self.task.listing.get(name)
-            if isinstance(given, Interactions) or hasattr(given, "columns"):
-                filters.append((name == "exclude", self.marks(given)))
-            elif given is not None:
-                rows = match(self.items, as_ids(given, "item"), "item")
-                filters.append((name == "exclude", np.isin(range(len(self.items)), rows)))
+        """For each filter, whether it excludes, and a mask of its items or of its cells."""
+        filters = [(True, self._mask(each)) for each in self.task.exclusions]
+        if (candidates := self.task.listing.get("candidates")) is not None:
+            filters.append((False, self._mask(candidates)))
         return filters
 
+    def _mask(self, given: ItemFilter) -> sparse.csr_array | np.ndarray:
+        if isinstance(given, pd.Index):
+            return np.isin(range(len(self.items)), locate(self.items, given, "item"))
+        return self.cell_mask(given)
+
     def _is_filtered(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
-        """Whether they leave each cell out. An unknown item stays, as a miss."""
-        out = np.zeros(len(user), bool)
-        for bars, marks in self._filters:
-            out |= bars == (marks[item] if marks.ndim == 1 else marked(marks, user, item))
-        return out & (item >= 0)
+        """Whether the filters leave each cell out. An unknown item stays, as a miss."""
+        is_out = np.zeros(len(user), bool)
+        for excludes, mask in self._filters:
+            is_named = mask[item] if mask.ndim == 1 else is_in(mask, user, item)
+            is_out |= is_named if excludes else ~is_named
+        return is_out & (item >= 0)
 
     def _is_barred(self, user: np.ndarray, item: np.ndarray) -> np.ndarray:
-        return marked(self.seen, user, item) & (not self.task.listing.get("seen"))
+        """Whether each cell may not be listed because its user has seen the item."""
+        return is_in(self.seen, user, item) & (not self.task.listing.get("seen"))
 
     @cached_property
     def _number(self) -> str | None:
+        """The name of the column that gives each row a number, higher for the better liked."""
         return next((name for name in ("prediction", "score") if name in self.frame), None)
 
     @cached_property
     def _predicts(self) -> bool:
-        """Whether the rows were picked by the test, so that as lists they would be flattered.
-
-        Scores with no rank were if nearly all are of its cells, or if they hold nearly all of a
-        large test and little of the catalogue, as they do with sampled negatives.
-        """
+        """Whether the rows were chosen by the test, so that as lists they would score too well."""
         if "prediction" in self.frame or "rank" in self.frame or "score" not in self.frame:
             return "prediction" in self.frame
         is_tested, test = pd.Index(self.keys).isin(self.tested), self.task.test
-        unseen = (self.keys >= 0) & ~marked(self.seen, self.user, self.item)
+        unseen = (self.keys >= 0) & ~is_in(self.seen, self.user, self.item)
         hits, rows = is_tested.sum(), np.sum(is_tested | unseen)
-        is_sample = rows < np.count_nonzero(test.user_counts) * len(self.items) / 4
-        return hits > 0.9 * rows or (is_sample and hits > 0.99 * max(len(test), 100))
+        all_cells = np.count_nonzero(test.user_counts) * len(self.items)
+        covers_test = hits > _NEARLY_ALL * max(len(test), _SMALL_TEST)
+        return hits > _MOSTLY_TESTED * rows or (covers_test and rows < _SMALL_SAMPLE * all_cells)
 
     @cached_property
     def _given(self) -> np.ndarray:
-        """(entries,) the frame's numbers. Entries alike in cell and context take rows in turn."""
-        keys, wanted, context = self.keys, self.tested, self.task.test.context
-        if context is not None and (names := list(self.context)):
-            both = pd.concat([self.context, context[names]], ignore_index=True)
-            alike = both.groupby([np.r_[keys, wanted], *names], dropna=False, observed=True)
-            keys, wanted = np.split(alike.ngroup().to_numpy(), [len(keys)])
-        order = keys.argsort(stable=True)
+        """(entries,) the frame's number for each test entry, or NaN.
+
+        Entries that are alike in cell, context and time take the matching rows in turn. That is in
+        the order of the frame's index, if it holds the entries' row numbers.
+        """
+        keys, wanted = self._matching_keys()
+        labels = self._tidy.frame.index.to_numpy()
+        are_row_numbers = (
+            labels.dtype.kind in "iu"
+            and ((labels >= 0) & (labels < len(wanted))).all()
+            and (wanted[labels] == keys).all()
+        )
+        order = np.lexsort((labels, keys)) if are_row_numbers else keys.argsort(stable=True)
         keys, turn = keys[order], pd.Series(wanted).groupby(wanted).cumcount()
         first, end = keys.searchsorted(wanted), keys.searchsorted(wanted, "right")
         numbers = self.frame[self._number].to_numpy()[order[np.minimum(first + turn, end - 1)]]
         return np.where((end > first) & np.isfinite(numbers), numbers, np.nan)
+
+    def _matching_keys(self) -> tuple[np.ndarray, np.ndarray]:
+        """A key for each row and for each test entry, equal where cell, context and time agree."""
+        test, context, size = self.task.test, self._tidy.context, len(self.keys)
+        cell = np.r_[self.keys, self.tested]
+        both = pd.DataFrame(index=range(len(cell)))
+        if test.context is not None and len(context.columns):
+            both = pd.concat([context, test.context[context.columns]], ignore_index=True)
+        by = [cell, *(column for _, column in both.items())]
+        if self._tidy.time is not None:
+            repeated = [keys[pd.Index(keys).duplicated()] for keys in (self.keys, self.tested)]
+            # A cell with one row and one entry needs no time to match them.
+            needs_time = np.isin(cell, np.intersect1d(np.concatenate(repeated), self.tested))
+            if needs_time.any():
+                time = np.r_[self._tidy.seconds(), columns_of(test, ["time"])["time"]]
+                given, tested = time[:size][needs_time[:size]], time[size:][needs_time[size:]]
+                if len(given) and not pd.Index(given).isin(tested).any():
+                    raise ValueError(
+                        f"No time in the column {self._tidy.time.name!r} is one of the test's. "
+                        "Give the times as the test has them, or drop the column to match "
+                        "repeated cells in order."
+                    )
+                by.append(np.where(needs_time, time, 0))
+        if len(by) > 1:
+            cell = both.groupby(by, dropna=False, observed=True).ngroup().to_numpy()
+        return cell[:size], cell[size:]
 
     @property
     def scores(self) -> np.ndarray:
@@ -119,11 +160,11 @@ class FrameAnswers(Answers):
 
     @cached_property
     def _rows(self) -> pd.DataFrame:
-        """The ranked users' lists, in order, with each row's place and what is amiss with it."""
+        """The ranked users' lists, in order, with each row's place and its faults."""
         frame, task = self.frame, self.task
         if "rank" in frame:
             order = frame["rank"].to_numpy()
-            order = order + (np.nanmin(order, initial=1) == 0)
+            order = order + (np.nanmin(order, initial=1) == 0)  # Ranks may start from 0.
         elif self._number:
             order = -frame[self._number].to_numpy()
         else:
@@ -136,19 +177,20 @@ class FrameAnswers(Answers):
                     "the frame predicts the test's own cells, which as lists would be "
                     'flattered. Give lists with a "rank", or rank those cells by candidates=test'
                 )
-            lacking = np.isnan(self._given) & ~task.relevant  # Their worst place is the first.
+            # An irrelevant entry with no prediction gets its worst place, which is the first.
+            lacking = np.isnan(self._given) & ~task.relevant
             cells = {"user": task.test.user_index[lacking], "item": self.tested_item[lacking]}
             rows = pd.concat([rows, pd.DataFrame(cells).assign(order=-np.inf, score=np.inf)])
         rows = rows[rows["user"].isin(task.ranked) & rows["order"].notna()]
-        luck = np.r_[precedence(len(self.items), task.listing.get("seed", 0)), -1]
-        rows = rows.iloc[np.lexsort((luck[rows["item"]], rows["order"], rows["user"]))]
+        tie_break = np.r_[precedence(len(self.items), task.listing.get("seed", 0)), -1]
+        rows = rows.iloc[np.lexsort((tie_break[rows["item"]], rows["order"], rows["user"]))]
         user, item, order = (rows[name].to_numpy() for name in ("user", "item", "order"))
-        turn = np.arange(len(user)) - user.searchsorted(user)
+        turn = np.arange(len(user)) - user.searchsorted(user)  # From 0, within each user.
         place = turn + 1
         if "rank" in frame:  # A gap in the ranks stays a gap.
             skipped = pd.Series(order.clip(max=2**31).astype(int) - place).groupby(user).cummax()
             place += skipped.to_numpy().clip(0)
-        out = self._is_filtered(user, item)
+        out = self._is_filtered(user, item)  # The lists close up over these rows.
         place -= pd.Series(out).groupby(user).cumsum().to_numpy()
         rows = rows.assign(
             place=place,
@@ -161,6 +203,7 @@ class FrameAnswers(Answers):
 
     @cached_property
     def _usable(self) -> pd.DataFrame:
+        """The rows of the lists that could be hits."""
         faults = self._rows[["listed_seen", "listed_unknown", "listed_again"]]
         return self._rows[~faults.any(axis=1)]
 

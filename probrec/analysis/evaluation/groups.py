@@ -1,5 +1,6 @@
 """Dividing a test's entries into the groups that results are given by."""
 
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,24 +9,26 @@ import pandas as pd
 from probrec.analysis.evaluation.answers import Answers
 from probrec.core import SIDES, Side
 from probrec.data.columns import brief
+from probrec.data.per_entry import in_entry_order
 
 _MOST_GROUPS = 1000
+"""Each group takes a pass over the test. More usually means a continuous column by mistake."""
 
 
 def count_bands(counts: np.ndarray) -> pd.Categorical:
     """Counts in the bands "0", "1", "2-3", "4-7" and so on."""
-    band = np.frexp(counts)[1]
+    band = np.frexp(counts)[1]  # The number of binary digits.
     names = ["0", "1", *(f"{2**n}-{2 ** (n + 1) - 1}" for n in range(1, band.max()))]
     return pd.Categorical.from_codes(band, names, ordered=True)
 
 
-def _warmth(counts: np.ndarray) -> pd.Categorical:
+def _warm_or_cold(counts: np.ndarray) -> pd.Categorical:
     return pd.Categorical.from_codes((counts == 0).astype(int), ["warm", "cold"])
 
 
-_BY_SUPPORT: dict[str, tuple[Side, Any]] = {
-    "cold_users": ("user", _warmth),
-    "cold_items": ("item", _warmth),
+_BY_SUPPORT: dict[str, tuple[Side, Callable[[np.ndarray], pd.Categorical]]] = {
+    "cold_users": ("user", _warm_or_cold),
+    "cold_items": ("item", _warm_or_cold),
     "activity": ("user", count_bands),
     "popularity": ("item", count_bands),
 }
@@ -33,10 +36,18 @@ _BY_SUPPORT: dict[str, tuple[Side, Any]] = {
 
 def grouped(answers: Answers, groups: Any) -> tuple[np.ndarray, pd.Index]:
     """Each test entry's group, and the groups' labels in order. A missing label is a group too."""
-    size, is_name = len(answers.task.test), not pd.api.types.is_list_like(groups)
-    labels = pd.Series(_column(answers, groups) if is_name else groups)
-    if len(labels) != size:
-        raise ValueError(f"groups must be a name, or a label for each of the {size:,} entries.")
+    test, is_name = answers.task.test, not pd.api.types.is_list_like(groups)
+    if is_name:
+        labels = pd.Series(_column(answers, groups))
+    elif isinstance(groups, pd.Series):
+        labels = in_entry_order("groups", groups, test)
+    elif isinstance(groups, Mapping | pd.DataFrame) or len(labels := pd.Series(groups)) != len(
+        test
+    ):
+        raise ValueError(
+            f"groups must be a name, a label for each of the {len(test):,} entries, or a Series "
+            'whose index is named "user" or "item".'
+        )
     codes, distinct = labels.factorize(sort=True, use_na_sentinel=False)
     if len(distinct) > _MOST_GROUPS:
         raise ValueError(
@@ -46,7 +57,8 @@ def grouped(answers: Answers, groups: Any) -> tuple[np.ndarray, pd.Index]:
     return codes, pd.Index(list(distinct), name=groups if is_name else "group", tupleize_cols=False)
 
 
-def _column(answers: Answers, name: Any) -> Any:
+def _column(answers: Answers, name: Hashable) -> pd.Series | pd.Categorical:
+    """Each test entry's label, from a named grouping, a column or a feature."""
     test = answers.task.test
     if name in _BY_SUPPORT:
         side, band = _BY_SUPPORT[name]

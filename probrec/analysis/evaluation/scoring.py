@@ -14,7 +14,7 @@ from probrec.analysis.evaluation.groups import grouped
 from probrec.analysis.evaluation.sample import Sample
 from probrec.analysis.evaluation.tables import Table, tabled
 from probrec.analysis.evaluation.task import Task, UnavailableError
-from probrec.data import Interactions, require_entries
+from probrec.data import Interactions, as_interactions
 from probrec.results.fit import Fit
 
 Estimates = dict[str, Estimate | float]
@@ -22,12 +22,12 @@ Estimates = dict[str, Estimate | float]
 
 def evaluate(
     fit: Any,
-    test: Interactions,
+    test: Interactions | pd.DataFrame,
     k: int | Sequence[int] | None = 10,
     *,
     metrics: str | Sequence[str] | None = None,
-    train: Interactions | None = None,
-    history: Any = None,
+    train: Interactions | pd.DataFrame | None = None,
+    history: Interactions | pd.DataFrame | None = None,
     groups: Any = None,
     threshold: float | None = None,
     interval: float | None = 0.9,
@@ -48,7 +48,8 @@ def evaluate(
         train: what a frame was made from. It tells which items were seen, and which are popular.
         history: entries of the test's users that were not trained on, as from `split_users`.
         groups: what to give a row for each value of: "cold_users", "cold_items", "activity",
-            "popularity", a column or feature of the test, or a label for each of its entries.
+            "popularity", a column or feature of the test, or a label for each of its entries. A
+            Series is aligned by its index: the test's row numbers, or ids named "user" or "item".
         threshold: the lowest relevant value. By default three quarters of the way up the rating
             scale. For events, counts and leave-one-out splits, every test item is relevant.
         interval: the probability of a posterior's intervals, or None to skip them.
@@ -85,12 +86,12 @@ def evaluate(
 
 def compare(
     fits: Mapping[Any, Any],
-    test: Interactions,
+    test: Interactions | pd.DataFrame,
     k: int | Sequence[int] | None = 10,
     *,
     metrics: str | Sequence[str] | None = None,
-    train: Interactions | None = None,
-    history: Any = None,
+    train: Interactions | pd.DataFrame | None = None,
+    history: Interactions | pd.DataFrame | None = None,
     groups: Any = None,
     threshold: float | None = None,
     interval: float | None = 0.9,
@@ -126,6 +127,7 @@ def compare(
 
 
 def _paired(group: list[Estimates]) -> Iterable[pd.Series]:
+    """A row for each fit, with its differences from the first that has each metric."""
     references: dict[str, Estimate] = {}
     for estimates in group:
         differences: Estimates = {
@@ -138,11 +140,11 @@ def _paired(group: list[Estimates]) -> Iterable[pd.Series]:
 
 def _estimates(
     scored: list[Any],
-    test: Interactions,
-    k: Any,
-    metrics: Any,
-    train: Interactions | None,
-    history: Any,
+    test: Interactions | pd.DataFrame,
+    k: int | Sequence[int] | None,
+    metrics: str | Sequence[str] | None,
+    train: Interactions | pd.DataFrame | None,
+    history: Interactions | pd.DataFrame | None,
     groups: Any,
     threshold: float | None,
     interval: float | None,
@@ -151,15 +153,15 @@ def _estimates(
     listing: dict[str, Any],
 ) -> tuple[pd.Index | None, list[list[Estimates]]]:
     """The groups' labels and, for each group, the estimates of each thing that is scored."""
-    require_entries("test", test)
+    test = as_interactions("test", test)
     fits, ks = [each for each in scored if isinstance(each, Fit)], registry.lengths(k)
     if train is not None:
-        require_entries("train", train)
+        train = as_interactions("train", train)
     elif fits:
         train = fits[0].data
     named, ranks = registry.asked(metrics, ks)
-    if idle := [name for name in listing if not (ranks and (fits or name in frames.FILTERS))]:
-        raise ValueError(f"No fit is asked for lists, so {', '.join(idle)} has no use.")
+    if unused := [name for name in listing if not (ranks and (fits or name in frames.FILTERS))]:
+        raise ValueError(f"No fit is asked for lists, so {', '.join(unused)} has no use.")
     depth = max([metric.k or 0 for metric in named] or ks, default=0)
     if named and not any(metric.name.startswith("interval") for metric in named):
         interval = None
@@ -168,15 +170,15 @@ def _estimates(
     )
     answers = [_answers(task, each) for each in scored]
     any_cold = train is not None and not answers[0].support["user"][test.user_counts > 0].all()
-    is_apart = isinstance(groups, str) and groups in ("cold_users", "activity")
-    wanted = named or registry.defaults(task, ks, any_cold and not is_apart)
+    cold_are_grouped = isinstance(groups, str) and groups in ("cold_users", "activity")
+    wanted = named or registry.defaults(task, ks, any_cold and not cold_are_grouped)
 
-    codes, labels = (
-        (np.zeros(len(test), bool), None) if groups is None else grouped(answers[0], groups)
-    )
+    codes, labels = np.zeros(len(test), bool), None
+    if groups is not None:
+        codes, labels = grouped(answers[0], groups)
     found: list[list[Estimates]] = [[] for _ in range(1 if labels is None else len(labels))]
     reasons: dict[str, str] = {}
-    while answers:  # Each one's predictions and lists are let go before the next one's are made.
+    while answers:  # Each one's predictions and lists are freed before the next one's are made.
         each = answers.pop(0)
         for code, group in enumerate(found):
             sample, estimates = Sample(each, codes == code), {}
@@ -206,7 +208,7 @@ def _answers(task: Task, scored: Any) -> Answers:
 
 
 def _counts(sample: Sample, ranks: bool) -> Estimates:
-    """What the metrics are of, and what a reader must know of that."""
+    """The numbers of entries and users behind the metrics, and of any faults in the answers."""
     answers, test, entries = sample.answers, sample.task.test, sample.entries
     present = np.bincount(test.user_index[entries], minlength=test.n_users) > 0
     users = sample.ranked if ranks else present

@@ -1,8 +1,7 @@
 """`Table`: results that print briefly, and export for a paper."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,11 @@ from probrec.analysis.evaluation.registry import Metric
 from probrec.data.columns import brief
 
 _HEADLINE = ("rmse", "snips_rmse", "log_density", "auc", "log_loss", "ndcg", "recall", "coverage")
+"""The metrics that are printed by default."""
+
 _FEW = 4
+"""A table with no more metrics than this prints them all, since they fit on a line."""
+
 _REMARKS = {
     "users_cold": "users are cold: nothing is known of them, so models can hardly differ on them",
     "also_in_train": "test entries are in cells that were seen in training",
@@ -34,6 +37,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
 }
+_MARKDOWN = {mark: f"\\{mark}" for mark in "\\`*_[]<>|&~$"}
 
 File = str | os.PathLike[str] | None
 
@@ -55,17 +59,10 @@ class Table(pd.DataFrame):
             metrics: the columns to give; by default those that are printed.
             digits: the number of decimals.
         """
-
-        def escape(text: str) -> str:
-            return text.translate(str.maketrans(_LATEX))
-
-        head, *rows = self._lines(
-            metrics, digits, escape, "${} \\pm {}$", "{{\\boldmath\\bfseries {}}}"
-        )
-        sides = self._alignment("l", "r", len(head))
-        first, *rest = (" & ".join(row) + r" \\" for row in (head, *rows))
-        begin, end = f"\\begin{{tabular}}{{{''.join(sides)}}}", r"\end{tabular}"
-        return _written([begin, r"\toprule", first, r"\midrule", *rest, r"\bottomrule", end], path)
+        pair, bold = "${} \\pm {}$", "{{\\boldmath\\bfseries {}}}"
+        cells = self._in_markup(metrics, digits, _LATEX, pair, bold)
+        alignment = "".join(self._alignment("l", "r", cells))
+        return _written(cells.style.hide().to_latex(column_format=alignment, hrules=True), path)
 
     def to_markdown(
         self, path: File = None, *, metrics: Iterable[str] | None = None, digits: int = 3
@@ -75,13 +72,9 @@ class Table(pd.DataFrame):
         Args:
             path, metrics, digits: as in `to_latex`.
         """
-
-        def escape(text: str) -> str:
-            return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text)
-
-        head, *rows = self._lines(metrics, digits, escape, "{} ± {}", "**{}**")
-        lines = head, self._alignment("---", "---:", len(head)), *rows
-        return _written([f"| {' | '.join(line)} |" for line in lines], path)
+        cells = self._in_markup(metrics, digits, _MARKDOWN, "{} ± {}", "**{}**")
+        lines = cells.columns, self._alignment("---", "---:", cells), *cells.to_numpy()
+        return _written("".join(f"| {' | '.join(line)} |\n" for line in lines), path)
 
     def __repr__(self) -> str:
         if not self._main():
@@ -107,6 +100,7 @@ class Table(pd.DataFrame):
         return shown
 
     def _remarks(self) -> list[str]:
+        """A sentence for each count that bears on the metrics, naming the rows that have it."""
         remarks = []
         for name in self.columns.intersection(list(_REMARKS), sort=False):
             if not len(rows := self[self[name] > 0]):
@@ -115,13 +109,16 @@ class Table(pd.DataFrame):
             count = "up to " * (rows[name].nunique() > 1) + f"{most[name]:,.0f}"
             if name == "users_cold" and most.get("users_ranked", 0) > 0:
                 count += f" of {most['users_ranked']:,.0f} ranked"
-            labels = (rows.index.unique(n) for n in range(rows.index.nlevels))
-            some = [ids for n, ids in enumerate(labels) if len(ids) < len(self.index.unique(n))]
-            where = "".join(", ".join(map(str, ids)) + ": " for ids in some)
+            where = ""
+            for level in range(rows.index.nlevels):
+                if len(labels := rows.index.unique(level)) < len(self.index.unique(level)):
+                    where += ", ".join(map(str, labels)) + ": "
             remarks.append(f"{where}{count} {_REMARKS[name]}.")
         return [*remarks, f"± is a standard error. See .columns for all {self.shape[1]} columns."]
 
     def _cells(self, name: str, digits: int, pair: str) -> list[str]:
+        """A column as text. `pair` is the format of a value with its standard error."""
+
         def cell(value: float, error: float) -> str:
             if pd.isna(value):
                 return "-"
@@ -131,46 +128,52 @@ class Table(pd.DataFrame):
         return list(map(cell, self[name], self.get(f"{name}_se", np.full(len(self), np.nan))))
 
     def _is_best(self, name: str) -> np.ndarray:
-        """Among the rows of a comparison or, if it has groups, among those of each group."""
+        """(rows,) whether each has the best finite value of a comparison, or of its group."""
         metric, last = Metric.named(name), self.index.names[-1]
         if metric is None or metric.name == "interval_coverage" or last not in ("fit", "model"):
             return np.zeros(len(self), bool)
         group = self.index.codes[0] if self.index.nlevels > 1 else np.zeros(len(self))
-        best = self[name].groupby(group).transform("min" if metric.is_loss else "max")
-        return (self[name] == best).to_numpy()
+        finite = self[name].where(np.isfinite(self[name]))
+        best = finite.groupby(group).transform("min" if metric.is_loss else "max")
+        return (finite == best).to_numpy()
 
-    def _lines(
-        self, metrics: Any, digits: int, escape: Callable[[str], str], pair: str, bold: str
-    ) -> list[list[str]]:
-        """The header and the rows, as text in some markup."""
+    def _in_markup(
+        self,
+        metrics: Iterable[str] | None,
+        digits: int,
+        escapes: dict[str, str],
+        pair: str,
+        bold: str,
+    ) -> pd.DataFrame:
+        """The index and the metrics as columns of text, given a markup's escapes and formats."""
         names = [metrics] if isinstance(metrics, str) else list(metrics or self._main())
         if absent := [name for name in names if name not in self]:
             raise ValueError(f"There is no column {absent[0]!r}. Choose from {brief(self)}.")
 
-        def text(label: Any) -> str:
-            return escape(" ".join(str(label).split()))
+        def text(label: object) -> str:
+            return " ".join(str(label).split()).translate(str.maketrans(escapes))
 
-        labels = [self.index.get_level_values(level) for level in range(self.index.nlevels)]
-        columns = [[text(level.name or ""), *map(text, level)] for level in labels]
+        levels = map(self.index.get_level_values, range(self.index.nlevels))
+        columns = [[text(label) for label in level] for level in levels]
         for name in names:
             cells = zip(self._cells(name, digits, pair), self._is_best(name), strict=True)
-            columns.append([text(name), *(bold.format(c) if best else c for c, best in cells)])
-        return [list(line) for line in zip(*columns, strict=True)]
+            columns.append([bold.format(cell) if is_best else cell for cell, is_best in cells])
+        header = [text(name or "") for name in (*self.index.names, *names)]
+        return pd.DataFrame(zip(*columns, strict=True), columns=header)
 
-    def _alignment(self, left: str, right: str, columns: int) -> list[str]:
-        return [left] * self.index.nlevels + [right] * (columns - self.index.nlevels)
+    def _alignment(self, left: str, right: str, cells: pd.DataFrame) -> list[str]:
+        return [left] * self.index.nlevels + [right] * (cells.shape[1] - self.index.nlevels)
 
 
 def tabled(rows: Sequence[Any], index: pd.Index | None, named: bool) -> Table:
-    """Rows of results with the columns of all. `named` says that the user chose the metrics."""
+    """A table with every column that any row has. `named` says that the user chose them."""
     columns = dict.fromkeys(n for row in sorted(rows, key=len, reverse=True) for n in dict(row))
     table = Table(rows, index, list(columns))
     table.attrs["named"] = named
     return table
 
 
-def _written(lines: list[str], path: File) -> str:
-    text = "\n".join(lines) + "\n"
+def _written(text: str, path: File) -> str:
     if path is not None:
         Path(path).write_text(text, encoding="utf-8")
     return text

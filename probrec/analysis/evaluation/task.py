@@ -3,21 +3,40 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from probrec.analysis.selection.given_propensities import of_entries
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys
+from probrec.data.ids import append_ids
 from probrec.data.inclusion import inclusion_chances
-from probrec.data.kinds import kind_named, lowest_liked, require_kind
+from probrec.data.item_filters import ItemFilter, as_item_filter
+from probrec.data.kinds import Kind, kind_named, lowest_liked, require_kind
 from probrec.ops.settings import checked
 from probrec.results.fit import Fit
 
 
 class UnavailableError(ValueError):
     """A metric has no meaning for these answers or this test. The message says why."""
+
+
+class WithValidation(NamedTuple):
+    """A value of `exclude=` that also keeps a fold's validation entries out of the lists."""
+
+    exclude: ItemFilter | None
+    validation: Interactions
+
+
+def with_filters_read(options: Mapping[str, Any], catalogue: pd.Index) -> dict[str, Any]:
+    """Arguments of `evaluate`, with any `candidates` and `exclude` checked and made reusable."""
+    read = dict(options)
+    for name in read.keys() & {"candidates", "exclude"}:
+        if not isinstance(read[name], WithValidation):
+            read[name] = as_item_filter(name, read[name], catalogue)
+    return read
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +47,7 @@ class Task:
         fits: all those that are scored, which share a threshold and the levels of `log_density`.
         train: what the frames were made from, if that is known.
         depth: the longest list that a metric reads.
+        given_threshold, given_listing: `threshold=` and the arguments for `recommend`, as given.
     """
 
     test: Interactions
@@ -39,22 +59,37 @@ class Task:
     interval: float | None
     propensities: Any
     imputation: Fit | None
-    listing: Mapping[str, Any]
+    given_listing: Mapping[str, Any]
+
+    @cached_property
+    def listing(self) -> dict[str, Any]:
+        """The arguments for `recommend`, with `candidates` and `exclude` as item filters."""
+        items = self.test.items
+        if self.train is not None:
+            items = append_ids(self.train.items, items, "item")
+        return with_filters_read(self.given_listing, items)
+
+    @property
+    def exclusions(self) -> list[ItemFilter]:
+        """Each of the filters whose items are never to be listed."""
+        given = self.listing.get("exclude")
+        filters = given if isinstance(given, WithValidation) else [given]
+        return [each for each in filters if each is not None]
 
     @cached_property
     def is_binary(self) -> bool:
         """Whether the values are 0s and 1s, as clicks are."""
         sets = (self.test,) if self.train is None else (self.test, self.train)
-        is_whole = all(((data.value == 0) | (data.value == 1)).all() for data in sets)
-        return is_whole and not all(data.value.all() for data in sets)
+        only_0_and_1 = all(((data.value == 0) | (data.value == 1)).all() for data in sets)
+        return only_0_and_1 and not all(data.value.all() for data in sets)
 
     @cached_property
     def scale(self) -> tuple[float, float]:
         """The lowest and highest value, of the test and of all that ratings were learned from."""
-        raters = [fit.data for fit in self.fits if fit.model.predicts_ratings]
+        rated = [fit.data for fit in self.fits if fit.model.predicts_ratings]
         if self.train is not None and self.train.kind == "ratings":
-            raters.append(self.train)
-        ranges = [d.rating_range or (d.value.min(), d.value.max()) for d in (self.test, *raters)]
+            rated.append(self.train)
+        ranges = [d.rating_range or (d.value.min(), d.value.max()) for d in (self.test, *rated)]
         return self.test.scale or (float(np.min(ranges)), float(np.max(ranges)))
 
     @cached_property
@@ -62,19 +97,26 @@ class Task:
         """The lowest relevant value."""
         if self.given_threshold is not None:
             return checked("threshold", self.given_threshold, float)
-        test, trained = self.test, [self.train, *(fit.data for fit in self.fits)]
-        # Training on events says nothing about the test's values; training on varied values does.
-        said = {d.kind for d in trained if d and d.kind and d.has_values and np.ptp(d.value)}
-        kind = test.kind or (min(said) if len(said) == 1 else None)
-        if said == {"counts"} and not (test.scale or kind_named(test.source.get("value"))):
-            kind = "counts"  # A few counts, loaded apart, can look like stars.
+        test = self.test
         if self.is_binary:
             return 1.0
-        if require_kind(kind, "Without threshold=, which items are relevant") == "counts":
+        if require_kind(self._kind(), "Without threshold=, which items are relevant") == "counts":
             return float(test.value[test.value > 0].min(initial=np.inf))
         if test.part is not None and test.part.is_one_each:
             return float(test.value.min())
         return lowest_liked(*self.scale)
+
+    def _kind(self) -> Kind | None:
+        """Whether the test's values are ratings or counts, with the training data as evidence."""
+        test, kinds = self.test, set()
+        for data in (self.train, *(fit.data for fit in self.fits)):
+            # Training on events says nothing about the test's values. Varied values do.
+            if data is not None and data.kind and data.has_values and np.ptp(data.value):
+                kinds.add(data.kind)
+        is_stated = test.scale or kind_named(test.source.get("value"))
+        if kinds == {"counts"} and not is_stated:
+            return "counts"  # A few counts, loaded on their own, can look like stars.
+        return test.kind or (kinds.pop() if len(kinds) == 1 else None)
 
     @cached_property
     def relevant(self) -> np.ndarray:
@@ -103,8 +145,10 @@ class Task:
             )
         chances = inclusion_chances(test)
         # The split's record also has the users of whom the test holds nothing.
-        of_all = chances if test.part is None or test.part.chance is None else test.part.chance
-        if (never := np.sum(of_all == 0)) or np.isnan(chances[test.user_index]).any():
+        of_all_users = (
+            chances if test.part is None or test.part.chance is None else test.part.chance
+        )
+        if (never := np.sum(of_all_users == 0)) or np.isnan(chances[test.user_index]).any():
             cause = (
                 f"{never:,} user(s) have too few entries to be held out"
                 if never

@@ -1,17 +1,17 @@
-"""Telling what the columns of another library's results hold."""
+"""Bringing another library's results into one form: a frame whose columns have known roles."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from probrec.data import Interactions, cleaning
-from probrec.data.columns import as_frame, brief, find_columns, plain
+from probrec.data import Interactions, cleaning, columns_of
+from probrec.data.columns import as_frame, brief, candidates, find_columns, plain
 
-# For each role, its sure names, and those that count only if no earlier role was found: a "rating"
-# beside a rank or a prediction is the true one.
+# Two patterns of column names for each role. The second counts only if no earlier role was found,
+# because a "rating" beside a rank or a prediction is the true rating.
 _NAMES = {
     "rank": ("rank(ing)?|rnk|place", "position|pos"),
     "prediction": (
@@ -22,23 +22,30 @@ _NAMES = {
 }
 
 
-def _table(given: Any) -> pd.DataFrame:
-    """From a frame, or from each user's items: in order, or with their scores."""
-    if not isinstance(given, Mapping | pd.Series):
-        return as_frame(given)
-    rows = [
-        {"user": user, "item": list(items) if pd.api.types.is_list_like(items) else [items]}
-        | ({"score": list(items.values())} if isinstance(items, Mapping) else {})
-        for user, items in given.items()
-        if np.size(items)
-    ]
-    return pd.DataFrame(rows)
+class Tidy(NamedTuple):
+    """Another library's results, with the row labels that they came with.
+
+    Attributes:
+        frame: the columns "user" and "item", and any of "rank", "prediction" and "score".
+        context: the columns that the test has as context too.
+        time: the column of times, if both the results and the test have one.
+    """
+
+    frame: pd.DataFrame
+    context: pd.DataFrame
+    time: pd.Series | None
+
+    def seconds(self) -> np.ndarray:
+        """(rows,) the times, in the form that `columns_of` gives the test's."""
+        cells = self.frame[["user", "item"]].assign(time=np.asarray(self.time))
+        return columns_of(cells, ["time"])["time"]
 
 
-def tidy(given: Any, test: Interactions) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The user, the item and any rank, prediction and score; and any of the test's context."""
-    frame = _table(given)
-    frame = frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame)
+def tidy(given: Any, test: Interactions, items: pd.Index) -> Tidy:
+    """Read a frame, or a dictionary or Series of each user's items. `items` are the known ones."""
+    frame = _as_table(given, test, items)
+    if any(frame.index.names) and frame.index.name not in frame:
+        frame = frame.reset_index()
     if not len(frame):
         raise ValueError("The frame has no rows. Give lists or predictions for the test's users.")
     own = {s: test.source[s] if test.source.get(s) in frame else None for s in ("user", "item")}
@@ -51,25 +58,79 @@ def tidy(given: Any, test: Interactions) -> tuple[pd.DataFrame, pd.DataFrame]:
         ) from error
     context = [] if test.context is None else [name for name in test.context if name in frame]
     others = [name for name in frame if name not in (*names.values(), *context)]
+    likely = (test.source.get("time"), "time", *candidates(others, "time"))
+    time = next((name for name in likely if test.time is not None and name in others), None)
+    numbers = _number_columns(frame[[name for name in others if name != time]])
+    first_row = frame.iloc[0]
+    used = (*names.values(), *numbers.values())
+    if nested := [name for name in used if isinstance(first_row[name], list | np.ndarray)]:
+        frame = frame.explode(nested, ignore_index=True)
+    columns = {side: frame[name].array for side, name in names.items()}
+    for role, name in numbers.items():
+        columns[role] = np.asarray(cleaning.as_numbers(frame[name], role).astype(float))
+    times = None if time is None else frame[time]
+    return Tidy(pd.DataFrame(columns, frame.index), frame[context], times)
+
+
+def _number_columns(frame: pd.DataFrame) -> dict[str, Hashable]:
+    """The names of the columns that hold a rank, a prediction and a score."""
+    found: dict[str, Hashable] = {}
     for role, patterns in _NAMES.items():
-        for pattern in patterns[:1] if len(names) > 2 else patterns:
-            matches = [n for n in others if re.fullmatch(pattern, plain(n))]
+        for pattern in patterns[:1] if found else patterns:
+            matches = [name for name in frame if re.fullmatch(pattern, plain(name))]
             if len(matches) > 1:
                 raise ValueError(f"The {role} could be any of {brief(matches)}. Keep only one.")
             if matches:
-                names[role] = matches[0]
+                found[role] = matches[0]
                 break
-    if len(names) == 2 and len(strays := frame[others].select_dtypes("number").columns):
+    if not found and len(unread := frame.select_dtypes("number").columns):
         raise ValueError(
-            f'Cannot tell what the column {strays[0]!r} holds. Rename it to "rank", "score" or '
+            f'Cannot tell what the column {unread[0]!r} holds. Rename it to "rank", "score" or '
             '"prediction", or drop it if each list is in order.'
         )
-    if nested := [n for n in names.values() if isinstance(frame[n].iloc[0], list | np.ndarray)]:
-        frame = frame.explode(nested, ignore_index=True)
-    columns = {
-        role: cleaning.as_numbers(frame[name], role).astype(float)
-        if role in _NAMES
-        else frame[name]
-        for role, name in names.items()
-    }
-    return pd.DataFrame(columns), frame[context]
+    return found
+
+
+def _as_table(given: Any, test: Interactions, items: pd.Index) -> pd.DataFrame:
+    """A frame as it is. From each user's items, in order or with scores, a row for each user."""
+    if isinstance(given, pd.Series) and given.index.nlevels > 1:
+        return given.to_frame("score" if given.name is None else given.name)
+    if not isinstance(given, Mapping | pd.Series):
+        return as_frame(given)
+    if isinstance(given, pd.Series) and given.dtype.kind in "biuf" and given.index.name is None:
+        raise ValueError(
+            "A Series of numbers does not say which cells they are of. For predictions, pass "
+            'test.to_frame().assign(prediction=series); for an item each, .rename_axis("user").'
+        )
+    lists = [(user, own) for user, own in given.items() if np.size(own)]
+    series = [own for _, own in lists if isinstance(own, pd.Series)]
+    are_scores = bool(series) and _are_scores(series, test, items)
+    rows = []
+    for user, own in lists:
+        if isinstance(own, Mapping) or (are_scores and isinstance(own, pd.Series)):
+            listed, scores = map(list, zip(*own.items(), strict=True))
+            rows.append({"user": user, "item": listed, "score": scores})
+        else:
+            listed = list(own) if pd.api.types.is_list_like(own) else [own]
+            rows.append({"user": user, "item": listed})
+    return pd.DataFrame(rows)
+
+
+def _are_scores(lists: list[pd.Series], test: Interactions, items: pd.Index) -> bool:
+    """Whether some users' Series are scores indexed by item. If not, their values are the items."""
+    first = lists[0]
+    is_item_column = first.name is not None and (
+        first.name == test.source.get("item") or bool(candidates([first.name], "item"))
+    )
+    if is_item_column or not pd.api.types.is_numeric_dtype(first.infer_objects()):
+        return False
+    for own in lists:
+        is_numbered = own.index.name is None and own.index.equals(pd.RangeIndex(len(own)))
+        if not is_numbered or own.dropna().duplicated().any() or (own % 1 > 0).any():
+            return True
+    if pd.RangeIndex(max(map(len, lists))).isin(items).all():
+        raise ValueError(
+            "Each user's Series could be a list of items, or the scores of the items 0, 1, 2 and "
+            "so on. Pass its .tolist() for a list, or its .to_dict() for scores."
+        )
+    return False

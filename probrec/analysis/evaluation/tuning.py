@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -14,15 +14,19 @@ from probrec.analysis.evaluation import registry
 from probrec.analysis.evaluation.folds import Fold, folds_of, kind_of_split
 from probrec.analysis.evaluation.scoring import evaluate
 from probrec.analysis.evaluation.summary import corrected_error
+from probrec.analysis.evaluation.task import with_filters_read
 from probrec.autotune import guessed
 from probrec.autotune.search import replaced
 from probrec.core import Component, Path, Recommender
-from probrec.data import Interactions, require_entries, split, split_users
+from probrec.data import Interactions, as_interactions, split, split_users
 from probrec.fitting import fit
 from probrec.models.intake import as_taken
 from probrec.ops.settings import Count, checked
 from probrec.results.validation import require_known_users
 from probrec.solvers.solver import Solver
+
+_VALIDATION_SHARE = 0.2
+"""The share that is held out by default. It is the one that `split` holds out."""
 
 
 class Range(NamedTuple):
@@ -41,19 +45,19 @@ class Range(NamedTuple):
 class Tuned(NamedTuple):
     """The chosen model, not yet fitted to all the data, and a row for each trial."""
 
-    model: Any
+    model: Recommender
     trials: pd.DataFrame
 
 
 def tune(
     model: Recommender,
-    data: Interactions,
+    data: Interactions | pd.DataFrame,
     grid: Mapping[str, Iterable[Any]] | None = None,
     *,
     solver: Solver | None = None,
-    validation: Interactions | float | None = None,
-    history: Any = None,
-    folds: Any = None,
+    validation: Interactions | pd.DataFrame | float | None = None,
+    history: Interactions | pd.DataFrame | None = None,
+    folds: int | Iterable[Sequence[Interactions | pd.DataFrame]] | None = None,
     metric: str | None = None,
     options: Mapping[str, Any] | None = None,
     trials: int = 30,
@@ -86,42 +90,31 @@ def tune(
         >>> data = pr.simulate_counts(200, 100, 3000)
         >>> model, trials = pr.tune(pr.ItemKNN(), data, k=[5, 50], folds=3, progress=False)
     """
-    require_entries("data", data)
+    data = as_interactions("data", data)
     taken = as_taken(model, data)
     space, adapted = {**(grid or {}), **settings}, model.adapt(taken)
     if not space and (rank := guessed(adapted, taken).fields().get("rank")):
         space = {"rank": sorted({max(rank // 2, 1), rank, 2 * rank})}
     space = {name: _values(values) for name, values in space.items()}
-
-    def candidate(changes: Mapping[str, Any]) -> Any:
-        """Whole parts are replaced before the settings within them."""
-        paths = {_path(name): value for name, value in changes.items()}
-        direct = {str(path[0]): value for path, value in paths.items() if len(path) == 1}
-        for name in direct:
-            _require_setting(model, (name,))
-        result = model.replace(**direct)
-        for path in sorted((path for path in paths if len(path) > 1), key=len):
-            _require_setting(result, path)
-            result = replaced(result, path, paths[path])
-        return result
-
     ends = {name: v[:2] if isinstance(v, Range) else v for name, v in space.items()}
     combinations = [dict(zip(ends, c, strict=True)) for c in itertools.product(*ends.values())]
     for changes in combinations:  # A bad value is refused before any fit.
-        candidate(changes)
+        _with_settings(model, changes)
     divided = _folds(data, validation, history, folds, seed)
     for fold in divided:
         if fold.history is None:
             require_known_users(adapted, fold.train, fold.test)
     metric = metric or ("rmse" if adapted.predicts_ratings else "ndcg@10")
     (goal,), ranks = registry.asked([metric], [10])
-    models, rows, losses, unknown = [], [], [], []
+    options = with_filters_read(options or {}, data.items)
+    models, rows, losses, unknown_shares = [], [], [], []
 
     def loss(changes: dict[str, Any]) -> float:
-        scores = []
+        """Run one trial, and record it."""
+        candidate, scores = _with_settings(model, changes), []
         for fold in divided:
-            result = fit(candidate(changes), fold.train, solver, seed=seed, progress=False)
-            arguments = fold.arguments(ranks) | dict(options or {})
+            result = fit(candidate, fold.train, solver, seed=seed, progress=False)
+            arguments = fold.arguments(options, ranks)
             scores.append(evaluate(result, fold.test, metrics=str(goal), **arguments))
         table = pd.DataFrame(scores)
         if table[str(goal)].isna().any():
@@ -133,7 +126,7 @@ def tune(
         models.append(result.model)
         rows.append(changes | row)
         losses.append(row[str(goal)] * (1 if goal.is_loss else -1))
-        unknown.append(table["unknown"].sum() / table["entries"].sum())
+        unknown_shares.append(table["unknown"].sum() / table["entries"].sum())
         bar.update()
         return losses[-1]
 
@@ -145,7 +138,7 @@ def tune(
         else:
             for changes in combinations:
                 loss(changes)
-    if len(losses) > 1 and len(set(losses)) == 1 and unknown[0] > 0.5:
+    if len(losses) > 1 and len(set(losses)) == 1 and unknown_shares[0] > 0.5:
         raise ValueError(
             f"Every trial has the same {goal}, since most validation entries are of users or "
             "items with no training entry. Validate on entries of known ones, or give a share."
@@ -153,7 +146,21 @@ def tune(
     return Tuned(models[np.argmin(losses)], pd.DataFrame(rows))
 
 
-def _values(given: Any) -> Range | list[Any]:
+def _with_settings(model: Recommender, changes: Mapping[str, Any]) -> Recommender:
+    """The model with some settings changed. A part is replaced before the settings within it."""
+    paths = {_path(name): value for name, value in changes.items()}
+    direct = {str(path[0]): value for path, value in paths.items() if len(path) == 1}
+    for name in direct:
+        _require_setting(model, (name,))
+    model = model.replace(**direct)
+    for path in sorted((path for path in paths if len(path) > 1), key=len):
+        _require_setting(model, path)
+        model = replaced(model, path, paths[path])
+    return model
+
+
+def _values(given: Range | Iterable[Any]) -> Range | list[Any]:
+    """The checked values to try for one setting."""
     if isinstance(given, Range):
         are_numbers = all(isinstance(end, Real) and math.isfinite(end) for end in given[:2])
         if not (are_numbers and (0 if given.log else -math.inf) < given.low < given.high):
@@ -184,21 +191,22 @@ def _require_setting(holder: Any, path: Path) -> None:
 
 
 def _folds(data: Interactions, validation: Any, history: Any, folds: Any, seed: int) -> list[Fold]:
-    if history is not None and not isinstance(validation, Interactions):
+    """The folds to validate on. Unless they are given, `data` is split as it was itself made."""
+    has_entries = isinstance(validation, Interactions) or hasattr(validation, "columns")
+    if history is not None and not has_entries:
         raise ValueError("history= goes with the entries in validation=. Give both, or neither.")
     if folds is not None:
         if validation is not None:
             raise ValueError("Give folds= or validation=, not both.")
         return folds_of(data, folds, None, seed)
-    if isinstance(validation, Interactions):
-        require_entries("validation", validation)
-        return [Fold(data, validation, history)]
+    if has_entries:
+        return [Fold(data, as_interactions("validation", validation), history)]
     part = data.part
-    number = int(part.test) if part and part.test >= 1 else None
+    per_user = int(part.test) if part and part.test >= 1 else None
     if part and part.users:
-        users = 0.2 if validation is None else validation
-        return [Fold.of(split_users(data, users, number or part.test, by=part.by, seed=seed))]
-    size = (number or 0.2) if validation is None else validation
+        users = _VALIDATION_SHARE if validation is None else validation
+        return [Fold.of(split_users(data, users, per_user or part.test, by=part.by, seed=seed))]
+    size = (per_user or _VALIDATION_SHARE) if validation is None else validation
     return [Fold.of(split(data, size, by=kind_of_split(data), seed=seed))]
 
 
