@@ -3,12 +3,13 @@
 The header is
 
     {"has_values": bool, "scale": [low, high] or null, "kind": "ratings", "counts" or null,
-     "source": {role: value}, "part": PART or null, "users": COLUMN, "items": COLUMN,
+     "source": {role: value}, "labels": [[value, number], ...] or null,
+     "part": PART or null, "users": COLUMN, "items": COLUMN,
      "user_features": FRAME or null, and likewise "item_features", "context" and "event_log"}
 
 The arrays `user_index`, `item_index` and `value` are the fields of those names, as
-are `time`, `weight` and `shown` when present. A header may lack "source", "context", "event_log"
-and "kind"; the values are then counts if they trail off as counts do, and else ratings.
+are `time`, `weight` and `shown` when present. A header may lack "source", "labels", "context"
+and "event_log". If it lacks "kind", values that trail off as counts do are counts, else ratings.
 
 A PART is {"by": text, "test": size, "validation": size, "users": share, "holds": [name, ...],
 "parent": PART or null}, and may be left out.
@@ -22,15 +23,24 @@ other frames by row number. A COLUMN names its array and says how to read it:
     {"array": name, "dtype": str}    The UTF-8 bytes of a JSON list, to be given that pandas type.
 
 In such a list, text, numbers, booleans and null stand for themselves (Python's spelling of NaN
-and Infinity included). Any other value is a pair [tag, content]: "tuple" and "list" hold a list of
-values; "na" and "nat" hold null; "uuid", "decimal", "bytes" (hexadecimal), "date", "datetime" and
-"timestamp" (ISO 8601) hold text.
+and Infinity included). Any other value is a pair [tag, content]:
+
+    "na", "nat"                      null
+    "uuid", "decimal", "bytes"       text; bytes are hexadecimal
+    "date", "time", "datetime",      ISO 8601 text
+    "timestamp", "timedelta"
+    "tuple", "list", "set",          a list of values
+    "frozenset", "array"
+    "dict"                           a list of (key, value) tuples
+    "interval"                       [left, right, closed]
+    "period"                         [ordinal, frequency]
 """
 
 import json
-from collections.abc import Callable, Mapping
-from datetime import date, datetime
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
@@ -45,15 +55,31 @@ _FRAMES = ("user_features", "item_features", "context", "event_log")
 _ARRAYS = tuple(name for name in ENTRY_FIELDS if name not in _FRAMES)
 
 # Tag: (type, to text, from text). A subclass stands before its base.
-_AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+_AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], object]]] = {
     "uuid": (UUID, str, UUID),
     "decimal": (Decimal, str, Decimal),
     "bytes": (bytes, bytes.hex, bytes.fromhex),
     "timestamp": (pd.Timestamp, pd.Timestamp.isoformat, pd.Timestamp),
     "datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
     "date": (date, date.isoformat, date.fromisoformat),
+    "time": (time, time.isoformat, time.fromisoformat),
+    "timedelta": (timedelta, lambda span: pd.Timedelta(span).isoformat(), pd.Timedelta),
 }
-_SEQUENCES = {"tuple": tuple, "list": list}
+# Tag: (type, to a list of values, from such a list).
+_AS_LIST: dict[str, tuple[type, Callable[[Any], Iterable[object]], Callable[[Any], object]]] = {
+    "tuple": (tuple, list, tuple),
+    "list": (list, list, list),
+    "set": (set, list, set),
+    "frozenset": (frozenset, list, frozenset),
+    "array": (np.ndarray, list, np.array),
+    "dict": (dict, dict.items, dict),
+    "interval": (pd.Interval, attrgetter("left", "right", "closed"), lambda v: pd.Interval(*v)),
+    "period": (
+        pd.Period,
+        attrgetter("ordinal", "freqstr"),
+        lambda v: pd.Period(ordinal=v[0], freq=v[1]),
+    ),
+}
 _MISSING = {"na": pd.NA, "nat": pd.NaT}
 
 
@@ -66,6 +92,7 @@ def to_arrays(data: Interactions) -> tuple[dict[str, Any], dict[str, np.ndarray]
         "kind": data.kind,
         "part": data.part and data.part.to_json(),
         "source": {role: _tagged(name) for role, name in data.source.items()},
+        "labels": data.labels and [[_tagged(word), n] for word, n in data.labels.items()],
     }
     for side in ("user", "item"):
         header[f"{side}s"] = _store(getattr(data, f"{side}s"), f"{side}s", arrays)
@@ -102,6 +129,8 @@ def from_arrays(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> 
             frame.index, frame.columns = index, _restore(stored["labels"], arrays)
             fields[name] = frame
     fields["source"] = {role: _untagged(name) for role, name in header.get("source", {}).items()}
+    if labels := header.get("labels"):
+        fields["labels"] = {_untagged(word): float(number) for word, number in labels}
     fields["kind"] = header["kind"] if "kind" in header else _kind(header, fields["value"])
     fields["part"] = header.get("part") and Part.from_json(header["part"])
     scale = header["scale"] and tuple(header["scale"])
@@ -118,6 +147,7 @@ def _kind(header: Mapping[str, Any], value: np.ndarray) -> kinds.Kind:
 def _store(
     column: pd.Index | pd.Series, name: str, arrays: dict[str, np.ndarray]
 ) -> dict[str, Any]:
+    """Add a column's array to `arrays`, and return its COLUMN record."""
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         arrays[name] = column.array.codes
@@ -128,9 +158,12 @@ def _store(
         return {"array": name}
     try:
         pd.api.types.pandas_dtype(str(dtype))
+    except (TypeError, NotImplementedError):  # Some types, such as Arrow's lists, have no name.
+        dtype = np.dtype(object)
+    try:
         text = json.dumps([_tagged(value) for value in column.tolist()])
-    except (TypeError, NotImplementedError) as error:
-        label = name if column.name is None else f"feature {column.name!r}"
+    except TypeError as error:
+        label = name if column.name is None else f"column {column.name!r}"
         raise ValueError(
             f"Cannot store the {label}: {error}. Convert to text or numbers first."
         ) from error
@@ -139,7 +172,7 @@ def _store(
 
 
 def _restore(column: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> pd.Index:
-    array = arrays.pop(column["array"])  # A header cannot multiply an array.
+    array = arrays.pop(column["array"])  # So a header cannot make many columns of one array.
     if "categories" in column:
         categories = _restore(column["categories"], arrays)
         return pd.Index(pd.Categorical.from_codes(array, categories, ordered=column["ordered"]))
@@ -149,7 +182,10 @@ def _restore(column: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> pd.Ind
     return pd.Index(values, dtype=column["dtype"], tupleize_cols=False)
 
 
-def _tagged(value: Any) -> Any:
+def _tagged(value: object) -> object:
+    """A value in the JSON form that the module's docstring describes."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = pd.Index([value])[0]
     if isinstance(value, np.number | np.bool_):
         value = value.item()
     if value is None or isinstance(value, str | int | float):
@@ -157,19 +193,20 @@ def _tagged(value: Any) -> Any:
     for tag, missing in _MISSING.items():
         if value is missing:
             return [tag, None]
-    for tag, sequence in _SEQUENCES.items():
-        if isinstance(value, sequence):
-            return [tag, [_tagged(part) for part in value]]
+    for tag, (cls, to_list, _) in _AS_LIST.items():
+        if isinstance(value, cls):
+            return [tag, [_tagged(element) for element in to_list(value)]]
     for tag, (cls, to_text, _) in _AS_TEXT.items():
         if isinstance(value, cls):
             return [tag, to_text(value)]
     raise TypeError(f"{value!r} is of type {type(value).__name__}")
 
 
-def _untagged(value: Any) -> Any:
+def _untagged(value: object) -> object:
+    """The inverse of `_tagged`."""
     if not isinstance(value, list):
         return value
     tag, content = value
-    if tag in _SEQUENCES:
-        return _SEQUENCES[tag](map(_untagged, content))
+    if tag in _AS_LIST:
+        return _AS_LIST[tag][2]([_untagged(element) for element in content])
     return _MISSING[tag] if tag in _MISSING else _AS_TEXT[tag][2](content)

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probrec.data import cleaning
-from probrec.data.columns import as_frame, find_columns
+from probrec.data.cleaning import absent, as_context, as_times, seconds
+from probrec.data.columns import Table, as_frame, find_columns
 from probrec.data.ids import as_ids
 from probrec.data.interactions import Interactions
+from probrec.data.repeats import empty_context
 
 
-def cells_of(cells: Any) -> tuple[pd.Index, pd.Index]:
+def cells_of(cells: Interactions | Table) -> tuple[pd.Index, pd.Index]:
     """The raw user and item ids of each row of an `Interactions` or a frame, in input order."""
     if isinstance(cells, Interactions):
         return cells.users.take(cells.user_index), cells.items.take(cells.item_index)
@@ -27,7 +28,7 @@ def cells_of(cells: Any) -> tuple[pd.Index, pd.Index]:
     return as_ids(frame[names["user"]], "user"), as_ids(frame[names["item"]], "item")
 
 
-def columns_of(cells: Any, names: Iterable[Any]) -> dict[Any, np.ndarray]:
+def columns_of(cells: Interactions | Table, names: Iterable[Any]) -> dict[Any, np.ndarray]:
     """Named columns of an `Interactions` or a frame, in input order.
 
     "time" is found as `from_frame` finds it and is float64: dates are epoch seconds, and a cell
@@ -35,14 +36,13 @@ def columns_of(cells: Any, names: Iterable[Any]) -> dict[Any, np.ndarray]:
     """
     names = list(names)
     if isinstance(cells, Interactions):
-        table, time = pd.DataFrame() if cells.context is None else cells.context, cells.time
+        table = empty_context(len(cells)) if cells.context is None else cells.context
+        time = cells.time
     else:
-        table = as_frame(cells)
-        time = (
-            _times(table, [name for name in names if name != "time"]) if "time" in names else None
-        )
+        table, context = as_frame(cells), [name for name in names if name != "time"]
+        time = _times(table, context) if "time" in names else None
     return {
-        name: seconds(time, len(cells)) if name == "time" else _context(table, name)
+        name: seconds(time, len(table)) if name == "time" else _context(table, name)
         for name in names
     }
 
@@ -50,16 +50,7 @@ def columns_of(cells: Any, names: Iterable[Any]) -> dict[Any, np.ndarray]:
 def _times(frame: pd.DataFrame, context: list[Hashable]) -> np.ndarray | None:
     others = frame.drop(columns=context, errors="ignore")
     name = find_columns(others, dict.fromkeys(("user", "item", "time"))).get("time")
-    return None if name is None else cleaning.as_times(frame[name]).to_numpy()
-
-
-def seconds(time: np.ndarray | None, size: int) -> np.ndarray:
-    """(size,) times as float64: dates as epoch seconds, and NaN if there are none."""
-    if time is None:
-        return np.full(size, np.nan)
-    if time.dtype.kind == "M":
-        return (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    return time.astype(np.float64)
+    return None if name is None else as_times(frame[name]).to_numpy()
 
 
 def _context(table: pd.DataFrame, name: Hashable) -> np.ndarray:
@@ -68,9 +59,10 @@ def _context(table: pd.DataFrame, name: Hashable) -> np.ndarray:
             f"The context column {name!r} is missing. Give a frame that has it, or data loaded "
             f"with context=[{name!r}]."
         )
-    if (bad := cleaning.absent(table[name])).any():
+    column = as_context(table[name])
+    if (bad := absent(column)).any():
         raise ValueError(
             f"The context column {name!r} is missing in {bad.sum():,} row(s); the first is row "
             f"{table.index[bad.argmax()]}. Fill them in, or leave them out."
         )
-    return table[name].infer_objects().to_numpy()
+    return column.to_numpy()

@@ -1,60 +1,92 @@
-"""Checking the rows of a table, on the way into `Interactions`."""
+"""Converting a column to the one type that its role has: numbers, times, ids or categories.
 
+Files, frames and requests all pass through these functions, so they agree on what a cell means.
+"""
+
+import re
 import warnings
-from typing import Any, Literal
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from probrec.ops.settings import checked
+BOOLEANS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 
-_BOOLEANS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+DATE = (
+    rf"(\d{{1,4}}[-/](\d\d?|{_MONTH})[-/]\d{{1,4}}|\d\d?\.\d\d?\.\d{{4}}|\d{{4}}\.\d\d?\.\d\d?"
+    rf"|\d\d\.\d\d\.\d\d|\d\d? \d\d?, \d{{4}})([ T,].*)?"
+    rf"|([A-Za-z]+,? )?(\d\d?[a-z.]* {_MONTH}|{_MONTH} \d\d?[a-z]*),? (.* )?\d{{2,4}}\b.*"
+)
+"""Text with a day, a month and a year, in figures or with the month's name."""
+
+DIGIT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d\d){0,3}"
+"""A date such as 20220430, perhaps followed by the hour, the minute and the second."""
+
+_WHOLE = r"-?\d+(\.0)?"
+_NO_ID = (
+    r"(?i:[<(]?(n\.?/?a\.?|nan|nat|null|nil|none|missing|unknown|undefined|anonymous|guest)[>)]?"
+    r"|-?inf(inity)?|\\N|#N/A|#[A-Z/0]+[!?]|[-?.]+)"
+)
 
 
-def clean_columns(columns: dict[str, pd.Series], missing: str) -> dict[str, pd.Series]:
-    """Columns by role, with numbers and times parsed and no row incomplete."""
-    checked("missing", missing, Literal["error", "drop"])
-    parsers = {"value": as_numbers, "weight": as_numbers, "time": as_times}
-    columns = {
-        role: parsers[role](column, role) if role in parsers else column
-        for role, column in columns.items()
-    }
-    faults = {role: bad for role, column in columns.items() if (bad := absent(column)).any()}
-    if faults and missing == "error":
-        role, bad = next(iter(faults.items()))
-        what = f"infinite {role}" if role in parsers else f"empty {role} id"
-        what = "empty context" if role.startswith("context") else what
-        ignore = f", or {role}=False to ignore the column" if role in ("time", "weight") else ""
+def absent(column: pd.Series) -> np.ndarray:
+    """(rows,) which cells are blank or infinite."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return ~np.isfinite(column.to_numpy())
+    blank = column.isna().to_numpy()
+    return blank | column.isin([""]).to_numpy() if column.dtype.kind in "OU" else blank
+
+
+def matches(text: pd.Series, pattern: str) -> np.ndarray:
+    """(rows,) which cells match a pattern from end to end."""
+    text = text.astype("utf8[pyarrow]")
+    return text.str.fullmatch(f"(?:{pattern})").to_numpy(bool, na_value=False)
+
+
+def without_placeholders(column: pd.Series) -> pd.Series:
+    """The column with blanks for words such as NA and null, if all else in it is whole numbers."""
+    if column.dtype.kind not in "OU" or not len(column):
+        return column
+    first = str(column.iloc[0]).strip()
+    if first and not re.fullmatch(f"{_WHOLE}|{_NO_ID}", first):
+        return column  # Most columns of text are settled here, without reading them.
+    distinct = pd.Series(column[~absent(column)].unique())
+    text = distinct.astype(str).str.strip()
+    is_word = ~matches(text, _WHOLE)
+    if is_word.all() or not is_word.any() or not matches(text[is_word], _NO_ID).all():
+        return column
+    if text[~is_word].drop_duplicates().str.lstrip("0").duplicated().any():
+        return column  # With both 007 and 7, these are not numbers but text.
+    return column.mask(column.isin(distinct[is_word]))
+
+
+def as_context(column: pd.Series) -> pd.Series:
+    """A context column with one type. Numbers that stand among text become text."""
+    column = without_placeholders(column)
+    if column.dtype != object:
+        return column
+    is_mixed = pd.api.types.infer_dtype(column).startswith("mixed")
+    if is_mixed and any(isinstance(cell, str) for cell in column):
+        return column.map(str, na_action="ignore")
+    return column.infer_objects()
+
+
+def as_labelled(column: pd.Series, labels: Mapping[Hashable, float]) -> pd.Series:
+    """The number that `labels` gives each cell. If the labels are words, numbers stay."""
+    if column.dtype.kind in "iuf" and not any(re.fullmatch(_WHOLE, str(key)) for key in labels):
+        labels = {number: number for number in column.dropna().unique()} | dict(labels)
+    by_text = {str(label): number for label, number in labels.items()}
+    codes, distinct = column.factorize()
+    found = [labels.get(cell, by_text.get(str(cell).strip(), np.nan)) for cell in distinct]
+    numbers = pd.Series(np.array([*found, np.nan], float)[codes], column.index, name=column.name)
+    if (bad := numbers.isna().to_numpy() & ~absent(column)).any():
         raise ValueError(
-            f"{bad.sum():,} row(s) have a missing or {what} in column {columns[role].name!r}; "
-            f'the first is {_place(columns[role], bad)}. Pass missing="drop" to leave such rows '
-            f"out{ignore}."
+            f"The value {column.iloc[bad.argmax()]!r} in {place(column, bad)} is not one of the "
+            f"labels {list(labels)}. Add it to labels=, or leave its rows out with unrated=."
         )
-    if faults:
-        complete = ~np.logical_or.reduce(list(faults.values()))
-        columns = {role: column[complete] for role, column in columns.items()}
-    if "weight" in columns and (negative := columns["weight"].to_numpy() < 0).any():
-        raise ValueError(
-            f"{negative.sum():,} weight(s) are negative; the first is "
-            f"{_place(columns['weight'], negative)}. Weights must be zero or more."
-        )
-    return columns
-
-
-def is_unfilled(column: pd.Series) -> bool:
-    return bool(len(column) and column.iloc[:1].isna().all() and column.isna().all())
-
-
-def equal_to(column: pd.Series, code: Any) -> np.ndarray:
-    """(rows,) which values are a code: a number, however it is written, or a text."""
-    if not pd.api.types.is_scalar(code):
-        raise ValueError(f"unrated={code!r} must be one number or text, such as -1.")
-    if pd.isna(code):
-        return column.isna().to_numpy()
-    if isinstance(code, str):
-        return column.isin([code]).to_numpy()
-    return as_numbers(column, "value").to_numpy() == code
+    return numbers
 
 
 def as_numbers(column: pd.Series, role: str) -> pd.Series:
@@ -69,44 +101,111 @@ def as_numbers(column: pd.Series, role: str) -> pd.Series:
         return column.astype(np.float64)
     numbers = pd.to_numeric(column.astype(object), errors="coerce")
     if numbers.hasnans:
-        numbers = numbers.fillna(column.astype(str).str.strip().str.lower().map(_BOOLEANS))
+        numbers = numbers.fillna(column.astype(str).str.strip().str.lower().map(BOOLEANS))
     if (bad := numbers.isna().to_numpy() & ~absent(column)).any():
+        words = "give each word a number with labels=, " * (role == "value")
         raise ValueError(
             f"{bad.sum():,} {role}(s) in column {column.name!r} are not numbers; the first is "
-            f"{column.iloc[bad.argmax()]!r} in {_place(column, bad)}. Correct them, or name "
+            f"{column.iloc[bad.argmax()]!r} in {place(column, bad)}. Correct them, {words}or name "
             f"another column with {role}=."
         )
     return numbers
 
 
-def as_times(column: pd.Series, role: str = "time") -> pd.Series:
-    """The column as numbers, or as datetime64 in UTC."""
-    if column.dtype.kind in "biuf":
-        return as_numbers(column, role)
+def as_times(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
+    """The column as numbers, or as datetime64 in UTC if it holds dates in any form."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.start_time
     if column.dtype.kind == "M":
         return pd.to_datetime(column, utc=True).dt.tz_localize(None)
     present = ~absent(column)
-    text = column.astype(str).str.strip().where(present)
-    if not present.any() or pd.notna(pd.to_numeric(text[present].iloc[0], errors="coerce")):
-        return as_numbers(column, role)
-    dates = text.mask(text.isin(["now", "today"]))  # pandas would read the clock.
-    attempts = [
-        pd.to_datetime(dates, format=form, utc=True, errors="coerce").dt.tz_localize(None)
-        for form in _date_formats(text[present].iloc[0])
-    ]
-    failures = [attempt.isna().to_numpy() & present for attempt in attempts]
-    readings = [a for a, failed in zip(attempts, failures, strict=True) if not failed.any()]
-    if readings and readings[0].equals(readings[-1]):
-        return readings[0]
-    if readings:
-        bad, cause = (readings[0] != readings[-1]).to_numpy() & present, "day-first or month-first"
-    else:
-        bad, cause = min(failures, key=np.sum), "a number or a date like the others"
+    if not present.any():
+        return as_numbers(column, "time")
+    first = str(column.iloc[present.argmax()]).strip()
+    if column.dtype.kind in "biuf" or pd.notna(pd.to_numeric(first, errors="coerce")):
+        numbers = as_numbers(column, "time")
+        first = first.removesuffix(".0")
+        if not re.fullmatch(DIGIT_DATE, first):
+            return numbers
+        # Each pair of digits after the year has a code of two characters in the format.
+        form = "%Y%m%d%H%M%S"[: len(first) - 2]
+        codes, distinct = numbers.factorize(use_na_sentinel=False)
+        digits = distinct.map(str).str.removesuffix(".0")
+        dates = pd.to_datetime(digits.where(digits.str.len() == len(first)), "coerce", format=form)
+        dates = pd.Series(dates[codes], column.index, name=column.name)
+        return dates if dates.count() == present.sum() else numbers
+    text = column.astype(str).str.strip().str.removesuffix(" UTC")
+    text = text.where(present & ~text.isin(["now", "today"]))  # pandas would read the clock.
+    orders = [False, True] if dayfirst is None else [dayfirst]
+    for cell_by_cell in (False, True):
+        attempts = [
+            _dates(text, first, order, cell_by_cell)
+            for order in ([False] if first[:4].isdigit() else orders)
+        ]
+        failures = [attempt.isna().to_numpy() & present for attempt in attempts]
+        readings = [a for a, failed in zip(attempts, failures, strict=True) if not failed.any()]
+        if readings and readings[0].equals(readings[-1]):
+            return readings[0]
+        if readings:
+            bad = (readings[0] != readings[-1]).to_numpy() & present
+            cause = "day-first or month-first. Pass dayfirst=True or dayfirst=False"
+            break
+        bad = min(failures, key=np.sum)
+        cause = "a number or a date like the others. Write it like 2024-01-31 18:30:00"
     raise ValueError(
-        f"Cannot tell whether the time {text.iloc[bad.argmax()]!r} in {_place(column, bad)} of "
-        f"column {column.name!r} is {cause}. Write times as epoch seconds or like "
-        "2024-01-31 18:30:00, or pass time=False to ignore them."
+        f"Cannot tell whether the time {column.iloc[bad.argmax()]!r} in {place(column, bad)} of "
+        f"column {column.name!r} is {cause}, or pass time=False to ignore the times."
     )
+
+
+def _dates(text: pd.Series, example: str, dayfirst: bool, cell_by_cell: bool) -> pd.Series:
+    """Dates in the example's format or, far more slowly, each in its own. NaT where one is not."""
+    if cell_by_cell:
+        # pandas would complete "10:30" with today's date, and read 2024-01-02 as day-first.
+        alike = matches(text, r"\d{4}.*") == example[:4].isdigit()
+        form, text = "mixed", text.where(matches(text, DATE) & alike)
+    elif re.match(r"\d{4}-", example):
+        form = "ISO8601"
+    else:
+        with warnings.catch_warnings(action="ignore"):  # It warns when it overrules `dayfirst`.
+            form = guess_datetime_format(example, dayfirst) or "ISO8601"
+    dates = pd.to_datetime(text, "coerce", dayfirst, format=form, utc=True).dt.tz_localize(None)
+    if cell_by_cell:  # pandas swaps day and month in any cell that does not fit the order.
+        is_day_first = matches(text, r"(1[3-9]|[23]\d)\W\d.*")
+        is_month_first = matches(text, r"\d\d?\W(1[3-9]|[23]\d)\W.*")
+        return dates.mask(is_month_first if dayfirst else is_day_first)
+    return dates
+
+
+def seconds(time: np.ndarray | None, size: int) -> np.ndarray:
+    """(size,) times as float64: dates as epoch seconds, and NaN if there are none."""
+    if time is None:
+        return np.full(size, np.nan)
+    if time.dtype.kind == "M":
+        return (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return time.astype(np.float64)
+
+
+def require_same_unit(known: np.ndarray, new: np.ndarray) -> None:
+    """Refuse times that are clearly in another unit than the known ones, such as ms for seconds.
+
+    Either may be dates, which count as epoch seconds. The cost does not grow with their number.
+    """
+    if known.dtype.kind == new.dtype.kind == "M":
+        return
+    typical = []
+    for times in (known, new):
+        some = np.ravel(times)[:: 1 + times.size // 1000]
+        some = np.sort(some[~np.isnan(some)])
+        typical += [some[len(some) // 2 :][:1]] if len(some) else []
+    sizes = [abs(seconds(time, 1)[0]) for time in typical]
+    # No two epoch times since 1973 (1e8 seconds) differ twentyfold, and any two units do. Smaller
+    # times may be steps or days, which can grow by any factor.
+    if sizes and max(sizes) > max(20 * min(sizes), 1e8):
+        raise ValueError(
+            f"The times are in different units: the known ones are like {typical[0][0]}, and these "
+            f"are like {typical[1][0]}. Give these in the same unit, or use dates for both."
+        )
 
 
 def compact(numbers: np.ndarray) -> np.ndarray:
@@ -114,21 +213,6 @@ def compact(numbers: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         single = numbers.astype(np.float32)
     return single if np.array_equal(single, numbers) else numbers.astype(np.float64)
-
-
-def check_scale(scale: Any, value: np.ndarray) -> tuple[float, float] | None:
-    """The scale as two floats that enclose every value."""
-    if scale is None:
-        return None
-    if np.shape(scale) != (2,) or not -np.inf < scale[0] < scale[1] < np.inf:
-        raise ValueError(f"scale={scale!r} must be (lowest, highest), such as (1, 5).")
-    low, high = map(float, scale)
-    if (outside := (value < low) | (value > high)).any():
-        raise ValueError(
-            f"{outside.sum():,} value(s), such as {value[outside.argmax()]:g}, lie outside "
-            f"scale=({low:g}, {high:g}). Widen the scale or correct them."
-        )
-    return low, high
 
 
 def cell_keys(user_index: np.ndarray, item_index: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -140,29 +224,13 @@ def cell_keys(user_index: np.ndarray, item_index: np.ndarray, shape: tuple[int, 
 
 
 def has_repeats(keys: np.ndarray) -> bool:
+    """Whether any key occurs twice."""
     if (keys[1:] > keys[:-1]).all():
         return False
     keys = np.sort(keys)
     return bool((keys[1:] == keys[:-1]).any())
 
 
-def _date_formats(example: str) -> list[str]:
-    """The formats that a date like this one may have: two when day and month could swap."""
-    if example[:4].isdigit() and example[4:5] == "-":
-        return ["ISO8601"]
-    with warnings.catch_warnings(action="ignore"):  # pandas warns when it overrules `dayfirst`.
-        guesses = [guess_datetime_format(example, dayfirst=first) for first in (False, True)]
-    forms = [form for form in dict.fromkeys(guesses) if form and not form.startswith("%Y/%d")]
-    return forms or ["ISO8601"]
-
-
-def absent(column: pd.Series) -> np.ndarray:
-    """(rows,) which are blank or infinite."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-        return ~np.isfinite(column.to_numpy())
-    blank = column.isna().to_numpy()
-    return blank | column.isin([""]).to_numpy() if column.dtype.kind in "OU" else blank
-
-
-def _place(column: pd.Series, bad: np.ndarray) -> str:
+def place(column: pd.Series, bad: np.ndarray) -> str:
+    """Where the first bad cell is, for a message."""
     return f"{column.index.name or 'row'} {column.index[bad.argmax()]}"

@@ -1,4 +1,4 @@
-"""Telling from their names which columns of a table hold the user, item, value, time and weight."""
+"""Finding which columns of a table hold the user, item, value, time and weight."""
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -6,35 +6,49 @@ from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
 
+from probrec.data.cleaning import DATE, DIGIT_DATE
+
 USER = "user|customer|member|reviewer|reader|listener|visitor|viewer|account|client|rater|person"
 ITEM = "item|movie|film|product|book|artist|song|track|album|game|anime|article|video|joke|recipe"
 _ID = "(id|idx|index|key|no|number)?"
 _TYPE = ":(token|float|int|str|string)(_seq)?$"
 
-# For each role, patterns from the surest name to the least sure. The first that matches decides.
+# For each role, its clear names and then its vague ones. A vague name needs to have no rival.
 _NAMES = {
     "user": (f"({USER})s?{_ID}|uid", f"({USER})name|u"),
-    "item": (f"({ITEM}|business)s?{_ID}|iid|isbn|asin|sku", f"({ITEM})(name|title)|title|i"),
+    "item": (
+        f"({ITEM}|business)s?{_ID}|iid|isbn|(parent)?asin|sku|stockcode",
+        f"({ITEM})(name|title)|title|i",
+    ),
     "value": (
-        f"({USER}|{ITEM}|star|review)?(rating|score)s?|values?|stars?"
+        f"({USER}|{ITEM}|star|review|my|your)?(rating|score)s?|values?|stars?"
         "|(play|listen|view|click)?counts?|plays|listens",
-        "overall|grade|rate|views|clicks|quantity|qty|r",
-        "(is)?liked?|thumbsup",
+        "overall|grade|rate|views|clicks|quantity|qty|r|(is)?liked?|thumbsup",
     ),
     "time": (
-        "(unix|rating|review|event)?timestamp|ts|unix(review)?time",
-        "(rating|review|event)?(date|time|datetime)|(created|rated)(at|on)|daterated",
+        "(unix|rating|review|event)?timestamp(ms|utc)?|ts|unix(review)?time",
+        "(rating|review|event)?(date|time|datetime)(ms|utc)?|(created|rated)(at|on)|daterated",
     ),
     "weight": ("(sample)?weights?",),
 }
+LAST_RESORT = {"user": f"(user)?session{_ID}", "item": "name"}
+"""Names that serve when no other does. A bare "name" is the item only if there is no user."""
 
-_ID_LIKE = r"(?!paid|valid).*(id|key|code|ur[il])|ean|upc|doi|tconst"
-_LABEL = r"(^|[\W_])(id|Id|ID)(:token)?$|[a-z](Id|ID)$|^Unnamed: 0$|^index$|^$"
+_ACTION = (
+    "(is|has|was)?(click|view|play|watch|purchase|buy|bought|order|cart|addtocart|follow|share"
+    "|forward|favou?rite|hate|dislike|skip|save)(s|e?d)?|iscomment|likes|thumbsdown"
+)
+_ID_LIKE = r"(?!paid|valid).*(id|key|code|ur[il]|asin|sku|slug|ref)|isbn\d+|ean|upc|doi|t?const"
+_ROW_LABEL = r"(^|[\W_])(id|Id|ID)(:token)?$|[a-z](Id|ID)$|^Unnamed: 0$|^index$|^$"
 _DESCRIPTION = r".*(name|title|text|comment|summary|description|tag|genre|category|url|date|time)s?"
+_NOT_AN_ID = r".*(year|age|price|votes?|count|position|rank|duration)|(category|brand|event).*"
+_NOT_THE_TIME = r".*(release|publi|birth|born|dob|signup|regist|join|expir|premier).*"
 _VALUE = (
     r"(?:[-+$€£]?[\d.,]*\d\.?(e[-+]?\d+| ?(%|/ ?\d+|stars?))?"
     "|true|false|yes|no|(dis)?liked?|love|hate|up|down|good|bad|positive|negative)"
 )
+_SAMPLE = 100  # So many rows show what a column holds.
+_MOST_GRADES = 20  # A column with more distinct words than this is not a scale.
 
 
 class _Convertible(Protocol):
@@ -45,7 +59,7 @@ Table: TypeAlias = pd.DataFrame | _Convertible
 """A pandas frame, or one that converts itself to it, as a polars frame does."""
 
 
-def as_frame(table: Any) -> pd.DataFrame:
+def as_frame(table: object) -> pd.DataFrame:
     """A pandas frame from a pandas or polars one."""
     if isinstance(table, pd.DataFrame):
         return table
@@ -57,7 +71,7 @@ def as_frame(table: Any) -> pd.DataFrame:
     )
 
 
-def entries_frame(name: str, table: Any) -> pd.DataFrame:
+def entries_frame(name: str, table: object) -> pd.DataFrame:
     """`as_frame`, for the argument of this `name`, which takes `Interactions` too."""
     if not hasattr(table, "columns"):
         raise ValueError(
@@ -72,7 +86,7 @@ def plain(name: Hashable) -> str:
     return re.sub(rf"\(.*\)|\[.*\]|{_TYPE}|[\W_]", "", str(name)).casefold()
 
 
-def brief(names: Iterable[Any]) -> str:
+def brief(names: Iterable[object]) -> str:
     """A list of names or cells, cut short for a message."""
     text = repr(list(names))
     return text if len(text) <= 160 else f"{text[:155]} ...]"
@@ -81,7 +95,7 @@ def brief(names: Iterable[Any]) -> str:
 def candidates(columns: Sequence[Hashable], role: str) -> list[Hashable]:
     """The columns whose names suggest the role most strongly."""
     for pattern in _NAMES[role]:
-        if matches := [name for name in columns if re.fullmatch(pattern, plain(name))]:
+        if matches := _matching(columns, pattern):
             return matches
     return []
 
@@ -94,38 +108,90 @@ def id_columns(frame: pd.DataFrame, side: str) -> list[Hashable]:
     return [name for name in frame.columns if plain(name) in ("id", side) or name in likely]
 
 
-def find_columns(frame: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Hashable]:
-    """The column of each role in `given` that the frame has.
+def find_columns(
+    frame: pd.DataFrame, given: Mapping[str, Hashable], labels: Iterable[Hashable] = ()
+) -> dict[str, Hashable]:
+    """The column of each role in `given` that the frame has. Two candidates for one are refused.
 
-    `given` maps a role to a column's name, to None (find it by name) or to False (there is none).
+    `given` maps a role to a column's name, to None (find it) or to False (there is none). `labels`
+    are words by which the value column can be recognised.
     """
     columns = list(frame.columns)
     chosen = {role: name for role, name in given.items() if name is not None and name is not False}
     found = {role: named(columns, role, name) for role, name in chosen.items()}
     if len(set(found.values())) < len(found):
         raise ValueError(f"One column cannot serve twice: {found}. Name a different one for each.")
-    for role in (role for role, name in given.items() if name is None):
-        matches = candidates([name for name in columns if name not in found.values()], role)
+    sought = [role for role in given if given[role] is None]
+    for role in sought:
+        spare = [name for name in columns if name not in found.values()]
+        matches = _contenders(frame, spare, role, set(map(str, labels)))
+        if not matches and (role == "user" or (role == "item" and given["user"] is False)):
+            matches = _matching(spare, LAST_RESORT[role])
         if len(matches) > 1:
+            none = "" if role in LAST_RESORT else f", or pass {role}=False"
             raise ValueError(
                 f"The {role} column is ambiguous: it could be any of {brief(matches)}. "
-                f"The columns are {brief(columns)}; name one with {role}=."
+                f"The columns are {brief(columns)}; name one with {role}={none}."
             )
         if matches:
             found[role] = matches[0]
-    others = [name for name in columns if name not in found.values()]
-    for role in ("user", "item"):
-        vague = given[role] is None and re.fullmatch(_NAMES[role][1], plain(found.get(role)))
-        if role not in found or (vague and any(re.fullmatch(_ID_LIKE, plain(n)) for n in others)):
+    spare = [name for name in columns if name not in found.values()]
+    for side in (side for side in ("user", "item") if side in sought):
+        if side in found and re.fullmatch(_NAMES[side][0], plain(found[side])):
+            continue
+        is_session = side == "user" and _matching([found.get(side)], LAST_RESORT[side])
+        rivals = [name for name in spare if _may_hold_ids(frame, name, not is_session)]
+        if side not in found or rivals:
+            one = ", or with user=False if every row is one person's" * (side == "user")
             raise ValueError(
-                f"Cannot tell which of the columns {brief(columns)} holds the {role}. "
-                f'Give the table a column "{role}", or load the data with {role}=.'
+                f"Cannot tell which of the columns {brief(columns)} holds the {side}. "
+                f'Give the table a column "{side}", or load the data with {side}='
+                f"{'' if side in found else one}."
             )
-    if given.get("value", False) is None and "value" not in found:
-        _refuse_unclaimed_values(frame, found)
-        if "weight" in found and given["weight"] is None:
+    if "value" in sought and "value" not in found:
+        _refuse_unclaimed_values(frame, found, spare)
+        if "weight" in found and "weight" in sought:
             found["value"] = found.pop("weight")  # Alone, a weight is the strength of a link.
     return found
+
+
+def _contenders(
+    frame: pd.DataFrame, spare: list[Hashable], role: str, labels: set[str]
+) -> list[Hashable]:
+    """The spare columns that could take a role: those with a clear name, or else all that fit."""
+    if role == "value" and labels and (worded := [n for n in spare if labels & _cells(frame, n)]):
+        return worded
+    matches = candidates(spare, role)
+    if role not in ("value", "time") or _matching(matches, _NAMES[role][0]):
+        return matches
+    if role == "value":
+        return matches and matches + _matching(spare, _ACTION)
+    unlikely = matches + _matching(spare, f"{_NOT_THE_TIME}|{_ID_LIKE}")
+    others = (name for name in spare if name not in unlikely)
+    return matches + [name for name in others if _holds(frame, name, f"{DATE}|{DIGIT_DATE}")]
+
+
+def _may_hold_ids(frame: pd.DataFrame, name: Hashable, by_cells: bool) -> bool:
+    """Whether a column is named like ids or, `by_cells`, holds codes such as 7041 or B01."""
+    if _matching([name], _ID_LIKE):
+        return by_cells or not _matching([name], _NOT_AN_ID)
+    is_known = _matching([name], f"{_NOT_AN_ID}|{_DESCRIPTION}|{_ACTION}|unnamed0|index")
+    return by_cells and not is_known and _holds(frame, name, r"[\w/:-]*\d[\w/:-]*")
+
+
+def _matching(names: Iterable[Hashable], pattern: str) -> list[Hashable]:
+    return [name for name in names if re.fullmatch(pattern, plain(name))]
+
+
+def _cells(frame: pd.DataFrame, name: Hashable) -> set[str]:
+    """The distinct texts in the first rows of a column, without blanks."""
+    column = frame.iloc[:_SAMPLE, list(frame.columns).index(name)]
+    return {str(cell).strip() for cell in column.dropna().tolist()} - {"", "NA"}
+
+
+def _holds(frame: pd.DataFrame, name: Hashable, pattern: str) -> bool:
+    cells = _cells(frame, name)
+    return bool(cells) and all(re.fullmatch(pattern, cell) for cell in cells)
 
 
 def named(columns: list[Hashable], role: str, name: Hashable) -> Hashable:
@@ -141,28 +207,35 @@ def named(columns: list[Hashable], role: str, name: Hashable) -> Hashable:
     return matches[0]
 
 
-def _refuse_unclaimed_values(frame: pd.DataFrame, found: Mapping[str, Hashable]) -> None:
+def _refuse_unclaimed_values(
+    frame: pd.DataFrame, found: Mapping[str, Hashable], spare: list[Hashable]
+) -> None:
     """Ratings under an unfamiliar name, or in words, must not pass for a list of bare events."""
-    ids = frame[found["user"]], frame[found["item"]]
+    ids = [frame[found[side]] for side in ("user", "item") if side in found]
+    suspects = []
     for name, column in frame.drop(columns=list(found.values())).items():
-        if re.search(_LABEL, str(name)) or column.dtype.kind == "M":
+        is_dates = column.dtype.kind == "M" or _holds(frame, name, DATE)
+        if is_dates or re.search(_ROW_LABEL, str(name)):
             continue
         cells = column.dropna()
         cells = (cells.head(1) if cells.dtype.kind in "biuf" else cells).astype(str)
         texts = pd.Series(cells.unique(), dtype=str).str.strip().str.lower()
-        described = re.fullmatch(_DESCRIPTION, plain(name))
+        describes = re.fullmatch(_DESCRIPTION, plain(name))
         # A lone title such as "300" or "Up" among many does not make a column one of values.
-        valued = texts.str.fullmatch(_VALUE).sum() > (len(texts) / 2 if described else 0)
-        graded = 1 < len(texts) <= 20 and not described
-        if valued or (graded and not any(_is_attribute(column, side) for side in ids)):
-            raise ValueError(
-                f"None of the columns {brief(frame.columns)} is named like a rating or a count, "
-                f"but {name!r} holds numbers or words that may be values. Make them numbers and "
-                f"pass value={name!r}, or pass value=False to count each row as one event."
-            )
+        has_values = texts.str.fullmatch(_VALUE).sum() > (len(texts) / 2 if describes else 0)
+        has_grades = 1 < len(texts) <= _MOST_GRADES and not describes
+        if has_values or (has_grades and not any(_is_attribute(column, side) for side in ids)):
+            suspects.append(name)
+    if suspects:
+        raise ValueError(
+            f"None of the spare columns {brief(spare)} is named like a rating or a count, but "
+            f"{' or '.join(map(repr, suspects[:3]))} holds numbers or words. Pass value=False to "
+            "count each row as one event, or name the values with value= (and labels= for words)."
+        )
 
 
 def _is_attribute(column: pd.Series, ids: pd.Series) -> bool:
     """Whether a column describes a user or an item: it is the same in each id's several rows."""
     rows = column.astype(str).groupby(ids.factorize()[0])
-    return bool(len(column) >= rows.ngroups + 5 and rows.nunique().max() == 1)
+    repeated_rows = len(column) - rows.ngroups  # Fewer than five may agree by chance.
+    return bool(repeated_rows >= 5 and rows.nunique().max() == 1)

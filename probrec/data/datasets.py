@@ -88,6 +88,10 @@ def movielens_100k(folder: Folder = None) -> Interactions:
 def movielens_100k_fold(n: int, folder: Folder = None) -> tuple[Interactions, Interactions]:
     """(train, test) of a published fold, both on the whole catalogue.
 
+    The folds were cut from a file that is not shuffled across users: the first test holds 38% of
+    the ratings of half of them, and none of the others'. So no rating has a known chance of being
+    tested, and `evaluate` refuses `propensities=`.
+
     Args:
         n: the fold, 1 to 5.
         folder: where the files are; by default PROBREC_DATA, or else a download.
@@ -97,15 +101,23 @@ def movielens_100k_fold(n: int, folder: Folder = None) -> tuple[Interactions, In
     train, test = (
         read(_file("ml-100k", f"u{n}.{part}", folder), kind="ratings") for part in ("base", "test")
     )
-    return _as_split(train, test, Part("random", test=0.2))
+    return _as_split(train, test, "random", has_chances=False)
 
 
 def _as_split(
-    train: Interactions, test: Interactions, how: Part
+    train: Interactions, test: Interactions, by: str, has_chances: bool
 ) -> tuple[Interactions, Interactions]:
+    """A published split of a fifth, on one catalogue.
+
+    `has_chances` says that a fixed number of each user's entries was drawn at random for the test.
+    An entry's chance of being drawn is then the share of its user's entries that were.
+    """
     users, items = train.users.union(test.users), train.items.union(test.items)
     train, test = train.reindex(users, items), test.reindex(users, items)
-    return replace(train, part=how), replace(test, part=replace(how, holds=("test",)))
+    totals = pd.Series(train.user_counts + test.user_counts, users)
+    chance = (test.user_counts / totals)[totals > 0] * (1 if has_chances else np.nan)
+    tested = Part(by, test=0.2, holds=("test",), chance=chance)
+    return replace(train, part=Part(by, test=0.2)), replace(test, part=tested)
 
 
 def movielens_1m(folder: Folder = None) -> Interactions:
@@ -145,7 +157,7 @@ def gowalla(folder: Folder = None) -> tuple[Interactions, Interactions]:
         folder: where the files are; by default PROBREC_DATA.
     """
 
-    def part(name: str) -> Interactions:
+    def load(name: str) -> Interactions:
         path = _file("gowalla", (f"{name}.txt", f"{name}.npz"), folder)
         if path.suffix == ".txt":
             return read(path, layout="lists")
@@ -153,7 +165,7 @@ def gowalla(folder: Folder = None) -> tuple[Interactions, Interactions]:
             Interactions.from_matrix(sparse.load_npz(path), kind="counts"), has_values=False
         )
 
-    return _as_split(part("train"), part("test"), Part("user", test=0.2))
+    return _as_split(load("train"), load("test"), "user", has_chances=True)
 
 
 def coat(folder: Folder = None) -> Coat:

@@ -6,12 +6,16 @@ An id is any hashable value. Whole floats are integers (1.0 is 1), text is never
 
 import re
 import threading
+from collections.abc import Hashable, Iterable
 from datetime import datetime
 from numbers import Number
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+
+Ids: TypeAlias = Iterable[Hashable] | np.ndarray | pd.Index | pd.Series
+"""Raw ids, in any flat collection."""
 
 NAMELESS = "(nameless)"
 """The id of the one user of entries that name none. No real id should look like it."""

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from probrec.data import building, cleaning, joining, kinds, repeats
 from probrec.data.columns import Table, as_frame, id_columns
-from probrec.data.ids import append_ids, as_catalogue, locate, match, moved
+from probrec.data.ids import Ids, append_ids, as_catalogue, locate, match, moved
 from probrec.data.part import Part
 from probrec.ops import display
 
@@ -46,6 +47,7 @@ class Interactions:
         source: the column that took each role.
         context: a frame with a row for each entry, or None. Only with one may a cell repeat.
         event_log: the timed events that were added into one count, or None; see `events`.
+        labels: the number that each word of the value column stood for, or None.
     """
 
     users: pd.Index
@@ -65,11 +67,12 @@ class Interactions:
     source: dict[str, Hashable] = field(default_factory=dict)
     context: pd.DataFrame | None = None
     event_log: pd.DataFrame | None = None
+    labels: dict[Hashable, float] | None = None
 
     @classmethod
     def from_frame(
         cls,
-        df: Any,
+        df: Table,
         user: Hashable = None,
         item: Hashable = None,
         value: Hashable = None,
@@ -77,13 +80,16 @@ class Interactions:
         weight: Hashable = None,
         *,
         context: Sequence[Hashable] | None = None,
-        users: Any = None,
-        items: Any = None,
+        users: Ids | None = None,
+        items: Ids | None = None,
         kind: kinds.Kind | None = None,
-        unrated: Any = None,
+        unrated: float | str | None = None,
         scale: tuple[float, float] | None = None,
         duplicates: str = "error",
         missing: str = "error",
+        labels: Mapping[Any, float] | None = None,
+        dayfirst: bool | None = None,
+        text_ids: bool | str = False,
     ) -> Interactions:
         """From a pandas or polars frame with a row for each rating or event.
 
@@ -91,7 +97,7 @@ class Interactions:
             df: the frame.
             user, item, value, time, weight: column names. One left out is found by its name.
                 False says there is none: with `value=False` each row is an event, and the
-                events of a cell are counted.
+                events of a cell are counted. With `user=False` all rows are one nameless user's.
             context: columns that describe each entry, such as its position on the page. With
                 them, or with `[]`, a cell may repeat and every row stays an entry.
             users, items: the catalogues, in order. By default the ids seen, sorted.
@@ -102,6 +108,10 @@ class Interactions:
             duplicates: for a cell with several values: "error", "last" (the latest if there
                 are times), "mean" or "sum".
             missing: for a row with a blank or an infinite number: "error" or "drop".
+            labels: the number that each word of the value column stands for. An ordered
+                Categorical needs none: its categories are the ratings 1, 2, 3, ...
+            dayfirst: whether 01/02/2024 is 1 February. By default another row must show it.
+            text_ids: "user", "item" or True (both): take those ids as text, just as written.
 
         Examples:
             >>> df = pd.DataFrame({"user": ["a", "a", "b"], "item": [1, 2, 1], "rating": [5, 3, 4]})
@@ -111,18 +121,20 @@ class Interactions:
         """
         given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
         ids = {"user": users, "item": items}
-        options = context, kind, unrated, scale, duplicates, missing
-        return cls(**building.fields_of_table(as_frame(df), given, ids, *options))
+        options = building.Options(
+            context, ids, kind, labels, unrated, scale, duplicates, missing, dayfirst, text_ids
+        )
+        return cls(**building.fields_of_table(as_frame(df), given, options))
 
     @classmethod
     def from_matrix(
         cls,
-        m: Any,
+        m: building.Matrix,
         *,
-        users: Any = None,
-        items: Any = None,
+        users: Ids | None = None,
+        items: Ids | None = None,
         kind: kinds.Kind | None = None,
-        unrated: Any = None,
+        unrated: float | str | None = None,
         scale: tuple[float, float] | None = None,
         duplicates: str = "error",
         missing: str = "error",
@@ -203,20 +215,20 @@ class Interactions:
         return len(self.value)
 
     def __repr__(self) -> str:
-        parts = [f"{len(self):,} entries", f"{self.n_users:,} users", f"{self.n_items:,} items"]
+        facts = [f"{len(self):,} entries", f"{self.n_users:,} users", f"{self.n_items:,} items"]
         if len(self):
-            parts.append(self._value_range())
-        parts += [name for name in (*_OPTIONAL, *_FEATURES) if getattr(self, name) is not None]
+            facts.append(self._value_range())
+        facts += [name for name in (*_OPTIONAL, *_FEATURES) if getattr(self, name) is not None]
         if self.kind is None:
-            parts.insert(4, "kind unknown")
+            facts.insert(4, "kind unknown")
         if self.context is not None:
-            parts.append(f"context {list(self.context.columns)}")
+            facts.append(f"context {list(self.context.columns)}")
         if self.part:
-            parts.append(str(self.part))
+            facts.append(str(self.part))
         if any(role != name for role, name in self.source.items()):
             roles = (f"{role}={name!r}" for role, name in self.source.items())
-            parts.append(f"from columns {' '.join(roles)}")
-        return f"Interactions({', '.join(parts)})"
+            facts.append(f"from columns {' '.join(roles)}")
+        return f"Interactions({', '.join(facts)})"
 
     def _repr_html_(self) -> str:
         return display.table(self._outline())
@@ -281,7 +293,7 @@ class Interactions:
             return self.scale
         return float(self.levels[0]), float(self.levels[-1])
 
-    def take(self, entries: Any) -> Interactions:
+    def take(self, entries: ArrayLike) -> Interactions:
         """Some of the entries, on the same catalogues.
 
         Args:
@@ -339,7 +351,7 @@ class Interactions:
             changes[f"{side}_features"] = joining.align_features(frame.set_axis(ids), catalogue)
         return replace(self, **changes)
 
-    def reindex(self, users: Any, items: Any) -> Interactions:
+    def reindex(self, users: Ids, items: Ids) -> Interactions:
         """The same entries on other catalogues, which must hold every id that has an entry.
 
         Args:
@@ -363,7 +375,8 @@ class Interactions:
 
         If either has context, entries are appended instead. `other`'s features win. Positions
         are kept and new ids are appended. If only one side has weights the other's are 1; if
-        only one has times or a context column, the other's are missing.
+        only one has times or a context column, the other's are missing. Dates that meet epoch
+        seconds become seconds, and times in clearly different units are refused.
 
         Args:
             other: the entries to add.
@@ -372,12 +385,15 @@ class Interactions:
         items = append_ids(self.items, other.items, "item")
         kind = self.kind if len(self) else other.kind  # A few new values could look like either.
         old, new = replace(self, users=users, items=items, kind=kind), other.reindex(users, items)
-        keys = (repeats.keys_of(p.entry_fields(), new.shape) for p in (old, new))
+        if old.time is not None and new.time is not None:
+            cleaning.require_same_unit(old.time, new.time)
+            if (old.time.dtype.kind == "M") != (new.time.dtype.kind == "M"):
+                old, new = in_seconds(old), in_seconds(new)
         may_share = ((new.user_index < self.n_users) & (new.item_index < self.n_items)).any()
         scale = self.scale or other.scale
         if old.context is not None or new.context is not None:
             old, new = old.events(), new.events()
-        elif may_share and (shared := pd.Index(next(keys)).isin(next(keys))).any():
+        elif may_share and (shared := _cell_keys(old).isin(_cell_keys(new))).any():
             if kinds.require_kind(kind, "Extending a cell that has a value") == "counts":
                 both = _joined(old.take(shared).events(), new.events())
                 new, scale = replace(both, context=repeats.empty_context(len(both))).merged(), None
@@ -385,7 +401,8 @@ class Interactions:
         both = _joined(old, new)
         return replace(
             both,
-            scale=cleaning.check_scale(scale, both.value),
+            scale=building.checked_scale(scale, both.value),
+            labels=joining.merge_labels(self.labels, other.labels),
             has_values=self.has_values if len(self) else other.has_values,
             part=self.part and self.part.joined(other.part) if len(self) else other.part,
             user_features=joining.update_features(self.user_features, other.user_features, users),
@@ -420,7 +437,7 @@ def as_interactions(name: str, data: Table | Interactions) -> Interactions:
     return cast(Interactions, data)
 
 
-def require_entries(name: str, data: Any, may_be_empty: bool = False) -> None:
+def require_entries(name: str, data: object, may_be_empty: bool = False) -> None:
     """Refuse an argument that is not `Interactions` with an entry."""
     if not isinstance(data, Interactions):
         raise ValueError(
@@ -429,6 +446,23 @@ def require_entries(name: str, data: Any, may_be_empty: bool = False) -> None:
         )
     if not (len(data) or may_be_empty):
         raise ValueError(f"{name} has no entries. Check the filter or split that made it.")
+
+
+def in_seconds(data: Interactions) -> Interactions:
+    """The data with its dates as epoch seconds. The times are integers if all are whole."""
+    if data.time is None or data.time.dtype == np.int64 or not len(data):
+        return data
+    log = data.event_log
+    times = data.time if log is None else np.append(data.time, log["time"])
+    times = cleaning.seconds(times, len(times))
+    if (times == np.rint(times)).all() and np.abs(times).max() < 2**53:  # Exact in float64.
+        times = times.astype(np.int64)
+    log = None if log is None else log.assign(time=times[len(data) :])
+    return replace(data, time=times[: len(data)], event_log=log)
+
+
+def _cell_keys(data: Interactions) -> pd.Index:
+    return pd.Index(cleaning.cell_keys(data.user_index, data.item_index, data.shape))
 
 
 def _counts(index: np.ndarray, size: int) -> np.ndarray:

@@ -1,11 +1,11 @@
 """The fields of two sets of interactions, put together for `Interactions.extend`."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 
-from probrec.data.cleaning import compact
+from probrec.data.cleaning import as_context, compact
 from probrec.data.repeats import Entries, empty_context
 
 _FILLERS = {"time": None, "weight": 1, "shown": False}
@@ -24,7 +24,20 @@ def concatenate(old: Entries, new: Entries) -> Entries:
     if "context" in old or "context" in new:
         tables = [e.get("context", empty_context(len(e["value"]))) for e in filled or (old, new)]
         both["context"] = pd.concat(tables, ignore_index=True)
+        for name, column in both["context"].items():
+            both["context"][name] = as_context(column)
     return both
+
+
+def merge_labels(
+    old: dict[Hashable, float] | None, new: dict[Hashable, float] | None
+) -> dict[Hashable, float] | None:
+    """The labels of both sets, which must agree on every word that they share."""
+    if not (old and new):
+        return old or new
+    if any(old.get(word, number) != number for word, number in new.items()):
+        raise ValueError(f"The labels differ: {old} and {new}. Load both with the same labels=.")
+    return old | new
 
 
 def align_features(features: pd.DataFrame | None, catalogue: pd.Index) -> pd.DataFrame | None:
@@ -49,12 +62,11 @@ def update_features(
     return both.groupby(np.tile(np.arange(len(catalogue)), 2)).last().set_axis(catalogue)
 
 
-def _optional_field(sets: list[Entries], name: str) -> Any:
+def _optional_field(sets: list[Entries], name: str) -> np.ndarray | None:
+    """A field of several sets end to end, with its filler for each set that lacks it."""
     present = [entries[name] for entries in sets if name in entries]
     if not present:
         return None
-    if len({array.dtype.kind == "M" for array in present}) > 1:
-        raise ValueError("One part has dates as times and the other has numbers. Use one kind.")
     dtype = present[0].dtype if present[0].dtype.kind in "Mfb" else np.float64
     return np.concatenate(
         [e[name] if name in e else np.full(len(e["value"]), _FILLERS[name], dtype) for e in sets]

@@ -44,7 +44,7 @@ def _plain(data: Interactions, frame: pd.DataFrame) -> Interactions | None:
     The general reader would take several times as long as all the rest of a request. Items that
     are all known stay on the fit's catalogue.
     """
-    if data.context is not None or not 0 < len(frame) <= _FEW:
+    if data.context is not None or data.labels or not 0 < len(frame) <= _FEW:
         return None
     own = {name: role for role, name in data.source.items() if name not in SIDES}
     roles = [own.get(name, name) for name in frame.columns.tolist()]
@@ -78,7 +78,8 @@ def _read(data: Interactions, frame: Any) -> Interactions:
     }
     context = None if data.context is None else [name for name in data.context if name in frame]
     repeats = "error" if context is not None else "sum" if data.kind == "counts" else "last"
-    return Interactions.from_frame(frame, **names, context=context, duplicates=repeats)  # type: ignore[arg-type]
+    names |= {"context": context, "duplicates": repeats, "labels": data.labels}
+    return Interactions.from_frame(frame, **names)  # type: ignore[arg-type]
 
 
 def _check_scale(fit: Fitted, new: Interactions) -> None:

@@ -10,6 +10,7 @@ import pytest
 from scipy import sparse
 
 from probrec.data import datasets, encode_features, read
+from probrec.data.inclusion import inclusion_chances
 
 ARCHIVES = {
     "ml-1m": {
@@ -87,6 +88,7 @@ def test_movielens_100k(data_folder):
     assert (len(train), len(test), train.part.test) == (80_000, 20_000, 0.2)
     assert train.shape == test.shape == data.shape == (943, 1682)
     assert (train.to_sparse() + test.to_sparse() != data.to_sparse()).nnz == 0
+    assert np.isnan(inclusion_chances(test)).all()  # The fold was not drawn at random.
     described = data.with_features(*datasets.side_features("ml-100k", data_folder))
     assert described.item_features.loc[1, "title"] == "Toy Story (1995)"
     assert encode_features(described.item_features).shape == (1682, 20)

@@ -59,7 +59,7 @@ def test_columns_are_found_by_name(frame, names):
 def test_a_rating_is_never_silently_dropped(frame):
     assert from_frame(frame, user="user", item="item").value.tolist() == [4, 0, -2.5]
     frame = frame.rename(columns={"value": "note"})
-    with pytest.raises(ValueError, match=r"value='note'.*value=False"):
+    with pytest.raises(ValueError, match=r"\['note'\].*value=False"):
         from_frame(frame, user="user", item="item")
     assert not from_frame(frame, value=False).has_values
 

@@ -102,7 +102,7 @@ def test_compressed_and_parquet_files(load):
         (["7", "1\u00a0014"], [7, 1014]),
         (["1014", '"1,014"'], ["1014", "1,014"]),
         (["823", "823.914"], ["823", "823.914"]),
-        *[(["7", odd], ["7", odd]) for odd in ("007", "0439X", "NA", "+7", "-0", "0x1F", "7.0")],
+        *[(["7", odd], ["7", odd]) for odd in ("007", "0439X", "+7", "-0", "0x1F", "7.0")],
         (["1", "9" * 25], ["1", "9" * 25]),
         (["-1", str(2**64 - 1)], ["-1", str(2**64 - 1)]),
     ],
@@ -269,7 +269,7 @@ def test_small_and_large_numbers_are_exact(load):
     assert entries(load(text + "4,2,NA,1\n", missing="drop")) == rows
 
 
-@pytest.mark.parametrize("gap", ["NaN", "NULL", "n/a", "\\N", "Infinity", "#N/A", "#DIV/0!"])
+@pytest.mark.parametrize("gap", ["NA", "NaN", "NULL", "n/a", "\\N", "Infinity", "#N/A", "#DIV/0!"])
 def test_a_placeholder_among_whole_number_ids_is_a_missing_id(tmp_path, gap):
     path = tmp_path / "ratings.csv"
     path.write_text(f"user,item,rating\n1,a,4\n{gap},a,3\n2,{gap},5\n,a,1\n")
@@ -305,7 +305,7 @@ LISTS = [(0, 11, 1), (0, 12, 1), (0, 13, 1), (1, 12, 1), (2, 11, 1), (2, 19, 1)]
         (
             "196,242,19971204 / 186,302,19980404",
             {},
-            [(196, 242, 1, 19971204), (186, 302, 1, 19980404)],
+            [(196, 242, 1, 881193600), (186, 302, 1, 891648000)],
         ),
         (
             "0,25,5,978824351 / 1,133,3,978300174",

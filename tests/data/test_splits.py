@@ -161,7 +161,7 @@ def test_kfold_tests_every_entry_once(validation):
         (lambda data: split(data, by="day"), "must be 'random' or"),
         (lambda data: split(replace(data, time=None), by="time"), "needs a time"),
         (lambda data: split(data.take([0])), "too small"),
-        (lambda data: split(data.to_frame()), "from_frame"),
+        (lambda data: split(data.to_sparse()), "from_frame"),
         (lambda data: kfold(data, 1), "folds=1"),
         (lambda data: kfold(data, 3, 0.1, by="new_users"), "no validation="),
         (lambda data: split_users(data, 60), "Cannot hold out 60"),

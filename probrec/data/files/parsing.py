@@ -1,52 +1,63 @@
-"""Columns of text as ids, numbers and times."""
+"""Reading a column of text as ids, numbers, times or categories."""
 
 import re
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from probrec.data.cleaning import BOOLEANS, matches, without_placeholders
+
 TEXT = "utf8[pyarrow]"
 BLANKS = ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"]
 
-_NO_ID = r"(?i:n/a|nan|-?inf(inity)?|null|none|\\N|#N/A|#[A-Z/0]+[!?])"  # Among whole numbers.
+CODES = r"[A-Za-z]{1,3}\d+(-\d)?([ ,;|]+[A-Za-z]{1,3}\d+(-\d)?)+|\d+([ ,;|]+\d+){2,}"
+"""Several ids in one cell, such as "N1 N2" or "11,12,13"."""
+
 _GAPS = "\u00a0\u202f"  # The no-break spaces that some locales put between thousands.
-_SPELLINGS = [r"0|-?[1-9]\d*", r"(0|-?[1-9]\d*)\.0"]  # In each, an integer has only one form.
+# Ways to write integers: 1014, 1014.0, 1,014 and 1 014. In each, a number has only one form.
+_SPELLINGS = [r"0|-?[1-9]\d*", r"(0|-?[1-9]\d*)\.0"]
 _SPELLINGS += [rf"0|[1-9]\d{{0,2}}({mark}\d{{3}})*" for mark in "," + _GAPS]
+_PADDED = r"[-+]?0\d.*|\+.*"  # As numbers, 007 and +7 would be 7.
 
 
 def is_number(cell: str) -> bool:
     return re.fullmatch(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?", cell) is not None
 
 
-def matches(text: pd.Series, pattern: str) -> np.ndarray:
-    """Which cells are wholly of a pattern."""
-    return text.astype(TEXT).str.fullmatch(f"(?:{pattern})").to_numpy(bool, na_value=False)
-
-
-def parsed(column: pd.Series, role: str, as_text: bool, decimal: str | None, sep: Any) -> Any:
-    """A column as its role has it. Unless Arrow can cast it, each distinct text is read once."""
+def parsed(
+    column: pd.Series, role: str, decimal: str | None, sep: str | None
+) -> np.ndarray | pd.api.extensions.ExtensionArray:
+    """A column with the type of its role. The role "text" keeps the cells as they are written."""
     import pyarrow as pa
 
     # Semicolons come from places where 1.234 may be a thousand and more.
-    in_doubt = sep == ";" or (role in ("value", "weight") and _has_grouping_points(column))
-    point_is_decimal = decimal == "." or (decimal is None and not in_doubt)
-    is_id = role in ("user", "item")
-    whole = (is_id or role == "time") and not (as_text or column.hasnans)
-    whole = whole and column[column.lt("1")].eq("0").all()  # Not 007, +7 or 0x7.
-    plain = {"int64": whole, "float64": point_is_decimal and not is_id}
-    plain |= dict.fromkeys([pa.timestamp("us"), pa.timestamp("us", "UTC")], role == "time")
-    for dtype in filter(plain.get, plain):
+    is_ambiguous = sep == ";" or (role in ("value", "weight") and _has_grouping_points(column))
+    point_is_decimal = decimal == "." or (decimal is None and not is_ambiguous)
+
+    # Arrow casts a clean column in one pass. Only 0 sorts before "1": not 007, +7, -7 or 0x7.
+    casts = []
+    may_be_whole = role in ("user", "item", "time", "context") and not column.hasnans
+    if may_be_whole and column[column.lt("1")].eq("0").all():
+        casts.append("int64")
+    if point_is_decimal and role in ("value", "weight", "time"):
+        casts.append("float64")
+    if role == "time":
+        casts += [pa.timestamp("us"), pa.timestamp("us", "UTC")]
+    for dtype in casts:
         with suppress(ValueError):
             pa.array(column.head(100)).cast(dtype)  # Arrow tries every cell before it raises.
             return np.asarray(pa.array(column).cast(dtype))
+
+    # Otherwise each distinct text is read once, under the number of the row where it first is.
     codes, distinct = column.factorize(use_na_sentinel=False)
     first_rows = np.maximum.accumulate(codes).searchsorted(np.arange(len(distinct)))
     text = column.iloc[first_rows].str.strip().replace("", None)
-    if is_id:
-        return pd.Categorical(text if as_text else _ids(text, role)).take(codes)
-    return _numbers(text.mask(text.isin(BLANKS)), role, decimal, point_is_decimal).to_numpy()[codes]
+    if role in ("user", "item", "text"):
+        return pd.Categorical(text if role == "text" else _ids(text, role)).take(codes)
+    if role == "context":
+        return _context(text, decimal, point_is_decimal).array.take(codes)
+    return _numbers(text, role, decimal, point_is_decimal).to_numpy()[codes]
 
 
 def _has_grouping_points(column: pd.Series) -> bool:
@@ -57,33 +68,64 @@ def _has_grouping_points(column: pd.Series) -> bool:
 
 
 def _ids(text: pd.Series, side: str) -> pd.Series:
-    """Integers if every id is one, in the same spelling, so that no two merge. Else text."""
-    if (bad := matches(text, r"\d([.,]\d+)?[eE]\+\d+|\[[\d'{].*\]|\{'.*")).any():
+    """Integers if every id is one, and else text. Ids that cannot be real are refused."""
+    text = _integers(without_placeholders(text), _SPELLINGS)
+    if text.dtype.kind in "iu":
+        return text
+    bad = matches(text, r"\d([.,]\d+)?[eE]\+\d+|\[[\d'{].*\]|\{'.*")
+    if matches(text.head(100), CODES).mean() > 0.3:  # A title may look so, but not many titles.
+        bad = matches(text, CODES)
+    if bad.any():
         raise ValueError(
             f"The {side} id {_first(text[bad])} is rounded, or holds several values. Export one "
-            f'whole id to a row, or pass text_ids="{side}" to take them as written.'
+            f'whole id to a row, or pass text_ids="{side}" if each such cell is a single id.'
         )
-    if matches(text.dropna(), rf"-?\d+(\.0)?|{_NO_ID}").all():
-        text = text.mask(matches(text, _NO_ID))
-    if any(matches(text.dropna(), spelling).all() for spelling in _SPELLINGS):
+    return text
+
+
+def _integers(text: pd.Series, spellings: list[str]) -> pd.Series:
+    """Integers if all are written in one of the spellings, so that no two merge. Else the text."""
+    if any(matches(text.dropna(), spelling).all() for spelling in spellings):
         digits = text.str.replace(rf"\.0$|[,{_GAPS}]", "", regex=True)
         whole = pd.to_numeric(digits.fillna("0").astype(object), errors="coerce")
-        if whole.dtype.kind in "iu":  # Else some id has more than 64 bits.
+        if whole.dtype.kind in "iu":  # Otherwise some id has more than 64 bits.
             return whole.convert_dtypes().mask(text.isna())
     return text
 
 
+def _context(text: pd.Series, decimal: str | None, point_is_decimal: bool) -> pd.Series:
+    """Booleans, integers or floats if every cell is one and no two would merge. Else text."""
+    filled = without_placeholders(text).mask(text.isin(BLANKS))
+    if matches(filled.dropna(), "(?i:true|false)").all() and filled.count():
+        return filled.str.lower().map(BOOLEANS).astype("boolean")
+    if matches(filled.dropna(), _SPELLINGS[0]).all() and filled.count():
+        return _integers(filled, _SPELLINGS[:1])
+    if not matches(filled, _PADDED).any():
+        numbers = _numbers(filled, "context", decimal, point_is_decimal)
+        written = filled.str.replace(r"[.,]0+$", "", regex=True)  # 2.0 is 2, but 1.10 is not 1.1.
+        if numbers.dtype.kind == "f" and 0 < numbers.nunique() == written.nunique():
+            return numbers
+    return text.astype("string")
+
+
 def _numbers(text: pd.Series, role: str, decimal: str | None, point_is_decimal: bool) -> pd.Series:
     """Numbers, with NaN for blanks. Other cells stay text, for `from_frame` to parse or refuse."""
+    text = text.mask(text.isin(BLANKS))
+    with suppress(ValueError):
+        if role == "context" and point_is_decimal:
+            return text.astype("float64[pyarrow]").astype(float)
     point, comma = (floats(text, decimal or mark) for mark in ".,")
     best = max(point, comma, key=pd.Series.count)
-    doubtful = text[best.notna() & point.ne(comma) & point.isna().equals(comma.isna())]
-    if len(doubtful) and (not point_is_decimal or "," in doubtful.iloc[0]):
+    if role == "context" and best.count() < text.count():
+        return text
+    ambiguous = text[best.notna() & point.ne(comma) & point.isna().equals(comma.isna())]
+    if len(ambiguous) and (not point_is_decimal or "," in ambiguous.iloc[0]):
         raise ValueError(
-            f"The {role} {_first(doubtful)} may have a decimal mark or a thousands mark. Say "
+            f"The {role} {_first(ambiguous)} may have a decimal mark or a thousands mark. Say "
             'which the decimal mark is with decimal="." or decimal=",".'
         )
-    return best.mask(best.isna() & text.notna(), text.astype(object))
+    is_other = best.isna() & text.notna()
+    return best.mask(is_other, text.astype(object)) if is_other.any() else best
 
 
 def floats(text: pd.Series, decimal: str = ".") -> pd.Series:

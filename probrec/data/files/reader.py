@@ -9,21 +9,19 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Literal
 
-import numpy as np
 import pandas as pd
 
-from probrec.data.cells import seconds
+from probrec.data.building import checked_labels, text_sides
 from probrec.data.files import delimited, parsing, roles
-from probrec.data.interactions import Interactions
+from probrec.data.interactions import Interactions, in_seconds
 from probrec.ops.executors import on_cores
 from probrec.ops.settings import checked
 
-_UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _TYPED = {".parquet": pd.read_parquet, ".pq": pd.read_parquet, ".feather": pd.read_feather}
 _OTHER_FORMATS = (".xls", ".ods", ".npz", ".npy", ".pkl", ".mat", ".tar", ".tgz", ".zst", ".7z")
 _DAMAGE = (EOFError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
@@ -43,7 +41,9 @@ def read(
     sep: str | None = None,
     header: bool | None = None,
     decimal: str | None = None,
+    quotes: bool | None = None,
     text_ids: bool | str = False,
+    labels: Mapping[Any, float] | None = None,
     **options: Any,
 ) -> Interactions:
     """Read delimited text, JSON lines, xlsx, Parquet or Feather: plain, .gz, .bz2, .xz or .zip.
@@ -56,7 +56,8 @@ def read(
     Args:
         path: the file.
         user, item, value, time, weight: a column's name or its position from 0; False if there
-            is none. By default found by name or, with no header, in that order.
+            is none. By default found by name or, with no header, in that order. Once a position
+            is given, a file with no header has only the value and the time that are named.
         layout: "long" (a row for each entry), "wide" (a row for each user and a column for each
             item) or "lists" (each row is a user and then that user's items). By default long,
             and a file that looks like one of the others is refused.
@@ -65,9 +66,12 @@ def read(
         sep: the separator; " " stands for any run of spaces and tabs.
         header: whether the table's first row names its columns.
         decimal: the decimal mark, "." or ",".
+        quotes: whether quotation marks enclose cells. By default they do, and a file is refused
+            if they seem to enclose whole rows.
         text_ids: "user", "item" or True (both): keep those ids as text even if all are integers.
-        options: `kind`, `unrated`, `users`, `items`, `scale`, `duplicates` and `missing`, as in
-            `from_frame`.
+        labels: the number that each word of the value column stands for.
+        options: `kind`, `unrated`, `users`, `items`, `scale`, `duplicates`, `missing` and
+            `dayfirst`, as in `from_frame`.
 
     Examples:
         >>> pr.simulate_ratings(60, 40, density=0.4).to_frame().to_csv("ratings.csv", index=False)
@@ -78,14 +82,17 @@ def read(
     given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
     checked("layout", layout or "long", Literal["long", "wide", "lists"])
     checked("decimal", decimal or ".", Literal[".", ","])
-    checked("text_ids", text_ids, bool | Literal["user", "item"])
-    as_text = [side for side in ("user", "item") if text_ids in (True, side)]
+    checked("quotes", quotes, bool | None)
+    as_text, words = text_sides(text_ids), checked_labels(labels)
     try:
         table = _load(path, encoding, keep_index=layout == "wide")
         if isinstance(table, str):
-            sep = sep or delimited.find_separator(table, given)
-            split = delimited.lists if layout == "lists" else delimited.table
-            table = split(table, sep, header is not False if layout == "wide" else header, given)
+            sep = sep or delimited.find_separator(table, given, quotes)
+            if layout == "lists":
+                table = delimited.lists(table, sep, header, given)
+            else:
+                has_header = header is not False if layout == "wide" else header
+                table = delimited.table(table, sep, has_header, given, quotes)
         elif layout == "lists":
             raise ValueError('layout="lists" is for delimited text. Use explode and from_frame.')
         if table.empty:
@@ -97,19 +104,16 @@ def read(
                 roles.refuse_header(table)
             if layout is None:
                 roles.refuse_lists(table, may_lack_cells=options.get("missing") == "drop")
-        table, names, extras = roles.assign(table, given, context)
-        if table.index.name or layout == "wide":  # Rows of text have numbers; typed rows do not.
-            parts = {name: role for role, name in names.items()} | dict.fromkeys(extras, "context")
-            jobs = ((table[n], role, role in as_text, decimal, sep) for n, role in parts.items())
-            columns = on_cores(lambda job: parsing.parsed(*job), jobs)
-            table = pd.DataFrame(dict(zip(parts, columns, strict=True)), table.index, copy=False)
-            if "user" not in as_text:
+        table, names, extras = roles.assign(table, given, context, words or ())
+        if table.index.name or layout == "wide":  # Only the rows of a text file are numbered.
+            kept_as_text = [*as_text, "value"] if words else as_text
+            types = {name: "text" if role in kept_as_text else role for role, name in names.items()}
+            table = _parsed(table, types | dict.fromkeys(extras, "context"), decimal, sep)
+            if "user" in names and "user" not in as_text:
                 roles.refuse_remarks(table[names["user"]], table[names["item"]])
-        else:
-            table = table.astype({names[side]: "string" for side in as_text})
         options |= {role: names.get(role, False) for role in given}
         options["context"] = None if context is None else extras
-        data = Interactions.from_frame(table, **options)
+        data = Interactions.from_frame(table, labels=words, text_ids=text_ids, **options)
         if not len(data):
             raise ValueError("The file has no rows of data.")
     except UnicodeError as error:
@@ -121,24 +125,19 @@ def read(
         raise ValueError(f"{path.name} is damaged or cut short. Copy it again.") from error
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from error
-    return _in_seconds(data)
+    return in_seconds(data)
 
 
-def _in_seconds(data: Interactions) -> Interactions:
-    """With the times of its entries and of its logged events as numbers: integers if all are."""
-    if data.time is None or data.time.dtype == np.int64:
-        return data
-    log = data.event_log
-    times = data.time if log is None else np.append(data.time, log["time"])
-    times = seconds(times, len(times))
-    if (times == np.rint(times)).all() and np.abs(times).max() < 2**53:
-        times = times.astype(np.int64)
-    log = None if log is None else log.assign(time=times[len(data) :])
-    return replace(data, time=times[: len(data)], event_log=log)
+def _parsed(
+    table: pd.DataFrame, types: Mapping[Hashable, str], decimal: str | None, sep: str | None
+) -> pd.DataFrame:
+    """Those columns of a table of text that have a type, each parsed on a core of its own."""
+    columns = on_cores(lambda name: parsing.parsed(table[name], types[name], decimal, sep), types)
+    return pd.DataFrame(dict(zip(types, columns, strict=True)), table.index, copy=False)
 
 
-def _load(path: Path, encoding: str, keep_index: bool) -> Any:
-    """A frame, or delimited text."""
+def _load(path: Path, encoding: str, keep_index: bool) -> pd.DataFrame | str:
+    """The file as a frame, or as text if it is delimited. `keep_index` is for a wide table."""
     suffix, file = _unpacked(path)
     with file:
         if suffix in _TYPED:
@@ -159,7 +158,7 @@ def _load(path: Path, encoding: str, keep_index: bool) -> Any:
         raise ValueError("This is a matrix. Use Interactions.from_matrix(scipy.io.mmread(path)).")
     if suffix not in (".json", ".jsonl", ".ndjson") and not re.match(r'\s*(\[\s*)?\{\s*"', text):
         return text
-    if not re.match(r"\s*\[\s*\{", text):
+    if not re.match(r"\s*\[\s*\{", text):  # JSON lines become one array.
         text = "[" + re.sub(r"(?<=\S)(?=[ \t]*\n\s*\S)", ",", text) + "]"
     try:
         records = json.loads(text, parse_float=str, parse_int=str)

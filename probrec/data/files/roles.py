@@ -1,31 +1,37 @@
-"""Which cells of a table have which role, and refusals when they do not look like it."""
+"""Giving the columns of a file their roles, and refusing a file whose cells do not fit them."""
 
 import re
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from probrec.data.cleaning import DATE, DIGIT_DATE, matches
 from probrec.data.columns import brief, candidates, find_columns, named
-from probrec.data.files.parsing import BLANKS, TEXT, floats, is_number, matches
+from probrec.data.files.parsing import BLANKS, CODES, TEXT, floats, is_number
 
-_DATE = r"\d+[-/.]\w+[-/.]\d+([ T].*)?|(\d+ [A-Za-z]+|[A-Za-z]+ \d+,?) \d{4}.*"
-_TIME = rf"{_DATE}|\d{{9,}}([.,]\d*)?|\d[.,]\d+[eE]\+?(0?[89]|1\d)|(19|20)\d\d[01]\d[0-3]\d"
+ROWS, COLUMNS = 300, 30  # This much of a table shows its form, however large it is.
+
+# A date, or epoch time of nine digits or more, which a spreadsheet may write as 8.8E+08.
+_TIME = rf"{DATE}|{DIGIT_DATE}|\d{{9,}}([.,]\d*)?|\d[.,]\d+[eE]\+?(0?[89]|1\d)"
 _NAME = r"\D+|(?i:col(umn)?|field|var|_c|v|x)[ _]?\d"
 _REMARK = r"(?i)(grand |sub)?totals?:?|sum|count|average|mean|end|eof|rows|records"
+_MOST_STARS = 10  # The top of the usual rating scales.
 
 
 def assign(
-    table: pd.DataFrame, given: dict[str, Any], context: Any
+    table: pd.DataFrame,
+    given: Mapping[str, Hashable],
+    context: Sequence[Hashable] | None,
+    labels: Iterable[Hashable],
 ) -> tuple[pd.DataFrame, dict[str, Hashable], list[Hashable]]:
     """The table with named columns, the name of each role's, and the names of the context's."""
     kept = [] if context is None else np.array(context, object, ndmin=1).tolist()
     if isinstance(table.columns, pd.RangeIndex):
-        table, given = table.add_prefix("column "), _by_convention(table, given, kept)
+        table, given = table.add_prefix("column "), _by_position(table, given, kept)
     extras = [named(list(table), "context", _label(table, name)) for name in kept]
     given = {role: _label(table, name) for role, name in given.items()}
-    return table, find_columns(table.drop(columns=extras), given), extras
+    return table, find_columns(table.drop(columns=extras), given, labels), extras
 
 
 def from_wide(table: pd.DataFrame, user: Hashable) -> pd.DataFrame:
@@ -34,6 +40,7 @@ def from_wide(table: pd.DataFrame, user: Hashable) -> pd.DataFrame:
     if user is None:
         user, *items = map(str, table)
         sides = sides[::-1] if candidates([user], "item") else sides
+        # Above a column of ids, the items' names are numbers exactly if those ids are.
         alike = all(map(is_number, items)) == matches(table.iloc[:, 0].dropna(), r"[\d.]+").all()
         if not (_is_corner(user) or (alike and not is_number(user))):
             raise ValueError(
@@ -48,14 +55,23 @@ def from_wide(table: pd.DataFrame, user: Hashable) -> pd.DataFrame:
     return pd.DataFrame(cells | {"value": table.to_numpy()[row, at]}, table.index[row], dtype=TEXT)
 
 
+def could_be_items(table: pd.DataFrame) -> bool:
+    """Whether the cells after the first column are all of one sort, as a list of items would be."""
+    cells = table.iloc[:ROWS, 1:COLUMNS].melt()["value"].dropna().str.strip()
+    is_other = matches(cells, rf"[\d.]+|{DATE}|{CODES}")
+    return bool(matches(cells, r"\d{1,8}").all() or not is_other.any())
+
+
 def refuse_lists(table: pd.DataFrame, may_lack_cells: bool) -> None:
     """Refuse rows with no header that seem to be a user and any number of items."""
-    head = table.iloc[:300, :100]
-    head, items = head[head.count(axis=1) > 1], head.iloc[:, 1:].melt()["value"].dropna()
-    spread, once_each = head.count(axis=1).max() - head.count(axis=1).min(), head[0].is_unique
-    alike = matches(items, r"\d{1,8}").all() or not matches(items, r"[\d.]+").any()
-    ragged = alike and spread > (0 if once_each and not may_lack_cells else 1)
-    if ragged or (once_each and _mostly(items, r"\[?\d+([ ,;|]+\d+){2,}\]?")):
+    head = table.iloc[:ROWS]
+    head = head[head.count(axis=1) > 1]
+    widths, one_row_each = head.count(axis=1), head[0].is_unique
+    # Entries may differ by one cell, if some lack their value.
+    allowed = 0 if one_row_each and not may_lack_cells else 1
+    is_ragged = widths.max() - widths.min() > allowed and could_be_items(head)
+    is_packed = widths.max() == 2 and _mostly(head[1], r"\[?\d+([ ,;|]+\d+){2,}\]?")
+    if is_ragged or (one_row_each and is_packed):
         raise ValueError(
             "The rows seem to list different numbers of items. If each is a user and then that "
             'user\'s items, pass layout="lists"; if each is one entry, layout="long".'
@@ -65,67 +81,91 @@ def refuse_lists(table: pd.DataFrame, may_lack_cells: bool) -> None:
 def refuse_header(table: pd.DataFrame) -> None:
     """Refuse a first row that may be a header of unfamiliar names, or the size of a matrix."""
     row, below = table.iloc[0].fillna("").str.strip().tolist(), table.iloc[1:]
-    digits = [cell for at, cell in enumerate(row[:30]) if _mostly(below[at], r".*\d.*")]
-    doubt = any(digits) and not re.search(r"\d", "".join(digits))
-    if row[2:] == [str(len(below))] and len(below) > 1:
+    above_digits = [cell for at, cell in enumerate(row[:COLUMNS]) if _mostly(below[at], r".*\d.*")]
+    may_be_header = any(above_digits) and not re.search(r"\d", "".join(above_digits))
+    if row[2:] == [str(len(below))] and len(below) > 1:  # Rows, columns and number of entries.
         ids = table[[0, 1]].apply(floats)
-        doubt |= ids.iloc[0].eq(ids.max()).all()
+        may_be_header |= ids.iloc[0].eq(ids.max()).all()
     if not below[0].isin(row[:1]).any():
+        # A wide table starts with a name, and then the items' numbers.
         word = len(below) > 1 and re.fullmatch(_NAME, row[0]) and _mostly(below[0], r"\d+")
         corner = (word and row[0] not in BLANKS) or _is_corner(row[0])
-        doubt |= bool(corner and row[2:]) and all(
-            is_number(c) and not re.fullmatch(_TIME, c) for c in row[1:]
-        )
+        numbers = all(is_number(cell) and not re.fullmatch(_TIME, cell) for cell in row[1:])
+        may_be_header |= bool(corner and row[2:]) and numbers
+        # In a longer file, names such as V1,V2 or 0,1,2 stand out because they never recur.
         worded = all(re.fullmatch(_NAME, cell) for cell in row) and not below[1].isin(row).any()
-        doubt |= len(below) >= 10 and (worded or row == [*map(str, range(max(len(row), 3)))])
-    if doubt:
+        counted = row == [*map(str, range(max(len(row), 3)))]
+        may_be_header |= len(below) >= 10 and (worded or counted)
+    if may_be_header:
         raise ValueError(
             f"The first row, {brief(row)}, may be a header. If so, pass header=True with the "
-            'columns of user= and item=, or layout="wide" if each item has a column. If it is '
-            "data, pass header=False."
+            f"columns of user= and item={_wide_remedy(below)}. If it is data, pass header=False."
         )
 
 
-def _by_convention(table: pd.DataFrame, given: dict[str, Any], kept: list[Any]) -> dict[str, Any]:
-    """The columns of a table with no header: user, item, then a value and a time in any order."""
-    head, found, doubt = table.iloc[:300, :100], dict(given), ""
-    taken = [*given.values(), *kept]
+def _by_position(
+    table: pd.DataFrame, given: Mapping[str, Hashable], context: list[Hashable]
+) -> dict[str, Hashable]:
+    """The roles in a table with no header: user, item, then a value and a time in either order.
+
+    That order only holds until positions are given, other than to put the item first.
+    """
+    head, found, problem = table.iloc[:ROWS, :COLUMNS], dict(given), ""
+    taken = [*given.values(), *context]
     free = [at for at in head if head[at].count() and str(at) not in map(str, taken)]
     for side in ("user", "item"):
         if found[side] is None and free:
             found[side] = at = free.pop(0)
-            if matches(head[at], rf"{_DATE}|\d[.,]5").mean() > 0.2:
-                doubt = f"column {at} does not look like {side} ids"
+            if matches(head[at], rf"{DATE}|\d[.,]5").mean() > 0.2:  # Some ratings are half stars.
+                problem = f"column {at} does not look like {side} ids"
     times = [at for at in free if _mostly(head[at], _TIME)]
     others = [at for at in free if at not in times]
+    positions = {role: at for role, at in given.items() if at is not None and at is not False}
+    if positions and positions != {"user": 1, "item": 0}:
+        # No column is taken unasked, but neither are ratings or counts dropped in silence.
+        limit = _MOST_STARS if positions.keys() - {"user", "item"} else np.inf
+        if found["value"] is None and any(floats(head[at]).max() <= limit for at in others):
+            problem = f"the columns {free} have no role"
+        found = {role: False if at is None else at for role, at in found.items()}
     if found["value"] is None and free:
         if len(others) > 2 - bool(times) or len(times) > 1:
-            doubt = "it has too many columns"
+            problem = "it has too many columns"
         elif others and len(head) > 1:
             guessed = table[found["user"]] if given["user"] is None else None
-            doubt = doubt or _doubt_of_values(guessed, head[others])
+            problem = problem or _unlike_values(guessed, head[others])
         found["value"], times = (others[0] if others else False), times or others[1:]
-    if found["time"] is None and len(times) == 1:
-        found["time"] = times[0]
+    if found["time"] is None:
+        found["time"] = times[0] if len(times) == 1 else False
     if names := [name for name in taken if isinstance(name, str)]:
-        doubt = f"so no columns {names}"
-    if doubt:
+        problem = f"so no columns {names}"
+    if problem:
+        layouts = "" if positions else _wide_remedy(head.iloc[1:] if len(head) > 1 else head)
+        if not positions and could_be_items(head):
+            layouts += ', or layout="lists" if a row lists a user\'s items'
         raise ValueError(
-            f"Found no header above {brief(head.iloc[0].fillna(''))}, and {doubt}. Give positions "
-            "from 0 as user=, item=, value= and time=, or, if a row holds several items, "
-            'layout="wide" or layout="lists".'
+            f"Found no header above {brief(head.iloc[0].fillna(''))}, and {problem}. Give "
+            f"positions from 0 as user=, item=, time= and value= (value=False for events){layouts}."
         )
     return found
+
+
+def _wide_remedy(table: pd.DataFrame) -> str:
+    """The advice to read a table as wide, if all cells after its first column could be values."""
+    cells = table.iloc[:ROWS, 1:COLUMNS].melt()["value"].dropna().str.strip()
+    fits = (matches(cells, r"[-+]?\d{1,6}([.,]\d+)?") | cells.isin(BLANKS)).all()
+    return ', or layout="wide" if each item has a column' if fits else ""
 
 
 def refuse_remarks(user: pd.Series, item: pd.Series) -> None:
     """Refuse a total, a comment or a row of words among numbers, which would become an entry."""
     if len(user) < 3 or user.dtype.kind == item.dtype.kind == "i":
         return
-    distinct = ((ids.codes, ids.categories) for ids in map(pd.Categorical, (user, item)))
-    words = [np.append(~matches(pd.Series(ids), r"-?\d+"), False)[at] for at, ids in distinct]
-    odd = words[0] & ((words[0] == words[1]).all() and words[0].sum() <= 1 + len(user) // 100)
-    for ids in (user, item)[: 1 + (words[1].sum() == 1)]:  # An item may well be called "End".
+    is_word = []
+    for ids in map(pd.Categorical, (user, item)):  # A missing id has the code -1, and is no word.
+        is_word.append(np.append(~matches(pd.Series(ids.categories), r"-?\d+"), False)[ids.codes])
+    are_rare = is_word[0].sum() <= 1 + len(user) // 100
+    odd = is_word[0] & (are_rare and (is_word[0] == is_word[1]).all())
+    for ids in (user, item) if is_word[1].sum() == 1 else (user,):  # A title may well be "End".
         if re.fullmatch(_REMARK, str(ids.iloc[-1])) and pd.notna(item.iloc[-1]):
             odd[-1] |= ids.eq(ids.iloc[-1]).sum() == 1
     if odd.any():
@@ -135,14 +175,16 @@ def refuse_remarks(user: pd.Series, item: pd.Series) -> None:
         )
 
 
-def _doubt_of_values(user: pd.Series | None, head: pd.DataFrame) -> str:
+def _unlike_values(user: pd.Series | None, head: pd.DataFrame) -> str:
     """Why the columns may not be a value and perhaps a time. `user` is a guessed column."""
     value, *time = (floats(head[at]) for at in head)
-    if value.min() >= 1900 and value.max() < 1.5 * value.min():
-        return f"column {value.name} may hold years or dates"
-    stars, low_times = value.max() <= 10, any(column.max() <= 10 for column in time)
+    if value.min() >= 1900:
+        return f"column {value.name} may hold ids, years or dates"
+    stars = value.max() <= _MOST_STARS
+    low_times = any(column.max() <= _MOST_STARS for column in time)
     if low_times and not stars:
         return f"column {time[0].name} looks like ratings rather than times"
+    # If the first column numbers the rows, the items stand where the values should.
     shifted = (low_times or not stars) if time else value.dropna().median() > 100
     if shifted and user is not None and user.is_unique:
         highest = floats(user).max(skipna=False)
@@ -151,7 +193,7 @@ def _doubt_of_values(user: pd.Series | None, head: pd.DataFrame) -> str:
     return ""
 
 
-def _label(table: pd.DataFrame, name: Any) -> Any:
+def _label(table: pd.DataFrame, name: Hashable) -> Hashable:
     """The label of the column at a position. Anything else stays as it is."""
     return table.columns[name] if type(name) is int and 0 <= name < table.shape[1] else name
 
@@ -163,5 +205,5 @@ def _is_corner(name: str) -> bool:
 
 
 def _mostly(column: pd.Series, pattern: str) -> bool:
-    head = column.head(300).dropna()
+    head = column.head(ROWS).dropna()
     return 2 * matches(head, rf"(?:{pattern})\s*").sum() > len(head)

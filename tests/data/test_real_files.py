@@ -1,0 +1,230 @@
+"""Files in the forms of public data sets. Each remedy that an error suggests is followed."""
+
+import io
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from probrec.data import Interactions, columns_of, from_arrays, read, to_arrays
+from probrec.data.cleaning import require_same_unit
+from probrec.data.ids import NAMELESS
+
+from_frame = Interactions.from_frame
+
+
+def entries(data):
+    return list(data.to_frame().itertuples(index=False, name=None))
+
+
+def epoch(date):
+    return pd.Timestamp(date, tz="UTC").timestamp()
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **options):
+        (tmp_path / "log.csv").write_text(text.replace(" / ", "\n") + "\n")
+        return read(tmp_path / "log.csv", **options)
+
+    return load
+
+
+DAY = epoch("2019-10-01")
+BANDS = 'u1 m1 Alpha 30 / u1 m2 "Open_Band 12 / u2 m1 Alpha 7 / u2 m3 Mix_12" 99'
+PLAYS = [("u1", "m1", 30), ("u1", "m2", 12), ("u2", "m1", 7), ("u2", "m3", 99)]
+VIDEOS = "user_id,video_id,date,time_ms,is_click,is_like / 0,1,20220430,1651300000000,1,0"
+NEWS = "1\tU1\t11/13/2019 9:05:58 AM\tN1 N2 N3\tN7-1 N8-0"
+
+
+def bands(sep):
+    return " / ".join(row.replace(" ", sep) for row in BANDS.split(" / "))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        (
+            "1,501,2520377,pv,1511544070 / 1,502,4756105,buy,1511561733",
+            {"user": 0, "item": 1, "time": 4},
+            [(1, 501, 1, 1511544070), (1, 502, 1, 1511561733)],
+        ),
+        ("1,501,4,1511544070", {"user": 0, "item": 1, "value": 2}, [(1, 501, 4)]),
+        ("rating,title,text,parent_asin,user_id / 5,Great,x,B01,A", {}, [("A", "B01", 5)]),
+        ("event_time,product_id,user_id / 2019-10-01 00:00:00 UTC,5,1", {}, [(1, 5, 1, DAY)]),
+        (
+            "t_dat,customer_id,article_id / 2019-10-01,c1,0663713001",
+            {},
+            [("c1", "0663713001", 1, DAY)],
+        ),
+        ("SessionId,ItemId,Time / 4,7,10.5", {}, [(4, 7, 1, 10.5)]),
+        ("session_id,user_id,item_id / 4,5,7", {}, [(5, 7, 1)]),
+        (
+            "Date,Name,Year,Rating / 2019-10-01,Alpha,1999,4.5",
+            {"user": False},
+            [(NAMELESS, "Alpha", 4.5, DAY)],
+        ),
+        (
+            "user,item,event / 1,2,view / 1,3,buy",
+            {"labels": {"view": 1, "buy": 5}},
+            [(1, 2, 1), (1, 3, 5)],
+        ),
+    ],
+)
+def test_a_file_with_one_reading_is_read(load, text, options, expected):
+    assert entries(load(text, **options)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "remedy", "expected"),
+    [
+        ("user_id;item_id / NA;10 / NA;11 / 17;10", {}, {"missing": "drop"}, [(17, 10, 1)]),
+        ("user;item / NA;10 / 17;10", {}, {"text_ids": "user"}, [("NA", 10, 1), ("17", 10, 1)]),
+        *[(bands(sep), {"value": 3}, {"quotes": False}, PLAYS) for sep in "\t,;| "],
+        (
+            'user;item;rating;text / 1;2;3;"a / 7;8;9;b"',
+            {},
+            {"quotes": True},
+            [(1, 2, 3)],
+        ),
+        (VIDEOS, {"time": "date"}, {"value": "is_click"}, [(0, 1, 1, epoch("2022-04-30"))]),
+        (VIDEOS, {"value": "is_like"}, {"time": "time_ms"}, [(0, 1, 0, 1651300000000)]),
+        ("user,title,work,rating / 1,Great,B01,5", {}, {"item": "work"}, [(1, "B01", 5)]),
+        (
+            "t_dat,customer_id,article_id,price / 2019-10-01,c1,7,0.05",
+            {},
+            {"value": False},
+            [("c1", 7, 1, DAY)],
+        ),
+        ("Date,Title,Rating / 2019-10-01,Up,4", {}, {"user": False}, [(NAMELESS, "Up", 4, DAY)]),
+        ("user,item,date / 1,2,01/10/2019", {}, {"dayfirst": True}, [(1, 2, 1, DAY)]),
+        ("user,item,date / 1,2,10/01/2019", {}, {"dayfirst": False}, [(1, 2, 1, DAY)]),
+        ("user,item,date / 1,2,soon", {}, {"time": False}, [(1, 2, 1)]),
+        ("1,2,4,x / 1,3,5,y", {"user": 0, "item": 1}, {"value": 2}, [(1, 2, 4), (1, 3, 5)]),
+        ("0 7 8 / 1 9", {}, {"layout": "lists"}, [(0, 7, 1), (0, 8, 1), (1, 9, 1)]),
+        ("id,7,8 / 1,5, / 2,,3", {}, {"layout": "wide"}, [(1, 7, 5), (2, 8, 3)]),
+        ("user,item,rating / 1,2,good", {}, {"labels": {"good": 3}}, [(1, 2, 3)]),
+        (
+            "user,item,event / 1,2,view / 1,3,skip",
+            {"labels": {"view": 1}},
+            {"unrated": "skip"},
+            [(1, 2, 1)],
+        ),
+    ],
+)
+def test_the_remedy_of_an_error_reads_the_file(load, text, options, remedy, expected):
+    (argument,) = remedy
+    with pytest.raises(ValueError, match=f"{argument}=") as refusal:
+        load(text, **options)
+    assert len(str(refusal.value)) < 450
+    assert entries(load(text, **options | remedy)) == expected
+
+
+@pytest.mark.parametrize(
+    "text", [NEWS, f"{NEWS} / 2\tU2\t11/14/2019 1:00:00 PM\t\tN7-0", "7: / 101,4,2005-01-02"]
+)
+def test_a_layout_that_would_misread_is_neither_advised_nor_taken(load, text):
+    with pytest.raises(ValueError, match=r"log\.csv") as refusal:
+        load(text)
+    assert "layout=" not in str(refusal.value)
+    with pytest.raises(ValueError, match="row of its own"):
+        load(text, layout="lists")
+
+
+def test_an_error_lists_the_spare_columns_and_picks_none(load):
+    with pytest.raises(ValueError, match=r"\['price', 'channel'\].*value=False") as refusal:
+        load("t_dat,customer_id,article_id,price,channel / 2018-09-20,c1,7,0.05,2")
+    assert not re.search("value=['\"]", str(refusal.value))
+
+
+@pytest.mark.parametrize(
+    "date",
+    [
+        "2019-10-13 00:00:00 UTC",
+        "2019-10-13 02:00:00+02:00",
+        "2019/10/13",
+        "20191013",
+        "20191013000000",
+        "13 Oct 2019",
+        "October 13, 2019",
+        "Sun Oct 13 00:00:00 +0000 2019",
+        "Sun, 13 Oct 2019 00:00:00 GMT",
+        "10/13/2019 12:00:00 AM",
+        "13.10.2019",
+        "10/13/19",
+        "13-Oct-19",
+        "10 13, 2019",
+    ],
+)
+def test_a_lone_column_of_dates_is_the_time_in_files_frames_and_requests(load, date):
+    text = f'user,item,when\n1,2,"{date}"'
+    frame = pd.read_csv(io.StringIO(text))
+    for data in (load(text), from_frame(frame), frame):
+        assert columns_of(data, ["time"])["time"].tolist() == [epoch("2019-10-13")]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        *[
+            (cells, cells)
+            for cells in (["1.1", "1.10", "2.0.1"], ["1.1", "1.10"], ["1", "2", "3+"])
+        ],
+        *[(cells, cells) for cells in (["02134", "2134", "K1A"], ["02134", "2134"], ["NA", "EU"])],
+        (["1", "2", "30"], [1, 2, 30]),
+        (["9007199254740993001", "9007199254740993002"], [2**53 * 1000 + 1001 + n for n in (0, 1)]),
+        (["0.5", "2", "-1e-3"], [0.5, 2.0, -0.001]),
+        (["True", "false"], [True, False]),
+    ],
+)
+def test_a_context_column_has_one_type(load, cells, expected):
+    text = "user,item,rating,c / " + " / ".join(f"1,2,3,{cell}" for cell in cells)
+    found = columns_of(load(text, context=["c"]), ["c"])["c"].tolist()
+    assert [(type(cell), cell) for cell in found] == [(type(cell), cell) for cell in expected]
+
+
+def test_a_frame_has_the_rules_of_a_file():
+    frame = pd.DataFrame({"user": ["17", "NA", "18"], "item": 1, "c": [1, 2, "3+"]})
+    with pytest.raises(ValueError, match=r'user id.*row 1.*missing="drop"'):
+        from_frame(frame, context=["c"])
+    data = from_frame(frame, context=["c"], missing="drop")
+    assert entries(data) == [("17", 1, 1, "1"), ("18", 1, 1, "3+")]
+    assert columns_of(frame, ["c"])["c"].tolist() == ["1", "2", "3+"]
+
+
+def test_an_ordered_categorical_is_a_scale_whose_labels_are_kept():
+    grades = pd.Categorical(["good", "bad"], ["bad", "ok", "good"], ordered=True)
+    data = from_frame(pd.DataFrame({"user": 1, "item": [1, 2], "rating": grades}))
+    data = from_arrays(*to_arrays(data))
+    assert (data.value.tolist(), data.kind, data.rating_range) == ([3, 1], "ratings", (1, 3))
+    later = pd.DataFrame({"user": 2, "item": [1], "rating": ["ok"]})
+    assert data.extend(from_frame(later, labels=data.labels)).value.tolist() == [3, 1, 2]
+    with pytest.raises(ValueError, match="labels differ"):
+        data.extend(from_frame(later, labels={"ok": 1}))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.cut([1, 5, 9], 3),
+        pd.qcut([0.1, 0.5, 0.9], 2),
+        pd.cut(pd.date_range("2024-01-01", periods=3, tz="Europe/Paris"), 2),
+        pd.interval_range(0, 3),
+        pd.period_range("2024-01", periods=3, freq="M"),
+        pd.Categorical(pd.period_range("2024-01-01", periods=3, freq="W")),
+    ],
+)
+def test_intervals_and_periods_are_saved(column):
+    data = from_frame(pd.DataFrame({"user": 1, "item": [1, 2, 3], "c": column}), context=["c"])
+    pd.testing.assert_frame_equal(from_arrays(*to_arrays(data)).context, data.context)
+
+
+def test_times_in_another_unit_are_refused():
+    seconds = np.array([0, 1_600_000_000, 1_700_000_000])
+    dates, steps = seconds.astype("datetime64[s]"), np.arange(5)
+    for known, new in [(seconds * 1000, dates), (dates, seconds * 1000), (steps, dates)]:
+        with pytest.raises(ValueError, match="different units"):
+            require_same_unit(known, new)
+    for known, new in [(seconds, dates), (steps, steps + 1e6), (seconds, np.array([np.nan]))]:
+        assert require_same_unit(known, new) is None
