@@ -1,10 +1,10 @@
-"""What a model may offer beyond its density. Solvers and results ask for these, not for classes."""
+"""What a model may offer beyond its density. Ask for one with `model.has(capability)`."""
 
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import jax
 
-from probrec.core.context import Cells, Context, Params, Side
+from probrec.core.context import Array, Cells, Context, Params, Side
 from probrec.core.factors import Factors
 from probrec.core.histories import Scorer
 from probrec.data import Interactions
@@ -14,7 +14,7 @@ from probrec.ops.regression import Residuals, RowConditional, Working
 
 @runtime_checkable
 class Estimable(Protocol):
-    """Is computed directly from the data."""
+    """The parameters are computed directly from the data, with no iterative solver."""
 
     def estimate(self, data: Interactions) -> Params:
         """The parameters, as NumPy arrays."""
@@ -22,14 +22,14 @@ class Estimable(Protocol):
 
 @runtime_checkable
 class Factored(Protocol):
-    """Has biases and factors to read."""
+    """The parameters include biases and factors."""
 
     def factors(self, params: Params) -> Factors: ...
 
 
 @runtime_checkable
 class Conjugate(Protocol):
-    """Each row is Gaussian given the rest. ALS takes the mode, Gibbs draws, fold-in does either."""
+    """Each row has a normal full conditional. ALS takes its mode, and Gibbs draws from it."""
 
     def conditional(self, params: Params, data: Context, side: Side) -> RowConditional:
         """The conditional of one side's rows."""
@@ -38,7 +38,7 @@ class Conjugate(Protocol):
         """The sites that the conditional's rows, (n, D), stand for."""
 
     def update_rest(
-        self, params: Params, data: Context, side: Side, residuals: Residuals, key: Any
+        self, params: Params, data: Context, side: Side, residuals: Residuals, key: jax.Array | None
     ) -> Params:
         """New values for other sites once `side` is solved: draws, or modes if `key` is None.
 
@@ -61,7 +61,7 @@ class Augmented(Conjugate, Protocol):
         params: Params,
         data: Context,
         cells: Cells,
-        key: Any,
+        key: jax.Array | None,
         free: Params | None = None,
         overrelaxation: Any = 0.0,
     ) -> tuple[Params, Working, jax.Array]:
@@ -80,7 +80,10 @@ def visits_entries(model: Any) -> bool:
 
 @runtime_checkable
 class PartsBased(Protocol):
-    """Its only sampled rows are `user_factors` and `item_factors`, and they are non-negative."""
+    """It is a non-negative factorization (a "parts-based" one, in the words of Lee and Seung).
+
+    Its only sampled rows are `user_factors` and `item_factors`.
+    """
 
     quadratic: ClassVar[bool]
     """Whether the loss is squared error, and not the generalised KL divergence."""
@@ -100,7 +103,7 @@ class AllCells(Protocol):
     so nothing of size users x items is built.
     """
 
-    def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
+    def absent(self, params: Params, user: Array, item: Array) -> jax.Array:
         """The log probability that each cell is unobserved."""
 
     def absent_total(self, params: Params, data: Context, key: jax.Array | None) -> jax.Array:
@@ -109,10 +112,10 @@ class AllCells(Protocol):
 
 @runtime_checkable
 class Selective(Protocol):
-    """Its cells are of items shown at random, and ratings given by choice follow another law."""
+    """Its cells describe items shown at random. Self-selected ratings have another distribution."""
 
     def log_tilt(self, params: Params, cells: Cells) -> jax.Array:
-        """What it adds to a value's log density that its cell was, or was not, rated by choice."""
+        """The change in each value's log density, given whether its user chose to rate the item."""
 
     def given_rated(self) -> Any:
         """A model with the same parameters, whose cells are of items that their users chose."""

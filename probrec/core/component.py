@@ -1,9 +1,10 @@
 """What models and their parts have in common."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+import pandas as pd
 
 from probrec.core.context import Context, Params
 from probrec.core.hyperparameters import Open, Path, Survey
@@ -13,7 +14,10 @@ from probrec.ops.settings import Settings
 
 
 class Component(Settings):
-    """A model, or one assumption of one. By default each hook gathers what the parts within say."""
+    """A model, or a part of one: a likelihood, a prior or a term.
+
+    By default each hook calls the same hook of each of its `parts`, and combines the results.
+    """
 
     _declarations: ClassVar[dict[str, tuple[str, ...]]] = {}
     """Attributes that state a fact about some methods, each with the names of those methods.
@@ -38,20 +42,25 @@ class Component(Settings):
         return False
 
     def parts(self) -> tuple["Component", ...]:
-        """The parts that this one is made of."""
+        """The components that this one is made of."""
         return ()
 
     def adapt(self, data: Interactions) -> Self:
-        """Refuse data that does not suit, and fill in settings that are plain facts of it."""
+        """Refuse data that does not suit, and fill in the settings that can be read off it."""
         return self
 
-    def open_settings(self, survey: Survey) -> dict[Path, Open]:
-        """The settings that were left out, for `fit` to choose.
+    def rounded(self, values: np.ndarray) -> np.ndarray:
+        """The values that later entries are read as. On a scale of levels, the nearest levels."""
+        return self.parts()[0].rounded(values) if self.parts() else values
 
-        A part that no field holds is built from the fields, so its settings are those of its name.
+    def open_settings(self, survey: Survey) -> dict[Path, Open]:
+        """The hyperparameters that were left out, for `fit` to choose.
+
+        A part may be built from the fields, and not held in one, as `GaussianMF` builds its prior.
+        Its hyperparameters are then the fields of the same names.
 
         Args:
-            survey: facts of the training data, to make first guesses from.
+            survey: a summary of the training data, to make first guesses from.
         """
         places: dict[int, Path] = {}
         for name, value in self.fields().items():
@@ -66,7 +75,7 @@ class Component(Settings):
         return {path: setting for path, setting in found.items() if path[0] in self.fields()}
 
     def readings(self, data: Interactions, context: Context) -> np.ndarray:
-        """(entries,) the values as rough normal observations of the predictor, up to a constant."""
+        """(entries,) the values on the linear predictor's scale, roughly and up to a constant."""
         return self.parts()[0].readings(data, context) if self.parts() else data.value
 
     def misfit(self, predicted: np.ndarray, data: Interactions) -> float:
@@ -88,26 +97,31 @@ class Component(Settings):
         return extras
 
     def user_extras(self, extras: Params, data: Interactions) -> Params:
-        """The `user_...` extras for a request: `data` has the entries of just some users.
+        """The `user_...` extras for a request, in which `data` has only some users' entries.
 
-        `extras` has their rows, of zeros for newcomers. If one is left out, each request is
-        answered by a whole fold-in.
+        `extras` has those users' rows: zeros for a new user, or what `user_traits` gave. If the
+        result leaves out a `user_...` extra, each request is answered by a whole fold-in.
         """
         return merged(part.user_extras(extras, data) for part in self.parts())
+
+    def user_traits(self, extras: Params, training: Interactions, features: pd.DataFrame) -> Params:
+        """The `user_...` extras of users who have these side features, and no entries yet.
+
+        A request puts these rows in the `extras` that it passes to `user_extras`. If the model has
+        the extra `user_traits` and the result leaves it out, the request takes a whole fold-in.
+
+        Args:
+            extras: those of the fit, with a row for each of its users.
+            training: the fit's data, whose features set the encoding.
+            features: a row for each of the users, with the columns of `training.user_features`.
+        """
+        return merged(part.user_traits(extras, training, features) for part in self.parts())
 
     def lookups(self, data: Interactions) -> dict[str, Lookup]:
         """The arrays that a cell takes besides its user and item, given the training data."""
         return merged(part.lookups(data) for part in self.parts())
 
-    def grouped(self) -> dict[str, str]:
-        """The sites with a value for each group of cells and a last one for unseen groups.
-
-        For each, the extra that has every group's owner. The prior must take its length from that,
-        and give no density where it is -1: see `room`.
-        """
-        return merged(part.grouped() for part in self.parts())
-
-    def units(self, data: Context) -> dict[str, Any]:
+    def units(self, data: Context) -> Params:
         """The typical size of real-valued sites, which scales starts and optimiser steps.
 
         A site left out gets its prior's standard deviation if it has rows, and 1 otherwise.
@@ -127,13 +141,13 @@ class Component(Settings):
         return next(filter(None, (part.refusal(posterior) for part in self.parts())), None)
 
     def identified(self, names: Iterable[str]) -> list[str]:
-        """Those of the sites whose values the data pins down, so that chains agree on them."""
+        """Those of the named sites that are identified, so that chains should agree on them."""
         for part in self.parts():
             names = part.identified(names)
         return list(names)
 
     def remarks(self, params: Params, data: Context) -> list[str]:
-        """What the user of a fit must be told. `params` has a leading axis of draws."""
+        """Notes for the user of a fit. `params` has a leading axis of draws."""
         return [remark for part in self.parts() for remark in part.remarks(params, data)]
 
 

@@ -18,6 +18,21 @@ SIDES: tuple[Side, Side] = ("user", "item")
 Params = dict[str, Any]
 """Arrays by site name. One named `user_...` has a row for each user, `item_...` for each item."""
 
+Array = jax.Array | np.ndarray
+"""An array on a device or on the host."""
+
+Scalar = float | jax.Array
+"""A number, which is an array of no axes inside compiled code."""
+
+Positions = np.ndarray | slice
+"""Selects some entries, or some rows."""
+
+_ENTRIES_AT_ONCE = 2**19
+"""Entries are summed in batches, so that their double-precision copies take only megabytes."""
+
+_FARTHEST_CENTER = 1000
+"""In spreads from 0. Further out, single precision keeps under four digits of a deviation."""
+
 
 def opposite(side: Side) -> Side:
     """The other side."""
@@ -30,16 +45,16 @@ def side_of(name: str) -> Side | None:
     return next((side for side in SIDES if name.startswith(f"{side}_")), None)
 
 
-def select_rows(arrays: Params, side: Side, rows: Any, axis: int = 0) -> Params:
+def select_rows(arrays: Params, side: Side, rows: Positions, axis: int = 0) -> Params:
     """The arrays, with only some rows of those that belong to `side`."""
     index = (slice(None),) * axis + (rows,)
     return {name: a[index] if side_of(name) == side else a for name, a in arrays.items()}
 
 
 def described(extras: Params, data: Interactions, side: Side) -> np.ndarray:
-    """(rows,) whether a model knows each by its side features.
+    """(rows,) whether the model has side features for each user, or for each item.
 
-    A model that reads them has the extra `user_traits` or `item_traits`.
+    A model that reads side features has the extra `user_traits` or `item_traits`.
     """
     features = getattr(data, f"{side}_features")
     if features is None or f"{side}_traits" not in extras:
@@ -48,7 +63,7 @@ def described(extras: Params, data: Interactions, side: Side) -> np.ndarray:
 
 
 class Cells(NamedTuple):
-    """Observed cells as one value. Each array has shape (entries,).
+    """Some cells and what is known of them. Each array has shape (entries,), or is None.
 
     Attributes:
         shown: as in `Interactions`.
@@ -67,7 +82,7 @@ class Cells(NamedTuple):
         cls,
         data: Interactions,
         lookups: Mapping[str, Lookup] | None = None,
-        entries: Any = slice(None),
+        entries: Positions = slice(None),
     ) -> Self:
         """The entries of `data`, or some of them, on the host. `lookups` are those of `data`."""
         real = jax.dtypes.canonicalize_dtype(float)
@@ -84,7 +99,7 @@ class Cells(NamedTuple):
         """A model's `cell` or `score` at these cells."""
         return method(params, self.user, self.item, **(self.columns or {}))
 
-    def take(self, entries: Any) -> Self:
+    def take(self, entries: Positions) -> Self:
         """Some of the cells."""
         columns = self.columns and {name: a[entries] for name, a in self.columns.items()}
         arrays: Any = [None if a is None else a[entries] for a in self[:-1]]
@@ -92,7 +107,10 @@ class Cells(NamedTuple):
 
 
 class Context(Frozen):
-    """What a prior may know of the training data.
+    """The summary of the training data that compiled code is given in its place.
+
+    The public hooks, such as `prior`, call this argument `data`. Elsewhere it is `context`, and
+    `data` is the `Interactions`.
 
     Attributes:
         center, spread: the weighted mean and standard deviation of the values. Write priors in
@@ -124,33 +142,36 @@ class Context(Frozen):
         gather: Callable[[np.ndarray], np.ndarray] = lambda array: array[None],
     ) -> Self:
         """Summarise `data`. `gather` stacks an array from every process that holds a share."""
-        users, items = np.zeros(data.n_users), np.zeros((3, data.n_items))
-        origin = gather(np.array(data.value[0], np.float64))[0]  # keeps the variance exact
-        batch = max(2**19, *data.shape)
-        for some in (slice(begin, begin + batch) for begin in range(0, len(data), batch)):
-            value, item = data.value[some] - origin, data.item_index[some].astype(np.intp)
-            weight = np.ones(len(value)) if data.weight is None else data.weight[some]
-            users += np.bincount(data.user_index[some], weight, data.n_users)
-            for sums, terms in zip(items, (weight, weight * value, weight * value**2), strict=True):
-                sums += np.bincount(item, terms, data.n_items)
-        users, items = gather(users).sum(0), gather(items).sum(0)
-        total, first, second = items.sum(1)
+        # Sums are taken about the first value, so that the variance is not lost to rounding.
+        origin = gather(np.array(data.value[0], np.float64))[0]
+        user_weights, item_sums = (gather(sums).sum(0) for sums in _row_sums(data, origin))
+        total, first, second = item_sums.sum(1)
         if not total > 0:
             raise ValueError("Every weight is 0, so there is nothing to fit. Check the weights.")
         center = origin + first / total
-        spread = np.sqrt(max(second / total - (first / total) ** 2, 0)) or abs(center) or 1
+        variance = max(second / total - (first / total) ** 2, 0)
+        spread = np.sqrt(variance) or abs(center) or 1  # Constant values still need a unit.
         floor = -np.inf if data.value.min() < 0 else 0.0
         ends = gather(np.array(data.rating_range or (floor, np.inf), np.float64))
-        counts = [gather(c).sum(0) for c in (data.user_counts, data.item_counts)]
-        fields = [center, spread, ends.min(), ends.max(), *counts, users, items[0]]
-        fields.append(items[1] + origin * items[0])
-        real = float if _is_far(center, spread) else jax.dtypes.canonicalize_dtype(float)
-        return cls(*jax.tree.map(lambda a: np.asarray(a, real), [*fields, extras or {}]))
+        fields = {
+            "center": center,
+            "spread": spread,
+            "low": ends.min(),
+            "high": ends.max(),
+            "user_counts": gather(data.user_counts).sum(0),
+            "item_counts": gather(data.item_counts).sum(0),
+            "user_weights": user_weights,
+            "item_weights": item_sums[0],
+            "item_totals": item_sums[1] + origin * item_sums[0],
+            "extras": extras or {},
+        }
+        real = float if _needs_double(center, spread) else jax.dtypes.canonicalize_dtype(float)
+        return cls(**{n: jax.tree.map(lambda a: np.asarray(a, real), f) for n, f in fields.items()})
 
-    def precision(self) -> contextlib.AbstractContextManager[Any]:
-        """The block to compute in: double precision if single would round the values together."""
-        wide = self.center.dtype == np.float64 and _is_far(self.center, self.spread)
-        return jax.enable_x64() if wide else contextlib.nullcontext()
+    def precision(self) -> contextlib.AbstractContextManager[object]:
+        """A `with` block in double precision, if single precision cannot tell the values apart."""
+        is_double = self.center.dtype == np.float64 and _needs_double(self.center, self.spread)
+        return jax.enable_x64() if is_double else contextlib.nullcontext()
 
     @property
     def n_users(self) -> int:
@@ -172,7 +193,7 @@ class Context(Frozen):
         """(rows,) the total weight of each user or item."""
         return getattr(self, f"{side}_weights")
 
-    def select(self, side: Side, rows: Any) -> Self:
+    def select(self, side: Side, rows: Positions) -> Self:
         """The context of some users, or of some items."""
         fields = select_rows(self.fields(), side, rows)
         return type(self)(**fields | {"extras": select_rows(self.extras, side, rows)})
@@ -186,11 +207,31 @@ class Context(Frozen):
         return type(self)(**blanked(self.fields()) | {"extras": blanked(self.extras)})
 
 
-def _is_far(center: Any, spread: Any) -> bool:
-    return bool(abs(center) > 1000 * spread)
+def _row_sums(data: Interactions, origin: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each user's total weight, and each item's weighted sums of (value - origin)^0, ^1 and ^2."""
+    users, items = np.zeros(data.n_users), np.zeros((3, data.n_items))
+    size = max(_ENTRIES_AT_ONCE, *data.shape)
+    for begin in range(0, len(data), size):
+        batch = slice(begin, begin + size)
+        value, item = data.value[batch] - origin, data.item_index[batch].astype(np.intp)
+        weight = np.ones(len(value)) if data.weight is None else data.weight[batch]
+        users += np.bincount(data.user_index[batch], weight, data.n_users)
+        for sums, terms in zip(items, (weight, weight * value, weight * value**2), strict=True):
+            sums += np.bincount(item, terms, data.n_items)
+    return users, items
 
 
-class Space(Context):
-    """The context that a composed model's parts see: `center` and `spread` are the predictor's."""
+def _needs_double(center: float, spread: float) -> bool:
+    return bool(abs(center) > _FARTHEST_CENTER * spread)
+
+
+class PartContext(Context):
+    """The `Context` that a composed model gives to its parts.
+
+    Its `center` and `spread` are those of the linear predictor, and not of the values.
+
+    Attributes:
+        rank: the length of the factors.
+    """
 
     rank: int

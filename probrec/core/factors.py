@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from probrec.core.context import Params
+from probrec.core.context import Array, Params
 from probrec.ops.backend import precision
 from probrec.ops.chunks import Blocks, take
 
 
-def dot(users: Any, items: Any) -> jax.Array:
+def dot(users: Array, items: Array) -> jax.Array:
     """Inner products along the last axis. On (n, 1, K) and (1, m, K) it is one matrix product.
 
     Args:
@@ -20,7 +20,7 @@ def dot(users: Any, items: Any) -> jax.Array:
 
 
 class Factors(NamedTuple):
-    """The parts of `mean + user_bias + item_bias + user_factors . item_factors`."""
+    """The arrays in the affinity, `mean + user_bias + item_bias + user_factors . item_factors`."""
 
     mean: Any  # ()
     user_bias: Any  # (users,)
@@ -32,7 +32,7 @@ class Factors(NamedTuple):
     def of(cls, params: Params) -> Self:
         """From the sites `global_mean`, `user_bias` and so on; a missing mean or bias is zero."""
         users, items = params["user_factors"], params["item_factors"]
-        zeros = users.__array_namespace__().zeros  # On the host nothing should be compiled.
+        zeros = users.__array_namespace__().zeros  # NumPy's on the host, to compile nothing.
         return cls(
             params.get("global_mean", zeros((), users.dtype)),
             params.get("user_bias", zeros(len(users), users.dtype)),
@@ -41,15 +41,16 @@ class Factors(NamedTuple):
             items,
         )
 
-    def affinity(self, user: Any, item: Any) -> jax.Array:
-        """The sum of the parts at positions that broadcast against each other."""
+    def affinity(self, user: Array, item: Array) -> jax.Array:
+        """The affinity at positions that broadcast against each other."""
         latent = dot(self.user_factors[user], self.item_factors[item])
         return latent + (self.mean + self.user_bias[user]) + self.item_bias[item]
 
-    def of_entries(self, user: Any, item: Any) -> jax.Array:
+    def of_entries(self, user: Array, item: Array) -> jax.Array:
         """`affinity` for a long list of cells, in blocks whose gathered factors stay in the cache.
 
-        The blocks are strided, so that each is spread over a mesh as the whole list is.
+        Block j holds the cells j, j + blocks, j + 2 blocks and so on. If the list is divided
+        between devices, every block is then divided between them in the same way.
         """
         blocks = -(-len(user) // Blocks.of(self.user_factors.shape[1]).usual)
 

@@ -1,4 +1,4 @@
-"""Settings that were left out, and the facts of the data that give their first guesses."""
+"""Hyperparameters that were left out, and the summary of the data that gives first guesses."""
 
 import dataclasses
 import functools
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
+from probrec.core.biases import BiasFit, BiasRegression
 from probrec.core.context import Context
 from probrec.data import Interactions
 from probrec.ops.sampling import cell_uniforms
@@ -17,19 +18,29 @@ from probrec.ops.spectral import truncated_svd
 Path = tuple[str | int, ...]
 """Where a setting is: the fields, and the places in tuples, that lead to it."""
 
+_LARGEST_ERROR = 4
+"""In standard deviations. Errors are clipped to it, so that no outlier passes for a factor."""
+
+_ROW_SMOOTHING = 0.3
+"""The share of a typical row's squared error that is added to each row's, to steady short rows."""
+
+_SPECTRUM_SIZES, _SPECTRUM_TOLERANCE = (12, 36, 108), 0.05
+"""Most data has few directions, so few are computed at first. A count needs little accuracy."""
+
 
 class Open(NamedTuple):
-    """A setting that was left out, for `fit` to choose.
+    """A hyperparameter that was left out, for `fit` to choose.
 
     Attributes:
-        guess: its first value, given by name those that are fixed or are declared before it.
+        guess: gives its first value from the other settings by name: those that are fixed, and
+            those that are declared before it.
         step: the ratio between the values that are tried.
-        trials: the most short fits for one search of it. With none, the guess stands.
+        trials: the largest number of short fits in one search of it. With 0 the guess is kept.
         learned: whether a posterior solver learns it, so that only a point solver needs it chosen.
-        is_noise: whether it is to be the validation error.
-        most: for a size, such as a rank, the largest. A size is whole.
-        fallbacks: smaller sizes, rising, for data that may show little more than the smallest can
-            hold. Without them a size only grows.
+        is_noise: whether it is a noise scale, which is set to the validation error.
+        most: for a whole number such as a rank, the largest value to try. Otherwise 0.
+        fallbacks: smaller whole numbers to try, in increasing order, for data with little
+            structure. Without them, only values above the guess are tried.
     """
 
     guess: Callable[[Mapping[str, Any]], float]
@@ -45,20 +56,14 @@ class Open(NamedTuple):
         return self.most > 0
 
 
-class Offsets(NamedTuple):
-    """A fit of `mean + user bias + item bias` whose two scales maximise the marginal likelihood."""
-
-    bias_scale: float
-    noise_scale: float
-    errors: np.ndarray  # (entries,)
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Survey:
-    """Facts of the training data, on the predictor's scale. Each is computed when first needed.
+    """A summary of the training data, from which hyperparameters are first guessed.
+
+    Each statistic is on the scale of the linear predictor, and is computed when it is first needed.
 
     Attributes:
-        readings: a model's method of that name.
+        readings: the model's method of that name, which puts the values on that scale.
     """
 
     data: Interactions
@@ -89,76 +94,60 @@ class Survey:
 
     @property
     def entries_per_row(self) -> float:
-        """The entries for each user or item that has any: a rank's parameters must be fewer."""
+        """The mean number of entries for each user or item that has any. It bounds the rank."""
         counts = self.context.user_counts, self.context.item_counts
         return float(counts[0].sum(dtype=float) / sum(map(np.count_nonzero, counts)))
 
     def noise(self, settings: Mapping[str, Any]) -> float:
-        """The noise scale among the settings or, if there is none, what the biases leave."""
+        """The noise scale among the settings or, if there is none, that of `offsets`."""
         return settings.get("noise_scale") or self.offsets.noise_scale
 
     @functools.cached_property
-    def offsets(self) -> Offsets:
-        """By MacKay's (1992) fixed point, with each bias's variance taken given the others."""
-        data, value = self.data, self._centred / self.spread
-        index, matrix = (data.user_index, data.item_index), self._matrix(self.weights)
-        mass = [np.bincount(i, self.weights, n) for i, n in zip(index, data.shape, strict=True)]
-        weighted = self.weights * value
-        sums = [np.bincount(i, weighted, n) for i, n in zip(index, data.shape, strict=True)]
-        total, squares = self.weights.sum(), np.sum(weighted * value)
-        mean, items, bias, noise = 0.0, np.zeros(data.n_items), 0.16, 0.7  # The last are variances.
-        for _ in range(25):
-            penalty = noise / bias
-            users = (sums[0] - mean * mass[0] - matrix @ items) / (mass[0] + penalty)
-            left = sums[1] - matrix.T @ users
-            shares = mass[1] / (mass[1] + penalty)
-            mean = left @ (1 - shares) / (penalty * shares.sum())  # with the items integrated out
-            items = (left - mean * mass[1]) / (mass[1] + penalty)
-            misfit = squares + (mass[0] * users - 2 * sums[0]) @ users
-            misfit += (mass[1] * (items + mean) - 2 * left) @ (items + mean)
-            spent = sum((m / (m + penalty)).sum() for m in mass)
-            # Each starts from one typical observation, which keeps it above 0.
-            bias = (users @ users + items @ items + 0.16) / (spent + 1)
-            noise = (max(misfit, 0) + 0.7) / (max(total - spent, 0) + 1)
-        errors = value - mean - users[index[0]] - items[index[1]]
-        return Offsets(self.spread * bias**0.5, self.spread * noise**0.5, self.spread * errors)
+    def offsets(self) -> BiasFit:
+        """A fit of the mean and the biases alone, with the scales that suit it best."""
+        regression = BiasRegression(self.data, self._centred / self.spread, self.weights)
+        bias_scale, noise_scale, errors = regression.empirical_bayes()
+        return BiasFit(self.spread * bias_scale, self.spread * noise_scale, self.spread * errors)
 
     @functools.cached_property
     def directions(self) -> np.ndarray:
-        """For each latent direction that stands out, the share of the errors' variance in it.
+        """For each latent direction that stands out from noise, its share of the errors' variance.
 
-        One does if its singular value is above all those of a copy with random signs, which has
-        the same noise and no structure (Hong, Sheng and Dobriban, 2020).
+        The errors are those of `offsets`. A direction stands out if its singular value is above all
+        those of a copy with random signs, which has the same noise and no structure (Hong, Sheng
+        and Dobriban, 2020).
         """
         data, errors = self.data, self.offsets.errors
-        errors = np.clip(errors / (errors.std() or 1), -4, 4)
-        index, weight = (data.user_index, data.item_index), self.weights / self.weights.mean()
-        errors = weight * errors
-        # Rows are brought to one size of noise, or the noisiest few would set the edge.
-        users, items = (np.bincount(i, errors**2)[i] + 0.3 * self.entries_per_row for i in index)
+        index = data.user_index, data.item_index
+        errors = np.clip(errors / (errors.std() or 1), -_LARGEST_ERROR, _LARGEST_ERROR)
+        errors = self.weights / self.weights.mean() * errors
+        # Rows are scaled to equal noise, or the noisiest few would set the largest singular value.
+        smoothing = _ROW_SMOOTHING * self.entries_per_row
+        users, items = (np.bincount(i, errors**2)[i] + smoothing for i in index)
         scaled = errors / np.sqrt(users * items)
 
-        def spectrum(values: np.ndarray, count: int) -> np.ndarray:
-            matrix = aslinearoperator(self._matrix(values).tocsr())
-            return truncated_svd(matrix, count, tolerance=0.05)[1]
+        def singular_values(values: np.ndarray, count: int) -> np.ndarray:
+            matrix = aslinearoperator(sparse.csr_array((values, index), data.shape))
+            return truncated_svd(matrix, count, tolerance=_SPECTRUM_TOLERANCE)[1]
 
         signs = np.where(cell_uniforms(*index, data.n_items, 0) < 0.5, -1, 1)
-        edge = spectrum(signs * scaled, 1)[0]
-        for count in (12, 36, 108):
-            if (values := spectrum(scaled, count))[-1] <= edge:
+        edge = singular_values(signs * scaled, 1)[0]
+        for count in _SPECTRUM_SIZES:
+            values = singular_values(scaled, count)
+            if values[-1] <= edge:
                 break
         values = values[values > edge]
-        return ((values + np.sqrt(values**2 - edge**2)) / 2) ** 2  # less what noise adds
-
-    def _matrix(self, values: np.ndarray) -> sparse.coo_array:
-        data = self.data
-        return sparse.coo_array((values, (data.user_index, data.item_index)), data.shape)
+        # In noise whose largest singular value is e, a signal s is seen as v = s + e^2 / (4 s).
+        # Solving that for s removes what the noise adds.
+        return ((values + np.sqrt(values**2 - edge**2)) / 2) ** 2
 
 
 def noise_norm(data: Interactions) -> float:
     """About the largest singular value of unit noise in the observed cells.
 
     A ridge penalty removes every direction weaker than itself, so this is its natural unit.
+    An n x m matrix of noise with variance v in each cell has the norm sqrt(v n) + sqrt(v m), and
+    here v is the sum of the squared weights over n m.
     """
     total = len(data) if data.weight is None else (data.weight.astype(float) ** 2).sum()
     rows = (np.count_nonzero(counts) for counts in (data.user_counts, data.item_counts))

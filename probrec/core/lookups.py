@@ -1,49 +1,81 @@
 """From a cell's time and context to arrays that compiled code can take."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from probrec.data import Interactions, columns_of, locate
+from probrec.core.categories import Categories
+from probrec.data import Interactions, columns_of
+
+Index = np.ndarray | int
+"""Positions in a catalogue, with -1 for an unknown id."""
 
 
 class Lookup(NamedTuple):
-    """How to make one array of cells' users, items and raw `column`, all of which broadcast.
+    """The encoding of one raw column, time or context, as an array of numbers.
 
     Attributes:
-        groups: if the array indexes the site of the lookup's name, what its rows stand for. That
-            site then has one more row, the last, for any other group.
-        alone: the training entries that lack the column. Each is a group of its own, and those
-            rows follow the `groups`.
+        convert: takes the cells' users, items and raw values, which broadcast against each other.
+        groups: for an array of group numbers, the raw value of each group. The array indexes the
+            site of the lookup's name. That site has one more row, the last, for any unseen group.
+        alone: the training entries that lack the column. Each is a group of its own, and their
+            rows follow those of the `groups`.
         by: "user" or "item", if each group belongs to one.
+        check: refuses raw values that make no sense. It runs only if no cell is in any group.
     """
 
     column: str
-    encode: Callable[[Any, Any, np.ndarray], np.ndarray]
+    convert: Callable[[Index, Index, np.ndarray], np.ndarray]
     groups: np.ndarray | None = None
     alone: np.ndarray = np.zeros(0, int)
     by: str | None = None
+    check: Callable[[np.ndarray], None] | None = None
+
+    def encode(self, user: Index, item: Index, raw: np.ndarray) -> np.ndarray:
+        """The array for some cells."""
+        array = self.convert(user, item, raw)
+        if self.check and array.max(initial=-1) < 0:
+            self.check(raw)
+        return array
 
     @property
     def size(self) -> int:
-        """The number of groups, less the last."""
+        """The number of groups, not counting the last row."""
         return (0 if self.groups is None else len(self.groups)) + len(self.alone)
 
-    def followed_by(self, other: "Lookup") -> "Lookup":
-        """For a site that has these groups, and then the `other`'s for the cells in none."""
+    def followed_by(self, fitted: "Lookup") -> "Lookup":
+        """For a request: these groups, of a few users' entries, and then the fit's for other cells.
 
-        def encode(*cells: Any) -> np.ndarray:
-            first, second = self.encode(*cells), other.encode(*cells)
+        If each group belongs to one user, those users' own groups are all that they can need.
+        """
+
+        def convert(user: Index, item: Index, raw: np.ndarray) -> np.ndarray:
+            first, second = self.convert(user, item, raw), fitted.convert(user, item, raw)
             return np.where((first < 0) & (second >= 0), self.size + second, first)
 
-        return self._replace(encode=encode)
+        both = self if self.by == "user" else self._replace(convert=convert)
+        return both._replace(check=fitted.check)
+
+    def earlier_groups(self, now: np.ndarray, before: np.ndarray) -> np.ndarray:
+        """(size,) for each group, the fit's group that its entries were in, or -1 for a new one.
+
+        Args:
+            now, before: (entries,) each entry's group under this lookup, and under the fit's.
+        """
+        earlier = np.full(self.size, -1)
+        np.maximum.at(earlier, now, before)
+        return earlier
 
 
 def encoded(
-    lookups: Mapping[str, Lookup], table: Any, user: Any, item: Any, rows: Any = slice(None)
-) -> dict[str, Any]:
+    lookups: Mapping[str, Lookup],
+    table: Interactions | pd.DataFrame,
+    user: Index,
+    item: Index,
+    rows: np.ndarray | slice = slice(None),
+) -> dict[str, np.ndarray]:
     """Each lookup's array, from some `rows` of `Interactions` or a frame, at these positions."""
     if not lookups:
         return {}
@@ -51,10 +83,13 @@ def encoded(
     return {name: each.encode(user, item, raw[each.column][rows]) for name, each in lookups.items()}
 
 
-def of_training(lookups: Mapping[str, Lookup], data: Interactions, entries: Any) -> dict[str, Any]:
+def of_training(
+    lookups: Mapping[str, Lookup], data: Interactions, entries: np.ndarray | slice
+) -> dict[str, np.ndarray]:
     """`encoded` for some of the entries of the data that the lookups were made from."""
     arrays = encoded(lookups, data, data.user_index[entries], data.item_index[entries], entries)
-    for name, (_, _, groups, alone, _) in lookups.items():
+    for name, lookup in lookups.items():
+        groups, alone = lookup.groups, lookup.alone
         if groups is not None and len(alone):
             own = len(groups) + alone.searchsorted(np.arange(len(data))[entries])
             arrays[name] = np.where(arrays[name] < 0, own, arrays[name]).astype(np.int32)
@@ -71,31 +106,16 @@ def as_numbers(raw: np.ndarray, column: str) -> np.ndarray:
     return raw.astype(float)
 
 
-def category_codes(seen: np.ndarray, column: str) -> Callable[[np.ndarray], np.ndarray]:
-    """The function from values to their places among those `seen`, sorted, or -1."""
-    categories = pd.Index(pd.factorize(seen, sort=True)[1])
-
-    def codes(raw: np.ndarray) -> np.ndarray:
-        try:
-            return locate(categories, raw.ravel(), column).reshape(raw.shape)
-        except ValueError as error:
-            raise ValueError(
-                f"The column {column!r} held values like {categories.tolist()[0]!r} in training, "
-                f"and now holds others like {raw.ravel()[:1].tolist()[0]!r}. Convert it."
-            ) from error
-
-    return codes
-
-
 def plain_lookup(data: Interactions, column: str) -> Lookup:
     """For a model's own `cell`: numbers and times as they are, and categories by their places."""
     seen = columns_of(data, [column])[column]
-    codes = None if seen.dtype.kind in "biuf" else category_codes(seen, column)
+    categories = None if seen.dtype.kind in "biuf" else Categories(data, column)
     indices = seen.dtype.kind in "biu" and _are_indices(seen.astype(float))
 
-    def encode(user: Any, item: Any, raw: np.ndarray) -> np.ndarray:
-        if codes is not None:
-            if (unseen := (places := codes(raw)) < 0).any():
+    def encode(user: Index, item: Index, raw: np.ndarray) -> np.ndarray:
+        if categories is not None:
+            places = categories.codes(raw)
+            if (unseen := places < 0).any():
                 raise ValueError(
                     f"The {column} {raw[unseen].tolist()[0]!r} is not in the training data, so "
                     f"the model has no place for it. Drop such rows, or use terms.Group."

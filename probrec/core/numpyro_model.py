@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from numpyro.distributions.transforms import biject_to
 
 from probrec.core import padding
 from probrec.core.capabilities import AllCells
-from probrec.core.context import Cells, Context, Params, side_of
+from probrec.core.context import Cells, Context, Params, Scalar, side_of
 from probrec.core.recommender import Generative
 from probrec.ops import sums
 from probrec.ops.backend import compiled, jit, optimization_level
@@ -24,11 +24,23 @@ from probrec.ops.buckets import power_of_two
 Choose = Callable[[str, Distribution], Any]
 """Gives a sample site's value from its name and its distribution."""
 
+_STARTING_JITTER = 0.1
+"""In units of a site's typical size. Factors that all started at 0 would stay there."""
+
 _DRAWS_AT_ONCE = 32
+"""Batches of one size compile once, for any larger number of draws."""
+
 _TYPICAL_RANK = 8
+"""For a rough count of the work, which only decides how hard the compiler should try."""
 
 _HANDLERS = threading.RLock()
 """NumPyro has one stack of handlers for all threads. Only tracing needs it, not compiled code."""
+
+
+class HasPrior(Protocol):
+    """A model, or a part of one, with NumPyro statements for its sites."""
+
+    def prior(self, data: Context) -> None: ...
 
 
 class Run(NamedTuple):
@@ -46,20 +58,20 @@ class Run(NamedTuple):
         return total
 
 
-def run_prior(model: Any, data: Context, choose: Choose) -> Run:
+def run_prior(model: HasPrior, context: Context, choose: Choose) -> Run:
     """Run the prior with `choose` in place of sampling."""
 
     def substitute(site: dict[str, Any]) -> Any:
         if site["type"] == "plate" and site["value"] is None:
-            # All of the plate gives exactly the density that a subsample would estimate.
+            # Use the whole plate, which gives exactly the density that a subsample would estimate.
             site["args"] = site["args"][0], None
             return jnp.arange(site["args"][0])
         latent = site["type"] == "sample" and not site["is_observed"]
         return choose(site["name"], site["fn"]) if latent else None
 
     trace = handlers.trace(handlers.substitute(model.prior, substitute_fn=substitute))
-    with _HANDLERS, handlers.block():  # The caller's own handlers are no part of the model.
-        sites = trace.get_trace(data)
+    with _HANDLERS, handlers.block():  # The caller's own handlers must not see these sites.
+        sites = trace.get_trace(context)
     params = {
         name: jnp.asarray(site["value"], float)
         for name, site in sites.items()
@@ -68,29 +80,31 @@ def run_prior(model: Any, data: Context, choose: Choose) -> Run:
     return Run(params, sites)
 
 
-def log_prior(model: Generative, data: Context, params: Params) -> jax.Array:
+def log_prior(model: Generative, context: Context, params: Params) -> jax.Array:
     """The prior's log density at `params`."""
-    return run_prior(model, data, lambda name, _: params[name]).log_prior()
+    return run_prior(model, context, lambda name, _: params[name]).log_prior()
 
 
 def observed_terms(model: Generative, params: Params, cells: Cells) -> jax.Array:
-    """The observed cells' part of the log likelihood. A weight is a power of the cell's density."""
+    """Each entry's term in the log likelihood. A weight is a power of the cell's density."""
     terms = cells.weight * model.log_prob(params, cells)
     if model.has(AllCells):
         terms -= model.absent(params, cells.user, cells.item)
     return terms
 
 
-def unobserved_term(model: Generative, data: Context, params: Params, key: Any = None) -> Any:
+def unobserved_term(
+    model: Generative, context: Context, params: Params, key: jax.Array | None = None
+) -> Scalar:
     """The rest of the log likelihood: zero unless absence is informative."""
-    return model.absent_total(params, data, key) if model.has(AllCells) else 0.0
+    return model.absent_total(params, context, key) if model.has(AllCells) else 0.0
 
 
 @jit
-def log_joint(model: Generative, data: Context, params: Params, cells: Cells) -> jax.Array:
+def log_joint(model: Generative, context: Context, params: Params, cells: Cells) -> jax.Array:
     """The log density of the parameters and the data."""
     likelihood = sums.entry_sum(observed_terms, model, params, cells)
-    return log_prior(model, data, params) + likelihood + unobserved_term(model, data, params)
+    return log_prior(model, context, params) + likelihood + unobserved_term(model, context, params)
 
 
 def _is_real(fn: Distribution) -> bool:
@@ -104,7 +118,7 @@ def _is_scale(fn: Distribution) -> bool:
     return hasattr(support, "lower_bound") or support is constraints.positive_definite
 
 
-def _moment(fn: Distribution, name: str, otherwise: Any) -> jax.Array:
+def _moment(fn: Distribution, name: str, otherwise: Scalar) -> jax.Array:
     """A prior's mean or variance where it has a finite one."""
     with contextlib.suppress(NotImplementedError):
         moment = getattr(fn, name)
@@ -125,17 +139,17 @@ def _typical(starts: Params, name: str, fn: Distribution) -> jax.Array:
     return jnp.broadcast_to(starts[name], fn.shape()) if name in starts else center(fn)
 
 
-def unit(model: Generative, data: Context, name: str, fn: Distribution) -> Any:
+def unit(model: Generative, context: Context, name: str, fn: Distribution) -> Scalar:
     """The typical size of a site's unconstrained value."""
-    if name in (units := model.units(data)):
+    if name in (units := model.units(context)):
         return units[name]
     return jnp.sqrt(_moment(fn, "variance", 1.0)) if side_of(name) and _is_real(fn) else 1.0
 
 
 @jit
-def initial(model: Generative, data: Context, deviates: Params) -> Params:
-    """Starting values. Sites in `deviates` move by a tenth as many units, to break symmetry."""
-    starts = model.starts(data)
+def initial(model: Generative, context: Context, deviates: Params) -> Params:
+    """Starting values. The sites in `deviates` are jittered by them, to break symmetry."""
+    starts = model.starts(context)
 
     def choose(name: str, fn: Distribution) -> jax.Array:
         value = _typical(starts, name, fn)
@@ -144,51 +158,53 @@ def initial(model: Generative, data: Context, deviates: Params) -> Params:
         transform = biject_to(fn.support)
         free = transform.inv(value)
         deviate = deviates[name][..., : free.shape[-1]]  # a simplex, say, has fewer free values
-        return transform(free + 0.1 * unit(model, data, name, fn) * deviate)
+        return transform(free + _STARTING_JITTER * unit(model, context, name, fn) * deviate)
 
-    return run_prior(model, data, choose).params
+    return run_prior(model, context, choose).params
 
 
-def shapes(model: Generative, data: Context) -> dict[str, jax.ShapeDtypeStruct]:
+def shapes(model: Generative, context: Context) -> dict[str, jax.ShapeDtypeStruct]:
     """The parameters' shapes, found without computing anything."""
-    return initial.eval_shape(model, data, {})
+    return initial.eval_shape(model, context, {})
 
 
-def sampled(model: Any, data: Context) -> dict[str, bool]:
+def sampled(model: HasPrior, context: Context) -> dict[str, bool]:
     """The names of the sample sites, each with whether it is a scale or a precision."""
-    return _of_each_site(model, data, _is_scale)
+    return _of_each_site(model, context, _is_scale)
 
 
-def elementwise(model: Generative, data: Context) -> set[str]:
+def elementwise(model: Generative, context: Context) -> set[str]:
     """The sample sites whose values are each free within an interval, unlike a simplex's."""
-    axes = _of_each_site(model, data, lambda fn: innermost(fn.support).event_dim)
+    axes = _of_each_site(model, context, lambda fn: innermost(fn.support).event_dim)
     return {name for name, count in axes.items() if not count}
 
 
-def innermost(support: Any) -> Any:
+def innermost(support: constraints.Constraint) -> constraints.Constraint:
     """A support without the wrappers that make a batch of values one event."""
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
     return support
 
 
-def _of_each_site(model: Any, data: Context, fact: Callable[[Distribution], Any]) -> dict[str, Any]:
+def _of_each_site(
+    model: HasPrior, context: Context, fact: Callable[[Distribution], Any]
+) -> dict[str, Any]:
     facts = {}
 
     def choose(name: str, fn: Distribution) -> jax.Array:
         facts[name] = fact(fn)
         return center(fn)
 
-    jax.eval_shape(lambda model, data: run_prior(model, data, choose).params, model, data)
+    jax.eval_shape(lambda model, context: run_prior(model, context, choose).params, model, context)
     return facts
 
 
 @jit
-def implied(model: Generative, data: Context, draws: Params) -> tuple[dict[str, Any], Params]:
+def implied(model: Generative, context: Context, draws: Params) -> tuple[dict[str, Any], Params]:
     """Given each draw, the sample sites' supports and the shared deterministic sites' values."""
 
     def one(params: Params) -> tuple[dict[str, Any], Params]:
-        run = run_prior(model, data, lambda name, _: params[name])
+        run = run_prior(model, context, lambda name, _: params[name])
         priors = {n: run.sites[n]["fn"] for n in run.params if run.sites[n]["type"] == "sample"}
         derived = {n: a for n, a in run.params.items() if n not in priors and not side_of(n)}
         return {name: fn.support for name, fn in priors.items()}, derived
@@ -196,9 +212,9 @@ def implied(model: Generative, data: Context, draws: Params) -> tuple[dict[str, 
     return jax.lax.map(one, draws)
 
 
-def complete(model: Generative, data: Context, given: Params, key: jax.Array | None) -> Params:
+def complete(model: Generative, context: Context, given: Params, key: jax.Array | None) -> Params:
     """`given`, with the other sites drawn from their priors or, with no key, at typical values."""
-    numbers, starts = itertools.count(), model.starts(data) if key is None else {}
+    numbers, starts = itertools.count(), model.starts(context) if key is None else {}
 
     def choose(name: str, fn: Distribution) -> jax.Array:
         if name in given:
@@ -207,32 +223,32 @@ def complete(model: Generative, data: Context, given: Params, key: jax.Array | N
             return _typical(starts, name, fn)
         return fn.sample(jax.random.fold_in(key, next(numbers)))
 
-    return run_prior(model, data, choose).params
+    return run_prior(model, context, choose).params
 
 
-def prior_rows(model: Generative, data: Context, draws: Params, key: jax.Array | None) -> Params:
-    """For each draw of the shared sites, the rows of `data`'s users and items, as `complete`."""
+def prior_rows(model: Generative, context: Context, draws: Params, key: jax.Array | None) -> Params:
+    """For each draw of the shared sites, the rows of `context`'s users and items, as `complete`."""
     # No row depends on a group's effect, and without those every fold has the same shapes.
     shared = {name: a for name, a in draws.items() if not side_of(name)}
-    shared, data = (
-        padding.sites(model, shared, lambda _: 0),
-        padding.context(model, data, lambda _: 0),
-    )
+    shared = padding.sites(model, shared, lambda _: 0)
+    context = padding.context(model, context, lambda _: 0)
     count = len(next(iter(draws.values())))
-    floats = count * (data.n_users + data.n_items) * _TYPICAL_RANK
+    floats = count * (context.n_users + context.n_items) * _TYPICAL_RANK
     run = compiled(_prior_rows, level=optimization_level(floats))
     size, batches = min(power_of_two(count), _DRAWS_AT_ONCE), []
     for begin in range(0, count, size):
         numbers = np.arange(begin, begin + size).clip(max=count - 1)
         some = {name: np.asarray(a)[numbers] for name, a in shared.items()}
-        batches.append(run(model, data, some, numbers, key))
+        batches.append(run(model, context, some, numbers, key))
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *batches)
 
 
-def _prior_rows(model: Generative, data: Context, shared: Params, numbers: Any, key: Any) -> Params:
+def _prior_rows(
+    model: Generative, context: Context, shared: Params, numbers: jax.Array, key: jax.Array | None
+) -> Params:
     def one(arguments: tuple[Params, jax.Array]) -> Params:
         subkey = None if key is None else jax.random.fold_in(key, arguments[1])
-        rows = complete(model, data, arguments[0], subkey)
+        rows = complete(model, context, arguments[0], subkey)
         return {name: a for name, a in rows.items() if side_of(name)}
 
     return jax.lax.map(one, (shared, numbers))

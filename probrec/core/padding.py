@@ -1,48 +1,77 @@
 """Padding for the sites of groups, so that data with about as many groups shares compiled code.
 
-Each fold of the same data has its own number of sittings, say. A spare row has no entries and no
-density, and stands just before the last row, which stays that of any unseen group.
+Each fold of the same data has its own number of sittings, say. A padding row has no entries and no
+density. It goes just before the last row, which stays that of any unseen group.
 """
 
+import abc
 from collections.abc import Callable
 
 import numpy as np
 
-from probrec.core.component import Component
+from probrec.core.component import Component, merged
 from probrec.core.context import Context, Params
 from probrec.ops.backend import shareable
 from probrec.ops.buckets import bucket
 
+_FEW_GROUPS = 2**14
+"""Up to this many groups cost little beside the entries, so their number is rounded up coarsely."""
 
-def _roomy(groups: int) -> int:
-    return bucket(groups, coarse=2**14)
+
+class GroupEffects(Component, abc.ABC):
+    """A part with a site that has a value for each group of cells, and one for unseen groups."""
+
+    @property
+    @abc.abstractmethod
+    def site(self) -> str:
+        """The name of that site."""
+
+    @property
+    @abc.abstractmethod
+    def owners_extra(self) -> str:
+        """The name of the extra that holds each group's user or item, and -1 for padding.
+
+        The prior must take the site's length from it, and give the padding no density.
+        """
 
 
-def sites(model: Component, params: Params, size: Callable[[int], int] = _roomy) -> Params:
+def group_sites(model: Component) -> dict[str, str]:
+    """For each `GroupEffects` within a model, its `site` and its `owners_extra`."""
+    if isinstance(model, GroupEffects):
+        return {model.site: model.owners_extra}
+    return merged(group_sites(part) for part in model.parts())
+
+
+def _padded_size(groups: int) -> int:
+    return bucket(groups, coarse=_FEW_GROUPS)
+
+
+def sites(model: Component, params: Params, size: Callable[[int], int] = _padded_size) -> Params:
     """`params`, or draws of them, with `size(n)` rows for groups where there were n."""
-    names = [name for name in model.grouped() if name in params]
+    names = [name for name in group_sites(model) if name in params]
     return params | {n: _resized(params[n], size(params[n].shape[-1] - 1)) for n in names}
 
 
-def context(model: Component, data: Context, size: Callable[[int], int] = _roomy) -> Context:
+def context(model: Component, whole: Context, size: Callable[[int], int] = _padded_size) -> Context:
     """The context for which the prior has the shapes that `sites` gives."""
 
     def resized(owners: np.ndarray) -> np.ndarray:
-        return np.append(owners, np.full(size(len(owners)), -1, owners.dtype))[: size(len(owners))]
+        groups = size(len(owners))
+        return np.append(owners, np.full(groups, -1, owners.dtype))[:groups]
 
-    changed = {name: resized(data.extras[name]) for name in model.grouped().values()}
-    return data.replace(extras=data.extras | changed)
+    changed = {name: resized(whole.extras[name]) for name in group_sites(model).values()}
+    return whole.replace(extras=whole.extras | changed)
 
 
-def trimmed(model: Component, params: Params, data: Context) -> Params:
-    """`params` without the rows that `data` has no groups for."""
-    sizes = {site: len(data.extras[owners]) for site, owners in model.grouped().items()}
+def trimmed(model: Component, params: Params, unpadded: Context) -> Params:
+    """`params` without their padding."""
+    sizes = {site: len(unpadded.extras[owners]) for site, owners in group_sites(model).items()}
     return params | {site: _resized(params[site], size) for site, size in sizes.items()}
 
 
 def _resized(site: np.ndarray, groups: int) -> np.ndarray:
     site = np.asarray(site)
     kept, last = site[..., :-1][..., :groups], site[..., -1:]
-    spare = np.broadcast_to(last, (*last.shape[:-1], 1 + groups - kept.shape[-1]))
-    whole = shareable((*last.shape[:-1], groups + 1), site.dtype)  # Draws can be large.
-    return np.concatenate([kept, spare], -1, out=whole)
+    padding = np.broadcast_to(last, (*last.shape[:-1], 1 + groups - kept.shape[-1]))
+    whole = shareable((*last.shape[:-1], groups + 1), site.dtype)  # The device needs no copy of it.
+    return np.concatenate([kept, padding], -1, out=whole)

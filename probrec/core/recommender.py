@@ -1,16 +1,18 @@
-"""What every model and baseline is."""
+"""The base classes of every model and baseline."""
 
 import abc
 import inspect
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
+import numpy as np
 from numpyro.distributions import Distribution
 
 from probrec.core.capabilities import AllCells
 from probrec.core.component import Component
-from probrec.core.context import Cells, Context, Params, side_of
+from probrec.core.context import Array, Cells, Context, Params, side_of
 from probrec.core.lookups import Lookup, plain_lookup
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
@@ -29,7 +31,7 @@ class Recommender(Component, abc.ABC):
     """Whether scores are on the scale of the values. If not, they only rank."""
 
     kind: ClassVar[Kind | None] = None
-    """The kind of data that it is for, and takes data of unknown kind to be. None is either."""
+    """The kind of data that it is for, or None for both. Data of unknown kind is taken as this."""
 
     takes_repeats: ClassVar[bool] = False
     """Whether a cell may have several entries. If not, `fit` merges them."""
@@ -60,8 +62,14 @@ class Recommender(Component, abc.ABC):
             _OFFERS[key] = isinstance(self, capability)
         return _OFFERS[key]
 
+    def check_later(self, data: Interactions) -> None:
+        """Refuse entries that arrive after the fit, as a history does, if they do not suit."""
+        if not np.array_equal(values := self.rounded(data.value), data.value):
+            data = replace(data, value=values, scale=None)
+        self.adapt(data)
+
     @abc.abstractmethod
-    def score(self, params: Params, user: Any, item: Any) -> Any:
+    def score(self, params: Params, user: Array, item: Array) -> Any:
         """The unclipped prediction at positions that broadcast against each other."""
 
 
@@ -119,7 +127,7 @@ class Generative(Recommender):
         """
 
     @abc.abstractmethod
-    def cell(self, params: Params, user: Any, item: Any) -> Distribution:
+    def cell(self, params: Params, user: Array, item: Array) -> Distribution:
         """The distribution of the values at positions that broadcast against each other.
 
         Keyword-only arguments after `item` get the cells' "time", or context columns, by name.
@@ -128,7 +136,7 @@ class Generative(Recommender):
         the start of the data. A category is its place among the sorted training values.
         """
 
-    def score(self, params: Params, user: Any, item: Any, **columns: Any) -> Any:
+    def score(self, params: Params, user: Array, item: Array, **columns: Array) -> Any:
         return self.cell(params, user, item, **columns).mean
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:
@@ -158,9 +166,9 @@ class Generative(Recommender):
         return self
 
     def identified(self, names: Iterable[str]) -> list[str]:
-        """Those of the sites whose values the data pins down, so that chains should agree on them.
+        """Those of the sites that are identified, so that chains should agree on them.
 
-        By default the shared ones: factors, at least, can rotate without changing a prediction.
+        By default these are the shared sites, since factors can rotate and change no prediction.
 
         Args:
             names: the sites to choose from.

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from probrec.data.cleaning import as_context, compact
+from probrec.data.precision import as_known
 from probrec.data.repeats import Entries, empty_context
 
 _FILLERS = {"time": None, "weight": 1, "shown": False}
@@ -23,10 +24,20 @@ def concatenate(old: Entries, new: Entries) -> Entries:
     both |= {name: _optional_field(filled, name) for name in _FILLERS}
     if "context" in old or "context" in new:
         tables = [e.get("context", empty_context(len(e["value"]))) for e in filled or (old, new)]
+        tables[-1] = _in_precision_of(tables[0], tables[-1])
         both["context"] = pd.concat(tables, ignore_index=True)
         for name, column in both["context"].items():
             both["context"][name] = as_context(column)
     return both
+
+
+def _in_precision_of(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    """`new` with the numbers of `old` in place of their copies in another precision."""
+    matched = new.copy(deep=False)
+    for name in new.columns.intersection(old.columns) if old is not new else ():
+        if old[name].dtype.kind == new[name].dtype.kind == "f":
+            matched[name] = as_known(np.unique(old[name]), new[name].to_numpy())
+    return matched
 
 
 def merge_labels(

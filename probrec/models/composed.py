@@ -20,9 +20,9 @@ from probrec.core import (
     Factors,
     Open,
     Params,
+    PartContext,
     Path,
     Side,
-    Space,
     Survey,
     opposite,
 )
@@ -108,10 +108,12 @@ class Composed(FactorModel):
             return {path: s for path, s in settings.items() if path[-1] != "prior_scale"}
         return settings if self.rank else {("rank",): open_rank(survey), **settings}
 
-    def space(self, data: Context) -> Space:
+    def space(self, data: Context) -> PartContext:
         """`data` as the parts see it."""
         center, spread = self.assumptions().likelihood.predictor_scale(data)
-        return Space(**data.fields() | {"center": center, "spread": spread, "rank": self.rank})
+        return PartContext(
+            **data.fields() | {"center": center, "spread": spread, "rank": self.rank}
+        )
 
     def prior(self, data: Context) -> None:
         parts, data = self.assumptions(), self.space(data)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from numpyro.distributions import Distribution
 from numpyro.distributions.transforms import biject_to
 
-from probrec.core import Cells, Params, Side, Space, numpyro_model, side_of
+from probrec.core import Cells, Params, PartContext, Side, numpyro_model, side_of
 from probrec.models.likelihoods import Likelihood
 from probrec.ops import metropolis, sampling
 from probrec.ops.backend import once
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def update(
     parts: "Assumptions",
     params: Params,
-    data: Space,
+    data: PartContext,
     cells: Cells,
     key: Any,
     free: Params | None,
@@ -94,7 +94,7 @@ def _stacked(arrays: Params, names: list[str]) -> jax.Array:
 
 def _moved(
     likelihood: Likelihood,
-    data: Space,
+    data: PartContext,
     cells: Cells,
     predictor: jax.Array,
     names: list[str],

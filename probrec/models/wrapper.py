@@ -83,6 +83,9 @@ class Wrapper(Model):
     def adapt(self, data: Interactions) -> Self:
         return self.replace(ratings=self.ratings.adapt(data))
 
+    def check_later(self, data: Interactions) -> None:
+        self.ratings.check_later(data)
+
     def prior(self, data: Context) -> None:
         self.ratings.prior(data)
 

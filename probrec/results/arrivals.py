@@ -32,8 +32,8 @@ def accepted(fit: Fitted, new: Any, name: str) -> Interactions:
         new = _plain(fit.data, frame := entries_frame(name, new)) or _read(fit.data, frame)
     new = as_taken(fit.model, new, fit.data.kind)
     if len(new):
-        fit.model.adapt(new)  # for its refusals
-        encoded(fit.lookups, new, -1, -1)  # likewise
+        fit.model.check_later(new)
+        encoded(fit.lookups, new, -1, -1)  # for its refusals
         _check_scale(fit, new)
     return new
 

@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 from jax.scipy.special import logsumexp
 from jax.scipy.stats import norm
 
+from probrec.core import LevelDistribution
 from probrec.data import Interactions
 from probrec.ops import quadrature, standard_normal
 
@@ -37,7 +38,9 @@ def bins(
     are_counts = is_whole and any(d.kind == "counts" for d in trained) and not len(levels)
     known = [*levels, *(d.levels for d in trained if d.levels is not None)]
     # Any few values are levels of some scale, so a test alone must show that its own recur.
-    if data.levels is not None and (known or len(data) >= 10 * len(data.levels)):
+    if len(levels):  # A model of levels has no density, so any value needs an interval.
+        known.append(value)
+    elif data.levels is not None and (known or len(data) >= 10 * len(data.levels)):
         known.append(data.levels)
     scale = np.unique(np.concatenate([[], *known]).astype(real))
     if not are_counts and len(scale) and np.isin(value, scale).all():
@@ -65,6 +68,8 @@ class Observed(NamedTuple):
     def log_prob(self, value: Any, *ends: Any) -> jax.Array:
         """The log probability of each value's bin, given its two `ends`; else the log density."""
         cell, tilt = self.cell, self.tilt or jnp.zeros_like
+        if ends and isinstance(cell, LevelDistribution):
+            return cell.log_prob_between(value, ends[0], ends[1], tilt)
         if quadrature.is_discrete(cell) or not ends:
             return cell.log_prob(value) + tilt(value) - self._log_above_floor()
         low = ends[0] if self.floor is None else jnp.maximum(ends[0], self.floor)

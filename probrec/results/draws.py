@@ -41,7 +41,8 @@ def selected_context(fit: Fitted, context: Context, rows: Rows) -> Context:
     for side in SIDES:
         extras[f"number_of_{side}s"] = context.center.dtype.type(context.size(side))
     for site in rows.keys() - SIDES:  # The number of groups is read, but not whose they are.
-        extras[fit.model.grouped()[site]] = np.zeros(len(rows[site]) - 1, context.center.dtype)
+        owners = padding.group_sites(fit.model)[site]
+        extras[owners] = np.zeros(len(rows[site]) - 1, context.center.dtype)
     return Context(**selected(vars(context), rows, 0) | {"extras": extras})
 
 

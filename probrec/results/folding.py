@@ -132,11 +132,10 @@ def _regrouped(
     A new group starts from the last row, which stands for any unseen one.
     """
     sites, old = {}, encoded(fit.lookups, data, cells.user, cells.item)
-    for site, (_, _, groups, alone, _) in lookups.items():
-        if groups is None or (before := fit.lookups[site]).groups is None:
+    for site, lookup in lookups.items():
+        if (groups := lookup.groups) is None or (before := fit.lookups[site]).groups is None:
             continue
-        source = np.full(len(groups) + len(alone) + 1, -1)
-        np.maximum.at(source, cells.columns[site], old[site])
+        source = np.append(lookup.earlier_groups(cells.columns[site], old[site]), -1)
         # Entries that are a group by themselves keep their order, but for those that are replaced.
         was = fit.data.user_index[before.alone], fit.data.item_index[before.alone]
         keys = cell_keys(*was, data.shape), cell_keys(new.user_index, new.item_index, data.shape)

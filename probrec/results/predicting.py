@@ -280,6 +280,10 @@ def log_likelihoods(
         )
     levels = [form.levels for form in map(form_of, fits) if form.levels is not None]
     ends = densities.bins(data, [each.trained.data for each in fits], levels)
+    if (own := form_of(fit).levels) is not None and np.isin(
+        data.value.astype(own.dtype), own
+    ).all():
+        ends = None  # Each value has the probability of its level.
     observe = _Observe.of(fit, data, rated)
     listed = _with_shown(fit, data)._replace(value=data.value)
     return over_draws(fit, observe, reduce, listed, *(() if ends is None else ends))

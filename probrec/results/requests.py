@@ -135,14 +135,13 @@ def _regrouped(
     before = encoded(fit.groups, few, rows[few.user_index], few.item_index)
     sites, lookups, free = {}, dict(fit.lookups), {}
     for site, lookup in own.items():
-        source = np.full(count := lookup.size, -1)
-        np.maximum.at(source, now[site], before[site])
-        mine = np.bincount(now[site], changed[few.user_index], count) > 0
+        source = lookup.earlier_groups(now[site], before[site])
+        mine = np.bincount(now[site], changed[few.user_index], lookup.size) > 0
         old = np.arange(0 if lookup.by == "user" else fit.groups[site].size)
         sites[site] = fit.draws[site].take(np.concatenate([source, old, [-1]]), 1)
         mine &= (source < 0) | (lookup.by == "user")
         free[site] = np.append(mine, np.zeros(len(old) + 1, bool))
-        lookups[site] = lookup.followed_by(fit.groups[site]) if len(old) else lookup
+        lookups[site] = lookup.followed_by(fit.groups[site])
     return sites, lookups, free
 
 

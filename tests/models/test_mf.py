@@ -53,13 +53,11 @@ def test_no_value_that_can_occur_is_ruled_out(value, options, levels):
     assert getattr(pr.MF(rank=2).adapt(data).likelihood, "levels", ()) == levels
 
 
-def test_a_level_that_training_lacks_is_named():
+def test_a_level_that_training_lacks_is_scored_and_folded_in():
     fit, stray = grid.fitted("MF", "Gibbs"), grid.data(value=np.r_[6, np.full(N - 1, 3)])
-    with pytest.warns(UserWarning, match=r"1 value.*such as 6.*scale="):
-        densities = fit.log_density(stray)
-    assert np.isfinite(densities).tolist() == [False] + [True] * (N - 1)
-    with pytest.raises(ValueError, match=r"6 is not in levels=\[1.0, 2.0"):
-        fit.fold_in(stray)
+    densities = fit.log_density(stray)
+    assert -np.inf < densities[0] < np.log(1e-3)
+    assert fit.fold_in(stray).data.value.max() == 6
 
 
 def test_picks_alone_are_refused():

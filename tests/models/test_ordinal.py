@@ -22,7 +22,10 @@ def test_the_distribution_is_numpyros_ordered_logistic_on_other_levels():
     np.testing.assert_allclose(ours.variance, probs @ LEVELS**2 - (probs @ LEVELS) ** 2, atol=1e-4)
     drawn = ours.sample(jax.random.key(0), (20_000,))
     np.testing.assert_allclose((drawn[..., None] == LEVELS).mean(0), probs, atol=0.012)
-    assert ours.log_prob(1.5)[0] == -np.inf
+    for value, read_as in ((0.0, [0]), (1.4, [1]), (1.5, [1, 2]), (9.0, [3])):
+        np.testing.assert_allclose(
+            np.exp(ours.log_prob(value)), probs[:, read_as].sum(1), atol=1e-6
+        )
 
 
 def test_far_tails_keep_a_density_and_a_gradient():

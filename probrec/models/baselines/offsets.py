@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from probrec.core import SIDES, Params, Side, opposite
+from probrec.core import Params, Side, opposite
+from probrec.core.biases import BiasRegression
 from probrec.data import Interactions
 
 BIAS_PENALTY = 5.0
 """In entries of average weight. A ratio of two variances, so it suits any rating scale."""
-
-_SWEEPS = 20
 
 AXES: dict[str, tuple[str, ...]] = {
     "global_mean": (),
@@ -61,10 +60,10 @@ def solve_biases(params: Params, data: Interactions, side: Side) -> np.ndarray:
 
 def ridge_biases(data: Interactions) -> Params:
     """`global_mean`, and the `user_bias` and `item_bias` of a ridge regression around it."""
-    params = no_biases(data, mean_value(data))
-    for side in SIDES[::-1] * _SWEEPS:
-        params[f"{side}_bias"] = solve_biases(params, data, side)
-    return params
+    mean = mean_value(data)
+    regression = BiasRegression(data, data.value.astype(float) - mean, relative_weights(data))
+    biases = {f"{side}_bias": b for side, b in regression.ridge(BIAS_PENALTY).items()}
+    return no_biases(data, mean) | biases
 
 
 def residuals(params: Params, data: Interactions) -> np.ndarray:

@@ -71,19 +71,20 @@ class OrderedLevels(LevelDistribution):
         above = [jnp.ones(self.batch_shape), *above, jnp.zeros(self.batch_shape)]
         return [above[k] - above[k + 1] for k in range(len(self.levels))]
 
-    def _bounds(self, level: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The least and the most standardised noise that would give each level."""
+    def _bounds(self, value: Any) -> tuple[jax.Array, jax.Array]:
+        """The least and the most standardised noise that would give each value's nearest levels."""
         cuts = jnp.atleast_2d(self.cutpoints)
         edges = jnp.pad(cuts, ((0, 0), (1, 1)), constant_values=(-_END, _END))
-        pairs = jnp.stack([edges[:, :-1], edges[:, 1:]], -1)
-        ends = pairs[0 if self.row is None else self.row, level]
+        # One table holds the interval of level k at 2k, and that of levels k and k + 1 at 2k + 1.
+        places = np.arange(2 * len(self.levels) - 1)
+        pairs = jnp.stack([edges[:, places // 2], edges[:, (places + 1) // 2 + 1]], -1)
+        first, last = self.nearest(value)
+        ends = pairs[0 if self.row is None else self.row, first + last]
         low, high = ends[..., 0], ends[..., 1]
         return (low - self.affinity) / self.scale, (high - self.affinity) / self.scale
 
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
-        level = self.index(value)
-        is_level = jnp.abs(value - self.levels[level]) <= 1e-5 * jnp.abs(self.levels).max()
-        return jnp.where(is_level, _NOISE[self.link].log_mass(*self._bounds(level)), -jnp.inf)
+        return _NOISE[self.link].log_mass(*self._bounds(value))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         draw = jax.random.normal if self.link == "probit" else jax.random.logistic
@@ -92,7 +93,7 @@ class OrderedLevels(LevelDistribution):
 
     def latent(self, value: Any, key: Any) -> tuple[Any, jax.Array]:
         """`Likelihood.working`: the noisy predictor behind each value (Albert and Chib, 1993)."""
-        noise, (low, high) = _NOISE[self.link], self._bounds(self.index(value))
+        noise, (low, high) = _NOISE[self.link], self._bounds(value)
         if key is None:
             precision = _MOST_CURVATURE[self.link]
             slope = jax.grad(lambda shift: noise.log_mass(low - shift, high - shift).sum())

@@ -28,6 +28,9 @@ class Ordinal(Noisy):
     The middle cut point and the logarithms of the gaps are normal. Built outwards from the middle,
     a rare end level's cut point can move without dragging the others.
 
+    A later value that is no level keeps a small probability, which it takes from the nearest level.
+    In a history it counts as that level.
+
     Args:
         levels: the possible values, at most 30; by default those in the training data.
         link: F is the normal distribution function ("probit") or the sigmoid ("logit").
@@ -105,6 +108,10 @@ class Ordinal(Noisy):
                 "them, or fit a model whose levels= has it."
             )
         return self.replace(levels=known)
+
+    def rounded(self, values: np.ndarray) -> np.ndarray:
+        known = np.array(self.levels)
+        return known[levels.nearest(known, values)].astype(np.result_type(values, np.float32))
 
     def open_settings(self, survey: Survey) -> dict[Path, Open]:
         is_open = self.per_user and self._gaps and self.gap_scale is None

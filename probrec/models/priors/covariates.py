@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator
 
@@ -36,12 +37,18 @@ def learn_basis(data: Interactions, side: Side, directions: int) -> Params:
     return {f"basis_of_{side}s": basis, f"origin_of_{side}s": counts / matrix.nnz @ matrix @ basis}
 
 
-def _traits(data: Interactions, side: Side, reference: np.ndarray) -> np.ndarray:
-    """(rows, features) encoded like the `reference` rows; no columns if there are no such rows."""
-    features = getattr(data, f"{side}_features")
+def _traits(
+    data: Interactions, side: Side, reference: np.ndarray, features: pd.DataFrame | None = None
+) -> np.ndarray:
+    """(rows, columns) `features`, by default the data's own, as numbers.
+
+    `reference` is above 0 for the rows that set the encoding. If it is empty, there are no columns.
+    """
+    own = getattr(data, f"{side}_features")
     if not len(reference):
-        return np.zeros((len(getattr(data, f"{side}s")), 0))
-    return encode_features(features, features.iloc[: len(reference)][reference > 0]).astype(float)
+        return np.zeros((len(getattr(data, f"{side}s") if features is None else features), 0))
+    trained = own.iloc[: len(reference)][reference > 0]
+    return encode_features(own if features is None else features, trained).astype(float)
 
 
 def history(data: Interactions, side: Side, known: Params, matrix: Any = None) -> np.ndarray:
@@ -49,6 +56,20 @@ def history(data: Interactions, side: Side, known: Params, matrix: Any = None) -
     matrix = _indicators(data, side)[0] if matrix is None else matrix
     directions = known[f"basis_of_{side}s"]
     return matrix[:, : len(directions)] @ directions - known[f"origin_of_{side}s"]
+
+
+def _history_on_traits(traits: np.ndarray, histories: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """(features, directions) a ridge regression, in which each row counts by its `share`."""
+    penalty = (share @ share) * np.eye(traits.shape[1])  # as much as one typical row
+    return np.linalg.solve(traits.T * share @ traits + penalty, traits.T * share @ histories)
+
+
+def of_described_users(known: Params, training: Interactions, features: pd.DataFrame) -> Params:
+    """The `user_traits` and `user_history` of users who have side features and no entries."""
+    traits = _traits(training, "user", known["reference_users"], features) - known["typical_user"]
+    counts = _indicators(training, "user")[1]
+    slopes = _history_on_traits(known["user_traits"], known["user_history"], counts / counts.sum())
+    return {"user_traits": traits, "user_history": traits @ slopes}
 
 
 def covariates(data: Interactions, side: Side, known: Params) -> Params:
@@ -74,8 +95,7 @@ def covariates(data: Interactions, side: Side, known: Params) -> Params:
         )
     traits -= typical
 
-    ridge = traits.T * share @ traits + (share @ share) * np.eye(traits.shape[1])
-    guess = traits @ np.linalg.solve(ridge, traits.T * share @ place)
+    guess = traits @ _history_on_traits(traits, place, share)
     learned = {f"reference_{side}s": reference, f"typical_{side}": typical}
     learned[f"doubt_of_{side}s"] = share @ (place - guess) ** 2
     place = np.where(counts[:, None] > 0, place, guess)

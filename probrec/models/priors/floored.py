@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.core import Params, Side, Space
+from probrec.core import Params, PartContext, Side
 from probrec.core.hyperparameters import noise_norm
 from probrec.data import Interactions
 from probrec.models.priors.normal import Normal
@@ -20,16 +20,16 @@ class Floored(Normal):
     until weak but real tastes are lost.
     """
 
-    def scale_site(self, data: Space, name: str) -> Any:
+    def scale_site(self, data: PartContext, name: str) -> Any:
         if name == "prior_scale" and self.prior_scale is None:
             return numpyro.sample(name, dist.Pareto(data.extras["floor"], 2.0))
         return super().scale_site(data, name)
 
-    def typical_scales(self, data: Space) -> Params:
+    def typical_scales(self, data: PartContext) -> Params:
         # Above the floor the precision is uniform, which is an exponential of rate 0.
         return super().typical_scales(data) | {"prior_scale": 0.0}
 
-    def update(self, params: Params, data: Space, side: Side, key: Any) -> Params:
+    def update(self, params: Params, data: PartContext, side: Side, key: Any) -> Params:
         new = super().update(params, data, side, key)
         if "prior_scale" in new:
             above = new["prior_scale"] > data.extras["floor"]

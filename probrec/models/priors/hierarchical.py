@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from probrec.core import SIDES, Factors, Params, Side, Space
+from probrec.core import SIDES, Factors, Params, PartContext, Side
 from probrec.data import Interactions
 from probrec.models.priors import covariates
 from probrec.models.priors.prior import Prior, Rows
@@ -38,7 +39,7 @@ class Hierarchical(Prior):
 
     has_mean: ClassVar[bool] = True
 
-    def prior_of(self, data: Space, side: Side, shared: Params) -> None:
+    def prior_of(self, data: PartContext, side: Side, shared: Params) -> None:
         design, groups = _design(data, side)
         scale = jnp.diag(_unit(data) ** -2)
         wishart = dist.Wishart(data.rank + 1.0, scale, validate_args=False)
@@ -77,6 +78,9 @@ class Hierarchical(Prior):
         history = np.where(rated, covariates.history(data, "user", extras), extras["user_history"])
         return {"user_history": history, "user_traits": extras["user_traits"]}
 
+    def user_traits(self, extras: Params, training: Interactions, features: pd.DataFrame) -> Params:
+        return covariates.of_described_users(extras, training, features)
+
     def units(self, data: Any) -> dict[str, Any]:
         sites = ("user_rows", "item_rows", "coefficients_of_users", "coefficients_of_items")
         return dict.fromkeys(sites, _unit(data))
@@ -97,7 +101,7 @@ class Hierarchical(Prior):
     def refusal(self, posterior: bool) -> str | None:
         return None if posterior else "its joint mode over populations and rows is degenerate"
 
-    def rows(self, params: Params, data: Space, side: Side) -> Rows:
+    def rows(self, params: Params, data: PartContext, side: Side) -> Rows:
         precision, coefficients = (params[f"{n}_of_{side}s"] for n in ("precision", "coefficients"))
         weight = _weight(data, side, precision, coefficients)
         return Rows(
@@ -107,7 +111,7 @@ class Hierarchical(Prior):
     def unstack(self, rows: jax.Array, side: Side) -> Params:
         return {f"{side}_rows": rows}
 
-    def update(self, params: Params, data: Space, side: Side, key: Any) -> Params:
+    def update(self, params: Params, data: PartContext, side: Side, key: Any) -> Params:
         """A multivariate regression: L with B integrated out, then B, then l.
 
         Rows with no entries are integrated out too, and drawn afresh.
@@ -140,19 +144,19 @@ class Hierarchical(Prior):
         }
 
 
-def _unit(data: Space) -> jax.Array:
+def _unit(data: PartContext) -> jax.Array:
     """(rank + 1,) the size of factors and bias on the predictor's scale."""
     return jnp.append(jnp.full(data.rank, jnp.sqrt(data.spread)), data.spread)
 
 
-def _design(data: Space, side: Side) -> tuple[jax.Array, np.ndarray]:
+def _design(data: PartContext, side: Side) -> tuple[jax.Array, np.ndarray]:
     """[1, x] for each row, and which group each column is in: mean, history or traits."""
     parts = [data.extras[f"{side}_{name}"] for name in ("history", "traits")]
     parts = [jnp.ones((len(parts[0]), 1)), *(part for part in parts if part.shape[1])]
     return jnp.hstack(parts), np.repeat(range(len(parts)), [part.shape[1] for part in parts])
 
 
-def _weight(data: Space, side: Side, precision: Any, coefficients: Any) -> Any:
+def _weight(data: PartContext, side: Side, precision: Any, coefficients: Any) -> Any:
     """(rows,) 1, or less for a row with no entries, whose history is only a guess."""
     doubt = data.extras[f"doubt_of_{side}s"]
     effects = coefficients[1 : 1 + len(doubt)]

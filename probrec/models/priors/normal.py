@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.core import SIDES, Open, Params, Path, Side, Space, Survey
+from probrec.core import SIDES, Open, Params, PartContext, Path, Side, Survey
 from probrec.models import scales
 from probrec.models.priors.prior import Prior, Rows
 from probrec.ops import sampling
@@ -54,25 +54,25 @@ class Normal(Prior):
         settings |= {("bias_scale",): biases} if self.biases else {}
         return {path: s for path, s in settings.items() if self.fields()[str(path[0])] is None}
 
-    def shared(self, data: Space) -> Params:
+    def shared(self, data: PartContext) -> Params:
         return {name: self.scale_site(data, name) for name in self.typical_scales(data)}
 
-    def prior_of(self, data: Space, side: Side, shared: Params) -> None:
+    def prior_of(self, data: PartContext, side: Side, shared: Params) -> None:
         shrink = jax.lax.rsqrt(self.weight(data, side))
         if self.biases:
             scales.normal_rows(f"{side}_bias", shared["bias_scale"] * shrink, len(shrink))
         sd = shared.get("prior_scale", 1.0) * shrink[:, None]
         scales.normal_rows(f"{side}_factors", sd, len(shrink), data.rank)
 
-    def scale_site(self, data: Space, name: str) -> Any:
+    def scale_site(self, data: PartContext, name: str) -> Any:
         """The site of one of the scales."""
         return scales.site(name, getattr(self, name), self.typical_scales(data)[name])
 
-    def weight(self, data: Space, side: Side) -> jax.Array:
+    def weight(self, data: PartContext, side: Side) -> jax.Array:
         """(rows,) what multiplies each row's prior precision."""
         return scales.row_weights(data.counts(side), self.weighted)
 
-    def typical_scales(self, data: Space) -> Params:
+    def typical_scales(self, data: PartContext) -> Params:
         """The scales that this prior has, each with the low end of its plausible range."""
         factors = {"prior_scale": 0.3 * jnp.sqrt(data.spread)} if data.rank else {}
         return factors | ({"bias_scale": 0.2 * data.spread} if self.biases else {})
@@ -91,7 +91,7 @@ class Normal(Prior):
     def identified(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if not name.endswith("_factors")]
 
-    def rows(self, params: Params, data: Space, side: Side) -> Rows:
+    def rows(self, params: Params, data: PartContext, side: Side) -> Rows:
         rows, sds = params[f"{side}_factors"], jnp.full(data.rank, params.get("prior_scale", 1.0))
         if self.biases:
             rows = jnp.column_stack([rows, params[f"{side}_bias"]])
@@ -103,7 +103,7 @@ class Normal(Prior):
             return {f"{side}_factors": rows[:, :-1], f"{side}_bias": rows[:, -1]}
         return {f"{side}_factors": rows}
 
-    def update(self, params: Params, data: Space, side: Side, key: Any) -> Params:
+    def update(self, params: Params, data: PartContext, side: Side, key: Any) -> Params:
         weights = {s: self.weight(data, s) for s in SIDES}
         if key is None:
             return _balanced(params, weights) if side == "user" else {}

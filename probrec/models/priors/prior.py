@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from probrec.core import Component, Factors, Params, Side, Space
+from probrec.core import Component, Factors, Params, PartContext, Side
 
 
 class Rows(NamedTuple):
@@ -48,16 +48,16 @@ class Prior(Component):
         """Whether each row ends with a bias."""
         return True
 
-    def shared(self, data: Space) -> Params:
+    def shared(self, data: PartContext) -> Params:
         """NumPyro statements for what both sides share. Their values are passed to `prior_of`."""
         return {}
 
     @abc.abstractmethod
-    def prior_of(self, data: Space, side: Side, shared: Params) -> None:
+    def prior_of(self, data: PartContext, side: Side, shared: Params) -> None:
         """NumPyro statements for one side's rows."""
 
     @abc.abstractmethod
-    def rows(self, params: Params, data: Space, side: Side) -> Rows:
+    def rows(self, params: Params, data: PartContext, side: Side) -> Rows:
         """One side's rows and their normal prior, given the shared sites."""
 
     @abc.abstractmethod
@@ -68,6 +68,6 @@ class Prior(Component):
         """Where the biases and factors are."""
         return Factors.of(params)
 
-    def update(self, params: Params, data: Space, side: Side, key: Any) -> Params:
+    def update(self, params: Params, data: PartContext, side: Side, key: Any) -> Params:
         """New values for the prior's sites once `side` is solved: draws or, with no key, modes."""
         return {}

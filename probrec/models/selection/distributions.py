@@ -29,8 +29,8 @@ class Levels(LevelDistribution):
         return [weight / sum(self.weights) for weight in self.weights]
 
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
-        reach = 1e-5 * jnp.abs(self.levels).max()
-        return jnp.log(self.expect([jnp.abs(value - level) <= reach for level in self.levels]))
+        first, last = self.nearest(value)
+        return jnp.log(self.expect([(first == k) | (last == k) for k in range(len(self.levels))]))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         return quantile(self, jax.random.uniform(key, sample_shape + self.batch_shape))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, Self
 
 import jax
@@ -11,9 +11,12 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.core import Context, Lookup, Open, Params, Path, Side, Space, Survey
-from probrec.core.lookups import as_numbers, category_codes
+from probrec.core import Context, Lookup, Open, Params, PartContext, Path, Side, Survey
+from probrec.core.categories import Categories
+from probrec.core.lookups import Index, as_numbers
+from probrec.core.padding import GroupEffects
 from probrec.data import Interactions, columns_of
+from probrec.data.precision import as_known
 from probrec.models.intercept import Intercept, gaussian_step
 from probrec.models.priors import Prior
 from probrec.models.terms.grouping import Grouping
@@ -22,16 +25,19 @@ from probrec.ops import metropolis
 from probrec.ops.backend import once
 from probrec.ops.settings import NonNegative, Positive
 
-_GROUPINGS: weakref.WeakKeyDictionary[Interactions, dict[Any, Any]] = weakref.WeakKeyDictionary()
-"""Grouping sorts the entries, and a fit asks for it several times."""
+_FOUND: weakref.WeakKeyDictionary[Interactions, dict["Group", tuple[Lookup, np.ndarray]]]
+_FOUND = weakref.WeakKeyDictionary()
+"""Finding the groups sorts the entries, and a fit asks for them several times."""
 
 
-class Group(Block):
+class Group(Block, GroupEffects):
     """Adds an effect ~ Normal(0, scale^2) for each value of a column.
 
     The site `effect_of_<name>` has a row for each group in the training data, and a last one with
     no entries. That one stands for every unseen group, and so integrates it out. A learned
     `scale_of_<name>` is half-normal, so effects that the data does not support shrink away.
+    A request with several categories, none of them known, is refused as a change of coding, unless
+    new ones are to be expected: dates, the next whole numbers, or ids such as those of sessions.
 
     Args:
         column: the name of a context column, or "time".
@@ -61,6 +67,10 @@ class Group(Block):
     @property
     def scale_site(self) -> str:
         return f"scale_of_{self.label}"
+
+    @property
+    def owners_extra(self) -> str:
+        return f"owners_of_{self.label}"
 
     def _scale_prior(self, data: Context) -> dist.Distribution:
         return dist.HalfNormal(0.5 * data.spread)
@@ -111,7 +121,12 @@ class Group(Block):
         return len(data.counts(self.by)) if self.by else 1
 
     def traded(
-        self, params: Params, data: Space, prior: Prior, intercept: Intercept | None, deviates: Any
+        self,
+        params: Params,
+        data: PartContext,
+        prior: Prior,
+        intercept: Intercept | None,
+        deviates: Any,
     ) -> Params:
         """The effects for their owners' biases or, if they are shared, for the intercept."""
         owners, deviates = self._owners(data), jnp.zeros(1) if deviates is None else deviates
@@ -130,9 +145,6 @@ class Group(Block):
         rise = once(gaussian_step(pull, mass, deviates))
         lowered = {self.site: effects - real * rise[owners]}
         return prior.unstack(rows.values.at[:, -1].add(rise), self.by) | lowered
-
-    def grouped(self) -> dict[str, str]:
-        return {self.site: f"owners_of_{self.label}"}
 
     def units(self, data: Context) -> dict[str, Any]:
         return {self.site: 0.3 * data.spread}
@@ -153,45 +165,46 @@ class Group(Block):
         scale = Open(lambda settings: 0.2 * survey.noise(settings), trials=4)
         return {} if self.scale else {("scale",): scale}
 
-    def _grouping(self, data: Interactions) -> tuple[Grouping, Callable[..., np.ndarray]]:
-        """The training entries' groups, and the function from raw values to their keys."""
-        known, blind = _GROUPINGS.setdefault(data, {}), self.replace(scale=None)
-        if blind not in known:
-            known[blind] = self._grouped_afresh(data)
-        return known[blind]
-
-    def _grouped_afresh(self, data: Interactions) -> tuple[Grouping, Callable[..., np.ndarray]]:
-        seen = columns_of(data, [self.column])[self.column]
-        numeric = self.column == "time" or self.width is not None or self.gap is not None
-        codes = None if numeric else category_codes(seen, self.column)
-
-        def keys(raw: np.ndarray) -> np.ndarray:
-            if codes is not None:
-                return codes(raw).astype(float)
-            numbers = as_numbers(raw, self.column)
-            return (numbers - (self.origin or 0)) // self.width if self.width else numbers
-
-        owner = self._owner(data.user_index, data.item_index) + np.zeros(len(data), int)
-        return Grouping(owner, keys(seen), self.gap or 0.0), keys
-
-    def _owner(self, user: Any, item: Any) -> Any:
-        return {None: 0, "user": user, "item": item}[self.by]
-
     def lookups(self, data: Interactions) -> dict[str, Lookup]:
-        grouping, keys = self._grouping(data)
-
-        def groups(user: Any, item: Any, raw: np.ndarray) -> np.ndarray:
-            return grouping(self._owner(user, item), keys(raw))
-
-        firsts = columns_of(data, [self.column])[self.column][grouping.first]
-        return {self.site: Lookup(self.column, groups, firsts, grouping.alone, self.by)}
+        return {self.site: self._groups(data)[0]}
 
     def extras(self, data: Interactions) -> Params:
-        grouping = self._grouping(data)[0]
-        first = np.append(grouping.first, grouping.alone)
-        owners = self._owner(data.user_index[first], data.item_index[first]) + 0 * first
-        return {self.grouped()[self.site]: owners}
+        return {self.owners_extra: self._groups(data)[1]}
 
     def _owners(self, data: Context) -> jax.Array:
         """(groups,) the position of each group's user or item, or 0 if groups are shared."""
-        return jnp.asarray(data.extras[self.grouped()[self.site]], int)
+        return jnp.asarray(data.extras[self.owners_extra], int)
+
+    def _groups(self, data: Interactions) -> tuple[Lookup, np.ndarray]:
+        """The lookup of the groups that the entries form, and each group's owner."""
+        found, unscaled = _FOUND.setdefault(data, {}), self.replace(scale=None)
+        if unscaled not in found:
+            found[unscaled] = self._find_groups(data)
+        return found[unscaled]
+
+    def _find_groups(self, data: Interactions) -> tuple[Lookup, np.ndarray]:
+        seen = columns_of(data, [self.column])[self.column]
+        is_numeric = self.column == "time" or self.width is not None or self.gap is not None
+        categories = None if is_numeric else Categories(data, self.column)
+        is_float = is_numeric and self.column != "time" and seen.dtype.kind == "f"
+        known = np.unique(seen) if is_float else None
+
+        def keys(raw: np.ndarray) -> np.ndarray:
+            if categories is not None:
+                return categories.codes(raw).astype(float)
+            if known is not None and raw.dtype.kind == "f":  # Rounding must not change a window.
+                raw = as_known(known, raw)
+            numbers = as_numbers(raw, self.column)
+            return (numbers - (self.origin or 0)) // self.width if self.width else numbers
+
+        def owner(user: Index, item: Index) -> Index:
+            return {None: 0, "user": user, "item": item}[self.by]
+
+        def convert(user: Index, item: Index, raw: np.ndarray) -> np.ndarray:
+            return grouping(owner(user, item), keys(raw))
+
+        owners = owner(data.user_index, data.item_index) + np.zeros(len(data), int)
+        grouping = Grouping(owners, keys(seen), self.gap or 0.0)
+        check = None if categories is None else categories.refuse_recoded
+        lookup = Lookup(self.column, convert, seen[grouping.first], grouping.alone, self.by, check)
+        return lookup, owners[np.append(grouping.first, grouping.alone)]

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from probrec.core import Component, Context, Lookup, Params, Space
+from probrec.core import Component, Context, Lookup, Params, PartContext
 from probrec.data import Interactions
 from probrec.models.intercept import Intercept
 from probrec.models.priors import Prior
@@ -77,7 +77,12 @@ class Block(Term):
         return 0
 
     def traded(
-        self, params: Params, data: Space, prior: Prior, intercept: Intercept | None, deviates: Any
+        self,
+        params: Params,
+        data: PartContext,
+        prior: Prior,
+        intercept: Intercept | None,
+        deviates: Any,
     ) -> Params:
         """A translation of its site against the biases or the intercept, which moves no prediction.
 
