@@ -48,6 +48,9 @@ class Model(Generative):
         columns: the cells' time and context, by name.
     """
 
+    generated_quantities: ClassVar[tuple[str, ...]] = ()
+    """Names in a fit's `params` that are no sites: summaries that are computed from each draw."""
+
 
 class FactorModel(Model):
     """A model whose cells depend on the parameters through `Factors.affinity`."""

@@ -153,7 +153,8 @@ def _check_context(context: Context, data: Interactions, built_in: bool) -> None
 @in_its_precision
 def _check_story(fit: Fitted, leading: Shape) -> None:
     sites = numpyro_model.shapes(fit.model, fit.context)
-    _check_shapes(fit.params, {name: leading + site.shape for name, site in sites.items()}, "f")
+    params = {n: a for n, a in fit.params.items() if n not in fit.model.generated_quantities}
+    _check_shapes(params, {name: leading + site.shape for name, site in sites.items()}, "f")
     draws = fit.draws
     # Values are held to these by sign alone, since a fold-in changes the context and not them.
     supports, derived = jax.device_get(numpyro_model.implied(fit.model, fit.context, draws))

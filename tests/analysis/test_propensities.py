@@ -105,7 +105,7 @@ def test_rare_entries_are_clipped():
         (lambda: pr.reweight(DATA, TRUTH.propensities.T), r"\(60, 40\), users by items"),
         (lambda: pr.reweight(DATA, "logistic"), "estimate_propensities"),
         (lambda: pr.reweight(DATA, pd.DataFrame(TRUTH.propensities)[1:]), "missing"),
-        (lambda: pr.reweight(DATA, pd.Series(CHANCES).rename_axis("item")), "indexed by"),
+        (lambda: pr.reweight(DATA, pd.Series([0.5, 0.2]).rename_axis("item")), "missing"),
         (lambda: pr.reweight(DATA, pd.Series(CHANCES).rename(str)), "indexed by"),
         (lambda: pr.reweight(DATA, pd.Series(CHANCES, DATA.user_index)), "indexed by"),
         (lambda: pr.reweight(DATA, dict(enumerate(CHANCES))), "must be numbers"),

@@ -6,7 +6,7 @@ from scipy import special
 
 import probrec as pr
 from probrec.analysis.selection import all_cells, probit_slopes
-from probrec.analysis.selection.assumed import curves
+from probrec.analysis.selection.sensitivity import curves
 from tests import grid
 
 TRUTH = pr.simulate_selection(150, 80, rank=2, density=0.25)
@@ -63,7 +63,7 @@ def test_a_tilt_of_levels_undoes_probit_selection():
     rated = random.random(ratings.shape) < special.ndtr(-2 + 0.3 * ratings)
     train = pr.Interactions.from_matrix(np.where(rated, ratings, np.nan))
     fit = grid.quick_fit(pr.OrdinalMF(1, 0.01, 0.01), train, pr.MAP(steps=100))
-    curve = curves(fit)(all_cells.even_cells(train.users, train.items, 256))
+    (curve,) = curves(fit, all_cells.even_cells(train.users, train.items, train, 256))
     assert curve(0).mean() == pytest.approx(train.value.mean(), abs=0.02)
     assert curve(0.3).mean() == pytest.approx(ratings.mean(), abs=0.04)
     slopes = probit_slopes.slope_draws(train, ratings.ravel(), np.full(100, ratings.mean()), random)
@@ -75,7 +75,7 @@ def test_two_items_swap_places_at_their_tipping_point(parts):
     pairs = ([0, other] for other in range(1, 80))
     found = ((pair, pr.tipping_point(fit, items=pair)) for pair in pairs)
     pair, point = next((pair, point) for pair, point in found if np.isfinite(point["slope"]))
-    first, second = (curves(fit)(grid.cells(np.arange(150), item)) for item in pair)
+    first, second = curves(fit, *(grid.cells(np.arange(150), item) for item in pair))
     gaps = [np.mean(first(s) - second(s)) for s in point["slope"] * np.array([0, 0.95, 1.05])]
     assert gaps[0] == pytest.approx(point["difference"])
     assert gaps[0] * gaps[1] > 0 > gaps[0] * gaps[2]

@@ -12,7 +12,7 @@ import pytest
 from scipy import special, stats
 
 import probrec as pr
-from probrec.core import Cells
+from probrec.core import Cells, numpyro_model
 from probrec.models.selection.tilted import ROWS
 from probrec.ops.sampling import random_key
 from probrec.results import requests
@@ -84,6 +84,12 @@ def test_lists_are_by_the_corrected_mean_and_the_fit_is_saved_whole(fit, tmp_pat
     lists = loaded.recommend([1, 2], k=3)
     np.testing.assert_allclose(lists["score"], fit.predict(lists)["mean"], atol=1e-4)
     assert loaded.details == fit.details
+
+
+def test_the_summaries_of_selection_are_no_part_of_the_density(fit):
+    summaries = fit.params.keys() - numpyro_model.shapes(fit.model, fit.context).keys()
+    assert summaries == {"population_mean", "slope", "level_slopes"}
+    assert summaries <= set(fit.fold_in(grid.newcomer(like=3)).params)
 
 
 def test_a_newcomer_gets_the_choice_factors_of_a_user_with_the_same_entries(fit):

@@ -42,8 +42,8 @@ def _doubly_robust(sample: Sample, loss: Loss) -> Estimate:
     ips(sample, losses := loss(errors(sample)))  # for its refusals
     if not isinstance(answers, FitAnswers):
         raise UnavailableError("it needs predictions for all cells, which only a fit has")
-    cells = all_cells.even_cells(append_ids(answers.train.users, test.users, "user"), answers.items)
-    cells = all_cells.like_entries(cells, test)
+    users = append_ids(answers.train.users, test.users, "user")
+    cells = all_cells.even_cells(users, answers.items, test)
     predicted = answers.fit.predict(cells, history=sample.task.history)["mean"].to_numpy()
     if imputation is None:
         of_cells, of_test = _by_prediction(sample, losses, predicted)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probrec.analysis.selection.given_propensities import of_entries
+from probrec.analysis.selection.propensities import of_entries
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys
 from probrec.data.ids import append_ids

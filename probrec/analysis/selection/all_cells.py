@@ -8,16 +8,17 @@ import pandas as pd
 from probrec.core import SIDES
 from probrec.data import Interactions
 
-_CELLS = 2**14
-"""A mean over this many cells has an error below 1% of their standard deviation."""
+_CELLS = 2**14  # A mean over this many has an error below 1% of their standard deviation.
 
 _TYPICAL_CORRELATION = 0.1
 """The prior guess at the correlation of one user's errors, or one item's. It has the weight of one
 user, since an anchor from a single user says nothing about that correlation."""
 
 
-def even_cells(users: pd.Index, items: pd.Index, count: int = _CELLS) -> pd.DataFrame:
-    """A sample of `count` cells that has every user equally often, and likewise every item.
+def even_cells(
+    users: pd.Index, items: pd.Index, like: Interactions, count: int = _CELLS
+) -> pd.DataFrame:
+    """A sample of `count` cells, `like_entries`, with every user equally often, and every item.
 
     If there are no more cells than that, it has all of them. It is the same on every call.
     """
@@ -26,14 +27,14 @@ def even_cells(users: pd.Index, items: pd.Index, count: int = _CELLS) -> pd.Data
         user, item = np.indices(shape).reshape(2, -1)
     else:
         user, item = (random.permutation(np.resize(random.permutation(n), count)) for n in shape)
-    return pd.DataFrame({"user": users[user], "item": items[item]})
+    return like_entries(users[user], items[item], like)
 
 
-def like_entries(cells: pd.DataFrame, data: Interactions) -> pd.DataFrame:
-    """The cells, each with the time and the context of a random entry of `data`."""
-    entries = np.random.default_rng(0).integers(len(data), size=len(cells))
-    columns = data.to_frame().drop(columns=[*SIDES, "value", "weight"], errors="ignore")
-    return cells.join(columns.iloc[entries].set_axis(cells.index))
+def like_entries(user: pd.Index, item: pd.Index, data: Interactions) -> pd.DataFrame:
+    """A frame of the cells, each with the time and the context of a random entry of `data`."""
+    entries = data.to_frame().iloc[np.random.default_rng(0).integers(len(data), size=len(user))]
+    entries = entries.drop(columns=["value", "weight"], errors="ignore").reset_index(drop=True)
+    return entries.assign(user=user, item=item)
 
 
 def variance_of_mean(

@@ -26,18 +26,16 @@ from probrec.solvers.convergence import ConvergenceWarning
 from probrec.solvers.gradient.svi import SVI
 from probrec.solvers.solver import Solver
 
-FEWEST = 10
-_ENOUGH_FOR_A_LEVEL = 100
-
-_WORTH_A_REFIT = 0.05
-"""The anchor's size, over that of the training data, from which the factors learn from it too."""
+FEWEST = 10  # ratings in an anchor. With fewer, their variance is little more than a guess.
+_ENOUGH_FOR_A_LEVEL = 100  # ratings. They give a typical level's share to about 10%.
+_WORTH_A_REFIT = 0.05  # of the training data's size. A smaller anchor hardly moves the factors.
 
 _RUNS = {
     30_000: Gibbs(draws=200, thin=2),
     150_000: Gibbs(draws=200),
     math.inf: Gibbs(warmup=70, draws=100),
 }
-"""The default solver, by the most entries that it is for."""
+"""The default solver for up to each number of entries. Larger data gets a shorter run."""
 
 
 def fit_anchored(
@@ -55,7 +53,7 @@ def fit_anchored(
 
     A small anchor sets one tilt for all cells. A larger one also sets a tilt for each level, the
     power, and how the tilt differs between users and items and with the chance that the user would
-    have picked the item. Intervals include the doubt about all of these.
+    have picked the item. Intervals include the uncertainty about all of these.
 
     Args:
         train: self-selected ratings. Or a fit to them, which is then corrected in seconds with no
@@ -83,19 +81,19 @@ def fit_anchored(
     if isinstance(train, Fit):
         if ratings is not None or solver is not None:
             raise ValueError("A fit has its model and solver. Leave ratings= and solver= out.")
-        _unchosen(train.data, anchor)  # for its refusals
+        _new_entries(train.data, anchor)  # It checks the anchor.
         tilting = Tilting.of(train)
-        train.model.adapt(anchor)  # likewise
+        train.model.adapt(anchor)  # It checks that the model can have the anchor's values.
         return _corrected(tilting, tilting.infer(anchor, random), anchor, random)
 
     require_entries("train", train)
     train = dataclasses.replace(chosen(train), kind="ratings")
-    shown, ratings = _unchosen(train, anchor), MF() if ratings is None else ratings
+    shown, ratings = _new_entries(train, anchor), MF() if ratings is None else ratings
     require_rating_model(ratings, "fit_anchored")
     ratings = ratings.adapt(train.extend(anchor))  # The anchor may have other levels.
     solve = functools.partial(fit_ratings, solver=solver, seed=seed, progress=progress)
 
-    # At a weight of 0 the anchor teaches nothing, yet has its place in every site and shape.
+    # The first fit has the anchor at weight 0, so a second fit has its shapes and compiled code.
     both = train.extend(shown)
     weight = (np.arange(len(both)) < len(train)) * (1.0 if both.weight is None else both.weight)
     tilting = Tilting.of(solve(ratings, dataclasses.replace(both, weight=weight)))
@@ -115,8 +113,8 @@ def fit_ratings(
 ) -> Fit:
     """`fit`, by default with a posterior whose cost is bounded.
 
-    A tilt blurs what remains of the Monte Carlo error, so the chains are not run until they pass
-    their own check. The tilted fit's notes have the check of its predictions.
+    The tilt's uncertainty outweighs what remains of the Monte Carlo error, so the chains are not
+    run until they converge. The tilted fit's notes have the check of its predictions.
     """
     is_whole = data.weight is None or np.isin(data.weight, (0, 1)).all()
     has_latents = model.has(Augmented) and model.visits_entries() and model.draws_latents()
@@ -127,7 +125,7 @@ def fit_ratings(
         return fit(model, data, solver, **options)
 
 
-def _unchosen(train: Interactions, anchor: Interactions) -> Interactions:
+def _new_entries(train: Interactions, anchor: Interactions) -> Interactions:
     """The anchor's ratings in those of train's cells that have no entry."""
     require_anchor(train, anchor)
     if len(anchor) < FEWEST:

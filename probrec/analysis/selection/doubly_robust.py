@@ -6,8 +6,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator
 
-from probrec.analysis.selection.given_propensities import Propensities, of_entries
-from probrec.analysis.selection.propensities import reweight
+from probrec.analysis.selection.propensities import Propensities, of_entries, reweight
 from probrec.core import SIDES, Params
 from probrec.data import Interactions, require_entries
 from probrec.data.inclusion import kept_shares
@@ -17,8 +16,7 @@ from probrec.ops.spectral import truncated_svd
 from probrec.results import predicting
 from probrec.results.fit import Fit
 
-_MOST_ADDED = 10
-"""The most factors that the correction adds. Few directions ever stand out from the noise."""
+_MOST_ADDED = 10  # factors. Few directions of the correction ever stand out from the noise.
 
 
 def fit_doubly_robust(

@@ -19,8 +19,7 @@ from probrec.models.selection.tilted import Tilted
 from probrec.ops.settings import Count, Share, Whole, checked
 from probrec.results.fit import Fit
 
-_TEST_CELLS = 2**13
-"""The number of random cells that each correction is scored on, which gives RMSE to about 1%."""
+_TEST_CELLS = 2**13  # that each correction is scored on. They give its RMSE to about 1%.
 
 
 def plan_anchor(
@@ -106,16 +105,9 @@ def _shown(source: Fit | Population, count: int, random: np.random.Generator) ->
         return source.sample(count, seed)
     data = source.data
     numbers = random.choice(data.n_users * data.n_items, count, replace=False)
-    user, item = np.divmod(numbers, data.n_items)
-    cells = pd.DataFrame({"user": data.users[user], "item": data.items[item]})
-    cells = all_cells.like_entries(cells, data)
+    user, item = np.array(np.divmod(numbers, data.n_items), np.int32)
+    cells = all_cells.like_entries(data.users[user], data.items[item], data)
     values = random.choice(source.simulate(cells, seed))  # One draw is taken as the truth.
-    return Interactions(
-        data.users,
-        data.items,
-        user.astype(np.int32),
-        item.astype(np.int32),
-        values,
-        time=None if data.time is None else cells["time"].to_numpy(),
-        context=None if data.context is None else cells[list(data.context)],
-    )
+    time = None if data.time is None else cells["time"].to_numpy()
+    context = None if data.context is None else cells[list(data.context)]
+    return Interactions(data.users, data.items, user, item, values, time=time, context=context)

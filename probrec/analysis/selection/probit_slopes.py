@@ -1,6 +1,6 @@
 """Selection by the rating alone, P(rated | r) = Phi(a + slope r): its weights and its slopes."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from scipy.special import log_ndtr, logsumexp, ndtri
@@ -9,8 +9,7 @@ from probrec.data import Interactions
 from probrec.data.inclusion import rated_share
 from probrec.models.likelihoods.levels import level_counts
 
-_BINS = 100
-"""Continuous ratings are grouped into this many bins, so the cost does not grow with the data."""
+_BINS = 100  # Continuous ratings are binned, so that the cost does not grow with the data.
 
 
 def slope_grid(ratings: np.ndarray) -> np.ndarray:
@@ -18,49 +17,33 @@ def slope_grid(ratings: np.ndarray) -> np.ndarray:
     return np.sinh(np.linspace(-3, 3, 241)) / 2 / (ratings.std(dtype=float) or 1)
 
 
-class Reweighting(NamedTuple):
-    """Weights that apply selection to some ratings, or undo it, at each slope of a grid.
+def weighted_means(
+    ratings: np.ndarray, share: float, power: Literal[1, -1], quantities: list[np.ndarray]
+) -> list[np.ndarray]:
+    """At each slope of the grid, the mean of each quantity, which has a value for each rating.
 
-    Attributes:
-        bins: (entries,) the bin of each rating.
-        weights: (slopes, bins) the weight of one rating. At each slope, those of all sum to 1.
+    The weights are (P(rated | r) / share)^power, where `share` is P(rated). By Bayes' rule that
+    ratio is P(r | rated) / P(r). So a power of 1 makes the ratings of random cells look
+    self-selected, and -1 does the reverse. The weights' mean is 1, which sets the intercept a.
     """
+    from scipy.optimize.elementwise import find_root  # It is slow to import.
 
-    slopes: np.ndarray
-    bins: np.ndarray
-    weights: np.ndarray
+    ratings = ratings.astype(float)
+    width, slopes = np.ptp(ratings) / _BINS or 1, slope_grid(ratings)
+    _, bins, counts = np.unique(ratings // width, return_inverse=True, return_counts=True)
+    centred = np.bincount(bins, ratings) / counts - ratings.mean()
 
-    @classmethod
-    def of(cls, ratings: np.ndarray, share: float, power: Literal[1, -1]) -> "Reweighting":
-        """The weights (P(rated | r) / share)^power, where `share` is P(rated).
+    def log_weights(intercept: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        return power * (log_ndtr(intercept[:, None] + np.outer(slope, centred)) - np.log(share))
 
-        By Bayes' rule, P(r | rated) / P(r) = P(rated | r) / share. So a power of 1 makes the
-        ratings of random cells look self-selected, and a power of -1 does the reverse. A ratio of
-        densities has a mean of 1, and that equation sets the intercept a at each slope.
-        """
-        from scipy.optimize.elementwise import find_root  # It is slow to import.
+    def log_mean_weight(intercept: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        return logsumexp(log_weights(intercept, slope), axis=1, b=counts / len(ratings))
 
-        ratings = ratings.astype(float)
-        width, slopes = np.ptp(ratings) / _BINS or 1, slope_grid(ratings)
-        _, bins, counts = np.unique(ratings // width, return_inverse=True, return_counts=True)
-        centred = np.bincount(bins, ratings) / counts - ratings.mean()
-
-        def log_weights(intercept: np.ndarray, slope: np.ndarray) -> np.ndarray:
-            probits = intercept[:, None] + np.outer(slope, centred)
-            return power * (log_ndtr(probits) - np.log(share))
-
-        def log_mean_weight(intercept: np.ndarray, slope: np.ndarray) -> np.ndarray:
-            return logsumexp(log_weights(intercept, slope), axis=1, b=counts / len(ratings))
-
-        # At one end of this bracket every P(rated | r) is below `share`, and at the other above.
-        reach = np.abs(slopes) * np.abs(centred).max() + 1
-        bracket = ndtri(share) - reach, ndtri(share) + reach
-        intercepts = find_root(log_mean_weight, bracket, args=(slopes,)).x
-        return cls(slopes, bins, np.exp(log_weights(intercepts, slopes)) / len(ratings))
-
-    def means(self, of_entries: np.ndarray) -> np.ndarray:
-        """(slopes,) the weighted mean of a quantity that has a value for each rating."""
-        return self.weights @ np.bincount(self.bins, of_entries)
+    # At one end of this bracket every P(rated | r) is below `share`, and at the other above.
+    reach = np.abs(slopes) * np.abs(centred).max() + 1
+    bracket = ndtri(share) - reach, ndtri(share) + reach
+    weights = np.exp(log_weights(find_root(log_mean_weight, bracket, args=(slopes,)).x, slopes))
+    return [weights @ np.bincount(bins, each) / len(ratings) for each in quantities]
 
 
 def slope_draws(
@@ -76,8 +59,8 @@ def slope_draws(
     share, values = rated_share(rated), rated.value.astype(float)
     standard_error = values.std() * np.sqrt((1 - share) / len(values))  # of a finite population
     differences = random.normal(values.mean() - means, standard_error)
-    grid = Reweighting.of(shown, share, power=1)
-    return np.interp(differences, grid.means(shown) - shown.mean(dtype=float), grid.slopes)
+    (selected,) = weighted_means(shown, share, 1, [shown])
+    return np.interp(differences, selected - shown.mean(dtype=float), slope_grid(shown))
 
 
 def level_slope_draws(

@@ -2,18 +2,15 @@
 
 import dataclasses
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from probrec.analysis.selection.given_propensities import (
-    Propensities,
-    PropensityFunction,
-    of_entries,
-)
-from probrec.data import Interactions, cells_of, kfold, locate, require_entries
+from probrec.data import Interactions, cells_of, kfold, locate, per_entry, require_entries
+from probrec.data.columns import Table, as_frame
 from probrec.data.inclusion import chosen, is_selected_like, kept_shares, rated_share
 from probrec.fitting import fit
 from probrec.models.choice.choice import Choice
@@ -21,17 +18,13 @@ from probrec.ops.settings import Share, checked
 
 Method = Literal["logistic", "popularity", "choice", "naive_bayes"]
 
-_EFFECT_SCALE = 1.0
-"""The prior standard deviation of a user's or an item's effect, in logits."""
+PropensityFunction = Callable[[Interactions], np.ndarray]
+Propensities = PropensityFunction | Table | pd.Series | np.ndarray | Sequence[float]
 
-_MOST_BINS = 12
-"""A scale of half stars has 10 levels. Ratings with more values than this count as continuous."""
-
-_RATINGS_PER_BIN = 30
-"""With this many of the anchor's ratings, a bin's share has a relative error of about 20%."""
-
-_FOLDS = 5
-"""Each fold's model sees 80% of the picks, and so is nearly as good as one that sees all."""
+_EFFECT_SCALE = 1.0  # The prior standard deviation of a user's or an item's effect, in logits.
+_MOST_BINS = 12  # Half stars have 10 levels. Ratings with more values count as continuous.
+_RATINGS_PER_BIN = 30  # They give a bin's share of the anchor a relative error of about 20%.
+_FOLDS = 5  # Each fold's model sees 80% of the picks, and is nearly as good as one that sees all.
 
 
 def estimate_propensities(
@@ -65,29 +58,17 @@ def estimate_propensities(
     if anchor is not None:
         return _by_value(chosen(data), anchor)
     data = chosen(data).merged()
+    kept, kept_items = kept_shares(data)
+    # The share of each user's ratings that splits kept. An unknown id, at -1, gets that of all.
+    kept = np.append(kept, len(data) / (data.user_counts @ (1 / kept)))
     if method == "choice":
-        return _by_choice(data)
-    kept_items = kept_shares(data)[1] > 0  # An item that a split held out whole counts as unknown.
-    known = data.reindex(data.users, data.items[kept_items])
-    if method == "popularity":
-        return _by_popularity(known, _kept_by_user(data)[-1], lacks_items=not kept_items.all())
-    return _by_logistic(known, _kept_by_user(data))
-
-
-def _kept_by_user(data: Interactions) -> np.ndarray:
-    """(users + 1,) the share of each user's ratings that the splits kept.
-
-    The last value is the share of all ratings. An unknown id, whose position is -1, reads it.
-    """
-    kept = kept_shares(data)[0]
-    return np.append(kept, len(data) / (data.user_counts @ (1 / kept)))
-
-
-def _by_popularity(data: Interactions, kept: float, lacks_items: bool) -> PropensityFunction:
-    """An unknown item is unrated or, if the split held out whole items, of average popularity."""
-    counts = np.append(data.item_counts, 0)
-    shares = np.minimum((counts + 0.5) / kept / (data.n_users + 1), 1)  # Jeffreys' prior
-    if lacks_items:
+        return _by_choice(data, kept)
+    data = data.reindex(data.users, data.items[kept_items > 0])  # A held-out item is unknown.
+    if method != "popularity":
+        return _by_logistic(data, kept)
+    counts = np.append(data.item_counts, 0) + 0.5  # Jeffreys' prior
+    shares = np.minimum(counts / kept[-1] / (data.n_users + 1), 1)
+    if not kept_items.all():  # An unknown item was then held out, and is of average popularity.
         shares[-1] = shares[:-1].mean()
     return lambda entries: shares[locate(data.items, cells_of(entries)[1], "item")]
 
@@ -133,7 +114,7 @@ def _effects_by_row(counts: np.ndarray, by_count: pd.Series) -> np.ndarray:
     return by_count.reindex(np.append(counts, 0), fill_value=0).to_numpy()
 
 
-def _by_choice(data: Interactions) -> PropensityFunction:
+def _by_choice(data: Interactions, kept: np.ndarray) -> PropensityFunction:
     """Each entry's propensity comes from a fit to the folds that do not hold it."""
     cells = data.user_index, data.item_index
     picks = Interactions(data.users, data.items, *cells, np.ones(len(data)), has_values=False)
@@ -143,7 +124,6 @@ def _by_choice(data: Interactions) -> PropensityFunction:
         fits.append(fit(model, train, progress=False))
         model = fits[0].model  # Its blend and link serve every fold.
         folds.loc[pd.MultiIndex.from_arrays([test.user_index, test.item_index])] = fold
-    kept = _kept_by_user(data)
 
     def by_choice(entries: Interactions) -> np.ndarray:
         frame, user, item = fits[0].cell_positions(entries)
@@ -192,7 +172,7 @@ def reweight(
         propensities: a result of `estimate_propensities`; a number for each entry; a (users,
             items) array in the order of the catalogues; or a frame matched by raw id, either wide
             or with columns `user`, `item` and `propensity`. A Series is matched by its index,
-            which is (user, item) or that of `data.to_frame()`.
+            which is that of `data.to_frame()`, or ids under the name "user", "item" or both.
         clip: raise smaller propensities to this, which trades variance for bias.
     """
     require_entries("data", data)
@@ -200,6 +180,32 @@ def reweight(
     weight = 1 / np.maximum(of_entries(data, propensities), floor)
     weight = np.minimum(weight, np.median(weight) * len(data) ** 0.25)
     return dataclasses.replace(data, weight=weight / np.sqrt(np.mean(weight**2)))
+
+
+def of_entries(data: Interactions, propensities: Propensities) -> np.ndarray:
+    """(entries,) the propensity of each entry, from any of the forms that `reweight` takes."""
+    given = propensities(data) if callable(propensities) else propensities
+    if isinstance(given, pd.Series):
+        given = per_entry.in_entry_order("propensities", given, data)
+    elif hasattr(given, "columns"):
+        given = per_entry.from_table("propensities", "propensity", as_frame(given), data)
+    values = np.asarray(given)
+    if values.shape == data.shape:
+        values = values[data.user_index, data.item_index]
+    if values.shape != (len(data),) or values.dtype.kind not in "fiu":
+        raise ValueError(
+            f"propensities must be numbers of shape ({len(data)},), one for each entry, or "
+            f"{data.shape}, users by items; not {values.dtype} of shape {values.shape}. "
+            "A frame or a result of estimate_propensities will do too."
+        )
+    if len(invalid := np.flatnonzero(~((values > 0) & (values <= 1)))):
+        user, item = (ids.tolist()[0] for ids in cells_of(data.take(invalid[:1])))
+        raise ValueError(
+            f"{len(invalid):,} propensities are missing, or not above 0 and at most 1; the first "
+            f"is {values[invalid[0]]:g}, for user {user!r} and item {item!r}. Give each entry's "
+            "probability of being rated, not its inverse."
+        )
+    return values.astype(float)
 
 
 def require_anchor(data: Interactions, anchor: Interactions) -> None:

@@ -1,16 +1,16 @@
 """`sensitivity`: what follows from each assumed slope of selection."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from tqdm.auto import tqdm
 
 from probrec.analysis.evaluation.estimates import averager, with_errors
 from probrec.analysis.selection import all_cells
-from probrec.analysis.selection.assumed import curves
-from probrec.core import SIDES
+from probrec.analysis.selection.propensities import estimate_propensities
+from probrec.core import SIDES, Selective
 from probrec.data import Interactions, require_entries
 from probrec.data.inclusion import chosen
 from probrec.fitting import fit
@@ -22,23 +22,12 @@ from probrec.results import predicting
 from probrec.results.fit import Fit
 from probrec.solvers.solver import Solver
 
-_USERS = 250
-"""The number of users whose lists are compared. It gives the overlap to about 0.01."""
+_USERS = 250  # whose lists are compared. They give the overlap to about 0.01.
+_MOST_LEVELS = 12  # Half stars have 10 levels. Ratings with more values count as continuous.
+_SHORTLIST = 20  # times k, from the untilted list. Items seldom rise to the top k from lower.
 
-_MOST_LEVELS = 12
-"""A scale of half stars has 10 levels. Ratings with more values than this count as continuous."""
-
-_CANDIDATES = 20
-"""A tilted top k is taken from the untilted top `_CANDIDATES` k. Items seldom rise from lower."""
-
-
-class _Outcome(NamedTuple):
-    """What follows from one slope."""
-
-    population_mean: float
-    predictions: np.ndarray  # of cells spread evenly over the catalogues
-    lists: pd.DataFrame
-    test_predictions: np.ndarray | None
+Curve = Callable[[float], np.ndarray]
+"""The mean ratings of some cells, as a function of the slope."""
 
 
 def sensitivity(
@@ -87,69 +76,86 @@ def sensitivity(
         require_entries("test", test)
         if not test.has_values:
             raise ValueError("test has no ratings to score. Name their column with value=.")
-    cells = all_cells.like_entries(all_cells.even_cells(data.users, data.items), data)
+    asked = [all_cells.even_cells(data.users, data.items, data), *([] if test is None else [test])]
     users = data.users[np.random.default_rng(0).permutation(data.n_users)[:_USERS]]
-    if not isinstance(train, Fit):
-        ratings = _default_ratings(train) if ratings is None else ratings
-        # With one seed, the fits share their random numbers and differ by the slope alone.
-        fits = (
-            fit(MNAR(ratings, slope), train, solver, seed=seed, progress=False)
-            for slope in tqdm(slopes, "Slopes", disable=not progress)
-        )
-        outcomes = [_outcome_of_refit(each, cells, users, k, test) for each in fits]
-    elif ratings is None and solver is None:
-        outcomes = list(_outcomes_by_tilting(train, slopes, cells, users, k, test))
-    else:
-        raise ValueError("A fit has its model and solver. Leave ratings= and solver= out.")
 
-    rows, reference, observed = [], outcomes[0], chosen(data)
-    for slope, (mean, predictions, lists, tested) in zip(slopes, outcomes, strict=True):
-        in_both = lists.merge(reference.lists)
+    # Both yield, for each slope: the population mean, the lists, and predictions of `asked`.
+    def refitted() -> Iterator[tuple[float, pd.DataFrame, list[np.ndarray]]]:
+        has_few = data.levels is not None and len(data.levels) <= _MOST_LEVELS
+        model = ratings or (OrdinalMF() if has_few else GaussianMF(rank=10))
+        for slope in tqdm(slopes, "Slopes", disable=not progress):
+            # With one seed, the fits share their random numbers and differ by the slope alone.
+            result = fit(MNAR(model, slope), data, solver, seed=seed, progress=False)
+            mean = result.model.population_mean(result.draws, result.context)
+            lists = result.recommend(users, k, context=result.typical_context)
+            yield mean, lists, [result.predict(cells)["mean"].to_numpy() for cells in asked]
+
+    def tilted(base: Fit) -> Iterator[tuple[float, pd.DataFrame, list[np.ndarray]]]:
+        if ratings is not None or solver is not None:
+            raise ValueError("A fit has its model and solver. Leave ratings= and solver= out.")
+        listed = base.recommend(users, _SHORTLIST * k, context=base.typical_context)[[*SIDES]]
+        context = pd.DataFrame(base.typical_context, listed.index)
+        of_listed, *of_asked = curves(base, listed.join(context), *asked)
+        for slope in slopes:
+            means = [predicting.clipped(base, curve(slope)) for curve in of_asked]
+            ranked = listed.iloc[np.argsort(-of_listed(slope), stable=True)]
+            yield means[0].mean(), ranked.groupby("user", sort=False).head(k), means
+
+    outcomes, rows = list(tilted(train) if isinstance(train, Fit) else refitted()), []
+    (_, first_lists, first), observed = outcomes[0], chosen(data)
+    for slope, (mean, lists, predictions) in zip(slopes, outcomes, strict=True):
+        in_both = lists.merge(first_lists, on=[*SIDES])
         row = {
             "slope": slope,
             "population_mean": mean,
             "observed_mean": np.average(observed.value.astype(float), weights=observed.weight),
-            "prediction_change": np.sqrt(np.mean((predictions - reference.predictions) ** 2)),
+            "prediction_change": np.sqrt(np.mean((predictions[0] - first[0]) ** 2)),
             "list_overlap": len(in_both) / len(lists) if len(lists) else np.nan,
         }
         if test is not None:
-            error = averager(test.user_index, test.n_users)((tested - test.value) ** 2).root()
-            row |= dict(with_errors({"rmse": error}))
+            squares = averager(test.user_index, test.n_users)((predictions[1] - test.value) ** 2)
+            row |= dict(with_errors({"rmse": squares.root()}))
         rows.append(row)
     return pd.DataFrame(rows)
 
 
-def _default_ratings(train: Interactions) -> FactorModel:
-    few = train.levels is not None and len(train.levels) <= _MOST_LEVELS
-    return OrdinalMF() if few else GaussianMF(rank=10)
+def curves(base: Fit, *cell_sets: Interactions | pd.DataFrame) -> list[Curve]:
+    """A `Curve` for each set of cells, with no refit, by Tukey's factorization.
 
+        P(r) = p P(r | rated) + (1 - p) P(r | not rated),    p = P(rated)
+        P(r | not rated) is proportional to P(r | rated) exp(-b r)
 
-def _outcome_of_refit(
-    result: Fit, cells: pd.DataFrame, users: pd.Index, k: int, test: Interactions | None
-) -> _Outcome:
-    return _Outcome(
-        result.model.population_mean(result.draws, result.context),
-        result.predict(cells)["mean"].to_numpy(),
-        result.recommend(users, k, context=result.typical_context)[[*SIDES]],
-        None if test is None else result.predict(test)["mean"].to_numpy(),
-    )
+    b is the slope in logits. With z = Phi^-1(p), d logit(p) / dz = phi(z) / (p (1 - p)), which
+    converts the slope in probits. So a cell that was less likely to be rated moves further, and so
+    does one whose rating is less certain. A continuous rating is treated as normal, and the tilt
+    then lowers its mean by b times its variance.
+    """
+    base.require_generative("A tilt")
+    if base.model.has(Selective) or not base.model.predicts_ratings:
+        raise ValueError(
+            "A tilt starts from an uncorrected fit to ratings, such as one of MF(), not from "
+            f"{type(base.model).__name__}."
+        )
+    propensities = estimate_propensities(base.data)
 
+    def pooled(moments: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        means, variances = np.array(moments, float)
+        return np.column_stack([means.mean(0), means.var(0) + variances.mean(0)])
 
-def _outcomes_by_tilting(
-    base: Fit,
-    slopes: Sequence[float],
-    cells: pd.DataFrame,
-    users: pd.Index,
-    k: int,
-    test: Interactions | None,
-) -> Iterator[_Outcome]:
-    curve = curves(base)
-    of_cells = curve(cells)
-    of_test = None if test is None else curve(test)
-    listed = base.recommend(users, _CANDIDATES * k, context=base.typical_context)[[*SIDES]]
-    of_listed = curve(listed.join(pd.DataFrame(base.typical_context, listed.index)))
-    for slope in slopes:
-        means = predicting.clipped(base, of_cells(slope))
-        ranked = listed.iloc[np.argsort(-of_listed(slope), stable=True)]
-        tested = None if of_test is None else predicting.clipped(base, of_test(slope))
-        yield _Outcome(means.mean(), means, ranked.groupby("user", sort=False).head(k), tested)
+    def curve(cells: Interactions | pd.DataFrame) -> Curve:
+        p = propensities(cells).clip(1e-9, 0.99)  # b is infinite at 0 and 1.
+        to_logits = np.exp(-(special.ndtri(p) ** 2) / 2) / np.sqrt(2 * np.pi) / (p * (1 - p))
+        if predicting.form_of(base).levels is None:
+            moments = predicting.over_draws(base, predicting.moments_of, pooled, base.cells(cells))
+            means, variances = moments.T
+            return lambda slope: means - (1 - p) * slope * to_logits * variances
+        table = base.probabilities(cells).clip(lower=0)
+        rated, levels = table.to_numpy(), table.columns.to_numpy()
+
+        def over_levels(slope: float) -> np.ndarray:
+            logits = np.log(rated + 1e-12) - np.outer(slope * to_logits, levels)
+            return p * (rated @ levels) + (1 - p) * (special.softmax(logits, axis=1) @ levels)
+
+        return over_levels
+
+    return [curve(cells) for cells in cell_sets]

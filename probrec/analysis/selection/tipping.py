@@ -5,15 +5,15 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from probrec.analysis.selection import all_cells, probit_slopes
-from probrec.analysis.selection.assumed import curves
+from probrec.analysis.selection.all_cells import even_cells
+from probrec.analysis.selection.probit_slopes import slope_grid, weighted_means
+from probrec.analysis.selection.sensitivity import curves
 from probrec.data import Interactions, require_entries
 from probrec.data.ids import as_ids
 from probrec.data.inclusion import chosen, rated_share
 from probrec.results.fit import Fit
 
-_CELLS = 2000
-"""The number of cells in each mean. Both items have the same users, so most error cancels."""
+_CELLS = 2000  # in each mean. Both items have the same users, so most sampling error cancels.
 
 
 def tipping_point(
@@ -53,21 +53,23 @@ def tipping_point(
         require_entries("test", test)
         if not (fit.model.predicts_ratings and rival.model.predicts_ratings and test.has_values):
             raise ValueError("Both fits must predict ratings, and the test must have some.")
-        ours, theirs = (
-            (f.predict(test)["mean"].to_numpy() - test.value) ** 2 for f in (fit, rival)
-        )
-        reweighting = probit_slopes.Reweighting.of(test.value, rated_share(rated), -1)
-        slopes, differences = reweighting.slopes, reweighting.means(ours - theirs)
-        means = reweighting.means(test.value)
+        errors = [each.predict(test)["mean"].to_numpy() - test.value for each in (fit, rival)]
+        quantities = [errors[0] ** 2 - errors[1] ** 2, test.value]
+        differences, means = weighted_means(test.value, rated_share(rated), -1, quantities)
+        slopes = slope_grid(test.value)
     else:
-        slopes, curve = probit_slopes.slope_grid(rated.value), curves(fit)
-        first, second = map(curve, _cells_of_pair(fit, items))
+        slopes, ids = slope_grid(rated.value), _pair(fit, items)
+        pair = (even_cells(rated.users, ids[[place]], fit.data, _CELLS) for place in range(2))
+        first, second, whole = curves(
+            fit, *pair, even_cells(rated.users, rated.items, rated, _CELLS)
+        )
         differences = np.array([np.mean(first(slope) - second(slope)) for slope in slopes])
-        cells = all_cells.even_cells(rated.users, rated.items, _CELLS)
-        whole = curve(all_cells.like_entries(cells, rated))
         means = np.array([whole(slope).mean() for slope in slopes])
 
-    slope = min(_roots(slopes, differences), key=abs, default=np.inf)
+    from scipy.interpolate import PPoly, make_interp_spline  # It is slow to import.
+
+    roots = PPoly.from_spline(make_interp_spline(slopes, differences, k=1)).roots(extrapolate=False)
+    slope = min(roots[~np.isnan(roots)], key=abs, default=np.inf) if differences.any() else np.inf
     found = {
         "difference": np.interp(0, slopes, differences),
         "slope": slope,
@@ -77,20 +79,10 @@ def tipping_point(
     return pd.Series(found)
 
 
-def _roots(slopes: np.ndarray, differences: np.ndarray) -> np.ndarray:
-    """Every slope at which the differences change sign, by linear interpolation on the grid."""
-    before, after = differences[:-1], differences[1:]
-    crossed = np.flatnonzero(np.sign(before) != np.sign(after))
-    fraction = before[crossed] / (before[crossed] - after[crossed])
-    return slopes[crossed] + fraction * np.diff(slopes)[crossed]
-
-
-def _cells_of_pair(fit: Fit, items: Sequence[Hashable] | None) -> list[pd.DataFrame]:
-    """For each item, its cells with the same users, times and context."""
+def _pair(fit: Fit, items: Sequence[Hashable] | None) -> pd.Index:
     if not isinstance(items, Sequence | np.ndarray | pd.Index | pd.Series):
         raise ValueError(f"items must be a list of two ids, not {type(items).__name__}.")
     ids = as_ids(items, "item")
     if len(ids) != 2 or not ids.is_unique or (fit.positions(ids, "item") < 0).any():
         raise ValueError(f"items must be two different ids from fit.data.items, not {items!r}.")
-    pair = (all_cells.even_cells(fit.data.users, ids[[place]], _CELLS) for place in range(2))
-    return [all_cells.like_entries(cells, fit.data) for cells in pair]
+    return ids

@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from jax.typing import ArrayLike
 
 from probrec.core import (
     SIDES,
@@ -38,7 +39,8 @@ from probrec.ops.regression import Residuals, Working
 from probrec.ops.settings import Positive
 
 WIDTHS = np.array([*[0.15] * len(profiles.FEATURES), 0.3, 0.5])
-"""The half-normal priors' scales: of the widths of each coefficient, the power and the levels."""
+"""The half-normal priors' scales for the standard deviations of each coefficient, of `log_power`
+and of `level_tilts`. Each is small beside the 2 of `tilt`, so a small anchor moves only that."""
 
 ROW_WIDTH = 0.25
 """Likewise for the standard deviation of the users' own tilts, and of the items'."""
@@ -50,12 +52,12 @@ ROWS = tuple(f"{side}_{what}" for side in SIDES for what in ("choice", "profile"
 class Normal(NamedTuple):
     """A site's normal prior."""
 
-    mean: Any
-    sd: Any
+    mean: float
+    sd: ArrayLike
 
 
 class Tilted(Wrapper):
-    """Tukey's factorization: what a user says of an item shown at random, from what they choose to.
+    """Tukey's factorization: the rating of an item shown at random, from that of a chosen item.
 
         P(r | shown) is proportional to P(r | rated)^power exp(tilt_ui r / unit + level_tilts[r])
         tilt_ui = tilt + tilt_coefficients . x_ui + user_tilt[u] + item_tilt[i]
@@ -79,12 +81,13 @@ class Tilted(Wrapper):
     unit: Positive = 1.0
 
     keeps = (Conjugate, Factored)
+    generated_quantities = ("population_mean", "slope", "level_slopes")
     score = Model.score
 
     def given_rated(self) -> "Tilted":
         return _Untilted(**self.fields())
 
-    def normals(self, widths: Any, levels: int) -> dict[str, Normal]:
+    def normals(self, widths: np.ndarray | jax.Array, levels: int) -> dict[str, Normal]:
         """The priors of the sites that tilt all cells, given `tilt_widths`."""
         priors = {
             "tilt": Normal(0.0, 2.0),
@@ -93,7 +96,7 @@ class Tilted(Wrapper):
         }
         if levels:
             priors["level_tilts"] = Normal(0.0, widths[-1] * np.ones(levels))
-            priors["logit_anyone"] = Normal(-4.6, 1.5)
+            priors["logit_anyone"] = Normal(-4.6, 1.5)  # a share of about 1%
         return priors
 
     def prior(self, data: Context) -> None:
@@ -107,17 +110,14 @@ class Tilted(Wrapper):
             scales.normal_rows(f"{side}_tilt", scale, len(data.counts(side)))
         for name in (*ROWS, "shares_rated"):
             numpyro.deterministic(name, data.extras[name])
-        # These follow from all the cells, which a prior does not see. No cell reads them.
-        numpyro.sample("population_mean", dist.Normal(data.center, 2 * data.spread))
-        numpyro.sample("slope", dist.Normal(0.0, 2 / data.spread))
-        if levels:
-            numpyro.sample("level_slopes", dist.Normal(0.0, 2 / data.spread).expand([levels - 1]))
 
-    def cell(self, params: Params, user: Any, item: Any, **columns: Any) -> dist.Distribution:
+    def cell(
+        self, params: Params, user: ArrayLike, item: ArrayLike, **columns: ArrayLike
+    ) -> dist.Distribution:
         rated = self.ratings.cell(params, user, item, **columns)
         return self.tilted(params, rated, self.tilt_of(params, user, item))
 
-    def tilt_of(self, params: Params, user: Any, item: Any) -> jax.Array:
+    def tilt_of(self, params: Params, user: ArrayLike, item: ArrayLike) -> jax.Array:
         """tilt_ui, at positions that broadcast against each other."""
         choice, of_user, of_item = jnp.split(params["tilt_coefficients"], [1, 3])
         score = dot(params["user_choice"][user], params["item_choice"][item])
@@ -125,7 +125,9 @@ class Tilted(Wrapper):
         columns = dot(params["item_profile"][item], of_item) + params["item_tilt"][item]
         return choice[0] * jnp.arcsinh(score) + (params["tilt"] + rows) + columns
 
-    def tilted(self, params: Params, rated: Any, tilt: jax.Array) -> Any:
+    def tilted(
+        self, params: Params, rated: dist.Distribution, tilt: jax.Array
+    ) -> dist.Distribution:
         """The distribution of a shown item's rating, from that of a chosen one and tilt_ui."""
         power = jnp.exp(params["log_power"])
         if has_location(rated):
@@ -154,7 +156,7 @@ class Tilted(Wrapper):
         is_shown = False if cells.shown is None else cells.shown
         return jnp.where(is_shown | jnp.isneginf(shown), 0, rated - shown)
 
-    def as_rated(self, params: Params, cells: Cells, key: Any) -> jax.Array:
+    def as_rated(self, params: Params, cells: Cells, key: jax.Array | None) -> jax.Array:
         """The values at the same quantile of P(r | rated) as the cells' are of P(r | shown).
 
         `ratings` can learn from those. Within a level the quantile is random, given a `key`.
@@ -185,7 +187,7 @@ class Tilted(Wrapper):
         return super().has(Conjugate if capability is Augmented else capability)
 
     def update_rest(
-        self, params: Params, data: Context, side: Side, residuals: Residuals, key: Any
+        self, params: Params, data: Context, side: Side, residuals: Residuals, key: jax.Array | None
     ) -> Params:
         rows = {name: data.extras[name] for name in ROWS if name.startswith(side)}
         return self.ratings.update_rest(params, data, side, residuals, key) | rows
@@ -201,9 +203,9 @@ class Tilted(Wrapper):
         params: Params,
         data: Context,
         cells: Cells,
-        key: Any,
+        key: jax.Array | None,
         free: Params | None = None,
-        overrelaxation: Any = 0.0,
+        overrelaxation: ArrayLike = 0.0,
     ) -> tuple[Params, Working, jax.Array]:
         keys = sampling.split(key, 2)
         if cells.shown is not None:
