@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import probrec as pr
 from probrec.data import encode_features, from_arrays, to_arrays
@@ -52,6 +53,11 @@ def test_every_answer_is_the_same(name):
             del answers["log_joint"]  # Its likelihood was of the held-out cells too.
         if "noise_shape_of_users" in fit.params:
             answers.pop("log_joint", None)  # The noise's shape was fixed, and now has a prior.
+    if "population_mean" in fit.params:  # Version 2 gave an anchored fit's summaries priors.
+        center, spread, params = fit.context.center, fit.context.spread, fit.params
+        slopes = np.dstack([params[name] for name in ("slope", "level_slopes") if name in params])
+        answers["log_joint"] -= stats.norm.logpdf(params["population_mean"], center, 2 * spread)
+        answers["log_joint"] -= stats.norm.logpdf(slopes, 0, 2 / spread).sum(-1)
     if fit.is_posterior and "history" in answers:
         # A newcomer's rows are drawn afresh, so only their distribution is promised.
         error = np.abs(asked["history"]() - answers.pop("history")).mean()
