@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from probrec.autotune import choose
-from probrec.core import Context, Params, Recommender, numpyro_model, side_of
+from probrec.core import Context, Params, Recommender, intake, numpyro_model, side_of
 from probrec.data import Interactions, as_interactions
 from probrec.data.columns import Table
-from probrec.models import intake
 from probrec.models.base import Baseline, Model
 from probrec.models.wrapper import Wrapper
 from probrec.ops import executors
@@ -21,7 +20,7 @@ from probrec.ops.backend import forget_if_crowded, refuse_forked
 from probrec.ops.digest import fingerprint
 from probrec.ops.settings import Whole, checked
 from probrec.results.fit import Fit
-from probrec.results.validation import require_known_users, validation_loss
+from probrec.serving.validation import require_known_users, validation_loss
 from probrec.solvers import multiprocess
 from probrec.solvers.convergence import ConvergenceWarning
 from probrec.solvers.loop import Checkpoint, Loop

@@ -163,3 +163,8 @@ def pairs(where=lambda pair: True, quick=lambda pair: pair.is_default, every=Fal
         if where(pair) and (every or pair.is_first)
     ]
     return pytest.mark.parametrize("pair", chosen)
+
+
+def positions(fit, cells):
+    """The rows and columns of a frame's cells in the fit's catalogues."""
+    return tuple(fit.positions(cells[side], side) for side in ("user", "item"))

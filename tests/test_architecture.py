@@ -1,4 +1,6 @@
 import ast
+import collections
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +15,8 @@ LAYERS = [
     "data",
     "core",
     "solvers",
+    "serving",
+    "storage",
     "models",
     "results",
     "autotune",
@@ -38,6 +42,22 @@ def test_imports_point_one_way():
         for package, *parts in imports(path):
             if package == "probrec":
                 assert LAYERS.index(parts[0]) <= LAYERS.index(layer), (path, parts)
+
+
+def check_no_imports_run_in_a_circle():
+    names = {path.relative_to(ROOT.parent).with_suffix("").parts: path for path in MODULES}
+    names = {name[:-1] if name[-1] == "__init__" else name: path for name, path in names.items()}
+
+    def module_of(parts):
+        return next((parts[:n] for n in range(len(parts), 0, -1) if parts[:n] in names), None)
+
+    graph = {name: {module_of((*each,)) for each in imports(path)} for name, path in names.items()}
+    assert len([*graphlib.TopologicalSorter(graph).static_order()]) == len(names) + 1
+
+
+def test_no_two_modules_have_one_name():
+    counts = collections.Counter(path.stem for path in MODULES if path.stem != "__init__")
+    assert [name for name, count in counts.items() if count > 1] == []
 
 
 def test_kernels_know_nothing_of_pandas():

@@ -15,6 +15,7 @@ import pytest
 
 import probrec as pr
 from probrec import likelihoods, priors, terms
+from probrec.serving.cell_request import CellRequest
 from probrec.solvers.blocks.sweeps import Sweeper
 from tests import grid, log
 from tests.log import FRAME, USUAL
@@ -120,7 +121,7 @@ def test_an_unknown_group_is_integrated_out(change, site):
     fit = log.fitted("student Gibbs")
     cells = change(SOME)
     found, usual = (fit.predict(each, 0.9, of="mean") for each in (cells, SOME))
-    place = fit.cells(SOME).columns[f"effect_of_{site}"]
+    place = CellRequest.of(fit.scorer, SOME).cells.columns[f"effect_of_{site}"]
     effects, scale = fit.draws[f"effect_of_{site}"], fit.draws[f"scale_of_{site}"]
     error = 4 * np.sqrt(np.mean(scale**2) / fit.n_draws)
     np.testing.assert_allclose(found["mean"], usual["mean"] - effects.mean(0)[place], atol=error)

@@ -1,6 +1,6 @@
 """Inputs that break recommender libraries, over every model and solver.
 
-Forms of files are in tests/data/test_reading.py, and damaged ones in tests/results/test_storage.py.
+Forms of files are in tests/data/test_reading.py, and damaged ones in tests/storage/test_storage.py.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from scipy import sparse
 import probrec as pr
 from probrec.core import Recommender
 from probrec.models.base import Baseline
-from probrec.results import posterior_summary
+from probrec.serving.scorers import posterior_summary
 from probrec.solvers import layouts
 from probrec.solvers.solver import Solver
 from tests import grid
@@ -225,7 +225,7 @@ def test_a_posteriors_summary_pads_no_list_and_honours_filters(monkeypatch):
     pair = grid.Pair("GaussianMF", "Gibbs")
     monkeypatch.setattr(posterior_summary, "_FEWEST_SCORES", 0)
     monkeypatch.setattr(posterior_summary, "_COST", 0)
-    assert posterior_summary.if_worthwhile(pair.fitted, 1, 1, None)
+    assert posterior_summary.if_worthwhile(pair.fitted.scorer.draws, 1, 1, {})
     test_a_short_list_is_not_padded(pair)
     test_filters_are_honoured(pair)
 

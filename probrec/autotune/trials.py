@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from probrec.autotune.holdout import hold_out, to_come
-from probrec.core import Conjugate, Context, Trial, visits_entries
+from probrec.core import Conjugate, Context, visits_entries
 from probrec.data import Interactions
-from probrec.models.base import Baseline, Model
-from probrec.results.fitted import Fitted
-from probrec.results.validation import MOST_USERS, validation_loss
+from probrec.models.base import Baseline, Model, Trial
+from probrec.serving.fitted import Fitted
+from probrec.serving.validation import MOST_USERS, validation_loss
 from probrec.solvers.blocks.als import ALS
 from probrec.solvers.direct import Direct
 from probrec.solvers.gradient.map import MAP
@@ -53,8 +53,8 @@ class Trials:
             if parts is None:
                 return
             kept, validation = parts
-            params = Direct().solve(self._problem(model, kept), Loop()).params
-            yield Trial(params, kept, validation, to_come(whole.data) / to_come(kept))
+            fit = _fitted(self._problem(model, kept), Direct())
+            yield Trial(fit, validation, to_come(whole.data) / to_come(kept))
             if (held := held + len(validation)) >= _ENOUGH or len(data) > 20 * _ENOUGH:
                 return
             if kept.part and kept.part.by in ("time", "latest"):  # Another seed would repeat it.
@@ -69,13 +69,16 @@ class Trials:
         """The candidate's validation loss. `settings` is what the record says of it."""
         if self.split is None:
             return float(self.problem.context.spread)
-        trial, solver = dataclasses.replace(self.split[0], model=candidate), _quick(candidate)
-        params, history, _ = solver.solve(trial, Loop())
-        params = {name: np.asarray(a) for name, a in params.items()}
-        fit = Fitted(candidate, solver, trial.data, trial.context, params, history)
-        loss = validation_loss(fit, self.split[1])
+        fit = _fitted(dataclasses.replace(self.split[0], model=candidate), _quick(candidate))
+        loss, history = validation_loss(fit, self.split[1]), fit.history
         self.record(settings | {"loss": loss, "steps": history.index[-1] if len(history) else 1})
         return loss
+
+
+def _fitted(problem: Problem, solver: Solver) -> Fitted:
+    params, history, _ = solver.solve(problem, Loop())
+    params = {name: np.asarray(a) for name, a in params.items()}
+    return Fitted(problem.model, solver, problem.data, problem.context, params, history)
 
 
 def _quick(model: Model) -> Solver:

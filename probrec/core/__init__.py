@@ -7,7 +7,7 @@ from probrec.core.capabilities import (
     Conjugate,
     Estimable,
     Factored,
-    FromHistories,
+    Linked,
     PartsBased,
     Selective,
     visits_entries,
@@ -28,11 +28,10 @@ from probrec.core.context import (
     side_of,
 )
 from probrec.core.factors import Factors, dot
-from probrec.core.histories import Contributions, Histories, Scorer
 from probrec.core.hyperparameters import Open, Path, Survey
 from probrec.core.level_distribution import LevelDistribution
 from probrec.core.lookups import Lookup
-from probrec.core.recommender import Generative, Recommender, Trial, Validate
+from probrec.core.recommender import Generative, Recommender, Validate
 
 __all__ = [
     "SIDES",
@@ -43,14 +42,12 @@ __all__ = [
     "Component",
     "Conjugate",
     "Context",
-    "Contributions",
     "Estimable",
     "Factored",
     "Factors",
-    "FromHistories",
     "Generative",
-    "Histories",
     "LevelDistribution",
+    "Linked",
     "Lookup",
     "Open",
     "Params",
@@ -59,11 +56,9 @@ __all__ = [
     "Path",
     "Recommender",
     "Scalar",
-    "Scorer",
     "Selective",
     "Side",
     "Survey",
-    "Trial",
     "Validate",
     "described",
     "dot",

@@ -6,7 +6,6 @@ import jax
 
 from probrec.core.context import Array, Cells, Context, Params, Side
 from probrec.core.factors import Factors
-from probrec.core.histories import Scorer
 from probrec.data import Interactions
 from probrec.ops.nonnegative import RowLoss
 from probrec.ops.regression import Residuals, RowConditional, Working
@@ -122,8 +121,11 @@ class Selective(Protocol):
 
 
 @runtime_checkable
-class FromHistories(Protocol):
-    """Scores on the host, from each user's own entries, so a newcomer needs no solving."""
+class Linked(Protocol):
+    """Its score is a nonlinear function of the linear predictor: the affinity plus the addends."""
 
-    def scorer(self, params: Params, data: Interactions) -> Scorer:
-        """What serves a fit's predictions, lists and explanations. It is built once, when asked."""
+    def inverse_link(self, params: Params, predictor: Any, user: Any, item: Any) -> jax.Array:
+        """The scores of cells that have these predictors and positions."""
+
+    def origin(self, params: Params, data: Context) -> Any:
+        """What the predictors are measured from, such as a cut point; else 0."""

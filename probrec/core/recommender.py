@@ -4,7 +4,7 @@ import abc
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -68,23 +68,9 @@ class Recommender(Component, abc.ABC):
             data = replace(data, value=values, scale=None)
         self.adapt(data)
 
-    @abc.abstractmethod
     def score(self, params: Params, user: Array, item: Array) -> Any:
         """The unclipped prediction at positions that broadcast against each other."""
-
-
-class Trial(NamedTuple):
-    """A fit to most of the training data, and the entries that were held out of it.
-
-    Attributes:
-        horizon: the entries that the final fit is to predict, over those held out here, each as a
-            share of the entries that its fit knows.
-    """
-
-    params: Params
-    data: Interactions
-    held_out: Interactions
-    horizon: float
+        raise NotImplementedError(f"{type(self).__name__} must define `score`, or a `scorer`.")
 
 
 class Generative(Recommender):

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -19,9 +19,15 @@ from probrec.core import (
     Recommender,
     Side,
     Survey,
-    Trial,
+    numpyro_model,
+    side_of,
 )
 from probrec.data import Interactions
+from probrec.serving.fitted import Fitted
+from probrec.serving.query import Query
+from probrec.serving.scorers.draw_scorer import DrawScorer
+from probrec.serving.scorers.generative_scorer import GenerativeScorer
+from probrec.serving.scorers.scorer import Scorer
 
 __all__ = [
     "AllCells",
@@ -31,9 +37,12 @@ __all__ = [
     "Context",
     "FactorModel",
     "Factors",
+    "Fitted",
     "Model",
     "Open",
     "Params",
+    "Query",
+    "Scorer",
     "Survey",
 ]
 
@@ -50,6 +59,14 @@ class Model(Generative):
 
     generated_quantities: ClassVar[tuple[str, ...]] = ()
     """Names in a fit's `params` that are no sites: summaries that are computed from each draw."""
+
+    def scorer(self, fit: Fitted) -> Scorer:
+        """What answers the requests to a fit of this model."""
+        return GenerativeScorer(fit)
+
+    def new_rows(self, data: Context, draws: Params, key: jax.Array | None) -> Params:
+        """For each draw, the `user_...` and `item_...` sites of `data`'s rows, from their prior."""
+        return numpyro_model.prior_rows(self, data, draws, key)
 
 
 class FactorModel(Model):
@@ -68,21 +85,47 @@ class FactorModel(Model):
         return self.factors(params).affinity(user, item)
 
 
+class Trial(NamedTuple):
+    """A fit to most of the training data, and the entries that were held out of it.
+
+    Attributes:
+        horizon: the entries that the final fit is to predict, over those held out here, each as a
+            share of the entries that its fit knows.
+    """
+
+    fit: Fitted
+    held_out: Interactions
+    horizon: float
+
+
 class Baseline(Recommender):
-    """A method with no NumPyro model, computed directly from the data."""
+    """A method with no NumPyro model, computed directly from the data.
+
+    Write `estimate`, and either `score` or, to score from a user's own entries, `scorer`.
+    """
 
     default_solver = "Direct"
+    generative: ClassVar[bool] = False
 
     axes: ClassVar[dict[str, tuple[str, ...]]]
     """Each parameter's axes, by which `load` checks a built-in baseline: "user", "item", or any
     other name for axes that have one length."""
 
-    folds_alone: ClassVar[bool] = False
-    """Whether `fold_in` reads only the entries of `rows`, so a request need pass no others."""
-
     @abc.abstractmethod
     def estimate(self, data: Interactions) -> Params:
         """The parameters, as NumPy arrays. An unknown user or item gets a row of zeros."""
+
+    def scorer(self, fit: Fitted) -> Scorer:
+        """What answers the requests to a fit of this model. By default it compiles `score`."""
+        return DrawScorer(fit)
+
+    def new_rows(self, data: Context, draws: Params, key: None) -> Params:
+        """The `user_...` and `item_...` parameters of `data`'s rows before they are solved: 0."""
+        return {
+            name: np.zeros((1, len(data.counts(side)), *a.shape[2:]), a.dtype)
+            for name, a in draws.items()
+            if (side := side_of(name))
+        }
 
     def stages(self, data: Interactions) -> dict[str, tuple["Model", Interactions]]:
         """Models for ALS to fit first. `estimate` gets each one's parameters by its name.
@@ -91,7 +134,7 @@ class Baseline(Recommender):
         """
         return {}
 
-    def calibrated(self, data: Interactions, trials: Iterable["Trial"]) -> Self:
+    def calibrated(self, data: Interactions, trials: Iterable[Trial]) -> Self:
         """The model with what it learns from held-out entries. A trial runs when it is read."""
         return self
 

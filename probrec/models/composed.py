@@ -18,16 +18,18 @@ from probrec.core import (
     Conjugate,
     Context,
     Factors,
+    Linked,
     Open,
     Params,
     PartContext,
     Path,
     Side,
     Survey,
+    intake,
     opposite,
 )
 from probrec.data import Interactions
-from probrec.models import entry_step, intake
+from probrec.models import entry_step
 from probrec.models.base import FactorModel
 from probrec.models.intercept import Intercept
 from probrec.models.likelihoods import Likelihood
@@ -78,6 +80,8 @@ class Composed(FactorModel):
     def has(self, capability: type) -> bool:
         if capability in (Conjugate, Augmented):
             return self._conditional_is_current and self.assumptions().likelihood.is_conjugate
+        if capability is Linked:
+            return not self.assumptions().likelihood.normal
         return super().has(capability)
 
     @property
@@ -144,6 +148,13 @@ class Composed(FactorModel):
 
     def factors(self, params: Params) -> Factors:
         return self.assumptions().factor_prior.factors(params)
+
+    def inverse_link(self, params: Params, predictor: Any, user: Any, item: Any) -> jax.Array:
+        return self.assumptions().likelihood.cell(params, predictor, user, item).mean
+
+    def origin(self, params: Params, data: Context) -> Any:
+        intercept = self.assumptions().likelihood.intercept(self.space(data))
+        return params[intercept.site] if intercept and intercept.sign < 0 else 0.0
 
     def units(self, data: Context) -> dict[str, Any]:
         data = self.space(data)

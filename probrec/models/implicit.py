@@ -9,9 +9,9 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.tree_util import Partial
 
-from probrec.core import SIDES, Cells, Context, Open, Params, Path, Side, Survey, opposite
+from probrec.core import SIDES, Cells, Context, Open, Params, Path, Side, Survey, intake, opposite
 from probrec.data import Interactions
-from probrec.models import intake, priors
+from probrec.models import priors
 from probrec.models.composed import Assumptions, Composed
 from probrec.models.counts import density, typical_count
 from probrec.models.likelihoods import Likelihood

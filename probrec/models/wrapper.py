@@ -16,6 +16,7 @@ from probrec.core import (
     Conjugate,
     Context,
     Factored,
+    Linked,
     Lookup,
     Params,
     PartsBased,
@@ -42,6 +43,7 @@ class Wrapper(Model):
         Augmented,
         Conjugate,
         Factored,
+        Linked,
         PartsBased,
         Selective,
     )

@@ -3,25 +3,25 @@
 import numpy as np
 import scipy
 
-ROUNDS = 20
-TOLERANCE = 1e-5
+ROUNDS, TOLERANCE = 20, 1e-5
+"""The mean usually settles to single precision within a few rounds."""
 
 
-def align(user_draws: np.ndarray, item_draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the draws in a common orientation, so that they can be averaged and compared.
+def orientation(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each side, the (draws, rank, rank) matrices that bring its draws onto common axes.
 
-    `user_draws` is (draws, users, rank) and `item_draws` is (draws, items, rank). Each draw
-    is rotated onto the mean of the rotated draws (generalised Procrustes analysis), and the
-    axes are that mean's principal axes, strongest first. A rotation would spoil factors that
-    are all non-negative: their columns are permuted instead, and rescaled to the same length
-    for users as for items. `users[d] @ items[d].T` is the same before and after.
+    `users` is (draws, users, rank) and `items` is (draws, items, rank). Each draw is rotated onto
+    the mean of the rotated draws (generalised Procrustes analysis), and the axes are that mean's
+    principal axes, strongest first. A rotation would spoil factors that are all non-negative:
+    their columns are permuted instead, and rescaled to the same length for users as for items.
+    `users[d] @ items[d].T` is the same once each side is multiplied by its matrices.
     """
-    users, items = np.asarray(user_draws), np.asarray(item_draws)
     nonnegative = (users >= 0).all() and (items >= 0).all()
-    if nonnegative:
-        users, items = _balance(users, items)
+    scale = _balancing(users, items) if nonnegative else np.ones((1, 1, 1), users.dtype)
     match = _permutations if nonnegative else _rotations
     draws = np.concatenate([users, items], axis=1)
+    draws[:, : users.shape[1]] *= scale
+    draws[:, users.shape[1] :] /= scale
 
     reference = draws[0]
     for _ in range(ROUNDS):
@@ -30,16 +30,15 @@ def align(user_draws: np.ndarray, item_draws: np.ndarray) -> tuple[np.ndarray, n
         if np.linalg.norm(reference - previous) <= TOLERANCE * np.linalg.norm(reference):
             break
     maps = maps @ (_by_strength(reference) if nonnegative else _principal_axes(reference))
-    return users @ maps, items @ maps
+    return maps * scale.mT, maps / scale.mT
 
 
-def _balance(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give each column the same length on both sides; an empty column stays as it is."""
+def _balancing(users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """(draws, 1, rank) the users' multiples that give a column one length on both sides."""
     user_length = np.linalg.norm(users, axis=1, keepdims=True)
     item_length = np.linalg.norm(items, axis=1, keepdims=True)
     used = (user_length > 0) & (item_length > 0)
-    scale = np.sqrt(np.where(used, item_length, 1) / np.where(used, user_length, 1))
-    return users * scale, items / scale
+    return np.sqrt(np.where(used, item_length, 1) / np.where(used, user_length, 1))
 
 
 def _rotations(overlaps: np.ndarray) -> np.ndarray:

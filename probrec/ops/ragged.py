@@ -33,7 +33,7 @@ class RowIndex(NamedTuple):
             order = keys.astype(np.uint32)
         return cls(lengths.cumsum() - lengths, lengths, order)
 
-    def select(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def select(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         """Where each of `rows` begins, (rows + 1,), among the numbers of their entries."""
         lengths = self.lengths[rows]
         indptr = np.zeros(len(lengths) + 1, np.intp)

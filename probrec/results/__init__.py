@@ -1,1 +1,1 @@
-"""`Fit`, and what it delegates to."""
+"""`Fit`, which users hold, and its export to ArviZ."""

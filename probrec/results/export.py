@@ -3,21 +3,29 @@
 from collections.abc import Iterable
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
 from probrec.core import SIDES, Cells, Factored, Params, Side, numpyro_model, side_of
-from probrec.ops import alignment, memory
-from probrec.results import predicting
-from probrec.results.fitted import Fitted, in_its_precision
+from probrec.data.ids import append_ids
+from probrec.ops import memory
+from probrec.serving import factor_draws, predicting
+from probrec.serving.asked_cells import read_cells
+from probrec.serving.cell_request import CellRequest
+from probrec.serving.draws import Draws, score_of
+from probrec.serving.fitted import Fitted, in_its_precision
+from probrec.serving.new_entries import is_nameless, named, read_history, users_with_entries
+from probrec.serving.quick_frames import distinct
+from probrec.serving.scorers.scorer import Scorer
 from probrec.solvers import convergence
 
 _MOST_ROWS = 500
 """A side with more rows is cut down to those of the cells, to keep `az.summary` quick."""
 
 _SAMPLE = ("chain", "draw")
+
 _LABEL_BYTES = 200
+"""What a cell's label and ids take, as Python objects."""
 
 Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 """Each variable's dimensions and values, as `xarray.Dataset` takes them."""
@@ -25,28 +33,41 @@ Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 
 @in_its_precision
 def to_arviz(
-    fit: Fitted, cells: Any, log_likelihood: bool, posterior_predictive: bool, factors: bool
+    scorer: Scorer,
+    cells: Any,
+    history: Any,
+    log_likelihood: bool,
+    posterior_predictive: bool,
+    factors: bool,
 ) -> Any:
     """See `Fit.to_arviz`."""
+    fit = scorer.fit
     fit.require_posterior("An ArviZ export")
     if log_likelihood:
         fit.require_generative("The pointwise log likelihood, and so LOO,")
     if posterior_predictive:
         fit.require_generative("A posterior predictive simulation")
+    history, query = read_history(fit, history), None
+    if history is not None:  # One query serves the cells, and the entries of all its users.
+        cells = history if cells is None else cells
+        users = distinct(read_cells(fit, cells, is_nameless(history)).user)
+        given = named(history, users)
+        query = scorer.condition(append_ids(users, users_with_entries(given), "user"), given)
     if cells is None:
-        cells = fit.monitored
+        draws, cells = scorer.draws, fit.monitored
         ids = fit.data.users[cells.user], fit.data.items[cells.item]
     else:
-        cells = fit.cells(cells, ids := fit.ids(cells))
+        request = CellRequest.of(scorer, cells, history, query)
+        draws, cells, ids = request.query.draws, request.cells, request.asked[:2]
     frame = pd.DataFrame(dict(zip(SIDES, ids, strict=True)))
-    _require_memory(fit, len(frame), log_likelihood + posterior_predictive, factors)
+    _require_memory(draws, len(frame), log_likelihood + posterior_predictive, factors)
 
     import arviz as az
     import xarray as xr
 
-    data = fit.data
+    data = draws.data
     entries = {"entry": np.arange(len(data))}
-    variables, coordinates = _posterior(fit, frame, cells, factors)
+    variables, coordinates = _posterior(fit, draws, frame, cells, factors)
     # The ids are variables, since ArviZ 1.x cannot summarise a dimension with several coordinates.
     constants = {
         "cell_user": coordinates.pop("cell_user"),
@@ -57,7 +78,7 @@ def to_arviz(
 
     def sampled(variables: Variables, coordinates: dict[str, Any]) -> xr.Dataset:
         """From arrays that have one leading axis of draws."""
-        shape = next(iter(fit.params.values())).shape[:2]
+        shape = fit.chain_shape
         chained = {
             name: (_SAMPLE + dims, a.reshape(*shape, *a.shape[1:]))
             for name, (dims, a) in variables.items()
@@ -76,11 +97,13 @@ def to_arviz(
     if data.weight is not None:
         constants["weight"] = "entry", data.weight.copy()
     groups["constant_data"] = xr.Dataset(constants, entries | {"cell": coordinates["cell"]})
+    if log_likelihood or posterior_predictive:
+        observed = CellRequest.of(scorer, data, query=query)
     if log_likelihood:
-        values = predicting.log_likelihoods(fit, data, np.transpose).T
+        values = predicting.log_likelihoods(observed, np.transpose).T
         groups["log_likelihood"] = sampled({"value": (("entry",), values)}, entries)
     if posterior_predictive:
-        values = predicting.simulate(fit, data, fit.seed)
+        values = predicting.simulate(observed, fit.seed)
         groups["posterior_predictive"] = sampled({"value": (("entry",), values)}, entries)
 
     groups["posterior"].attrs = {
@@ -92,14 +115,14 @@ def to_arviz(
     return az.from_datatree(tree) if az.__version__.startswith("0.") else tree
 
 
-def _require_memory(fit: Fitted, cells: int, by_entry: int, factors: bool) -> None:
+def _require_memory(draws: Draws, cells: int, by_entry: int, factors: bool) -> None:
     """Arrays that are built in batches count twice: the batches, and the whole."""
     parts = {
-        "Give fewer cells.": cells * (8 * fit.n_draws + _LABEL_BYTES),
+        "Give fewer cells.": cells * (8 * draws.n_draws + _LABEL_BYTES),
         "Leave out log_likelihood and posterior_predictive, or keep fewer draws; `evaluate` "
-        "compares fits on test data without them.": by_entry * len(fit.data) * 8 * fit.n_draws,
+        "compares fits on test data without them.": by_entry * len(draws.data) * 8 * draws.n_draws,
         "Leave out factors, or keep fewer draws.": (
-            factors * 4 * sum(a.nbytes for a in fit.params.values())
+            factors * 4 * sum(a.nbytes for a in draws.sites.values())
         ),
     }
     remedy = max(parts, key=parts.__getitem__)
@@ -107,7 +130,7 @@ def _require_memory(fit: Fitted, cells: int, by_entry: int, factors: bool) -> No
 
 
 def _posterior(
-    fit: Fitted, frame: pd.DataFrame, cells: Cells, factors: bool
+    fit: Fitted, draws: Draws, frame: pd.DataFrame, cells: Cells, factors: bool
 ) -> tuple[Variables, dict[str, Any]]:
     """The identified quantities, shared ones first, and their coordinates."""
     first = ~frame.assign(**{f"_{n}": a for n, a in (cells.columns or {}).items()}).duplicated()
@@ -121,19 +144,19 @@ def _posterior(
         "cell_item": ("cell", _coordinate(ids[1])),
     }
 
-    sites = _identified(fit)
+    sites = {name: draws.sites[name] for name in _identified(fit)}
     variables = {n: (_dimensions(n, a), a.copy()) for n, a in sites.items() if not side_of(n)}
-    for site, lookup in fit.lookups.items():
+    for site, lookup in draws.lookups.items():
         if site in variables and lookup.groups is not None:
             variables[site] = (f"{site}_group",), variables[site][1][:, : len(lookup.groups)]
             coordinates[f"{site}_group"] = _coordinate(pd.Index(lookup.groups))
-    predictions = predicting.over_draws(fit, predicting.score_of, np.transpose, cells)
+    predictions = draws.map(score_of, np.transpose, cells)
     variables |= _noise(fit) | {"prediction": (("cell",), predictions.T)}
 
-    sites |= _aligned_factors(fit) if factors else {}
+    sites |= _aligned_factors(draws) if factors else {}
     for name, values in sites.items():
         if side := side_of(name):
-            catalogue = getattr(fit.data, f"{side}s")
+            catalogue = getattr(draws.data, f"{side}s")
             rows = np.arange(len(catalogue))
             if len(rows) > _MOST_ROWS and not factors:
                 rows = np.intersect1d(rows, getattr(cells, side))
@@ -143,11 +166,11 @@ def _posterior(
     return variables, coordinates
 
 
-def _identified(fit: Fitted) -> Params:
+def _identified(fit: Fitted) -> list[str]:
     """The sites that the model calls identified, less constants, whose R-hat is undefined."""
     draws, sampled = fit.draws, numpyro_model.sampled(fit.model, fit.context)
     sites = {name: draws[name] for name in fit.model.identified(list(draws))}
-    return {n: a for n, a in sites.items() if a.size and (n in sampled or (a != a[0]).any())}
+    return [n for n, a in sites.items() if a.size and (n in sampled or (a != a[0]).any())]
 
 
 def _noise(fit: Fitted) -> Variables:
@@ -163,13 +186,12 @@ def _noise(fit: Fitted) -> Variables:
     return {}
 
 
-def _aligned_factors(fit: Fitted) -> Params:
-    if fit.model.has(Factored):
-        parts = jax.vmap(fit.model.factors)(fit.draws)
-        if parts.user_factors.size:
-            users, items = alignment.align(parts.user_factors, parts.item_factors)
-            return {"user_factors": users, "item_factors": items}
-    raise ValueError(f"{fit.model!r} has no factors to export. Leave factors= out.")
+def _aligned_factors(draws: Draws) -> Params:
+    if draws.model.has(Factored):
+        factors = {f"{side}_factors": factor_draws.aligned(draws, side) for side in SIDES}
+        if factors["item_factors"].size:
+            return factors
+    raise ValueError(f"{draws.model!r} has no factors to export. Leave factors= out.")
 
 
 def _dimensions(name: str, values: np.ndarray) -> tuple[str, ...]:

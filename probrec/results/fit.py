@@ -4,21 +4,23 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import jax
 import numpy as np
 import pandas as pd
 
-from probrec.core import Cells, Side, numpyro_model
+from probrec.core import Cells, Generative, Side, numpyro_model
 from probrec.data import Interactions
-from probrec.data.ids import as_ids
-from probrec.models.base import Model
-from probrec.ops import display, memory
+from probrec.ops import display
 from probrec.ops.backend import refuse_forked
-from probrec.results import explaining, export, folding, predicting, ranking, requests, storage
-from probrec.results.fitted import Fitted, in_its_precision
+from probrec.results import export
+from probrec.serving import inspection, predicting, recommending
+from probrec.serving.cell_request import CellRequest
+from probrec.serving.fitted import Fitted, in_its_precision
+from probrec.serving.new_entries import read_entries
 from probrec.solvers import convergence
+from probrec.storage import fit_file
 
 
 class Fit(Fitted):
@@ -69,8 +71,8 @@ class Fit(Fitted):
             >>> fit.predict(pd.DataFrame({"user": [0, 999], "item": [3, 3]}))["known"].tolist()
             [True, False]
         """
-        fit = predicting.aimed(self._given(history, cells), rated)
-        return predicting.predict(fit, cells, interval, of)
+        request = CellRequest.of(self.scorer, cells, history).given_rated(rated)
+        return predicting.predict(request, interval, of)
 
     def probabilities(
         self, cells: Any, *, rated: bool = False, history: Any = None
@@ -80,7 +82,9 @@ class Fit(Fitted):
         Args:
             cells, rated, history: as in `predict`.
         """
-        return predicting.probabilities(predicting.aimed(self._given(history, cells), rated), cells)
+        return predicting.probabilities(
+            CellRequest.of(self.scorer, cells, history).given_rated(rated)
+        )
 
     def log_density(
         self, data: Interactions, *, rated: bool | None = None, history: Any = None
@@ -97,7 +101,7 @@ class Fit(Fitted):
                 zero and, under selection, for the training data and what a split held out of it.
             history: entries to take into account, as in `recommend`.
         """
-        return predicting.log_density(self._given(history, data), data, rated)
+        return predicting.log_density(CellRequest.of(self.scorer, data, history), rated)
 
     def simulate(
         self, cells: Any = None, seed: int = 0, *, rated: bool | None = None
@@ -109,14 +113,8 @@ class Fit(Fitted):
             seed: sets every random choice.
             rated: as in `log_density`; for a frame of cells it is False by default.
         """
-        cells = self.data if cells is None else cells
-        memory.require(
-            8 * self.n_draws * len(self.ids(cells)[0]),
-            "This simulation",
-            "Simulate fewer cells.",
-            on_device=False,
-        )
-        return predicting.simulate(self, cells, seed, rated)
+        request = CellRequest.of(self.scorer, self.data if cells is None else cells)
+        return predicting.simulate(request, seed, rated)
 
     def recommend(
         self,
@@ -146,13 +144,13 @@ class Fit(Fitted):
             history: entries that the fit has not seen, as `Interactions` or a frame like the
                 training one. They join any that their users have in training, as in `fold_in`,
                 and count as seen. Items that the fit does not know are ignored. The fit is neither
-                changed nor copied.
+                changed nor copied. A list of items is one user's picks, oldest first.
             candidates, exclude: the only items to list, and items never to list. Either is item
                 ids, for every user, or each user's own: as `{user: [item, ...]}`, or as user and
                 item pairs in `Interactions` or a frame.
             seen: whether a user's training items may be recommended.
             by: the posterior mean; the "upper" or "lower" end of a normal `interval` for the
-                mean; or "thompson", one random draw for each user, chosen by `seed`.
+                mean; or "thompson", one random draw for each user, chosen by the id and `seed`.
             interval: the probability of the interval whose end "upper" or "lower" takes.
             popularity_penalty: subtract this times log(1 + the item's entries) from each score.
             tail_quota: places kept for items outside the most popular 20%.
@@ -170,15 +168,15 @@ class Fit(Fitted):
             >>> fit.recommend([0, 1], k=2)[["user", "rank"]].to_numpy().tolist()
             [[0, 1], [0, 2], [1, 1], [1, 2]]
             >>> newcomer = pd.DataFrame({"user": 999, "item": [3, 5], "value": [2, 1]})
-            >>> len(fit.recommend(history=newcomer, k=5))
-            5
+            >>> len(fit.recommend(history=newcomer, k=5)), len(fit.recommend(history=[3, 5], k=5))
+            (5, 5)
         """
-        listing = ranking.Listing(
+        listing = recommending.Listing(
             k, by, interval, popularity_penalty, tail_quota, seen, seed, context
         )
-        users = users if users is None or history is None else as_ids(users, "user")
-        fit = requests.given(self, history, () if users is None else users)
-        return ranking.recommend(fit, users, listing, candidates, exclude, devices)
+        return recommending.recommend(
+            self.scorer, users, history, listing, candidates, exclude, devices
+        )
 
     def fold_in(self, data: Any, side: Side | None = None) -> "Fit":
         """A new fit that also knows `data`, with all other rows and shared parameters unchanged.
@@ -197,8 +195,10 @@ class Fit(Fitted):
             >>> fit.fold_in(newcomer).data.n_users, fit.data.n_users
             (201, 200)
         """
-        choice = self.choice.fold_in(data, side) if isinstance(self.choice, Fit) else None
-        return dataclasses.replace(self, **folding.fold_in(self, data, side), choice=choice)
+        grown = self.scorer.fold_in(read_entries(self, data, "fold_in's data"), side)
+        choice = self.choice and cast(Fit, self.choice).fold_in(data, side)
+        fields = {"data": grown.data, "context": grown.context, "choice": choice}
+        return dataclasses.replace(self, params=self.as_params(grown.sites), **fields)
 
     def similar_items(self, item: Any, k: int = 10) -> pd.DataFrame:
         """The `k` items nearest to one item, or to each of a list, by the cosine of the factors.
@@ -214,7 +214,7 @@ class Fit(Fitted):
             >>> fit.similar_items(0, k=3)["similarity"].is_monotonic_decreasing
             True
         """
-        return explaining.similar(self, "item", item, k)
+        return inspection.similar(self.scorer, "item", item, k)
 
     def similar_users(self, user: Any, k: int = 10) -> pd.DataFrame:
         """Like `similar_items`, for users.
@@ -223,7 +223,7 @@ class Fit(Fitted):
             user: a raw id, or a list of them.
             k: how many neighbours to give for each.
         """
-        return explaining.similar(self, "user", user, k)
+        return inspection.similar(self.scorer, "user", user, k)
 
     def explain(
         self, user: Any, item: Any, context: Mapping[str, Any] | None = None, *, history: Any = None
@@ -239,15 +239,16 @@ class Fit(Fitted):
             >>> fit = pr.fit(pr.GaussianMF(2, 0.6, 0.5, 0.4), data)
             >>> parts = fit.explain(user=0, item=3)
         """
-        return explaining.explain(requests.given(self, history, [user]), user, item, context)
+        return inspection.explain(self.scorer, user, item, context, history)
 
-    def factors(self, side: Side = "item") -> pd.DataFrame:
+    def factors(self, side: Side = "item", *, history: Any = None) -> pd.DataFrame:
         """The users' or items' biases and factors, indexed by raw id.
 
         Args:
             side: "user" or "item".
+            history: as in `recommend`. The rows are then those of its users, on the fit's axes.
         """
-        return explaining.factors(self, side)
+        return inspection.factors(self.scorer, side, history)
 
     def to_arviz(
         self,
@@ -256,6 +257,7 @@ class Fit(Fitted):
         log_likelihood: bool = False,
         posterior_predictive: bool = False,
         factors: bool = False,
+        history: Any = None,
     ) -> Any:
         """The posterior for ArviZ: identified quantities, sampler statistics and observed data.
 
@@ -264,8 +266,11 @@ class Fit(Fitted):
             log_likelihood: add each training entry's, as in `log_density`, for `az.loo`.
             posterior_predictive: add simulated training values.
             factors: add the factors, rotated so that the draws agree.
+            history: as in `recommend`. The users and entries are then those of the history and
+                of `cells`, which are by default the history's.
         """
-        return export.to_arviz(self, cells, log_likelihood, posterior_predictive, factors)
+        options = log_likelihood, posterior_predictive, factors
+        return export.to_arviz(self.scorer, cells, history, *options)
 
     def save(self, path: str | os.PathLike[str], *, exact: bool = False) -> None:
         """Write the whole fit, training entries included, to one file that `load` reads.
@@ -275,12 +280,12 @@ class Fit(Fitted):
             exact: keep every bit of a large posterior. By default its draws are rounded, by far
                 less than their Monte Carlo error, to as little as a quarter of their size.
         """
-        storage.write(self, path, exact)
+        fit_file.write(self, path, exact)
 
     @in_its_precision
     def log_joint(self) -> Any:
         """The model's log density of the parameters and the data; (chain, draw) for a posterior."""
-        if not isinstance(self.model, Model):
+        if not self.model.has(Generative):
             raise ValueError(
                 f"{type(self.model).__name__} is no generative model, so it has no log joint."
             )
@@ -293,8 +298,7 @@ class Fit(Fitted):
             )
             for d in range(self.n_draws)
         ]
-        chains = len(next(iter(self.params.values()))) if self.is_posterior else None
-        return np.reshape(values, (chains, -1)) if chains else values[0]
+        return np.reshape(values, self.chain_shape) if self.is_posterior else values[0]
 
     @functools.cached_property
     @in_its_precision
@@ -310,9 +314,7 @@ class Fit(Fitted):
     @in_its_precision
     def notes(self) -> list[str]:
         """What a reader of this fit should know."""
-        notes = list(self.details.get("notes", []))
-        if isinstance(self.model, Model):
-            notes += self.model.remarks(self.draws, self.context)
+        notes = [*self.details.get("notes", []), *self.model.remarks(self.draws, self.context)]
         if self.trials is not None:
             notes.append(
                 f"Hyperparameters were chosen on validation entries (trials: {len(self.trials)}, "
@@ -320,9 +322,6 @@ class Fit(Fitted):
             )
         notes += self.solver.remarks(self.history)
         return notes + ([] if self.diagnostics is None else [str(self.diagnostics)])
-
-    def _given(self, history: Any, cells: Any) -> "Fit":
-        return self if history is None else requests.given(self, history, self.ids(cells)[0])
 
     def __repr__(self) -> str:
         steps = f", {self.history.index[-1]:,} steps" if len(self.history) else ""
@@ -354,6 +353,6 @@ def load(path: str | os.PathLike[str], classes: type | Iterable[type] = ()) -> F
         >>> pr.load("popular.npz").data.shape
         (200, 100)
     """
-    fields = storage.read(path, classes)
+    fields = fit_file.read(path, classes)
     choice = fields.pop("choice")
     return Fit(**fields, choice=choice and Fit(**choice.__getstate__()))

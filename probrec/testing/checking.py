@@ -6,10 +6,10 @@ import numpy as np
 
 from probrec.autotune import guessed
 from probrec.core import AllCells, Conjugate, Context, PartsBased
+from probrec.core.intake import as_taken
 from probrec.data import Interactions, simulate_ratings
 from probrec.fitting import check_sites
 from probrec.models.base import Model
-from probrec.models.intake import as_taken
 from probrec.ops.backend import refuse_forked
 from probrec.solvers.gradient.target import Target
 from probrec.solvers.solver import Problem

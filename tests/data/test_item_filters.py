@@ -7,9 +7,9 @@ import pytest
 from scipy import sparse
 
 import probrec as pr
+from probrec.core.intake import as_taken
 from probrec.data.inclusion import picked
 from probrec.data.item_filters import as_item_filter
-from probrec.models.intake import as_taken
 
 ITEMS = pd.Index([0, 1, 30, 31, 32])
 PAIRS = pd.DataFrame({"user": [7, 7, 9], "item": [30, 31, 32]})

@@ -9,10 +9,10 @@ from scipy import sparse, special, stats
 from sklearn.linear_model import Ridge
 
 import probrec as pr
-from probrec.core import Histories
 from probrec.models.choice import estimation, field, sequence
 from probrec.models.choice.blend import NOTHING, Blend
 from probrec.ops import gram, memory
+from probrec.serving.query import Histories
 from tests.grid import quick_fit
 
 FULL = Blend(

@@ -5,7 +5,7 @@ from scipy import sparse
 
 import probrec as pr
 from probrec import fitting
-from probrec.models import intake
+from probrec.core import intake
 from tests import grid
 from tests.grid import FRAME
 

@@ -99,7 +99,9 @@ def test_counts_score_by_the_sum_of_their_nearest(kind, counts):
     nearest = np.argsort(-votes, axis=1)[:, :3]
     expected = np.take_along_axis(votes * rows, nearest, axis=1).sum(1)
     fit = grid.quick_fit(kind(3, shrinkage=0), train)
-    found = fit.scorer.lists(fit.histories(np.arange(train.n_users)))
+    found = fit.scorer.table(
+        fit.scorer.condition(train.users), np.arange(train.n_users), slice(None)
+    )
     np.testing.assert_allclose(found if kind is pr.UserKNN else found.T, expected, atol=1e-5)
     assert not fit.model.predicts_ratings
 

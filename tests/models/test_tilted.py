@@ -15,7 +15,6 @@ import probrec as pr
 from probrec.core import Cells, numpyro_model
 from probrec.models.selection.tilted import ROWS
 from probrec.ops.sampling import random_key
-from probrec.results import requests
 from tests import grid
 
 ANCHOR = pr.Interactions.from_frame(grid.UNLISTED[:100])
@@ -94,8 +93,13 @@ def test_the_summaries_of_selection_are_no_part_of_the_density(fit):
 
 def test_a_newcomer_gets_the_choice_factors_of_a_user_with_the_same_entries(fit):
     history = grid.newcomer(like=3)
-    grown, served = fit.fold_in(history), requests.given(fit, history, [100])
-    for name, params in itertools.product(ROWS[:2], (grown.params, served.params)):
+    grown, served = (
+        fit.fold_in(history),
+        fit.scorer.condition(pd.Index([100]), history),
+    )
+    for name, params in itertools.product(
+        ROWS[:2], (grown.params, fit.as_params(served.draws.sites))
+    ):
         np.testing.assert_allclose(params[name][:, :, -1], fit.params[name][:, :, 3], atol=1e-5)
     new, twin = (grid.cells(user, np.arange(20)) for user in (100, 3))
     picked = fit.predict(new, rated=True, history=history)["mean"]

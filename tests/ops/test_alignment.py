@@ -1,7 +1,13 @@
 import numpy as np
 from scipy.stats import ortho_group
 
-from probrec.ops.alignment import align
+from probrec.ops.alignment import orientation
+
+
+def align(users, items):
+    for_users, for_items = orientation(users, items)
+    return users @ for_users, items @ for_items
+
 
 STRENGTHS = np.array([0.5, 3.0, 1.5])
 

@@ -8,7 +8,8 @@ import pytest
 import probrec as pr
 from probrec.core import Context, numpyro_model, padding
 from probrec.ops import buckets, chunks
-from probrec.results import posterior_summary
+from probrec.serving.asked_cells import read_context
+from probrec.serving.scorers import posterior_summary
 from probrec.solvers.blocks import sweeps
 from probrec.solvers.solver import Problem
 from tests import grid, log
@@ -45,7 +46,7 @@ def test_lists_from_a_summary_compile_once_for_any_number_of_users(monkeypatch):
     context = log.USUAL | {"time": log.FRAME["when"][0]}
     monkeypatch.setattr(posterior_summary, "_FEWEST_SCORES", 0)
     monkeypatch.setattr(posterior_summary, "_COST", 0)
-    assert posterior_summary.if_worthwhile(fit, 1, 1, fit.checked_context(context))
+    assert posterior_summary.if_worthwhile(fit.scorer.draws, 1, 1, read_context(fit, context))
     with grid.compilations() as names:
         for count in (1, 8, fit.data.n_users):
             fit.recommend(fit.data.users[:count], 3, context=context)

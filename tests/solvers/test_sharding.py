@@ -15,7 +15,8 @@ import pytest
 import probrec as pr
 from probrec.core import Conjugate
 from probrec.ops import backend, executors
-from probrec.results import refitting, tiles, topk
+from probrec.serving import refitting
+from probrec.serving.scorers import draw_scorer, tiles
 from probrec.solvers.blocks import sweeps
 from tests import grid
 from tests.solvers import sharded_run
@@ -117,7 +118,7 @@ def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
     def fixed(arguments, static):
         return [n for n, a in enumerate(arguments) if static and isinstance(a, str | int)]
 
-    monkeypatch.setattr(topk, "on_cpu", lambda: False)
+    monkeypatch.setattr(draw_scorer, "on_cpu", lambda: False)
     for module in (executors, sweeps, tiles, refitting):
         monkeypatch.setattr(module, "compiled", exporting)
     data = dataclasses.replace(grid.data(), time=np.arange(len(grid.data())) ** 2)

@@ -16,8 +16,11 @@ from probrec.data.cleaning import cell_keys
 from probrec.data.columns import as_frame
 from probrec.data.ids import append_ids, match
 from probrec.data.inclusion import only_picked, picked
-from probrec.results import predicting, ranking, requests
 from probrec.results.fit import Fit
+from probrec.serving import predicting
+from probrec.serving.cell_request import CellRequest
+from probrec.serving.new_entries import read_history, users_with_entries
+from probrec.serving.recommending import Listing, all_scores, lists_of
 
 
 class Lists(NamedTuple):
@@ -200,7 +203,12 @@ class FitAnswers(Answers):
     def __init__(self, task: Task, fit: Fit) -> None:
         super().__init__(task, fit.data)
         self.fit, self._densities = fit, dict[bool | None, np.ndarray]()
-        self.served = requests.given(fit, task.history, task.test.users[task.test.user_counts > 0])
+        history = read_history(fit, task.history)
+        self._query = fit.scorer.condition(users_with_entries(task.test), history)
+
+    @cached_property
+    def _request(self) -> CellRequest:
+        return CellRequest.of(self.fit.scorer, self.task.test, query=self._query)
 
     def counts(self, side: Side) -> np.ndarray:
         return self.fit.context.counts(side)  # They include those that other processes hold.
@@ -209,7 +217,7 @@ class FitAnswers(Answers):
     def _predicted(self) -> pd.DataFrame:
         task, fit = self.task, self.fit
         is_uncertain = fit.is_posterior and fit.model.predicts_ratings and task.test.has_values
-        return self.served.predict(task.test, task.interval if is_uncertain else None)
+        return predicting.predict(self._request, task.interval if is_uncertain else None)
 
     @property
     def scores(self) -> np.ndarray:
@@ -238,8 +246,8 @@ class FitAnswers(Answers):
         if not _has_density(self.fit):
             return super().log_density(rated)
         if rated not in self._densities:
-            test, rivals = self.task.test, list(filter(_has_density, self.task.fits))
-            self._densities[rated] = predicting.log_density(self.served, test, rated, rivals)
+            rivals = list(filter(_has_density, self.task.fits))
+            self._densities[rated] = predicting.log_density(self._request, rated, rivals)
         return self._densities[rated]
 
     def _options(self) -> dict[str, Any]:
@@ -265,15 +273,18 @@ class FitAnswers(Answers):
     def _pairs(self, cells: Interactions | pd.DataFrame) -> pd.DataFrame:
         return pd.DataFrame(dict(zip(SIDES, self.raw_ids(cells), strict=True)))
 
+    def _arguments(self, users: np.ndarray, k: int) -> tuple[Any, ...]:
+        """Those of `lists_of`, for some of the test's users."""
+        options, query = self._options(), self._query.of_users(self.task.test.users[users])
+        others = [options.pop(name, None) for name in ("candidates", "exclude", "devices")]
+        return self.fit.scorer, query, Listing(k, **options), *others
+
     def listed(self, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        lists = self.served.recommend(self.task.test.users[self.task.ranked], k, **self._options())
+        lists = lists_of(*self._arguments(self.task.ranked, k))
         return *self.positions(lists[["user", "item"]]), lists["rank"].to_numpy()
 
     def tile(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        options = self._options()
-        others = [options.pop(name, None) for name in ("candidates", "exclude", "devices")]
-        listing = ranking.Listing(len(self.items), **options)
-        scores = ranking.all_scores(self.served, self.task.test.users[users], listing, *others)
+        scores = all_scores(*self._arguments(users, len(self.items)))
         unknown = len(self.items) - scores.shape[1]
         scores = np.pad(scores, ((0, 0), (0, unknown)), constant_values=np.nan)
         return scores, ~np.isnan(scores)

@@ -18,7 +18,7 @@ from probrec.data import columns_of
 from probrec.data.ids import as_ids, locate, match
 from probrec.data.inclusion import only_picked
 from probrec.data.item_filters import ItemFilter
-from probrec.results.filters import precedence
+from probrec.serving.filters import precedence
 
 FILTERS = ("candidates", "exclude", "seen", "seed")
 """The arguments of `recommend` that apply to a frame too."""

@@ -7,7 +7,7 @@ from probrec.analysis.evaluation.estimates import Estimate, averager
 from probrec.analysis.evaluation.sample import Sample
 from probrec.analysis.evaluation.task import UnavailableError
 from probrec.ops import ndcg as discounting
-from probrec.results.ranking import in_tail
+from probrec.serving.recommending import in_tail
 
 
 def _laid_out(sample: Sample, place: np.ndarray, k: int, gain: np.ndarray | bool) -> np.ndarray:

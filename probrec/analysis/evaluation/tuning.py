@@ -18,11 +18,11 @@ from probrec.analysis.evaluation.task import with_filters_read
 from probrec.autotune import guessed
 from probrec.autotune.search import replaced
 from probrec.core import Component, Path, Recommender
+from probrec.core.intake import as_taken
 from probrec.data import Interactions, as_interactions, split, split_users
 from probrec.fitting import fit
-from probrec.models.intake import as_taken
 from probrec.ops.settings import Count, checked
-from probrec.results.validation import require_known_users
+from probrec.serving.validation import require_known_users
 from probrec.solvers.solver import Solver
 
 _VALIDATION_SHARE = 0.2

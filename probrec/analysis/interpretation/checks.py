@@ -12,11 +12,11 @@ from probrec.analysis.evaluation.groups import count_bands
 from probrec.analysis.evaluation.scoring import evaluate
 from probrec.analysis.evaluation.tuning import tune
 from probrec.core import SIDES, Recommender
-from probrec.data import Interactions, split
+from probrec.data import Interactions, cells_of, split
 from probrec.fitting import fit as fit_model
 from probrec.ops.settings import checked
-from probrec.results import predicting
 from probrec.results.fit import Fit
+from probrec.serving.cell_request import CellRequest
 from probrec.solvers.solver import Solver
 
 _MOST_LEVELS = 12
@@ -54,7 +54,8 @@ def error_by_activity(fit: Fit, test: Interactions) -> pd.DataFrame:
     """
     errors = test.value - _predictions(fit, test)
     tables = {}
-    for side, rows in zip(SIDES, fit.cell_positions(test)[1:], strict=True):
+    for side, ids in zip(SIDES, cells_of(test), strict=True):
+        rows = fit.positions(ids, side)
         counts = np.where(rows >= 0, fit.context.counts(side)[rows], 0)
         tables[side] = _summaries(test, errors, count_bands(counts))
     return pd.concat(tables, names=["side", "training_entries"])
@@ -162,13 +163,17 @@ def implicit_against_ratings(
     train, test = split(data, seed=seed)
     fit = fit_model(model, _as_events(train), solver, seed=seed, progress=False)
 
-    cells, user, random = fit.cells(test), test.user_index, np.random.default_rng(seed)
-    score, rated = predicting.scores(fit, cells), _as_events(data).to_sparse()
+    request, user, random = (
+        CellRequest.of(fit.scorer, test),
+        test.user_index,
+        np.random.default_rng(seed),
+    )
+    score, rated = request.scores(), _as_events(data).to_sparse()
     wins, contests = np.zeros((2, len(test)))
     for _ in range(_RIVALS):
         rival = random.integers(data.n_items, size=len(test), dtype=user.dtype)
         unrated = rated[user, rival] == 0
-        lead = score - predicting.scores(fit, cells._replace(item=rival))
+        lead = score - fit.scorer.cells(request.query, request.row, rival)
         wins += unrated * (1 + np.sign(lead)) / 2
         contests += unrated
     share = pd.Series(wins) / contests

@@ -10,8 +10,8 @@ from scipy.sparse.linalg import aslinearoperator
 from probrec.core import Side
 from probrec.ops.settings import Count, checked
 from probrec.ops.spectral import truncated_svd
-from probrec.results import explaining
 from probrec.results.fit import Fit
+from probrec.serving.factor_draws import directions
 
 _ACTIVE_SHARE = 0.05
 _NULL_SHARE = 0.001
@@ -149,7 +149,7 @@ def item_map(fit: Fit, n: int | None = None) -> pd.DataFrame:
     counts = fit.context.item_counts
     order = np.argsort(-counts, kind="stable")
     rows = order[fit.informed("item")[order]][: checked("n", n, Count | None)]
-    vectors = explaining.directions(fit, "item")[rows].astype(float)
+    vectors = directions(fit.scorer.draws, "item")[rows].astype(float)
     vectors -= vectors.mean(0)
     left, values, _ = truncated_svd(aslinearoperator(vectors), 2)
     x, y = np.pad(left * values, ((0, 0), (0, 2 - len(values)))).T

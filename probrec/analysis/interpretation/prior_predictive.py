@@ -5,9 +5,9 @@ import numpy as np
 
 from probrec.autotune import guessed
 from probrec.core import Cells, Context, Recommender, numpyro_model
+from probrec.core.intake import as_taken
 from probrec.data import Interactions, require_entries
 from probrec.models.base import Model
-from probrec.models.intake import as_taken
 from probrec.ops import memory, sampling
 from probrec.ops.backend import jit, refuse_forked
 from probrec.ops.settings import Count, Whole, checked

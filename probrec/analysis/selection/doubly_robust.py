@@ -13,8 +13,8 @@ from probrec.data.inclusion import kept_shares
 from probrec.fitting import fit
 from probrec.models.named import GaussianMF
 from probrec.ops.spectral import truncated_svd
-from probrec.results import predicting
 from probrec.results.fit import Fit
+from probrec.serving.cell_request import CellRequest
 
 _MOST_ADDED = 10  # factors. Few directions of the correction ever stand out from the noise.
 
@@ -61,7 +61,7 @@ def fit_doubly_robust(
     first = fit(imputation, reweight(train, propensities), seed=seed, progress=progress)
     weights = 1 / (propensities * kept_shares(train)[0][train.user_index])
     weights *= train.n_users * train.n_items / weights.sum()
-    errors = train.value - predicting.scores(first, first.cells(train))
+    errors = train.value - CellRequest.of(first.scorer, train).scores()
 
     added, errors = _biases(train, errors, weights)
     params = {name: a + added.get(name, 0) for name, a in first.params.items()}

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from probrec.core import SIDES
 from probrec.data import Interactions, cells_of, kfold, locate, per_entry, require_entries
 from probrec.data.columns import Table, as_frame
 from probrec.data.inclusion import chosen, is_selected_like, kept_shares, rated_share
@@ -126,7 +127,8 @@ def _by_choice(data: Interactions, kept: np.ndarray) -> PropensityFunction:
         folds.loc[pd.MultiIndex.from_arrays([test.user_index, test.item_index])] = fold
 
     def by_choice(entries: Interactions) -> np.ndarray:
-        frame, user, item = fits[0].cell_positions(entries)
+        frame = pd.DataFrame(dict(zip(SIDES, cells_of(entries), strict=True)))
+        user, item = (fits[0].positions(frame[side], side) for side in SIDES)
         fold = folds.reindex(pd.MultiIndex.from_arrays([user, item])).to_numpy()
         fold, held = np.where(np.isnan(fold), (user + item) % _FOLDS, fold), np.zeros(len(user))
         for number in np.unique(fold):

@@ -18,8 +18,9 @@ from probrec.models.base import FactorModel
 from probrec.models.named import GaussianMF, OrdinalMF
 from probrec.models.selection.mnar import MNAR
 from probrec.ops.settings import Count, checked
-from probrec.results import predicting
 from probrec.results.fit import Fit
+from probrec.serving import predicting
+from probrec.serving.cell_request import CellRequest
 from probrec.solvers.solver import Solver
 
 _USERS = 250  # whose lists are compared. They give the overlap to about 0.01.
@@ -145,9 +146,9 @@ def curves(base: Fit, *cell_sets: Interactions | pd.DataFrame) -> list[Curve]:
     def curve(cells: Interactions | pd.DataFrame) -> Curve:
         p = propensities(cells).clip(1e-9, 0.99)  # b is infinite at 0 and 1.
         to_logits = np.exp(-(special.ndtri(p) ** 2) / 2) / np.sqrt(2 * np.pi) / (p * (1 - p))
-        if predicting.form_of(base).levels is None:
-            moments = predicting.over_draws(base, predicting.moments_of, pooled, base.cells(cells))
-            means, variances = moments.T
+        if predicting.form_of(base.scorer.draws).levels is None:
+            asked = CellRequest.of(base.scorer, cells).cells
+            means, variances = base.scorer.draws.map(predicting.moments_of, pooled, asked).T
             return lambda slope: means - (1 - p) * slope * to_logits * variances
         table = base.probabilities(cells).clip(lower=0)
         rated, levels = table.to_numpy(), table.columns.to_numpy()

@@ -28,9 +28,9 @@ from probrec.models.selection.mnar import require_rating_model
 from probrec.models.selection.tilted import ROWS, WIDTHS, Tilted
 from probrec.ops.backend import jit
 from probrec.ops.sampling import random_key
-from probrec.results.draws import resident
 from probrec.results.fit import Fit
-from probrec.results.fitted import in_its_precision
+from probrec.serving.cell_request import CellRequest
+from probrec.serving.fitted import in_its_precision
 
 _DRAWS = 200  # of the tilt, under a point estimate. They give its standard errors to 5%.
 _AVERAGED = 50  # draws of the rating model in the anchor's likelihood. Each costs a pass over it.
@@ -88,15 +88,18 @@ class Tilting:
         return jax.device_put(rows | own | {"shares_rated": self.extras["shares_rated"]})
 
     def _cells(self, anchor: Interactions) -> Cells:
-        return self.base.cells(anchor)._replace(value=anchor.value)
+        return CellRequest.of(self.base.scorer, anchor).cells._replace(value=anchor.value)
 
     def _population(self, anchor: Interactions) -> Cells:
         data = self.base.data
-        return self.base.cells(all_cells.even_cells(data.users, data.items, anchor))
+        cells = all_cells.even_cells(data.users, data.items, anchor)
+        return CellRequest.of(self.base.scorer, cells).cells
 
     def _predicted(self, shared: Params, cells: Cells) -> tuple[np.ndarray, ...]:
         """Each cell's predictive mean, its derivative in the tilt, and its variance."""
-        moments = _moments(self.model, resident(self.base), self._constants | shared, cells)
+        moments = _moments(
+            self.model, self.base.scorer.draws.on_device(), self._constants | shared, cells
+        )
         means, derivatives, variances = np.array(moments, float)
         return means.mean(0), derivatives.mean(0), means.var(0) + variances.mean(0)
 
@@ -113,7 +116,7 @@ class Tilting:
         prior_mean, unravel = ravel_pytree(start)
         prior_sds = np.array([np.hstack([prior[name].sd for name in start]) for prior in priors])
         stride = 1 | self.base.n_draws // _AVERAGED  # odd, as SVI's draws come in fours
-        draws = {name: a[::stride] for name, a in resident(self.base).items()}
+        draws = {name: a[::stride] for name, a in self.base.scorer.draws.on_device().items()}
         cells = self._cells(anchor)
 
         def sites(offset: np.ndarray) -> Params:
@@ -142,7 +145,7 @@ class Tilting:
     @in_its_precision
     def as_rated(self, inference: Inference, shown: Interactions, seed: int) -> np.ndarray:
         """(entries,) `Tilted.as_rated`, under one draw of the rating model."""
-        params = {name: a[-1] for name, a in resident(self.base).items()}
+        params = {name: a[-1] for name, a in self.base.scorer.draws.on_device().items()}
         params |= self._constants | inference.center
         return np.asarray(_as_rated(self.model, params, self._cells(shown), random_key(seed, 3)))
 
@@ -172,7 +175,13 @@ class Tilting:
 
         quantiles = special.ndtri((random.permutation(count) + 0.5) / count)  # stratified
         targets = inference.mean + inference.mean_se * quantiles
-        given = resident(self.base), self._constants, draws, targets, self._population(anchor)
+        given = (
+            self.base.scorer.draws.on_device(),
+            self._constants,
+            draws,
+            targets,
+            self._population(anchor),
+        )
         tilt, mean, ratings, shares = jax.device_get(_match_means(self.model, *given))
         rated = chosen(self.base.data)
         draws |= {"tilt": tilt, "population_mean": mean}

@@ -4,9 +4,8 @@ from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 
-from probrec.core import Params
+from probrec.core import Params, intake
 from probrec.data import Interactions
-from probrec.models import intake
 from probrec.models.base import Baseline
 from probrec.models.baselines import offsets
 

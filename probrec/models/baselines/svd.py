@@ -6,15 +6,18 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
-from probrec.core import Factors, Params, Side, opposite
+from probrec.core import Factors, Params, Side, intake, opposite
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
-from probrec.models import counts, intake
+from probrec.models import counts
 from probrec.models.base import Baseline
 from probrec.models.baselines import offsets
 from probrec.ops import memory
 from probrec.ops.settings import Count, Positive
 from probrec.ops.spectral import truncated_svd
+from probrec.serving.fitted import Fitted
+from probrec.serving.query import Query
+from probrec.serving.scorers.draw_scorer import DrawScorer
 
 
 class ImputedSVD(Baseline):
@@ -36,7 +39,6 @@ class ImputedSVD(Baseline):
     fill: Literal["zero", "mean", "biases"] | None = None
     count_scale: Positive | None = None
 
-    folds_alone = True
     axes = offsets.AXES | {
         "singular_values": ("rank",),
         "user_factors": ("user", "rank"),
@@ -110,6 +112,17 @@ class ImputedSVD(Baseline):
 
     def score(self, params: Params, user: Any, item: Any) -> Any:
         return self.factors(params).affinity(user, item)
+
+    def scorer(self, fit: Fitted) -> DrawScorer:
+        return _Projection(fit)
+
+
+class _Projection(DrawScorer):
+    """A user's row is a projection of their own entries, so a request needs no other user's."""
+
+    def user_extras(self, query: Query, new: Interactions) -> Params | None:
+        is_weighted = self.fit.data.weight is not None or new.weight is not None
+        return None if is_weighted else {}  # A weight is relative to all the others.
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:

@@ -3,20 +3,23 @@
 import abc
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from probrec.core import Contributions, Histories, Params, Scorer, Side
-from probrec.data import Interactions
+from probrec.core import Side
 from probrec.models import counts
 from probrec.models.baselines import offsets
+from probrec.models.baselines.knn_settings import KNN
 from probrec.ops import executors
 from probrec.ops.similarity import Comparison, Measure, nearest, poll
-
-if TYPE_CHECKING:
-    from probrec.models.baselines.neighbours import KNN
+from probrec.serving.filters import Items
+from probrec.serving.fitted import Fitted
+from probrec.serving.query import Histories, Query
+from probrec.serving.scorers.explanations import explanation, part
+from probrec.serving.scorers.scorer import Scorer
 
 _BLOCK_VALUES = 2**19
 
@@ -51,7 +54,7 @@ class _Similarities:
     Those among the training rows are computed when first needed, and kept if all would fit.
     """
 
-    def __init__(self, model: "KNN", matrix: sparse.csr_array) -> None:
+    def __init__(self, model: KNN, matrix: sparse.csr_array) -> None:
         self.model, self.matrix, size = model, matrix, matrix.shape[0]
         self.compare = Comparison(matrix, _MEASURES.get(str(model.similarity), "cosine"))
         most = np.clip(_KEPT_FOR_AN_ENTRY * matrix.nnz, _MOST_KEPT // 8, _MOST_KEPT)
@@ -101,7 +104,11 @@ class _Electorate(NamedTuple):
 
 
 class _Voting(Scorer):
-    def __init__(self, model: "KNN", params: Params, data: Interactions) -> None:
+    block_cells = 2**20
+
+    def __init__(self, fit: Fitted) -> None:
+        super().__init__(fit)
+        model, params, data = fit.model, fit.params, fit.data
         self.model, self.params, self.n_items = model, params, data.n_items
         self.unit = offsets.unit_weight(data)
         self.roundoff = 1e-12 * np.abs(data.value).max()
@@ -151,8 +158,8 @@ class _Voting(Scorer):
             self._sides.setdefault(side, made)
         return self._sides[side]
 
-    def similar(self, side: Side, rows: np.ndarray) -> np.ndarray:
-        table = self._among(side)[rows][:, :-1]
+    def similar(self, side: Side, positions: np.ndarray) -> np.ndarray:
+        table = self._among(side)[positions][:, :-1]
         return np.where(table == 0, -np.inf, table)
 
     @abc.abstractmethod
@@ -179,12 +186,14 @@ class _Voting(Scorer):
         total = mass + self.model.base_weight if not self.model.implicit else np.ones(())
         return np.where(total > 0, total, 1)
 
-    def lists(self, histories: Histories) -> np.ndarray:
+    def table(self, query: Query, rows: np.ndarray, items: Items) -> np.ndarray:
+        histories = query.histories(rows)
         own = self._ballots(histories)
         if (sums := self._polls(own, histories)) is None:
-            return self.cells(histories, *np.indices(own.shape).reshape(2, -1)).reshape(own.shape)
+            row, item = np.indices(own.shape).reshape(2, -1)
+            return self._cells(histories, row, item).reshape(own.shape)[:, items]
         votes = (sums[0] - self.origin * sums[1]) / self._divisor(sums[1])
-        return np.add(own.base[:, None] + self.item_base[:-1], votes, order="C")
+        return np.add(own.base[:, None] + self.item_base[:-1], votes, order="C")[:, items]
 
     def _votes(
         self, voters: _Electorate, user: np.ndarray, item: np.ndarray
@@ -197,7 +206,10 @@ class _Voting(Scorer):
             shares = found * voters.ballots.weight[entries := numbers.data[entries]]
             yield cells, shares / self._divisor(np.abs(shares).sum(1, keepdims=True)), entries
 
-    def cells(self, histories: Histories, row: np.ndarray, item: np.ndarray) -> np.ndarray:
+    def cells(self, query: Query, row: np.ndarray, item: np.ndarray) -> np.ndarray:
+        return self._cells(query.histories(), row, item)
+
+    def _cells(self, histories: Histories, row: np.ndarray, item: np.ndarray) -> np.ndarray:
         own = self._ballots(histories)
         scores, voters = own.base[row] + self.item_base[item], self._electorate(own, histories)
         known = np.flatnonzero(item >= 0)
@@ -214,7 +226,8 @@ class _Voting(Scorer):
             executors.in_threads(count, np.split(known[order], cuts))
         return scores
 
-    def contributions(self, history: Histories, item: int) -> Contributions:
+    def explain(self, query: Query, item: int) -> pd.DataFrame:
+        history = query.histories()
         own, side = self._ballots(history), self.model.side
         voters, shares, entries = self._electorate(own, history), np.zeros(0), np.zeros(0, int)
         if voters.numbers.nnz:
@@ -222,7 +235,9 @@ class _Voting(Scorer):
         ballots, shares, entries = voters.ballots, shares[shares != 0], entries[shares != 0]
         base = own.base[0] + self.item_base[item] - self.origin * np.abs(shares).sum()
         rows, amounts = ballots.row if side == "user" else ballots.item, ballots.vote[entries]
-        return Contributions(base, side, rows[entries], ballots.value[entries], shares * amounts)
+        ids = getattr(self.fit.data, f"{side}s").take(rows[entries])
+        votes = part("neighbours", shares * amounts, ids, ballots.value[entries])
+        return explanation(part("base", base), votes)
 
 
 class ByUsers(_Voting):

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from probrec.core import Open, Params, Path, Survey, Trial
+from probrec.core import Open, Params, Path, Survey
 from probrec.data import Interactions, columns_of
-from probrec.models.base import Model
+from probrec.models.base import Model, Trial
 from probrec.models.baselines.offsets import relative_weights
 from probrec.models.choice import field, learning, sequence
 from probrec.models.choice.blend import Blend
@@ -16,6 +16,7 @@ from probrec.models.choice.picks import FromPicks, picks
 from probrec.models.implicit import ImplicitMF
 from probrec.ops import memory
 from probrec.ops.settings import Count, NonNegative, Positive
+from probrec.serving.fitted import Fitted
 
 
 class _LowRankPart(ImplicitMF):
@@ -90,16 +91,13 @@ class Choice(FromPicks):
         own = {"item_factors": factors, "item_trend": _trend(data)}
         return field.extended(params, matrix, rows) | own
 
-    def scorer(self, params: Params, data: Interactions) -> ChoiceScorer:
-        return ChoiceScorer(self, params, data)
+    def scorer(self, fit: Fitted) -> ChoiceScorer:
+        return ChoiceScorer(fit)
 
     def calibrated(self, data: Interactions, trials: Iterable[Trial]) -> Self:
         if self.blend is not None:
             return self
-        rounds = [
-            learning.Round(self.scorer(t.params, t.data), picks(t.held_out), t.horizon)
-            for t in trials
-        ]
+        rounds = [learning.Round(t.fit.scorer, picks(t.held_out), t.horizon) for t in trials]
         if not rounds:
             return self.replace(blend=Blend())
         timed = data.time is not None and len(np.unique(data.time)) > 1

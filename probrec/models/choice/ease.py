@@ -3,12 +3,16 @@
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 
-from probrec.core import Contributions, Histories, Open, Params, Path, Survey
+from probrec.core import Open, Params, Path, Survey
 from probrec.data import Interactions
 from probrec.models.choice.picks import FromPicks, PickScorer, by_source, picks
 from probrec.ops import gram, memory
 from probrec.ops.settings import Positive
+from probrec.serving.filters import Items
+from probrec.serving.fitted import Fitted
+from probrec.serving.query import Query
 
 
 class EASE(FromPicks):
@@ -53,22 +57,24 @@ class EASE(FromPicks):
         whole = self.estimate(data)
         return whole | {"item_field": whole["item_field"][:, : params["item_field"].shape[1]]}
 
-    def scorer(self, params: Params, data: Interactions) -> PickScorer:
-        return _Regression(params, data)
+    def scorer(self, fit: Fitted) -> PickScorer:
+        return _Regression(fit)
 
 
 class _Regression(PickScorer):
-    def __init__(self, params: Params, data: Interactions) -> None:
-        super().__init__(data)
-        self.field, self.scale = by_source(params["item_field"]), params["item_precision"] ** 0.5
+    def __init__(self, fit: Fitted) -> None:
+        super().__init__(fit)
+        self.field = by_source(fit.params["item_field"])
+        self.scale = fit.params["item_precision"] ** 0.5
 
-    def lists(self, histories: Histories) -> np.ndarray:
-        return histories.matrix(self.amounts(histories), len(self.field)) @ self.field
+    def table(self, query: Query, rows: np.ndarray, items: Items) -> np.ndarray:
+        histories = query.histories(rows)
+        return (histories.matrix(self.amounts(histories), len(self.field)) @ self.field)[:, items]
 
     def similar_items(self, rows: np.ndarray) -> np.ndarray:
         """Partial correlations: those that remain given all other items."""
         return self.field[:, rows].T * self.scale[rows, None] / self.scale.clip(min=1e-9)
 
-    def contributions(self, history: Histories, item: int) -> Contributions:
-        amounts = self.amounts(history) * self.field[history.item, item]
-        return Contributions(0.0, "item", history.item, history.value, amounts)
+    def explain(self, query: Query, item: int) -> pd.DataFrame:
+        history = query.histories()
+        return self.by_pick(history, 0.0, self.amounts(history) * self.field[history.item, item])

@@ -1,18 +1,20 @@
 """`Choice`'s scores: the evidence in a history, summed as a `Blend` says."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
-from probrec.core import Contributions, Histories, Params
-from probrec.data import Interactions
 from probrec.models.choice import sequence
 from probrec.models.choice.blend import SOURCES, Blend
 from probrec.models.choice.field import BANDS, Field, inverse_power
 from probrec.models.choice.picks import PickScorer
+from probrec.serving.filters import Filters, Items
+from probrec.serving.fitted import Fitted
+from probrec.serving.query import Histories, Query
 
 
 class LowRank:
@@ -54,10 +56,9 @@ class _Evidence(NamedTuple):
 class ChoiceScorer(PickScorer):
     """Its methods that take a blend give the sum before the link."""
 
-    serves_strangers = True
-
-    def __init__(self, model: Any, params: Params, data: Interactions) -> None:
-        super().__init__(data)
+    def __init__(self, fit: Fitted) -> None:
+        super().__init__(fit)
+        model, params, data = fit.model, fit.params, fit.data
         self.params, self.blend = params, model.blend or Blend()
         self.field = Field(params, None if params["item_field"].size else self.picks)
         self.low_rank = LowRank(params["item_factors"], model)
@@ -137,14 +138,21 @@ class ChoiceScorer(PickScorer):
         """(users,) the picks of each."""
         return np.bincount(histories.row, self.amounts(histories), len(histories.user))
 
-    def lists(self, histories: Histories) -> np.ndarray:
+    def for_strangers(self, query: Query, k: int, filters: Filters) -> Self:
+        return self  # With no picks, its scores are those of popularity and the trend.
+
+    def table(self, query: Query, rows: np.ndarray, items: Items) -> np.ndarray:
+        histories = query.histories(rows)
         table, picks = self.sums(self.blend, histories), self.activity(histories)
         height = max(2**16 // table.shape[1], 1)  # The link's many passes stay in the cache.
-        for rows in (slice(begin, begin + height) for begin in range(0, len(table), height)):
-            table[rows] = self.blend.probability(table[rows], picks[rows, None])
-        return table
+        for some in (slice(begin, begin + height) for begin in range(0, len(table), height)):
+            table[some] = self.blend.probability(table[some], picks[some, None])
+        return table[:, items]
 
-    def few_cells(self, histories: Histories, row: np.ndarray, item: np.ndarray) -> np.ndarray:
+    def cells_of_block(
+        self, query: Query, rows: np.ndarray, row: np.ndarray, item: np.ndarray
+    ) -> np.ndarray:
+        histories = query.histories(rows)
         if 64 * len(row) > len(histories.user) * len(self.shares):
             sums = self.sums(self.blend, histories)[row, item]
         else:
@@ -154,8 +162,9 @@ class ChoiceScorer(PickScorer):
     def similar_items(self, rows: np.ndarray) -> np.ndarray:
         return self.field.correlations(rows)
 
-    def contributions(self, history: Histories, item: int) -> Contributions:
+    def explain(self, query: Query, item: int) -> pd.DataFrame:
         """The base is the probability by popularity alone. The picks share out the difference."""
+        history = query.histories()
         blend, weights = self.blend, self._weights(self.blend, history)
         counted, each = np.flatnonzero(self.amounts(history)), []
         tastes = np.zeros((len(history.item), len(self.low_rank.precision)), np.float32)
@@ -171,4 +180,4 @@ class ChoiceScorer(PickScorer):
         base = blend.popularity * self.shares[item] + blend.trend * self.params["item_trend"][item]
         ends = blend.probability(np.array([base, base + amounts.sum()]), self.activity(history))
         amounts *= (ends[1] - ends[0]) / (amounts.sum() or 1)
-        return Contributions(ends[0], "item", history.item, history.value, amounts)
+        return self.by_pick(history, ends[0], amounts)

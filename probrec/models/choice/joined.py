@@ -9,8 +9,10 @@ from probrec.data import Interactions
 from probrec.data.kinds import lowest_liked
 from probrec.models.base import Model
 from probrec.models.choice.choice import Choice
+from probrec.models.choice.joint_scorer import JointScorer
 from probrec.models.mf import MF
 from probrec.models.wrapper import Wrapper
+from probrec.serving.fitted import Fitted
 
 
 class ChoiceAndRating(Wrapper):
@@ -70,6 +72,9 @@ class ChoiceAndRating(Wrapper):
                 "liked, or none is. Give one within the scale."
             )
         return super().adapt(data)
+
+    def scorer(self, fit: Fitted) -> JointScorer:
+        return JointScorer(fit, self.edge(fit.data))
 
     def edge(self, data: Interactions) -> float:
         """The value that divides liked from not: between two levels, if `data` has levels."""

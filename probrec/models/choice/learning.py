@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from probrec.core import Histories
 from probrec.models.choice import estimation
 from probrec.models.choice.blend import NOTHING, SOURCES, Blend
 from probrec.models.choice.evidence import ChoiceScorer
 from probrec.models.choice.sequence import PROFILES
 from probrec.ops import executors
 from probrec.ops.backend import one_blas_thread
+from probrec.serving.query import Histories
 
 _CANDIDATES, _OTHERS = 100, 64
 """For each user: the items with the highest sums, and a sample of the rest for the link."""

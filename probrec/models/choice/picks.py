@@ -2,19 +2,20 @@
 
 import abc
 import functools
-from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from probrec.core import Histories, Params, Scorer, Side
+from probrec.core import Params, Side, intake
 from probrec.data import Interactions
-from probrec.models import intake
 from probrec.models.base import Baseline
 from probrec.models.baselines.offsets import relative_weights, unit_weight, with_rows
-from probrec.ops import executors
-from probrec.ops.backend import one_blas_thread
+from probrec.serving.fitted import Fitted
+from probrec.serving.query import Histories
+from probrec.serving.scorers.explanations import explanation, part
+from probrec.serving.scorers.scorer import Scorer
 
 
 def picks(data: Interactions) -> sparse.csr_array:
@@ -36,9 +37,6 @@ class FromPicks(Baseline):
             intake.require_non_negative(self, data)
         return self
 
-    def score(self, params: Params, user: Any, item: Any) -> Any:
-        raise NotImplementedError("The score depends on the user's entries: use `scorer`.")
-
     def fold_in(self, params: Params, data: Interactions, side: Side, rows: np.ndarray) -> Params:
         """An item is regressed on those that the fit knew. Only a new fit lets it speak of them."""
         solved = {} if side == "user" else self.item_rows(params, data, rows)
@@ -50,12 +48,11 @@ class FromPicks(Baseline):
 
 
 class PickScorer(Scorer):
-    """Scores in blocks of users, and compares users by the cosine of their picks."""
+    """Scores from a user's picks, and compares users by the cosine of their picks."""
 
-    block_cells = 2**22
-
-    def __init__(self, data: Interactions) -> None:
-        self.data, self.unit_weight = data, unit_weight(data)
+    def __init__(self, fit: Fitted) -> None:
+        super().__init__(fit)
+        self.data, self.unit_weight = fit.data, unit_weight(fit.data)
 
     @functools.cached_property
     def picks(self) -> sparse.csr_array:
@@ -67,32 +64,17 @@ class PickScorer(Scorer):
             return np.ones(len(histories.item), np.float32)
         return (histories.weight / self.unit_weight).astype(np.float32)
 
-    def blocks(self, count: int) -> Iterator[slice]:
-        """`count` rows of scores, a few at a time."""
-        height = max(self.block_cells // self.data.n_items, 1)
-        return (slice(begin, min(begin + height, count)) for begin in range(0, count, height))
+    def by_pick(self, history: Histories, base: float, amounts: np.ndarray) -> pd.DataFrame:
+        """The explanation of a score that is `base` plus an amount for each pick."""
+        ids = self.data.items.take(history.item)
+        return explanation(part("base", base), part("neighbours", amounts, ids, history.value))
 
-    def cells(self, histories: Histories, row: np.ndarray, item: np.ndarray) -> np.ndarray:
-        scores, order = np.zeros(len(row)), row.argsort()
-        ordered = row[order]
-
-        def fill(users: slice) -> None:
-            own = order[slice(*ordered.searchsorted([users.start, users.stop]))]
-            scores[own] = self.few_cells(histories.take(users), row[own] - users.start, item[own])
-
-        with one_blas_thread():
-            executors.in_threads(fill, [*self.blocks(len(histories.user))])
-        return scores
-
-    def few_cells(self, histories: Histories, row: np.ndarray, item: np.ndarray) -> np.ndarray:
-        """`cells` for one block of users."""
-        return np.where(item >= 0, self.lists(histories)[row, item], 0)
-
-    def similar(self, side: Side, rows: np.ndarray) -> np.ndarray:
+    def similar(self, side: Side, positions: np.ndarray) -> np.ndarray:
         if side == "item":
-            return self.similar_items(rows)
+            return self.similar_items(positions)
         lengths = np.sqrt((self.picks**2).sum(1)).clip(min=1e-9)
-        cosines = (self.picks[rows] @ self.picks.T).toarray() / lengths[rows, None] / lengths
+        overlaps = (self.picks[positions] @ self.picks.T).toarray()
+        cosines = overlaps / lengths[positions, None] / lengths
         return np.where(cosines > 0, cosines, -np.inf)
 
     @abc.abstractmethod

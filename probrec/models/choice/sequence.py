@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probrec.core import Histories
 from probrec.ops.sampling import cell_uniforms
+from probrec.serving.query import Histories
 
 HALF_LIVES = (1, 4, 16)
 """Of a pick's weight, in the user's own later picks."""

@@ -9,10 +9,10 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.tree_util import Partial
 
-from probrec.core import SIDES, Cells, Context, Open, Params, Path, Side, Survey, opposite
+from probrec.core import SIDES, Cells, Context, Open, Params, Path, Side, Survey, intake, opposite
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
-from probrec.models import intake, scales
+from probrec.models import scales
 from probrec.models.counts import density, takes_counts
 from probrec.models.nmf.nonnegative_factors import (
     FLAT_REFUSAL,

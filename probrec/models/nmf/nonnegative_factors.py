@@ -8,9 +8,9 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.core import SIDES, Context, Params, Side
+from probrec.core import SIDES, Context, Params, Side, intake
 from probrec.data import Interactions
-from probrec.models import counts, intake
+from probrec.models import counts
 from probrec.models.base import FactorModel
 from probrec.ops.settings import Positive
 

@@ -17,6 +17,7 @@ from probrec.core import (
     Context,
     Factored,
     LevelDistribution,
+    Linked,
     Params,
     Selective,
 )
@@ -85,7 +86,7 @@ class MNAR(Wrapper):
     sampled_cells: Count | None = None
 
     default_solver = "SVI"
-    keeps = (Factored,)
+    keeps = (Factored, Linked)
     _traced = ("slope",)
 
     def __post_init__(self) -> None:

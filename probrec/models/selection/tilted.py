@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from jax.typing import ArrayLike
 
 from probrec.core import (
@@ -37,6 +38,10 @@ from probrec.models.wrapper import Wrapper
 from probrec.ops import sampling
 from probrec.ops.regression import Residuals, Working
 from probrec.ops.settings import Positive
+from probrec.serving.fitted import Fitted
+from probrec.serving.query import Query
+from probrec.serving.scorers.explanations import explanation, part
+from probrec.serving.scorers.generative_scorer import GenerativeScorer
 
 WIDTHS = np.array([*[0.15] * len(profiles.FEATURES), 0.3, 0.5])
 """The half-normal priors' scales for the standard deviations of each coefficient, of `log_power`
@@ -86,6 +91,9 @@ class Tilted(Wrapper):
 
     def given_rated(self) -> "Tilted":
         return _Untilted(**self.fields())
+
+    def scorer(self, fit: Fitted) -> GenerativeScorer:
+        return _TiltedScorer(fit)
 
     def normals(self, widths: np.ndarray | jax.Array, levels: int) -> dict[str, Normal]:
         """The priors of the sites that tilt all cells, given `tilt_widths`."""
@@ -221,3 +229,12 @@ class _Untilted(Tilted):
     """`Tilted`'s parameters, read as P(r | rated)."""
 
     cell = Wrapper.cell
+
+
+class _TiltedScorer(GenerativeScorer):
+    """The factors explain a rating given by choice, so the tilt is one more part of the score."""
+
+    def explain(self, query: Query, item: int) -> pd.DataFrame:
+        cell = query.cells(np.zeros(1, int), np.array([item], np.int32))
+        tilt = query.draws.scores(cell) - query.draws.given_rated().scores(cell)
+        return explanation(super().explain(query, item), part("selection", tilt))

@@ -1,0 +1,178 @@
+"""Reading entries that arrive after a fit, in the way that its training data was read."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from probrec.core import SIDES
+from probrec.core.intake import as_taken
+from probrec.core.lookups import encoded
+from probrec.data import Interactions
+from probrec.data.cleaning import compact
+from probrec.data.columns import entries_frame
+from probrec.data.ids import NAMELESS, as_ids, enumerate_few, find_few
+from probrec.serving.asked_cells import require_time_unit
+from probrec.serving.fitted import Fitted, cached
+
+History = TypeVar("History", Interactions, Interactions | None)
+
+_FEW_ROWS = 500
+"""Up to this many rows are read more quickly as Python lists than by pandas."""
+
+_PLAIN_TYPES: dict[str, list[set[type]]] = {
+    "user": [{int}, {str}],
+    "item": [{int}, {str}],
+    "value": [{int}, {float}],
+    "time": [{int}, {float}, {pd.Timestamp}],
+}
+"""For each role, the types of a column that needs no parsing."""
+
+
+def read_entries(fit: Fitted, given: Any, name: str) -> Interactions:
+    """`Interactions` as they are, or a frame with the training data's columns or the usual ones.
+
+    Args:
+        name: the argument's name, for messages.
+    """
+    if isinstance(given, Interactions):
+        return given
+    frame = entries_frame(name, given)
+    return _read_plain(fit.data, frame) or _read_general(fit.data, frame)
+
+
+def read_history(fit: Fitted, history: Any) -> Interactions | None:
+    """The argument `history=`: entries, or a list of the nameless user's picks."""
+    if history is None:
+        return None
+    if isinstance(history, list | tuple | np.ndarray | pd.Index):
+        history = _picks_frame(fit, history)
+    elif not (isinstance(history, Interactions) or hasattr(history, "columns")):
+        raise ValueError(
+            f"history must be Interactions, a frame or a list of items, not "
+            f'{type(history).__name__}. Pass one such as pd.DataFrame({{"user": 7, "item": '
+            "[1, 2]}), or [1, 2]."
+        )
+    return read_entries(fit, history, "history")
+
+
+def users_with_entries(entries: Interactions) -> pd.Index:
+    """Their raw ids, in the order of the catalogue. A nameless user counts even with none."""
+    has_entries = entries.user_counts > 0
+    return (
+        entries.users if has_entries.all() or is_nameless(entries) else entries.users[has_entries]
+    )
+
+
+def is_nameless(history: Interactions | None) -> bool:
+    """Whether a history is that of one user who has no id."""
+    return history is not None and history.n_users == 1 and history.users[0] == NAMELESS
+
+
+def named(history: History, users: pd.Index) -> History:
+    """The history. A nameless one becomes that of the one user whom the request names."""
+    if history is None or not is_nameless(history) or NAMELESS in users or not len(users):
+        return history
+    if len(users) > 1:
+        raise ValueError(
+            f"The history names no user, and the request names {len(users):,}. Ask about one "
+            'user, or give the history as a frame with a "user" column.'
+        )
+    return dataclasses.replace(history, users=users)
+
+
+def accepted(fit: Fitted, entries: Interactions) -> Interactions:
+    """New entries as the fit's model takes them. Any that it cannot take are refused."""
+    if not fit.is_whole:
+        raise ValueError("This fit holds one process's share of the data, so it cannot fold in.")
+    require_time_unit(fit, entries.time)
+    entries = as_taken(fit.model, entries, fit.data.kind)
+    if len(entries):
+        if fit.model.predicts_ratings and fit.data.has_values and not entries.has_values:
+            raise ValueError(
+                f"{type(fit.model).__name__} needs ratings, and the new entries have none. Give "
+                'a frame with the columns "user", "item" and "value".'
+            )
+        fit.model.check_later(entries)
+        encoded(fit.lookups, entries, -1, -1)  # It refuses missing or unusable context.
+        _require_scale(fit, entries)
+    return entries
+
+
+def _picks_frame(fit: Fitted, items: Any) -> pd.DataFrame:
+    """Picks in the order given. If training has times, they follow it, a second or a unit apart."""
+    items = as_ids(items, "item")
+    if fit.data.items.dtype != object and not all(map(pd.api.types.is_scalar, items)):
+        raise ValueError(
+            "A list as history= holds item ids alone. For values or several users, give a "
+            'frame with the columns "user", "item" and "value".'
+        )
+    frame = pd.DataFrame({"user": NAMELESS, "item": items})
+    if fit.data.time is not None:
+        unit = pd.Timedelta(seconds=1) if fit.data.time.dtype.kind == "M" else 1
+        frame["time"] = _latest_time(fit) + unit * np.arange(1, len(items) + 1)
+    return frame
+
+
+@cached
+def _latest_time(fit: Fitted) -> pd.Timestamp | float:
+    return pd.Series(fit.data.time).max()
+
+
+def _read_plain(training: Interactions, frame: pd.DataFrame) -> Interactions | None:
+    """A shortcut for a few rows that need no guessing, parsing or merging; None for any others.
+
+    It gives what `_read_general` would, which takes several times as long as the rest of a request.
+    If all the items are known, the result stays on the training catalogue.
+    """
+    if training.context is not None or training.labels or not 0 < len(frame) <= _FEW_ROWS:
+        return None
+    role_of = {name: role for role, name in training.source.items() if name not in SIDES}
+    roles: list[Any] = [role_of.get(name, name) for name in frame.columns.tolist()]
+    if len(set(roles)) < len(roles) or not set(SIDES) <= set(roles) <= _PLAIN_TYPES.keys():
+        return None
+    columns = dict(zip(roles, frame.to_numpy(object).T.tolist(), strict=True))
+    for role, cells in columns.items():
+        if set(map(type, cells)) not in _PLAIN_TYPES[role] or "" in cells:
+            return None
+    if len(set(zip(columns["user"], columns["item"], strict=True))) < len(frame):
+        return None
+
+    value, time = np.array(columns.get("value", [1] * len(frame))), None
+    if times := columns.get("time"):
+        time = np.array([t.asm8 for t in times] if type(times[0]) is pd.Timestamp else times)
+    for numbers in (value, time):
+        if numbers is not None and not (numbers.dtype.kind in "ifM" and np.isfinite(numbers).all()):
+            return None
+    users, user_index = enumerate_few(columns["user"], "user")
+    items, item_index = training.items, find_few(training.items, columns["item"])
+    if item_index.min() < 0:
+        items, item_index = enumerate_few(columns["item"], "item")
+    entries = user_index, item_index, compact(value), time
+    return Interactions(users, items, *entries, has_values="value" in columns, kind=training.kind)
+
+
+def _read_general(training: Interactions, frame: pd.DataFrame) -> Interactions:
+    """By `from_frame`, with the training data's column names. Repeated counts add up."""
+    names: dict[str, Any] = {
+        role: name for role, name in training.source.items() if name in frame and name not in SIDES
+    }
+    context: list[Hashable] | None = None
+    duplicates = "sum" if training.kind == "counts" else "last"
+    if training.context is not None:
+        context, duplicates = [name for name in training.context if name in frame], "error"
+    options = {"context": context, "duplicates": duplicates, "labels": training.labels}
+    return Interactions.from_frame(frame, **names | options)
+
+
+def _require_scale(fit: Fitted, entries: Interactions) -> None:
+    """Refuse ratings so far off the scale that they must be on another. Counts have no top."""
+    low, high, value = fit.context.low, fit.context.high, entries.value
+    has_scale = fit.model.predicts_ratings and fit.data.kind != "counts"
+    if has_scale and np.abs(value - value.clip(low, high)).max() > high - low > 0:
+        raise ValueError(
+            f"The new values, {value.min():g} to {value.max():g}, are far off the fit's "
+            f"scale of {low:g} to {high:g}. Put them on that scale."
+        )

@@ -1,0 +1,206 @@
+"""`recommend`: from a request's arguments to a query and filters, and from `top_k` to a frame."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from probrec.data import Interactions
+from probrec.data.ids import as_ids, match
+from probrec.data.item_filters import as_item_filter
+from probrec.ops import executors, memory
+from probrec.ops.settings import Count, NonNegative, Settings, Share, Whole
+from probrec.serving.asked_cells import read_context, read_ids
+from probrec.serving.filters import Filters, Lists, UserItems, precedence
+from probrec.serving.fitted import Fitted, cached, in_its_precision
+from probrec.serving.new_entries import named, read_history, users_with_entries
+from probrec.serving.query import Query
+from probrec.serving.quick_frames import distinct, frame_of, taken
+from probrec.serving.scorers.scorer import Scorer
+from probrec.serving.top_k import top_k
+
+HEAD_SHARE = 0.2
+"""The head is this share of the catalogue, with the most entries. The rest is the tail."""
+
+_BYTES_PER_PLACE = 60
+"""What one row of the resulting frame takes, with the arrays that it is made from."""
+
+_GUARDED_PLACES = 2**14
+"""Fewer places than this take under a megabyte, so a request for them skips the memory guard."""
+
+
+class Listing(Settings):
+    """How lists are made; see `Fit.recommend`."""
+
+    k: Count = 10
+    by: Literal["mean", "upper", "lower", "thompson"] = "mean"
+    interval: Share = 0.9
+    popularity_penalty: NonNegative = 0.0
+    tail_quota: Whole = 0
+    seen: bool = False
+    seed: Whole = 0
+    context: Any | None = None
+
+
+def recommend(
+    scorer: Scorer,
+    users: Any,
+    history: Any,
+    listing: Listing,
+    candidates: Any = None,
+    exclude: Any = None,
+    devices: Sequence[Any] | None = None,
+) -> pd.DataFrame:
+    """See `Fit.recommend`."""
+    fit, history = scorer.fit, read_history(scorer.fit, history)
+    users = _default_users(fit, history) if users is None else distinct(as_ids(users, "user"))
+    thompson_seed = listing.seed if listing.by == "thompson" else None
+    query = scorer.condition(users, named(history, users), thompson_seed)
+    return lists_of(scorer, query, listing, candidates, exclude, devices)
+
+
+@in_its_precision
+def lists_of(
+    scorer: Scorer,
+    query: Query,
+    listing: Listing,
+    candidates: Any = None,
+    exclude: Any = None,
+    devices: Sequence[Any] | None = None,
+) -> pd.DataFrame:
+    """The frame of the lists of a query's users."""
+    query, filters = _prepared(scorer, query, listing, candidates, exclude, devices)
+    places = len(query.users) * min(listing.k, filters.size)
+    if places > _GUARDED_PLACES:
+        remedy = "Ask for fewer users at a time, or a lower k."
+        memory.require(_BYTES_PER_PLACE * places, "Making these lists", remedy, on_device=False)
+
+    scores, items = top_k(scorer, query, listing.k, filters)
+    if listing.tail_quota:
+        tail = _tail(scorer.fit)
+        rare = np.flatnonzero(tail) if filters.items is None else filters.items[tail[filters.items]]
+        reserved = top_k(scorer, query, listing.tail_quota, filters._replace(items=rare))
+        scores, items = _with_reserved((scores, items), reserved, tail, listing.k)
+    row, rank = listed = np.nonzero(scores > -np.inf)
+    ids = {"user": taken(query.users, row), "item": taken(scorer.fit.data.items, items[listed])}
+    return frame_of(ids | {"rank": rank + 1, "score": scores[listed]})
+
+
+@in_its_precision
+def all_scores(
+    scorer: Scorer,
+    query: Query,
+    listing: Listing,
+    candidates: Any = None,
+    exclude: Any = None,
+    devices: Sequence[Any] | None = None,
+) -> np.ndarray:
+    """(users, items) the scores that lists go by, and NaN where an item could not be listed."""
+    query, filters = _prepared(scorer, query, listing, candidates, exclude, devices)
+    scores, items = top_k(scorer, query, filters.size, filters._replace(ordered=False))
+    table = np.full((len(query.users), scorer.fit.data.n_items + 1), np.nan)
+    np.put_along_axis(table, np.where(scores > -np.inf, items, -1), scores, 1)
+    return table[:, :-1]
+
+
+def in_tail(item_counts: np.ndarray) -> np.ndarray:
+    """(items,) whether each item is in the long tail."""
+    size = len(item_counts)
+    ranked = np.lexsort((precedence(size), -item_counts))
+    return ~np.isin(np.arange(size), ranked[: int(np.ceil(HEAD_SHARE * size))])
+
+
+@cached
+def _tail(fit: Fitted) -> np.ndarray:
+    return in_tail(fit.context.item_counts)
+
+
+def _default_users(fit: Fitted, history: Interactions | None) -> pd.Index:
+    """Those of the history or, without one, all whose entries this process holds."""
+    if history is not None:
+        return users_with_entries(history)
+    data = fit.data
+    return data.users if fit.is_whole else data.users[data.user_counts == fit.context.user_counts]
+
+
+def _prepared(
+    scorer: Scorer,
+    query: Query,
+    listing: Listing,
+    candidates: Any,
+    exclude: Any,
+    devices: Sequence[Any] | None,
+) -> tuple[Query, Filters]:
+    """Check a request's arguments, and put each in the query or in the filters."""
+    fit, sds = scorer.fit, None
+    if listing.by != "mean":
+        fit.require_posterior(f'Ranking by="{listing.by}"')
+    if listing.by in ("upper", "lower"):
+        sds = float(ndtri((1 + listing.interval) / 2)) * (1 if listing.by == "upper" else -1)
+    if listing.tail_quota > listing.k:
+        raise ValueError(f"tail_quota is {listing.tail_quota}, more than k={listing.k}. Lower it.")
+    if executors.spans_processes(devices):
+        raise ValueError("Each process lists for its own users. Give it jax.local_devices().")
+    if not fit.is_whole:
+        held = fit.data.user_counts == fit.context.user_counts
+        if not held[query.position[query.position >= 0]].all():
+            raise ValueError(
+                "Another process holds some of these users' entries. Ask that process."
+            )
+
+    context = read_context(fit, listing.context)
+    nobody = np.zeros((0, 1), int)
+    query.draws.cells(nobody, nobody, context)  # It refuses values of the wrong type.
+    chosen = query.chosen_draw
+    if listing.by == "thompson" and chosen is None:
+        chosen = scorer.random_draws(query.users, listing.seed)
+    query = query._replace(context=context, sds=sds, chosen_draw=chosen, devices=devices)
+    return query, _filters(fit, query, listing, candidates, exclude)
+
+
+def _filters(fit: Fitted, query: Query, listing: Listing, candidates: Any, exclude: Any) -> Filters:
+    items, only, barred, adjustment = None, None, [], None
+    if not listing.seen:
+        picks = query.inner or query  # Its history may hold picks that have no rating.
+        barred.append(UserItems(picks.entries.index, picks.entries.seen, picks.slot))
+
+    candidates = as_item_filter("candidates", candidates, fit.data.items)
+    if isinstance(candidates, pd.Index):
+        positions = fit.positions(candidates, "item")
+        items = np.unique(positions[positions >= 0])
+    elif candidates is not None:
+        only = _pairs(fit, query, candidates)
+
+    exclude = as_item_filter("exclude", exclude, fit.data.items)
+    if isinstance(exclude, pd.Index):
+        items = np.arange(fit.data.n_items) if items is None else items
+        items = items[~np.isin(items, fit.positions(exclude, "item"))]
+    elif exclude is not None:
+        barred.append(_pairs(fit, query, exclude))
+
+    if listing.popularity_penalty:
+        adjustment = -listing.popularity_penalty * np.log1p(fit.context.item_counts)
+    return Filters(precedence(fit.data.n_items, listing.seed), items, only, (*barred,), adjustment)
+
+
+def _pairs(fit: Fitted, query: Query, pairs: pd.DataFrame | Interactions) -> UserItems:
+    """Those of some user and item pairs that are of the query's users."""
+    user, item = read_ids(fit, pairs)
+    match(fit.data.users, user, "user")  # It refuses "7" for the user 7.
+    row = match(query.users, user, "user")
+    return UserItems.of(row, fit.positions(item, "item"), len(query.users))
+
+
+def _with_reserved(best: Lists, reserved: Lists, tail: np.ndarray, k: int) -> Lists:
+    """Lists that hold the reserved tail items and the best of the rest, in order of score."""
+    (scores, items), (tail_scores, tail_items) = best, reserved
+    # The first tail items of the plain list are the reserved ones.
+    repeated = tail[items] & (tail[items].cumsum(1) <= tail_scores.shape[1])
+    usable = ~repeated & (scores > -np.inf)
+    free_places = k - (tail_scores > -np.inf).sum(1, keepdims=True)
+    scores = np.where(usable & (usable.cumsum(1) <= free_places), scores, -np.inf)
+    scores, items = np.hstack([scores, tail_scores]), np.hstack([items, tail_items])
+    order = np.argsort(-scores, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(scores, order, 1), np.take_along_axis(items, order, 1)

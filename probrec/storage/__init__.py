@@ -1,0 +1,1 @@
+"""Saving a fit to one file, and reading files of every format version."""
