@@ -18,16 +18,20 @@ DATE = (
     rf"(\d{{1,4}}[-/](\d\d?|{_MONTH})[-/]\d{{1,4}}|\d\d?\.\d\d?\.\d{{4}}|\d{{4}}\.\d\d?\.\d\d?"
     rf"|\d\d\.\d\d\.\d\d|\d\d? \d\d?, \d{{4}})([ T,].*)?"
     rf"|([A-Za-z]+,? )?(\d\d?[a-z.]* {_MONTH}|{_MONTH} \d\d?[a-z]*),? (.* )?\d{{2,4}}\b.*"
+    rf"|\d*{_MONTH}[ -]?\d{{4}}"
 )
-"""Text with a day, a month and a year, in figures or with the month's name."""
+"""Text with a day, a month and a year in figures, or with a month's name and a year."""
 
 DIGIT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d\d){0,3}"
 """A date such as 20220430, perhaps followed by the hour, the minute and the second."""
 
+NO_NUMBER = r"NA|N/A|n/a|<NA>|NaN|nan|NULL|null|None|\\N|#N/A|#[A-Z/0]+[!?]"
+"""What programs write for a missing number, and a spreadsheet's errors such as #DIV/0!."""
+
 _WHOLE = r"-?\d+(\.0)?"
 _NO_ID = (
-    r"(?i:[<(]?(n\.?/?a\.?|nan|nat|null|nil|none|missing|unknown|undefined|anonymous|guest)[>)]?"
-    r"|-?inf(inity)?|\\N|#N/A|#[A-Z/0]+[!?]|[-?.]+)"
+    rf"(?i:{NO_NUMBER}|-?inf(inity)?|[-?.]+"
+    r"|[<(]?(n\.?a\.?|nat|null|nil|none|not set|missing|unknown|undefined|anonymous|guest)[>)]?)"
 )
 
 
@@ -64,7 +68,6 @@ def without_placeholders(column: pd.Series) -> pd.Series:
 
 def as_context(column: pd.Series) -> pd.Series:
     """A context column with one type. Numbers that stand among text become text."""
-    column = without_placeholders(column)
     if column.dtype != object:
         return column
     is_mixed = pd.api.types.infer_dtype(column).startswith("mixed")
@@ -119,48 +122,49 @@ def as_times(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
     if column.dtype.kind == "M":
         return pd.to_datetime(column, utc=True).dt.tz_localize(None)
     present = ~absent(column)
-    if not present.any():
+    first = str(column.iloc[present.argmax()]).strip().removesuffix(".0") if present.any() else "0"
+    is_number = column.dtype.kind in "biuf" or pd.notna(pd.to_numeric(first, errors="coerce"))
+    if is_number and not re.fullmatch(DIGIT_DATE, first):
         return as_numbers(column, "time")
-    first = str(column.iloc[present.argmax()]).strip()
-    if column.dtype.kind in "biuf" or pd.notna(pd.to_numeric(first, errors="coerce")):
-        numbers = as_numbers(column, "time")
-        first = first.removesuffix(".0")
-        if not re.fullmatch(DIGIT_DATE, first):
-            return numbers
-        # Each pair of digits after the year has a code of two characters in the format.
-        form = "%Y%m%d%H%M%S"[: len(first) - 2]
-        codes, distinct = numbers.factorize(use_na_sentinel=False)
-        digits = distinct.map(str).str.removesuffix(".0")
-        dates = pd.to_datetime(digits.where(digits.str.len() == len(first)), "coerce", format=form)
-        dates = pd.Series(dates[codes], column.index, name=column.name)
-        return dates if dates.count() == present.sum() else numbers
-    text = column.astype(str).str.strip().str.removesuffix(" UTC")
-    text = text.where(present & ~text.isin(["now", "today"]))  # pandas would read the clock.
+
+    if is_number:  # Writing numbers as text is slow, so each distinct one is written once.
+        codes, distinct = column[present].factorize()
+        text = pd.Series(distinct.astype(str)).str.strip().str.removesuffix(".0")
+    else:
+        text = column[present].astype(str).str.strip().str.removesuffix(" UTC")
+        codes = np.arange(len(text))
     orders = [False, True] if dayfirst is None else [dayfirst]
+    if first[:4].isdigit() or re.search(_MONTH, first):  # Then no day can pass for a month.
+        orders = [False]
+    orders = [order for order in orders if not _contradict(text.head(1000), order).any()] or orders
     for cell_by_cell in (False, True):
-        attempts = [
-            _dates(text, first, order, cell_by_cell)
-            for order in ([False] if first[:4].isdigit() else orders)
-        ]
-        failures = [attempt.isna().to_numpy() & present for attempt in attempts]
-        readings = [a for a, failed in zip(attempts, failures, strict=True) if not failed.any()]
+        attempts = [_dates(text, first, order, cell_by_cell) for order in orders]
+        readings = [attempt for attempt in attempts if not attempt.hasnans]
         if readings and readings[0].equals(readings[-1]):
-            return readings[0]
+            dates = np.full(len(column), np.datetime64("NaT"), readings[0].dtype)
+            dates[present] = readings[0].to_numpy()[codes]
+            return pd.Series(dates, column.index, name=column.name)
         if readings:
-            bad = (readings[0] != readings[-1]).to_numpy() & present
+            unclear = readings[0] != readings[-1]
             cause = "day-first or month-first. Pass dayfirst=True or dayfirst=False"
             break
-        bad = min(failures, key=np.sum)
+        unclear = max(attempts, key=pd.Series.count).isna()
+        if is_number and unclear.mean() > 0.5:  # The first number only happens to look like a date.
+            return as_numbers(column, "time")
         cause = "a number or a date like the others. Write it like 2024-01-31 18:30:00"
+    column, bad = column[present], codes == unclear.argmax()
     raise ValueError(
-        f"Cannot tell whether the time {column.iloc[bad.argmax()]!r} in {place(column, bad)} of "
-        f"column {column.name!r} is {cause}, or pass time=False to ignore the times."
+        f"Cannot tell whether the time {str(column.iloc[bad.argmax()])!r} in {place(column, bad)} "
+        f"of column {column.name!r} is {cause}, or pass time=False to ignore the times."
     )
 
 
 def _dates(text: pd.Series, example: str, dayfirst: bool, cell_by_cell: bool) -> pd.Series:
     """Dates in the example's format or, far more slowly, each in its own. NaT where one is not."""
-    if cell_by_cell:
+    if re.fullmatch(DIGIT_DATE, example):
+        # Each pair of digits after the year has a code of two characters in the format.
+        form, text = "%Y%m%d%H%M%S"[: len(example) - 2], text.where(text.str.len() == len(example))
+    elif cell_by_cell:
         # pandas would complete "10:30" with today's date, and read 2024-01-02 as day-first.
         alike = matches(text, r"\d{4}.*") == example[:4].isdigit()
         form, text = "mixed", text.where(matches(text, DATE) & alike)
@@ -169,12 +173,16 @@ def _dates(text: pd.Series, example: str, dayfirst: bool, cell_by_cell: bool) ->
     else:
         with warnings.catch_warnings(action="ignore"):  # It warns when it overrules `dayfirst`.
             form = guess_datetime_format(example, dayfirst) or "ISO8601"
+    text = text.mask(text.isin(["now", "today"]))  # pandas would read the clock.
     dates = pd.to_datetime(text, "coerce", dayfirst, format=form, utc=True).dt.tz_localize(None)
-    if cell_by_cell:  # pandas swaps day and month in any cell that does not fit the order.
-        is_day_first = matches(text, r"(1[3-9]|[23]\d)\W\d.*")
-        is_month_first = matches(text, r"\d\d?\W(1[3-9]|[23]\d)\W.*")
-        return dates.mask(is_month_first if dayfirst else is_day_first)
-    return dates
+    # Cell by cell, pandas swaps day and month wherever they do not fit the order.
+    return dates.mask(_contradict(text, dayfirst)) if cell_by_cell else dates
+
+
+def _contradict(text: pd.Series, dayfirst: bool) -> np.ndarray:
+    """(rows,) which dates would have a month above 12 in this order."""
+    above_12 = r"(1[3-9]|[23]\d)"
+    return matches(text, rf"\d\d?\W{above_12}\W.*" if dayfirst else rf"{above_12}\W\d.*")
 
 
 def seconds(time: np.ndarray | None, size: int) -> np.ndarray:

@@ -17,7 +17,7 @@ _TYPE = ":(token|float|int|str|string)(_seq)?$"
 _NAMES = {
     "user": (f"({USER})s?{_ID}|uid", f"({USER})name|u"),
     "item": (
-        f"({ITEM}|business)s?{_ID}|iid|isbn|(parent)?asin|sku|stockcode",
+        f"({ITEM}|business)s?{_ID}|[ia]id|isbn|(parent)?asin|sku|stockcode",
         f"({ITEM})(name|title)|title|i",
     ),
     "value": (
@@ -35,13 +35,16 @@ LAST_RESORT = {"user": f"(user)?session{_ID}", "item": "name"}
 """Names that serve when no other does. A bare "name" is the item only if there is no user."""
 
 _ACTION = (
-    "(is|has|was)?(click|view|play|watch|purchase|buy|bought|order|cart|addtocart|follow|share"
+    "(is|has|was|long)?(click|view|play|watch|purchase|buy|bought|order|cart|addtocart|follow|share"
     "|forward|favou?rite|hate|dislike|skip|save)(s|e?d)?|iscomment|likes|thumbsdown"
 )
 _ID_LIKE = r"(?!paid|valid).*(id|key|code|ur[il]|asin|sku|slug|ref)|isbn\d+|ean|upc|doi|t?const"
 _ROW_LABEL = r"(^|[\W_])(id|Id|ID)(:token)?$|[a-z](Id|ID)$|^Unnamed: 0$|^index$|^$"
 _DESCRIPTION = r".*(name|title|text|comment|summary|description|tag|genre|category|url|date|time)s?"
-_NOT_AN_ID = r".*(year|age|price|votes?|count|position|rank|duration)|(category|brand|event).*"
+_NOT_AN_ID = (
+    r".*(year|age|price|votes?|count|position|rank|duration|rating|score|review|country|device)s?"
+    "|(category|brand|event|author|director).*"
+)
 _NOT_THE_TIME = r".*(release|publi|birth|born|dob|signup|regist|join|expir|premier).*"
 _VALUE = (
     r"(?:[-+$€£]?[\d.,]*\d\.?(e[-+]?\d+| ?(%|/ ?\d+|stars?))?"
@@ -136,12 +139,8 @@ def find_columns(
         if matches:
             found[role] = matches[0]
     spare = [name for name in columns if name not in found.values()]
-    for side in (side for side in ("user", "item") if side in sought):
-        if side in found and re.fullmatch(_NAMES[side][0], plain(found[side])):
-            continue
-        is_session = side == "user" and _matching([found.get(side)], LAST_RESORT[side])
-        rivals = [name for name in spare if _may_hold_ids(frame, name, not is_session)]
-        if side not in found or rivals:
+    for side in ("user", "item"):
+        if side in sought and (side not in found or _rivals(found[side], side, spare)):
             one = ", or with user=False if every row is one person's" * (side == "user")
             raise ValueError(
                 f"Cannot tell which of the columns {brief(columns)} holds the {side}. "
@@ -171,12 +170,19 @@ def _contenders(
     return matches + [name for name in others if _holds(frame, name, f"{DATE}|{DIGIT_DATE}")]
 
 
-def _may_hold_ids(frame: pd.DataFrame, name: Hashable, by_cells: bool) -> bool:
-    """Whether a column is named like ids or, `by_cells`, holds codes such as 7041 or B01."""
-    if _matching([name], _ID_LIKE):
-        return by_cells or not _matching([name], _NOT_AN_ID)
-    is_known = _matching([name], f"{_NOT_AN_ID}|{_DESCRIPTION}|{_ACTION}|unnamed0|index")
-    return by_cells and not is_known and _holds(frame, name, r"[\w/:-]*\d[\w/:-]*")
+def _rivals(name: Hashable, side: str, spare: list[Hashable]) -> list[Hashable]:
+    """The spare columns that could hold a side's ids instead of the one with this name.
+
+    A clear name has none. A bare "title" or "name" could be anything's, so every unfamiliar column
+    is its rival. The rivals of other vague names are the columns that are named like ids.
+    """
+    if _matching([name], _NAMES[side][0]):
+        return []
+    unfamiliar = [other for other in spare if not _matching([other], _NOT_AN_ID)]
+    if plain(name) not in ("title", "name"):
+        return _matching(unfamiliar, _ID_LIKE)
+    described = _matching(unfamiliar, f"{_DESCRIPTION}|{_ACTION}|unnamed0|index")
+    return _matching(spare, _ID_LIKE) + [other for other in unfamiliar if other not in described]
 
 
 def _matching(names: Iterable[Hashable], pattern: str) -> list[Hashable]:
@@ -214,7 +220,7 @@ def _refuse_unclaimed_values(
     ids = [frame[found[side]] for side in ("user", "item") if side in found]
     suspects = []
     for name, column in frame.drop(columns=list(found.values())).items():
-        is_dates = column.dtype.kind == "M" or _holds(frame, name, DATE)
+        is_dates = column.dtype.kind == "M" or _holds(frame, name, f"{DATE}|{DIGIT_DATE}")
         if is_dates or re.search(_ROW_LABEL, str(name)):
             continue
         cells = column.dropna()

@@ -50,6 +50,18 @@ def bands(sep):
             {"user": 0, "item": 1, "time": 4},
             [(1, 501, 1, 1511544070), (1, 502, 1, 1511561733)],
         ),
+        (
+            "0\t2019-10-01T00:00:00Z\t3.23\t-97.79\t22847",
+            {"user": 0, "item": 4, "time": 1},
+            [(0, 22847, 1, DAY)],
+        ),
+        ("user,item,day / 1,2,20191001", {}, [(1, 2, 1, DAY)]),
+        ("user,item,time / 1,2,Oct 2019", {}, [(1, 2, 1, DAY)]),
+        (
+            "user,item,time / 1,2,20191001 / 1,3,20191099 / 1,4,20199999",
+            {},
+            [(1, 2, 1, 20191001), (1, 3, 1, 20191099), (1, 4, 1, 20199999)],
+        ),
         ("1,501,4,1511544070", {"user": 0, "item": 1, "value": 2}, [(1, 501, 4)]),
         ("rating,title,text,parent_asin,user_id / 5,Great,x,B01,A", {}, [("A", "B01", 5)]),
         ("event_time,product_id,user_id / 2019-10-01 00:00:00 UTC,5,1", {}, [(1, 5, 1, DAY)]),
@@ -91,6 +103,31 @@ def test_a_file_with_one_reading_is_read(load, text, options, expected):
         (VIDEOS, {"time": "date"}, {"value": "is_click"}, [(0, 1, 1, epoch("2022-04-30"))]),
         (VIDEOS, {"value": "is_like"}, {"time": "time_ms"}, [(0, 1, 0, 1651300000000)]),
         ("user,title,work,rating / 1,Great,B01,5", {}, {"item": "work"}, [(1, "B01", 5)]),
+        ("user,title,place,rating / 1,Great,Cafe,5", {}, {"item": "place"}, [(1, "Cafe", 5)]),
+        (
+            'user\titem\tplays\tnote / 1\t"a\t5 / 2\tb"\t6\tx',
+            {},
+            {"quotes": False},
+            [(1, '"a', 5), (2, 'b"', 6)],
+        ),
+        (
+            "user,item,date / 1,2,20220430 / 1,3,20220431",
+            {},
+            {"time": False},
+            [(1, 2, 1), (1, 3, 1)],
+        ),
+        (
+            "user,item,c / 1,2,1.5 / 1,3,#DIV/0!",
+            {"context": ["c"]},
+            {"missing": "drop"},
+            [(1, 2, 1, 1.5)],
+        ),
+        (
+            "1,2,9,buy,7",
+            {"user": 0, "item": 1, "time": 4, "labels": {"buy": 5}},
+            {"value": 3},
+            [(1, 2, 5, 7)],
+        ),
         (
             "t_dat,customer_id,article_id,price / 2019-10-01,c1,7,0.05",
             {},
@@ -172,6 +209,7 @@ def test_a_lone_column_of_dates_is_the_time_in_files_frames_and_requests(load, d
             for cells in (["1.1", "1.10", "2.0.1"], ["1.1", "1.10"], ["1", "2", "3+"])
         ],
         *[(cells, cells) for cells in (["02134", "2134", "K1A"], ["02134", "2134"], ["NA", "EU"])],
+        (["1", "unknown"], ["1", "unknown"]),
         (["1", "2", "30"], [1, 2, 30]),
         (["9007199254740993001", "9007199254740993002"], [2**53 * 1000 + 1001 + n for n in (0, 1)]),
         (["0.5", "2", "-1e-3"], [0.5, 2.0, -0.001]),

@@ -13,7 +13,7 @@ import pandas as pd
 from probrec.data.cleaning import DATE, matches
 from probrec.data.columns import LAST_RESORT, candidates, plain
 from probrec.data.files.parsing import CODES, TEXT, is_number
-from probrec.data.files.roles import COLUMNS, could_be_items
+from probrec.data.files.roles import COLUMNS, other_layouts
 from probrec.ops.executors import on_cores
 
 _PIECE = r"(?s).{1,5000000}[^\n]*\n?|\A"  # Whole lines, for one thread to parse.
@@ -54,12 +54,11 @@ def table(
     rows = {n: [cell.strip() for cell in cells] for n, cells in enumerate(head, 1)}
     rows = {n: cells[:width] for n, cells in rows.items() if (width := _width(cells))}
     body = [cells for cells in rows.values() if not re.match(_COMMENT, cells[0])] or [[""]]
-    lists_remedy = ', or pass layout="lists" if each row is a user and then that user\'s items'
     # Cells that have a row to themselves, with their numbers blanked: "7:" or "Film 7" is a block.
     alone = [re.sub(r"\d+", "0", cells[0]) for cells in body if len(cells) == 1]
     if "0:" in alone or (len(body[0]) == 1 and "0" in alone[0] and alone[0] in alone[1:]):
-        lists_remedy *= "0" in alone and could_be_items(grid)
-        raise ValueError(f"An id stands alone above other rows. Put it on each row{lists_remedy}.")
+        lists = other_layouts(grid, ["lists"]) if "0" in alone else ""
+        raise ValueError(f"An id stands alone above other rows. Put it on each row{lists}.")
     width, numeric = mode(map(len, reversed(body))), is_number(body[-1][0])
     entries = [n for n, cells in rows.items() if not _is_title(cells, width, numeric, header)]
     # Of two such rows together, the first is a title that mentions users and items.
@@ -76,10 +75,10 @@ def table(
     grid = _entries(grid.loc[start:], names, numeric)
     width = len(names) or _width(grid.iloc[:100, :-1].notna().any().tolist())
     if (too_long := grid.iloc[:, width:].notna().any(axis=1)).any():
-        lists_remedy *= len(names) < 3 and could_be_items(grid)
+        lists = other_layouts(grid, ["lists"]) if len(names) < 3 else ""
         raise ValueError(
             f"Row {too_long.idxmax()} has {width + 1} cells or more, where {width} are expected. "
-            f"Put a cell with {sep!r} in quotes{lists_remedy}."
+            f"Put a cell with {sep!r} in quotes{lists}."
         )
     labels = [name or f"Unnamed: {at}" for at, name in enumerate(names)]
     return grid.iloc[:, :width].set_axis(labels or pd.RangeIndex(width), axis=1)
@@ -138,26 +137,30 @@ def _grid(text: str, sep: str, quotes: bool | None) -> pd.DataFrame:
 
 
 def _check_quotes(text: str, sep: str, quotes: bool | None, width: int) -> None:
-    """For text in which a cell spans lines: refuse quotation marks that would swallow rows."""
+    """Refuse a quotation mark that is left open, or a pair of them that would swallow rows."""
     remedy = "Pass quotes=False if quotation marks are ordinary characters in this file"
     end = r"\s" if sep == " " else re.escape(sep) + r"\n"
-    cell = rf' *+(?:{_QUOTED} *|(?:"[^"\n]*"|(?!"))[^{end}]*+)(?:[{end}]|\Z)'
-    if rest := re.sub(rf"\A(?:{cell})*+", "", text):
-        row = text.count("\n") - rest.count("\n") + 1
-        raise ValueError(f"Row {row} has a stray quotation mark. {remedy}, or else close it.")
-    # Prose has any number of separators in a line. Swallowed rows have as many as the other rows.
-    as_rows, as_prose = [], 0
-    for cell in re.finditer(rf"(?<![^{end} ]){_QUOTED}(?=(.*))", text) if quotes is None else ():
-        if "\n" in cell[0]:
-            start = text.rfind("\n", 0, cell.start()) + 1
-            lines = text[start : cell.end(1)].split("\n")
+    # Each match skips the cells of one line, up to a cell of several lines or a stray mark.
+    short = rf' *+(?:"(?:[^"\n]++|"")*+"|(?!"))[^{end}]*+(?:[{end}]|\Z)'
+    long = rf"(?P<cell>{_QUOTED}) *(?![^{end}])(?=(?P<rest>.*))"
+    as_rows: list[int] = []
+    as_prose = 0
+    for match in re.finditer(rf'(?:{short})*+ *(?:{long}|(?P<stray>")|\Z)', text):
+        if match["stray"]:
+            row = text.count("\n", 0, match.end()) + 1
+            raise ValueError(f"Row {row} has a stray quotation mark. {remedy}, or else close it.")
+        if (cell := match["cell"]) and not quotes and as_prose < 1000:  # So many lines settle it.
+            # Prose has any number of separators in a line, and no tab. Rows have `width` cells.
+            start = text.rfind("\n", 0, match.start("cell")) + 1
+            lines = text[start : match.end("rest")].split("\n")
             first, *others = (len(line.split(sep.strip(" ") or None)) == width for line in lines)
             # One line break in a row's last cell is everyday CSV, whatever follows it.
-            is_usual = sep == "," and len(others) == 1 and sep not in cell[0].partition("\n")[0]
-            alike = sum(others) if first and not is_usual else 0
-            as_rows += [start] * alike
-            as_prose += len(others) - alike
-    if len(as_rows) > as_prose:
+            is_usual = sep == "," and len(others) == 1 and sep not in cell.partition("\n")[0]
+            rows = sum(others) if first and not is_usual else 0
+            rows = len(others) if sep == "\t" and sep in cell else rows
+            as_rows += [start] * rows
+            as_prose += len(others) - rows
+    if as_rows and len(as_rows) >= as_prose:
         row = text.count("\n", 0, as_rows[0]) + 1
         raise ValueError(
             f"A quotation mark in row {row} encloses lines that look like rows. {remedy}, or "

@@ -6,10 +6,9 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from probrec.data.cleaning import BOOLEANS, matches, without_placeholders
+from probrec.data.cleaning import BOOLEANS, DATE, NO_NUMBER, matches, without_placeholders
 
 TEXT = "utf8[pyarrow]"
-BLANKS = ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"]
 
 CODES = r"[A-Za-z]{1,3}\d+(-\d)?([ ,;|]+[A-Za-z]{1,3}\d+(-\d)?)+|\d+([ ,;|]+\d+){2,}"
 """Several ids in one cell, such as "N1 N2" or "11,12,13"."""
@@ -18,7 +17,6 @@ _GAPS = "\u00a0\u202f"  # The no-break spaces that some locales put between thou
 # Ways to write integers: 1014, 1014.0, 1,014 and 1 014. In each, a number has only one form.
 _SPELLINGS = [r"0|-?[1-9]\d*", r"(0|-?[1-9]\d*)\.0"]
 _SPELLINGS += [rf"0|[1-9]\d{{0,2}}({mark}\d{{3}})*" for mark in "," + _GAPS]
-_PADDED = r"[-+]?0\d.*|\+.*"  # As numbers, 007 and +7 would be 7.
 
 
 def is_number(cell: str) -> bool:
@@ -32,7 +30,8 @@ def parsed(
     import pyarrow as pa
 
     # Semicolons come from places where 1.234 may be a thousand and more.
-    is_ambiguous = sep == ";" or (role in ("value", "weight") and _has_grouping_points(column))
+    some = column.iloc[:: 1 + len(column) // 1000].dropna()
+    is_ambiguous = sep == ";" or (role in ("value", "weight") and _has_grouping_points(some))
     point_is_decimal = decimal == "." or (decimal is None and not is_ambiguous)
 
     # Arrow casts a clean column in one pass. Only 0 sorts before "1": not 007, +7, -7 or 0x7.
@@ -40,7 +39,9 @@ def parsed(
     may_be_whole = role in ("user", "item", "time", "context") and not column.hasnans
     if may_be_whole and column[column.lt("1")].eq("0").all():
         casts.append("int64")
-    if point_is_decimal and role in ("value", "weight", "time"):
+    # Hundreds of distinct decimals are measurements, not codes such as the versions 1.1 and 1.10.
+    is_measured = role == "context" and matches(some.drop_duplicates(), r".*\..*").sum() > 200
+    if point_is_decimal and (role in ("value", "weight", "time") or is_measured):
         casts.append("float64")
     if role == "time":
         casts += [pa.timestamp("us"), pa.timestamp("us", "UTC")]
@@ -55,14 +56,18 @@ def parsed(
     text = column.iloc[first_rows].str.strip().replace("", None)
     if role in ("user", "item", "text"):
         return pd.Categorical(text if role == "text" else _ids(text, role)).take(codes)
+    filled = text.mask(matches(text, NO_NUMBER))
+    if role == "time" and matches(filled.head(1), DATE).any():
+        return filled.array.take(codes)
+    numbers = _numbers(filled, role, decimal, point_is_decimal)
     if role == "context":
-        return _context(text, decimal, point_is_decimal).array.take(codes)
-    return _numbers(text, role, decimal, point_is_decimal).to_numpy()[codes]
+        return _context(text, filled, numbers).array.take(codes)
+    # Other cells stay text, for `from_frame` to parse or refuse.
+    return numbers.mask(numbers.isna() & filled.notna(), filled.astype(object)).to_numpy()[codes]
 
 
-def _has_grouping_points(column: pd.Series) -> bool:
+def _has_grouping_points(some: pd.Series) -> bool:
     """Whether numbers look like 97 beside 1.552. Decimals would also come as 97.000 or 1.55."""
-    some = column.iloc[:: 1 + len(column) // 1000].dropna()
     whole, grouped = (matches(some, form) for form in (r"\d{1,3}", r"[1-9]\d{0,2}\.\d{3}"))
     return bool(whole.any() and grouped.any() and (whole | grouped).all())
 
@@ -93,39 +98,31 @@ def _integers(text: pd.Series, spellings: list[str]) -> pd.Series:
     return text
 
 
-def _context(text: pd.Series, decimal: str | None, point_is_decimal: bool) -> pd.Series:
-    """Booleans, integers or floats if every cell is one and no two would merge. Else text."""
-    filled = without_placeholders(text).mask(text.isin(BLANKS))
-    if matches(filled.dropna(), "(?i:true|false)").all() and filled.count():
+def _context(text: pd.Series, filled: pd.Series, numbers: pd.Series) -> pd.Series:
+    """Booleans, integers or floats if every filled cell is one and no two merge. Else the text."""
+    cells = filled.dropna()
+    if len(cells) and matches(cells, "(?i:true|false)").all():
         return filled.str.lower().map(BOOLEANS).astype("boolean")
-    if matches(filled.dropna(), _SPELLINGS[0]).all() and filled.count():
+    if len(cells) and matches(cells, _SPELLINGS[0]).all():
         return _integers(filled, _SPELLINGS[:1])
-    if not matches(filled, _PADDED).any():
-        numbers = _numbers(filled, "context", decimal, point_is_decimal)
-        written = filled.str.replace(r"[.,]0+$", "", regex=True)  # 2.0 is 2, but 1.10 is not 1.1.
-        if numbers.dtype.kind == "f" and 0 < numbers.nunique() == written.nunique():
-            return numbers
-    return text.astype("string")
+    written = cells.str.replace(r"[.,]0+$", "", regex=True)  # 2.0 is 2, but 1.10 is not 1.1.
+    is_lossless = numbers.count() == len(cells) > 0 and numbers.nunique() == written.nunique()
+    is_code = matches(cells, r"-?0\d.*|\+.*").any()  # Such as 007 or +44.
+    return numbers if is_lossless and not is_code else text.astype("string")
 
 
 def _numbers(text: pd.Series, role: str, decimal: str | None, point_is_decimal: bool) -> pd.Series:
-    """Numbers, with NaN for blanks. Other cells stay text, for `from_frame` to parse or refuse."""
-    text = text.mask(text.isin(BLANKS))
-    with suppress(ValueError):
-        if role == "context" and point_is_decimal:
-            return text.astype("float64[pyarrow]").astype(float)
+    """The cells that are numbers, under the decimal mark that fits most. NaN for the others."""
     point, comma = (floats(text, decimal or mark) for mark in ".,")
     best = max(point, comma, key=pd.Series.count)
-    if role == "context" and best.count() < text.count():
-        return text
+    is_text = role == "context" and best.count() < text.count()
     ambiguous = text[best.notna() & point.ne(comma) & point.isna().equals(comma.isna())]
-    if len(ambiguous) and (not point_is_decimal or "," in ambiguous.iloc[0]):
+    if len(ambiguous) and not is_text and (not point_is_decimal or "," in ambiguous.iloc[0]):
         raise ValueError(
             f"The {role} {_first(ambiguous)} may have a decimal mark or a thousands mark. Say "
             'which the decimal mark is with decimal="." or decimal=",".'
         )
-    is_other = best.isna() & text.notna()
-    return best.mask(is_other, text.astype(object)) if is_other.any() else best
+    return best
 
 
 def floats(text: pd.Series, decimal: str = ".") -> pd.Series:

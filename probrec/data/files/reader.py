@@ -105,6 +105,8 @@ def read(
             if layout is None:
                 roles.refuse_lists(table, may_lack_cells=options.get("missing") == "drop")
         table, names, extras = roles.assign(table, given, context, words or ())
+        if words and "value" not in names:
+            raise ValueError("No column holds the words of labels=. Name it with value=.")
         if table.index.name or layout == "wide":  # Only the rows of a text file are numbered.
             kept_as_text = [*as_text, "value"] if words else as_text
             types = {name: "text" if role in kept_as_text else role for role, name in names.items()}

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from probrec.data.cleaning import DATE, DIGIT_DATE, matches
+from probrec.data.cleaning import DATE, DIGIT_DATE, NO_NUMBER, matches
 from probrec.data.columns import brief, candidates, find_columns, named
-from probrec.data.files.parsing import BLANKS, CODES, TEXT, floats, is_number
+from probrec.data.files.parsing import CODES, TEXT, floats, is_number
 
 ROWS, COLUMNS = 300, 30  # This much of a table shows its form, however large it is.
 
@@ -50,16 +50,28 @@ def from_wide(table: pd.DataFrame, user: Hashable) -> pd.DataFrame:
     ids = pd.Series(range(len(table)), dtype="string")
     if user is not False:
         ids = table.pop(named(list(table), "user", _label(table, user)))
-    row, at = np.nonzero(table.notna() & ~table.isin(BLANKS))
+    row, at = np.nonzero(table.notna())
     cells = {sides[0]: ids.array[row], sides[1]: table.columns.astype("string")[at]}
-    return pd.DataFrame(cells | {"value": table.to_numpy()[row, at]}, table.index[row], dtype=TEXT)
+    long = pd.DataFrame(cells | {"value": table.to_numpy()[row, at]}, table.index[row], dtype=TEXT)
+    return long[~matches(long["value"], NO_NUMBER)]
 
 
-def could_be_items(table: pd.DataFrame) -> bool:
-    """Whether the cells after the first column are all of one sort, as a list of items would be."""
-    cells = table.iloc[:ROWS, 1:COLUMNS].melt()["value"].dropna().str.strip()
-    is_other = matches(cells, rf"[\d.]+|{DATE}|{CODES}")
-    return bool(matches(cells, r"\d{1,8}").all() or not is_other.any())
+def other_layouts(table: pd.DataFrame, layouts: Sequence[str] = ("wide", "lists")) -> str:
+    """The advice to pass those of the layouts that fit the cells after the first column.
+
+    Both have one row for each user. A wide table then holds values, and a list ids of one sort.
+    """
+    head, advice = table.iloc[:ROWS, :COLUMNS], ""
+    body = head.iloc[1:] if len(head) > 1 else head  # The first row may be a header.
+    cells = body.iloc[:, 1:].melt()["value"].dropna().str.strip()
+    if head.shape[1] < 3 or not head.iloc[:, 0].dropna().is_unique:
+        return advice
+    if "wide" in layouts and matches(cells, rf"[-+]?\d{{1,6}}([.,]\d+)?|{NO_NUMBER}").all():
+        advice += ', or pass layout="wide" if each item has a column'
+    are_words = not matches(cells, rf"[\d.]+|{DATE}|{CODES}").any()
+    if "lists" in layouts and (are_words or matches(cells, r"\d{1,8}").all()):
+        advice += ', or pass layout="lists" if each row is a user and then that user\'s items'
+    return advice
 
 
 def refuse_lists(table: pd.DataFrame, may_lack_cells: bool) -> None:
@@ -69,7 +81,8 @@ def refuse_lists(table: pd.DataFrame, may_lack_cells: bool) -> None:
     widths, one_row_each = head.count(axis=1), head[0].is_unique
     # Entries may differ by one cell, if some lack their value.
     allowed = 0 if one_row_each and not may_lack_cells else 1
-    is_ragged = widths.max() - widths.min() > allowed and could_be_items(head)
+    is_ragged = widths.max() - widths.min() > allowed
+    is_ragged = is_ragged and other_layouts(head.drop_duplicates(0), ["lists"])
     is_packed = widths.max() == 2 and _mostly(head[1], r"\[?\d+([ ,;|]+\d+){2,}\]?")
     if is_ragged or (one_row_each and is_packed):
         raise ValueError(
@@ -89,7 +102,7 @@ def refuse_header(table: pd.DataFrame) -> None:
     if not below[0].isin(row[:1]).any():
         # A wide table starts with a name, and then the items' numbers.
         word = len(below) > 1 and re.fullmatch(_NAME, row[0]) and _mostly(below[0], r"\d+")
-        corner = (word and row[0] not in BLANKS) or _is_corner(row[0])
+        corner = (word and not re.fullmatch(NO_NUMBER, row[0])) or _is_corner(row[0])
         numbers = all(is_number(cell) and not re.fullmatch(_TIME, cell) for cell in row[1:])
         may_be_header |= bool(corner and row[2:]) and numbers
         # In a longer file, names such as V1,V2 or 0,1,2 stand out because they never recur.
@@ -99,7 +112,8 @@ def refuse_header(table: pd.DataFrame) -> None:
     if may_be_header:
         raise ValueError(
             f"The first row, {brief(row)}, may be a header. If so, pass header=True with the "
-            f"columns of user= and item={_wide_remedy(below)}. If it is data, pass header=False."
+            f"columns of user= and item={other_layouts(table, ['wide'])}. If it is data, pass "
+            "header=False."
         )
 
 
@@ -122,10 +136,13 @@ def _by_position(
     others = [at for at in free if at not in times]
     positions = {role: at for role, at in given.items() if at is not None and at is not False}
     if positions and positions != {"user": 1, "item": 0}:
-        # No column is taken unasked, but neither are ratings or counts dropped in silence.
-        limit = _MOST_STARS if positions.keys() - {"user", "item"} else np.inf
-        if found["value"] is None and any(floats(head[at]).max() <= limit for at in others):
-            problem = f"the columns {free} have no role"
+        # No column is taken unasked, but one that stands where the values would is not dropped in
+        # silence: ratings or, if it is alone and only the ids are named, any numbers.
+        only_ids, is_alone = positions.keys() <= {"user", "item"}, len(others) == 1
+        if found["value"] is None and others and (only_ids or is_alone):
+            top = np.inf if only_ids and is_alone else _MOST_STARS
+            if floats(head[others[0]]).between(0, top, "right").mean() > 0.2:
+                problem = f"the columns {free} have no role"
         found = {role: False if at is None else at for role, at in found.items()}
     if found["value"] is None and free:
         if len(others) > 2 - bool(times) or len(times) > 1:
@@ -139,21 +156,12 @@ def _by_position(
     if names := [name for name in taken if isinstance(name, str)]:
         problem = f"so no columns {names}"
     if problem:
-        layouts = "" if positions else _wide_remedy(head.iloc[1:] if len(head) > 1 else head)
-        if not positions and could_be_items(head):
-            layouts += ', or layout="lists" if a row lists a user\'s items'
+        layouts = "" if positions else other_layouts(head)
         raise ValueError(
             f"Found no header above {brief(head.iloc[0].fillna(''))}, and {problem}. Give "
             f"positions from 0 as user=, item=, time= and value= (value=False for events){layouts}."
         )
     return found
-
-
-def _wide_remedy(table: pd.DataFrame) -> str:
-    """The advice to read a table as wide, if all cells after its first column could be values."""
-    cells = table.iloc[:ROWS, 1:COLUMNS].melt()["value"].dropna().str.strip()
-    fits = (matches(cells, r"[-+]?\d{1,6}([.,]\d+)?") | cells.isin(BLANKS)).all()
-    return ', or layout="wide" if each item has a column' if fits else ""
 
 
 def refuse_remarks(user: pd.Series, item: pd.Series) -> None:
