@@ -70,7 +70,10 @@ def test_ctrl_c_stops_within_a_stretch_and_the_run_resumes_exactly(pair, path):
     with counted(loop.tqdm, "update") as stretches:
         whole = pair.fit(grid.data())
     assert max(sum(count) for count in stretches) <= 10
-    with counted(loop.tqdm, "update", ctrl_c_at=len(stretches) - 2):
+    with counted(loop.tqdm, "update") as later:  # A model that is fitted apart comes last.
+        if field := pair.model.fitted_apart:
+            grid.quick_fit(getattr(pair.model, field), grid.data())
+    with counted(loop.tqdm, "update", ctrl_c_at=len(stretches) - len(later) - 2):
         pair.fit(grid.data(), checkpoint=path)
     assert steps_in(path) == whole.history.index[-3]
     assert_same(pair.fit(grid.data(), checkpoint=path), whole)

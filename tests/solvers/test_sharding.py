@@ -51,6 +51,27 @@ def single():
     return sharded_run.results(None)
 
 
+def test_only_the_code_of_a_cpu_mesh_stays_out_of_the_persistent_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    script = """
+import jax, numpy as np
+from probrec.ops import executors
+jax.config.update("jax_num_cpu_devices", 3)
+def scaled(factor, values):
+    return factor * values.cumsum()
+values = np.arange(6.0)
+for executor in (executors.Mesh(jax.devices()), executors.Threads(3)):
+    pieces = executor.map(scaled, 2.0, executor.place(values.reshape(3, 2)))
+    assert np.concatenate(pieces).tolist() == [0, 2, 4, 10, 8, 18]
+    assert executor.whole(scaled, 2.0, executor.scatter(values))[-1] == 30
+"""
+    run_together(["-c", script])
+    cached = {path.name.partition("-")[0] for path in tmp_path.iterdir()}
+    assert "jit_scaled" in cached
+    assert not cached & {"jit_on_each_device", "jit_on_whole_mesh"}
+
+
 @pytest.mark.slow
 def test_three_devices_with_the_persistent_cache(single, tmp_path, monkeypatch):
     """A mesh's code that was read back from the cache would deadlock in the script's second fit."""
