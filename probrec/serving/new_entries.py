@@ -48,8 +48,9 @@ def read_history(fit: Fitted, history: Any) -> Interactions | None:
     if history is None:
         return None
     if isinstance(history, list | tuple | np.ndarray | pd.Index):
-        history = _picks_frame(fit, history)
-    elif not (isinstance(history, Interactions) or hasattr(history, "columns")):
+        picks = read_entries(fit, _picks_frame(fit, history), "history")
+        return picks if len(picks) else dataclasses.replace(picks, users=pd.Index([NAMELESS]))
+    if not (isinstance(history, Interactions) or hasattr(history, "columns")):
         raise ValueError(
             f"history must be Interactions, a frame or a list of items, not "
             f'{type(history).__name__}. Pass one such as pd.DataFrame({{"user": 7, "item": '
