@@ -6,7 +6,7 @@ of the current matplotlib style, which is left as it is. Names and ids are never
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +16,10 @@ from scipy.special import stdtrit
 from probrec.results.fit import Fit
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.legend import Legend
+    from matplotlib.transforms import Bbox
 
 _VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}
 _GUIDE: dict[str, Any] = {"color": "0.55", "linestyle": "--", "linewidth": 1, "zorder": 1}
@@ -74,7 +77,7 @@ def validation_curve(
     if table[x].dtype.kind not in "iuf":
         table[x] = table[x].map(str)
     ax = _axes(ax, _words(x), _words(metrics[0]) if len(metrics) == 1 else "")
-    lines: list[Any] = []
+    lines: list[Artist] = []
     names = []
     for group, rows in table.groupby(by, dropna=False) if by else [(None, table)]:
         for metric in metrics:
@@ -97,7 +100,7 @@ def validation_curve(
 
 
 def calibration(
-    table: pd.DataFrame | Mapping[Any, pd.DataFrame], *, ax: Axes | None = None
+    table: pd.DataFrame | Mapping[Hashable, pd.DataFrame], *, ax: Axes | None = None
 ) -> Axes:
     """Intervals' coverage against their probability.
 
@@ -141,8 +144,8 @@ def residuals(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 def item_map(
     table: pd.DataFrame,
-    names: pd.Series | Mapping[Any, Any] | None = None,
-    groups: pd.Series | Mapping[Any, Any] | None = None,
+    names: pd.Series | Mapping[Hashable, object] | None = None,
+    groups: pd.Series | Mapping[Hashable, object] | None = None,
     *,
     labelled: int = 15,
     ax: Axes | None = None,
@@ -160,7 +163,7 @@ def item_map(
     ax = _axes(ax, "First component", "Second component", size=(6, 5))
     size = 6 + 70 * table["entries"] / table["entries"].max()
     group = table.index.map(pd.Series(groups, dtype=object))
-    dots: list[Any] = []
+    dots: list[Artist] = []
     titles = []
     for title, rows in table.assign(size=size).groupby(group, dropna=False):
         style: dict[str, Any] = {"marker": _MARKERS[len(dots) % len(_MARKERS)], "linewidths": 0}
@@ -232,7 +235,7 @@ def _require(table: pd.DataFrame, columns: Iterable[str], source: str) -> None:
         )
 
 
-def _words(name: Any) -> str:
+def _words(name: Hashable) -> str:
     """A column's name as a label: "test_rmse" is "Test RMSE"."""
     stem, at, length = str(name).partition("@")
     first, *rest = stem.split("_")
@@ -251,7 +254,7 @@ def _axes(ax: Axes | None, x: str, y: str, size: tuple[float, float] = (5, 3.5))
     return ax
 
 
-def _curve(ax: Axes, table: pd.DataFrame, column: str, marker: str = "o") -> Any:
+def _curve(ax: Axes, table: pd.DataFrame, column: str, marker: str = "o") -> Artist:
     """A column against the index, in a band of one standard error if the table has it."""
     x, y = table.index.to_numpy(), table[column]
     (line,) = ax.plot(x, y, marker=marker, markersize=4)
@@ -261,8 +264,8 @@ def _curve(ax: Axes, table: pd.DataFrame, column: str, marker: str = "o") -> Any
 
 
 def _legend(
-    ax: Axes, handles: list[Any], names: Iterable[Any], title: str = "", **place: Any
-) -> Any:
+    ax: Axes, handles: list[Any], names: Iterable[object], title: str = "", **place: Any
+) -> Legend:
     # Names are set afterwards: matplotlib would hide one that starts with an underscore.
     legend = ax.legend(
         handles, [" "] * len(handles), title=title, frameon=False, fontsize="small", **place
@@ -272,12 +275,14 @@ def _legend(
     return legend
 
 
-def _name_points(ax: Axes, table: pd.DataFrame, names: Mapping[Any, Any], count: int) -> None:
+def _name_points(
+    ax: Axes, table: pd.DataFrame, names: Mapping[Hashable, object], count: int
+) -> None:
     """Label points on their right or left, wherever that covers no label and stays in the axes."""
     ax.figure.draw_without_rendering()  # type: ignore[union-attr]
     style = {"fontsize": "x-small", "va": "center", "textcoords": "offset points", **_VERBATIM}
     style["bbox"] = {"facecolor": ax.get_facecolor(), "alpha": 0.7, "linewidth": 0, "pad": 0.5}
-    taken: list[Any] = []
+    taken: list[Bbox] = []
     for item, x, y in table[["x", "y"]].head(10 * count).itertuples():
         for shift, anchor in ((5, "left"), (-5, "right")) if len(taken) < count else ():
             label = ax.annotate(str(names.get(item, item)), (x, y), (shift, 0), ha=anchor, **style)

@@ -313,6 +313,21 @@ def test_a_series_of_groups_is_aligned_by_its_index(temporal):
         by(by_user.rename_axis(None))
 
 
+def test_a_series_follows_the_index_of_a_test_that_is_a_frame(temporal):
+    fits, test = temporal
+    frame = test.to_frame()
+    mixed, odd, chances = (
+        frame.sample(frac=1, random_state=0),
+        frame["user"] % 2,
+        1 / frame["value"],
+    )
+    options = {"fit": fits["kNN"], "metrics": ["rmse", "snips_rmse"]}
+    expected = pr.evaluate(test=frame, groups=[*odd], propensities=[*chances], **options)
+    for labels in (odd, odd[mixed.index]):
+        found = pr.evaluate(test=mixed, groups=labels, propensities=chances, **options)
+        pd.testing.assert_frame_equal(found, expected)
+
+
 def test_a_value_that_is_not_finite_is_never_the_best():
     columns = {"log_density": [-np.inf, -np.inf], "rmse": [np.inf, np.nan], "auc": [np.inf, 0.5]}
     lines = pr.Table(columns, pd.Index(["a", "b"], name="fit")).to_markdown().splitlines()

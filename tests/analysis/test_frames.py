@@ -234,7 +234,7 @@ def test_predictions_of_a_repeated_cell_are_matched_by_time_or_by_index(times):
     for frame in (right.reset_index(drop=True), right.drop(columns="day")):
         assert pr.evaluate(frame, test)["rmse"] == 0
     assert pr.evaluate(right.drop(index=0), test)["predictions_missing"] == 1
-    with pytest.raises(ValueError, match="No time in the column 'day'"):
+    with pytest.raises(ValueError, match="No time in the frame"):
         pr.evaluate(right.assign(day=7), test)
 
 

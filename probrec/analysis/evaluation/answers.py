@@ -85,7 +85,7 @@ class Answers(abc.ABC):
         """(entries,) as `Fit.log_density`."""
         raise UnavailableError("it needs a posterior over the values")
 
-    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, Any]:
+    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, int]:
         """Counts of faults, given masks of some test entries and of their ranked users."""
         return {}
 

@@ -12,14 +12,14 @@ import numpy as np
 from probrec.analysis.evaluation.estimates import Estimate
 from probrec.analysis.evaluation.sample import Sample
 
-_TILE_CELLS = 2**20
+_TILE_CELLS = 2**20  # scored at once. Their arrays take some tens of megabytes.
 
 Scored = tuple[np.ndarray, np.ndarray]
 """The users and scores of some cells."""
 
 
 def _batches(sample: Sample) -> Iterator[tuple[Scored, Scored]]:
-    """Positives and negatives, for whole users at a time. What has no score loses."""
+    """Positives and negatives, for whole users at a time. A cell with no score loses."""
     for positive, negative in (_tiles if sample.task.relevant.all() else _entries)(sample):
         yield (
             (positive[0], np.where(np.isnan(positive[1]), -np.inf, positive[1])),
@@ -39,21 +39,26 @@ def _tiles(sample: Sample) -> Iterator[tuple[Scored, Scored]]:
     order = np.flatnonzero(ranked[user])
     order = order[user[order].argsort(stable=True)]
     owner, users = user[order], np.flatnonzero(ranked)
-    is_wanted = np.isin(order, sample.wanted)
+    is_relevant = np.isin(order, sample.relevant)
     height = max(_TILE_CELLS // len(answers.items), 1)
     for begin in range(0, len(users), height):
         some = users[begin : begin + height]
         own = slice(*owner.searchsorted([some[0], some[-1] + 1]))
         cells = some.searchsorted(owner[own]), answers.tested_item[order[own]]
-        scores, is_open = answers.tile(some)
-        positive = np.where(is_open[cells], scores[cells], np.nan)
-        is_open[cells] = False
-        negatives = some.repeat(is_open.sum(1)), scores[is_open]
-        yield (owner[own][is_wanted[own]], positive[is_wanted[own]]), negatives
+        scores, is_allowed = answers.tile(some)
+        positive = np.where(is_allowed[cells], scores[cells], np.nan)
+        is_allowed[cells] = False
+        negatives = some.repeat(is_allowed.sum(1)), scores[is_allowed]
+        yield (owner[own][is_relevant[own]], positive[is_relevant[own]]), negatives
 
 
 def pooled(sample: Sample) -> Estimate:
-    """Over all pairs. Its standard error is DeLong's, with users as clusters (Obuchowski, 1997)."""
+    """Over all pairs. Its standard error is DeLong's, with users as clusters (Obuchowski, 1997).
+
+    A user's influence is that of their positives against all negatives, plus that of their
+    negatives against all positives. Only the sorted positives are held: each negative is placed
+    among them, and is beaten by those above its place.
+    """
     size, found = sample.task.test.n_users, [positive for positive, _ in _batches(sample)]
     user, scores = map(np.concatenate, zip(*found, strict=True)) if found else np.zeros((2, 0), int)
     order = scores.argsort()
@@ -67,9 +72,9 @@ def pooled(sample: Sample) -> Estimate:
             losses += np.bincount(owner[order], len(scores) - below, size) / 2
         negatives += np.bincount(owner, minlength=size)
     entries, beaten = np.bincount(user, minlength=size), steps.cumsum()[:-1]
-    one = Estimate.ratio(np.bincount(user, beaten, size), entries * negatives.sum())
-    other = Estimate.ratio(losses, negatives * len(scores))
-    return one.minus(Estimate(0.0, -other.influence))
+    of_positives = Estimate.ratio(np.bincount(user, beaten, size), entries * negatives.sum())
+    of_negatives = Estimate.ratio(losses, negatives * len(scores))
+    return of_positives.minus(Estimate(0.0, -of_negatives.influence))
 
 
 def _by_user_then_score(scored: Scored) -> np.ndarray:

@@ -1,12 +1,13 @@
 """The file from which `cross_validate` resumes, and how it recognises the same experiment."""
 
+import contextlib
 import dataclasses
 import dis
 import functools
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -32,7 +33,7 @@ class Checkpoint:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], experiment: object, models: Mapping[Any, Any]
+        self, path: str | os.PathLike[str], experiment: object, models: Mapping[Hashable, object]
     ) -> None:
         self.path, self.models, self.experiment = path, models, _digest(experiment)
         self.records: dict[str, dict[str, Any]] = {}
@@ -42,25 +43,22 @@ class Checkpoint:
                 raise self._mismatch("its folds or options differ")
             self.records = header["models"]
         for name, model in models.items():
-            settings, record = dict(_settings(model)), self.records.get(repr(name))
-            if record is None or not record["rows"]:
+            if not (record := self.records.get(repr(name))) or not record["rows"]:
+                settings = dict(_settings(model))
                 self.records[repr(name)] = {"settings": settings, "state": [], "rows": {}}
-            elif _changed(record["settings"], settings) - set(record["state"]):
+            elif _changed(record["settings"], model) - set(record["state"]):
                 raise self._mismatch(f"the model {name!r} differs")
         self._write()  # A file that cannot be written is refused before any work is done.
 
-    def rows(self, name: Any, run: str, compute: Callable[[], Rows]) -> Rows:
+    def rows(self, name: Hashable, run: str, compute: Callable[[], Rows]) -> Rows:
         """The stored rows of one run of a model. If there are none, they are computed and saved."""
-        record = self.records[repr(name)]
+        record, model = self.records[repr(name)], self.models[name]
         if run not in record["rows"]:
-            before = {other: dict(_settings(each)) for other, each in self.models.items()}
+            before = dict(_settings(model))
             try:
                 record["rows"][run] = compute()
-            finally:  # An interrupted call may have changed state too, and functions may share it.
-                for other, model in self.models.items():
-                    kept = self.records[repr(other)]
-                    changed = _changed(before[other], dict(_settings(model)))
-                    kept["state"] = sorted(changed.union(kept["state"]))
+            finally:  # An interrupted call may have changed its state too.
+                record["state"] = sorted(_changed(before, model).union(record["state"]))
                 self._write()
         return record["rows"][run]
 
@@ -74,11 +72,13 @@ class Checkpoint:
         )
 
 
-def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> set[str]:
-    return {path for path, _ in old.items() ^ new.items()}
+def _changed(old: Mapping[str, str], model: object) -> set[str]:
+    return {path for path, _ in old.items() ^ set(_settings(model))}
 
 
-def _settings(value: object, path: str = "", above: tuple[int, ...] = ()) -> Iterator[Any]:
+def _settings(
+    value: object, path: str = "", above: tuple[int, ...] = ()
+) -> Iterator[tuple[str, str]]:
     """A (path, fingerprint) pair for each setting. `above` identifies the objects on the path."""
     if id(value) in above:
         return
@@ -94,10 +94,10 @@ def _digest(value: object, above: tuple[int, ...] = ()) -> str:
     return fingerprint(sorted(_settings(value, "", above)))
 
 
-def _attributes(value: Any) -> dict[str, Any] | None:
+def _attributes(value: object) -> Mapping[str, object] | None:
     """What decides the behaviour of a function or an object, by name; None for a plain value."""
     if isinstance(value, functools.partial):
-        return {"function": value.func, **dict(enumerate(value.args)), **value.keywords}  # type: ignore[dict-item]
+        return {"(function)": value.func, "(arguments)": value.args, **value.keywords}
     if isinstance(value, MethodType):
         return {"function": value.__func__, "self": value.__self__}
     if isinstance(value, FunctionType):
@@ -110,16 +110,13 @@ def _attributes(value: Any) -> dict[str, Any] | None:
         names = [field.name for field in dataclasses.fields(value)]
     if not (names or callable(value)) or isinstance(value, os.PathLike):
         return None
-    found = {name: getattr(value, name, None) for name in names}
-    methods = vars(type(value)) if callable(value) and type(value).__module__ != "builtins" else {}
-    return {n: a for n, a in methods.items() if not n.startswith("_") or n == "__call__"} | {
-        "(class)": type(value),
-        **found,
-    }
+    members = vars(type(value)) if callable(value) and type(value).__module__ != "builtins" else {}
+    public = {n: a for n, a in members.items() if not n.startswith("_") or n == "__call__"}
+    return {"(class)": type(value)} | public | {name: getattr(value, name, None) for name in names}
 
 
-def _variables(function: FunctionType) -> dict[str, Any]:
-    """Its code and defaults, what it closes over, and the globals that it names.
+def _variables(function: FunctionType) -> dict[str, object]:
+    """A function's code and defaults, what it closes over, and the globals that it names.
 
     An imported function is known by its name, so that a whole library is not read.
     """
@@ -130,10 +127,8 @@ def _variables(function: FunctionType) -> dict[str, Any]:
         is_imported = isinstance(value, FunctionType) and value.__module__ != function.__module__
         found[name] = value.__qualname__ if is_imported else value
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        try:
+        with contextlib.suppress(ValueError):  # The variable may have no value yet.
             found[name] = cell.cell_contents
-        except ValueError:  # The variable has no value yet.
-            continue
     return found
 
 
@@ -143,7 +138,7 @@ def _global_names(code: CodeType) -> set[str]:
     return names.union(*inner)
 
 
-def _digest_of_plain(value: Any, above: tuple[int, ...]) -> str:
+def _digest_of_plain(value: object, above: tuple[int, ...]) -> str:
     if isinstance(value, Interactions):
         return fingerprint(to_arrays(value))
     if isinstance(value, CodeType):  # Without its line numbers, which other edits move.

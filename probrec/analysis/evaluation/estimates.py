@@ -1,6 +1,6 @@
 """`Estimate`: a metric from sums by user, with a standard error clustered by user."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,9 @@ import pandas as pd
 class Estimate(NamedTuple):
     """A metric, and each user's first-order influence on it.
 
-    A user's errors are correlated, so standard errors treat users as the independent units.
+    A user's errors are correlated, so standard errors treat users as the independent units. To
+    first order the metric's error is the sum of their influences, so its variance is estimated by
+    the sum of their squares (the cluster-robust, or sandwich, estimate).
     """
 
     value: float
@@ -26,9 +28,17 @@ class Estimate(NamedTuple):
             influence = np.where(sizes > 0, (totals - value * sizes) / sizes.sum(), np.nan)
         return cls(float(value), influence)
 
+    @classmethod
+    def mean(
+        cls, values: np.ndarray, user: np.ndarray, users: int, weight: np.ndarray | None = None
+    ) -> "Estimate":
+        """The weighted mean of `values`. `user` has each one's position among the `users`."""
+        totals = np.bincount(user, values if weight is None else weight * values, users)
+        return cls.ratio(totals, np.bincount(user, weight, users))
+
     def root(self) -> "Estimate":
-        """The square root, by the delta method."""
-        root = np.sqrt(self.value)
+        """The square root, by the delta method. A doubly robust mean square can be below 0."""
+        root = np.sqrt(np.maximum(self.value, 0))
         return Estimate(float(root), self.influence / (2 * root) if root else self.influence)
 
     def minus(self, other: "Estimate") -> "Estimate":
@@ -45,19 +55,7 @@ class Estimate(NamedTuple):
         return float(np.sqrt(np.nansum(self.influence**2) * users / (users - 1)))
 
 
-def averager(
-    user: np.ndarray, users: int, weight: np.ndarray | None = None, total: float | None = None
-) -> Callable[..., Estimate]:
-    """A function that gives the weighted mean of one value for each entry of `user`.
-
-    Given a `total`, in which all users have equal parts, it divides by that and not by the weights.
-    """
-    weights = np.ones(len(user)) if weight is None else weight
-    sizes = np.bincount(user, weights, users) if total is None else np.full(users, total / users)
-    return lambda values: Estimate.ratio(np.bincount(user, weights * values, users), sizes)
-
-
-def with_errors(estimates: dict[str, Estimate | float]) -> pd.Series:
+def with_errors(estimates: Mapping[str, Estimate | float]) -> pd.Series:
     """The values, followed by a `name_se` for each that has a standard error."""
     values = {n: e.value if isinstance(e, Estimate) else e for n, e in estimates.items()}
     errors = {f"{n}_se": e.standard_error for n, e in estimates.items() if isinstance(e, Estimate)}

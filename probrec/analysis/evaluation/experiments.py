@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from probrec.analysis.evaluation import registry
 from probrec.analysis.evaluation.checkpoints import Checkpoint, Rows
-from probrec.analysis.evaluation.folds import Fold, Request, folds_of
+from probrec.analysis.evaluation.folds import Fold, Folds, Request, folds_of
 from probrec.analysis.evaluation.scoring import evaluate
 from probrec.analysis.evaluation.tables import tabled
 from probrec.analysis.evaluation.task import with_filters_read
@@ -19,12 +19,15 @@ from probrec.core import Recommender
 from probrec.data import Interactions
 from probrec.fitting import fit
 from probrec.ops.settings import Count, Whole, checked
+from probrec.solvers.solver import Solver
+
+Method = Recommender | tuple[Recommender, Solver] | Callable[[Request], object]
 
 
 def cross_validate(
-    models: Mapping[Any, Any],
+    models: Mapping[Hashable, Method],
     data: Interactions | pd.DataFrame | None = None,
-    folds: int | Iterable[Sequence[Interactions | pd.DataFrame]] = 5,
+    folds: Folds = 5,
     *,
     by: str | None = None,
     seeds: int | Iterable[int] = 1,
@@ -71,7 +74,7 @@ def cross_validate(
                 f"{name!r} must be a model such as MF(), a (model, solver) pair or a function, "
                 f"not {type(model).__name__}."
             )
-    seeds = list(seeds) if isinstance(seeds, Iterable) else seeds
+    seeds = list(seeds) if isinstance(seeds, Iterable) and not isinstance(seeds, Mapping) else seeds
     given = checked("seeds", seeds, Count | tuple[Whole, ...])
     seeds = range(seed, seed + given) if isinstance(given, int) else dict.fromkeys(given)
     named, ranks = registry.asked(options.get("metrics"), registry.lengths(options.get("k", 10)))
@@ -90,7 +93,7 @@ def cross_validate(
     return tabled(rows, None, bool(named)).copy()  # A plain frame, which `summarize` makes a table.
 
 
-def _scores(model: Any, fold: Fold, seed: int, arguments: Mapping[str, Any]) -> Rows:
+def _scores(model: Method, fold: Fold, seed: int, arguments: Mapping[str, Any]) -> Rows:
     """Fit a model, or call a function, on one fold, and evaluate the result."""
     if callable(model):
         cells = fold.test.to_frame().drop(columns="value")

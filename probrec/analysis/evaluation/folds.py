@@ -1,9 +1,9 @@
 """`Fold`: one division of the data, and what a model is asked on it."""
 
-from collections.abc import Mapping, Sequence
-from numbers import Integral
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from probrec.analysis.evaluation.task import WithValidation
@@ -11,13 +11,16 @@ from probrec.data import Interactions, as_interactions, kfold
 from probrec.data.ids import match
 from probrec.data.inclusion import only_picked
 
+Folds = int | Iterable[Sequence[Interactions | pd.DataFrame]]
+"""A number of folds, or the splits themselves."""
+
 
 class Fold(NamedTuple):
-    """Entries to train on, to test on, to answer from, and to keep out of the lists."""
+    """Training and test data, with any history of held-out users or any validation data."""
 
     train: Interactions
     test: Interactions
-    history: Any = None
+    history: Interactions | pd.DataFrame | None = None
     validation: Interactions | None = None
 
     @classmethod
@@ -70,10 +73,10 @@ class Request(NamedTuple):
 
 
 def folds_of(
-    data: Interactions | pd.DataFrame | None, folds: Any, by: str | None, seed: int
+    data: Interactions | pd.DataFrame | None, folds: Folds, by: str | None, seed: int
 ) -> list[Fold]:
     """The folds that are listed, or that number of folds of `data`."""
-    if isinstance(folds, Integral):
+    if isinstance(folds, int | np.integer):
         data = as_interactions("data", data)
         folds = kfold(data, int(folds), seed=seed, by=by or kind_of_split(data))
     elif by is not None:

@@ -5,7 +5,6 @@ test entry with no prediction gets the worst one. Ties fall in a random order.
 """
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,8 @@ from scipy import sparse
 
 from probrec.analysis.evaluation.answers import Answers, is_in
 from probrec.analysis.evaluation.task import Task, UnavailableError
-from probrec.analysis.evaluation.tidying import tidy
+from probrec.analysis.evaluation.tidying import Results, tidy
+from probrec.core import SIDES
 from probrec.data import columns_of
 from probrec.data.ids import as_ids, locate, match
 from probrec.data.inclusion import only_picked
@@ -23,14 +23,11 @@ from probrec.serving.filters import precedence
 FILTERS = ("candidates", "exclude", "seen", "seed")
 """The arguments of `recommend` that apply to a frame too."""
 
-_MOSTLY_TESTED = 0.9
-"""Scores are predictions if this share of their rows are test cells. No real list is so good."""
-
-_NEARLY_ALL = 0.99
-_SMALL_TEST = 100
-_SMALL_SAMPLE = 0.25
-"""Scores are also predictions if they cover nearly all the test with under a quarter of the users'
-cells, as with sampled negatives. Long lists could cover a small test by chance."""
+# Rows with scores are predictions, not lists, if the test chose them. That shows in two ways.
+_MOSTLY_TESTED = 0.9  # This share of the rows are test cells. No real list is so good.
+_NEARLY_ALL = 0.99  # Or, as with sampled negatives, the rows hold this share of the test
+_FEW_CELLS = 0.25  # in under this share of all its users' cells.
+_SMALL_TEST = 100  # Long lists could cover a smaller test by chance.
 
 
 def _located(catalogue: pd.Index, ids: pd.Series, side: str) -> np.ndarray:
@@ -42,10 +39,10 @@ def _located(catalogue: pd.Index, ids: pd.Series, side: str) -> np.ndarray:
 class FrameAnswers(Answers):
     """The answers in a frame."""
 
-    def __init__(self, task: Task, given: Any) -> None:
+    def __init__(self, task: Task, given: Results) -> None:
         super().__init__(task, None if task.train is None else only_picked(task.train))
-        self._tidy = tidy(given, task.test, self.items)
-        self.frame = self._tidy.frame.reset_index(drop=True)
+        frame, self._details = tidy(given, task.test, self.items)
+        self.frame = frame.reset_index(drop=True)
         self.user = _located(task.test.users, self.frame["user"], "user")
         self.item = _located(self.items, self.frame["item"], "item")
         self.keys = self.key(self.user, self.item)
@@ -95,7 +92,7 @@ class FrameAnswers(Answers):
         hits, rows = is_tested.sum(), np.sum(is_tested | unseen)
         all_cells = np.count_nonzero(test.user_counts) * len(self.items)
         covers_test = hits > _NEARLY_ALL * max(len(test), _SMALL_TEST)
-        return hits > _MOSTLY_TESTED * rows or (covers_test and rows < _SMALL_SAMPLE * all_cells)
+        return hits > _MOSTLY_TESTED * rows or (covers_test and rows < _FEW_CELLS * all_cells)
 
     @cached_property
     def _given(self) -> np.ndarray:
@@ -105,7 +102,7 @@ class FrameAnswers(Answers):
         the order of the frame's index, if it holds the entries' row numbers.
         """
         keys, wanted = self._matching_keys()
-        labels = self._tidy.frame.index.to_numpy()
+        labels = self._details.index.to_numpy()
         are_row_numbers = (
             labels.dtype.kind in "iu"
             and ((labels >= 0) & (labels < len(wanted))).all()
@@ -119,29 +116,23 @@ class FrameAnswers(Answers):
 
     def _matching_keys(self) -> tuple[np.ndarray, np.ndarray]:
         """A key for each row and for each test entry, equal where cell, context and time agree."""
-        test, context, size = self.task.test, self._tidy.context, len(self.keys)
-        cell = np.r_[self.keys, self.tested]
-        both = pd.DataFrame(index=range(len(cell)))
-        if test.context is not None and len(context.columns):
-            both = pd.concat([context, test.context[context.columns]], ignore_index=True)
-        by = [cell, *(column for _, column in both.items())]
-        if self._tidy.time is not None:
-            repeated = [keys[pd.Index(keys).duplicated()] for keys in (self.keys, self.tested)]
-            # A cell with one row and one entry needs no time to match them.
-            needs_time = np.isin(cell, np.intersect1d(np.concatenate(repeated), self.tested))
-            if needs_time.any():
-                time = np.r_[self._tidy.seconds(), columns_of(test, ["time"])["time"]]
-                given, tested = time[:size][needs_time[:size]], time[size:][needs_time[size:]]
-                if len(given) and not pd.Index(given).isin(tested).any():
-                    raise ValueError(
-                        f"No time in the column {self._tidy.time.name!r} is one of the test's. "
-                        "Give the times as the test has them, or drop the column to match "
-                        "repeated cells in order."
-                    )
-                by.append(np.where(needs_time, time, 0))
-        if len(by) > 1:
-            cell = both.groupby(by, dropna=False, observed=True).ngroup().to_numpy()
-        return cell[:size], cell[size:]
+        test, given, size = self.task.test, self._details, len(self.keys)
+        cells = pd.Series(np.r_[self.keys, self.tested])
+        context = [name for name in given if name != "time"]
+        by = [pd.concat([given[name], test.context[name]], ignore_index=True) for name in context]
+        is_repeat = np.r_[cells[:size].duplicated(), cells[size:].duplicated()]
+        # Only repeats need their times. Otherwise a time may as well be that of the request.
+        if "time" in given and cells[is_repeat].isin(self.tested).any():
+            ours = columns_of(test, ["time"])["time"]
+            theirs = columns_of(self.frame[[*SIDES]].assign(time=given["time"].array), ["time"])
+            if not pd.Index(theirs["time"]).isin(ours).any():
+                raise ValueError(
+                    "No time in the frame is one of the test's. Give the times as the test has "
+                    "them, or drop their column to match repeated cells in order."
+                )
+            by.append(np.r_[theirs["time"], ours])
+        keys = cells.groupby([cells, *by], dropna=False, observed=True).ngroup() if by else cells
+        return keys.to_numpy()[:size], keys.to_numpy()[size:]
 
     @property
     def scores(self) -> np.ndarray:
@@ -226,8 +217,8 @@ class FrameAnswers(Answers):
             closed[cells] = False
         return scores, ~closed
 
-    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, Any]:
-        found: dict[str, Any] = {"rows_unused": np.sum(self.user < 0)}
+    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, int]:
+        found = {"rows_unused": np.sum(self.user < 0)}
         if self._predicts:
             found["rows_unused"] = max(len(self.frame) - int(np.isfinite(self._given).sum()), 0)
             found["predictions_missing"] = np.sum(entries & np.isnan(self._given))

@@ -1,7 +1,6 @@
 """Dividing a test's entries into the groups that results are given by."""
 
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,9 @@ from probrec.core import SIDES, Side
 from probrec.data.columns import brief
 from probrec.data.per_entry import in_entry_order
 
-_MOST_GROUPS = 1000
-"""Each group takes a pass over the test. More usually means a continuous column by mistake."""
+Groups = Hashable | Sequence[Hashable] | np.ndarray | pd.Series
+
+_MOST_GROUPS = 1000  # Each takes a pass over the test. More usually means a continuous column.
 
 
 def count_bands(counts: np.ndarray) -> pd.Categorical:
@@ -34,16 +34,16 @@ _BY_SUPPORT: dict[str, tuple[Side, Callable[[np.ndarray], pd.Categorical]]] = {
 }
 
 
-def grouped(answers: Answers, groups: Any) -> tuple[np.ndarray, pd.Index]:
+def grouped(answers: Answers, groups: Groups) -> tuple[np.ndarray, pd.Index]:
     """Each test entry's group, and the groups' labels in order. A missing label is a group too."""
     test, is_name = answers.task.test, not pd.api.types.is_list_like(groups)
     if is_name:
         labels = pd.Series(_column(answers, groups))
     elif isinstance(groups, pd.Series):
         labels = in_entry_order("groups", groups, test)
-    elif isinstance(groups, Mapping | pd.DataFrame) or len(labels := pd.Series(groups)) != len(
-        test
-    ):
+    else:
+        labels = pd.Series(None if isinstance(groups, Mapping | Set | pd.DataFrame) else groups)
+    if len(labels) != len(test):
         raise ValueError(
             f"groups must be a name, a label for each of the {len(test):,} entries, or a Series "
             'whose index is named "user" or "item".'

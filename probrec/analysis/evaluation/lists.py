@@ -3,24 +3,26 @@
 import numpy as np
 import pandas as pd
 
-from probrec.analysis.evaluation.estimates import Estimate, averager
+from probrec.analysis.evaluation.estimates import Estimate
 from probrec.analysis.evaluation.sample import Sample
 from probrec.analysis.evaluation.task import UnavailableError
 from probrec.ops import ndcg as discounting
 from probrec.serving.recommending import in_tail
 
 
-def _laid_out(sample: Sample, place: np.ndarray, k: int, gain: np.ndarray | bool) -> np.ndarray:
+def _gains_by_rank(
+    sample: Sample, place: np.ndarray, k: int, gain: np.ndarray | bool
+) -> np.ndarray:
     """(users, at most k) the gain at each rank, given each relevant item's place or 0."""
     test, shown = sample.task.test, (place > 0) & (place <= k)
     gain = np.broadcast_to(gain, place.shape)
     table = np.zeros((test.n_users, place[shown].max(initial=1)), gain.dtype)
-    table[test.user_index[sample.wanted[shown]], place[shown] - 1] = gain[shown]
+    table[test.user_index[sample.relevant[shown]], place[shown] - 1] = gain[shown]
     return table
 
 
 def _hits(sample: Sample, k: int, gain: np.ndarray | bool = True) -> np.ndarray:
-    return _laid_out(sample, sample.answers.lists(k).found[sample.wanted], k, gain)
+    return _gains_by_rank(sample, sample.answers.lists(k).found[sample.relevant], k, gain)
 
 
 def ndcg(sample: Sample, k: int) -> Estimate:
@@ -29,11 +31,11 @@ def ndcg(sample: Sample, k: int) -> Estimate:
 
 def graded_ndcg(sample: Sample, k: int) -> Estimate:
     test = sample.task.test
-    gain = test.value[sample.wanted].astype(float)
+    gain = test.value[sample.relevant].astype(float)
     if (gain <= 0).any():
         raise UnavailableError("a relevant value is its gain, so it needs a threshold above 0")
-    best = pd.Series(gain).groupby(test.user_index[sample.wanted]).rank("first", ascending=False)
-    ideal = discounting.dcg(_laid_out(sample, best.to_numpy(int), k, gain))
+    best = pd.Series(gain).groupby(test.user_index[sample.relevant]).rank("first", ascending=False)
+    ideal = discounting.dcg(_gains_by_rank(sample, best.to_numpy(int), k, gain))
     found = discounting.dcg(_hits(sample, k, gain))
     return sample.mean_by_user(found / np.where(sample.ranked, ideal, 1))
 
@@ -89,7 +91,7 @@ def gini(sample: Sample, k: int) -> float:
 
 def _mean_of_places(sample: Sample, k: int, of_items: np.ndarray) -> Estimate:
     user, item = _listed(sample, k)
-    return averager(user, sample.task.test.n_users)(of_items[item])
+    return Estimate.mean(of_items[item], user, sample.task.test.n_users)
 
 
 def tail_share(sample: Sample, k: int) -> Estimate:

@@ -1,13 +1,13 @@
 """Every metric by name, and those that are given when none is named."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from probrec.analysis.evaluation import auc, lists, robust, values, weighted
+from probrec.analysis.evaluation import auc, lists, values, weighted
 from probrec.analysis.evaluation.estimates import Estimate
 from probrec.analysis.evaluation.sample import Sample
 from probrec.analysis.evaluation.task import Task
@@ -20,12 +20,12 @@ _OF_ENTRIES: dict[str, Callable[[Sample], Estimate | float]] = {
     "user_auc": auc.by_user,
     "brier": values.brier,
     "log_loss": values.log_loss,
-    "ips_rmse": partial(weighted.rmse, weighted.ips),
-    "ips_mae": partial(weighted.mae, weighted.ips),
-    "snips_rmse": partial(weighted.rmse, weighted.snips),
-    "snips_mae": partial(weighted.mae, weighted.snips),
-    "dr_rmse": robust.rmse,
-    "dr_mae": robust.mae,
+    "ips_rmse": partial(values.rmse, estimator=weighted.ips),
+    "ips_mae": partial(values.mae, estimator=weighted.ips),
+    "snips_rmse": partial(values.rmse, estimator=weighted.snips),
+    "snips_mae": partial(values.mae, estimator=weighted.snips),
+    "dr_rmse": partial(values.rmse, estimator=weighted.doubly_robust),
+    "dr_mae": partial(values.mae, estimator=weighted.doubly_robust),
     "log_density": values.log_density,
     "snips_log_density": weighted.snips_log_density,
     "interval_coverage": values.interval_coverage,
@@ -62,8 +62,8 @@ class Metric(NamedTuple):
     users: str | None = None
 
     @classmethod
-    def named(cls, text: Any) -> "Metric | None":
-        """The metric that a column's name spells, if it spells one."""
+    def named(cls, text: object) -> "Metric | None":
+        """The metric of a name such as "warm_ndcg@10", or None if it is no metric's."""
         if not (isinstance(text, str) and (spelled := _NAME.fullmatch(text))):
             return None
         users, name, k = spelled.groups()
@@ -90,7 +90,7 @@ class Metric(NamedTuple):
         return _OF_LISTS[self.name](sample, self.k) if self.k else _OF_ENTRIES[self.name](sample)
 
 
-def lengths(k: Any) -> list[int]:
+def lengths(k: int | Sequence[int] | None) -> list[int]:
     """The lengths of list that an argument `k` asks for."""
     return [] if k is None else np.ravel(checked("k", k, Count | tuple[Count, ...])).tolist()
 
@@ -118,7 +118,7 @@ def asked(names: str | Iterable[str] | None, ks: list[int]) -> tuple[list[Metric
 
 
 def defaults(task: Task, ks: list[int], any_cold: bool) -> list[Metric]:
-    """Those to try when none is named.
+    """The metrics to try when none is named.
 
     Models give cold users much the same list, which hides their differences. So if there are any,
     the warm users' nDCG is given too.

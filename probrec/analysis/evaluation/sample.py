@@ -1,6 +1,5 @@
 """`Sample`: the answers on some of the test entries, which is what a metric is a function of."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probrec.analysis.evaluation.answers import Answers
-from probrec.analysis.evaluation.estimates import Estimate, averager
+from probrec.analysis.evaluation.estimates import Estimate
 from probrec.analysis.evaluation.task import Task
 
 
@@ -25,19 +24,17 @@ class Sample:
         return self.answers.task
 
     def within(self, entries: np.ndarray) -> Self:
-        """The part of the sample that another mask picks."""
+        """The sample's entries that are True in another mask too."""
         return replace(self, entries=self.entries & entries)
 
-    def mean(self, values: np.ndarray) -> Estimate:
-        """The sample's mean of a value for each of the whole test's entries."""
-        return self._average(values[self.entries])
+    def mean(self, values: np.ndarray, weight: np.ndarray | None = None) -> Estimate:
+        """The sample's mean, given a value and perhaps a weight for each of the test's entries."""
+        test, some = self.task.test, self.entries
+        weight = None if weight is None else weight[some]
+        return Estimate.mean(values[some], test.user_index[some], test.n_users, weight)
 
     @cached_property
-    def _average(self) -> Callable[..., Estimate]:
-        return averager(self.task.test.user_index[self.entries], self.task.test.n_users)
-
-    @cached_property
-    def wanted(self) -> np.ndarray:
+    def relevant(self) -> np.ndarray:
         """The positions of the relevant entries. Of those in one cell, only the highest counts."""
         test, rows = self.task.test, np.flatnonzero(self.entries & self.task.relevant)
         if test.context is None:
@@ -49,7 +46,7 @@ class Sample:
     def relevant_counts(self) -> np.ndarray:
         """(users,) the number of each one's relevant items."""
         test = self.task.test
-        return np.bincount(test.user_index[self.wanted], minlength=test.n_users)
+        return np.bincount(test.user_index[self.relevant], minlength=test.n_users)
 
     @cached_property
     def ranked(self) -> np.ndarray:

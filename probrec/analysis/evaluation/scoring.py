@@ -1,8 +1,8 @@
 """`evaluate` and `compare`: fits, and other libraries' results, against test data."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -10,31 +10,34 @@ import pandas as pd
 from probrec.analysis.evaluation import frames, registry
 from probrec.analysis.evaluation.answers import Answers, FitAnswers
 from probrec.analysis.evaluation.estimates import Estimate, with_errors
-from probrec.analysis.evaluation.groups import grouped
+from probrec.analysis.evaluation.groups import Groups, grouped
 from probrec.analysis.evaluation.sample import Sample
 from probrec.analysis.evaluation.tables import Table, tabled
 from probrec.analysis.evaluation.task import Task, UnavailableError
+from probrec.analysis.evaluation.tidying import Results
+from probrec.analysis.selection.propensities import Propensities
 from probrec.data import Interactions, as_interactions
 from probrec.results.fit import Fit
 
 Estimates = dict[str, Estimate | float]
+_Given = TypeVar("_Given")
 
 
 def evaluate(
-    fit: Any,
+    fit: Fit | Results,
     test: Interactions | pd.DataFrame,
     k: int | Sequence[int] | None = 10,
     *,
     metrics: str | Sequence[str] | None = None,
     train: Interactions | pd.DataFrame | None = None,
     history: Interactions | pd.DataFrame | None = None,
-    groups: Any = None,
+    groups: Groups = None,
     threshold: float | None = None,
     interval: float | None = 0.9,
-    propensities: Any = None,
+    propensities: Propensities | None = None,
     imputation: Fit | None = None,
     **listing: Any,
-) -> Any:
+) -> pd.Series | Table:
     """Metrics on test data, each with a standard error, `name_se`, over users.
 
     Args:
@@ -49,7 +52,7 @@ def evaluate(
         history: entries of the test's users that were not trained on, as from `split_users`.
         groups: what to give a row for each value of: "cold_users", "cold_items", "activity",
             "popularity", a column or feature of the test, or a label for each of its entries. A
-            Series is aligned by its index: the test's row numbers, or ids named "user" or "item".
+            Series is aligned by its index: that of the test's frame, or ids named "user" or "item".
         threshold: the lowest relevant value. By default three quarters of the way up the rating
             scale. For events, counts and leave-one-out splits, every test item is relevant.
         interval: the probability of a posterior's intervals, or None to skip them.
@@ -85,17 +88,17 @@ def evaluate(
 
 
 def compare(
-    fits: Mapping[Any, Any],
+    fits: Mapping[Hashable, Fit | Results],
     test: Interactions | pd.DataFrame,
     k: int | Sequence[int] | None = 10,
     *,
     metrics: str | Sequence[str] | None = None,
     train: Interactions | pd.DataFrame | None = None,
     history: Interactions | pd.DataFrame | None = None,
-    groups: Any = None,
+    groups: Groups = None,
     threshold: float | None = None,
     interval: float | None = 0.9,
-    propensities: Any = None,
+    propensities: Propensities | None = None,
     imputation: Fit | None = None,
     **listing: Any,
 ) -> Table:
@@ -139,20 +142,21 @@ def _paired(group: list[Estimates]) -> Iterable[pd.Series]:
 
 
 def _estimates(
-    scored: list[Any],
+    scored: list[Fit | Results],
     test: Interactions | pd.DataFrame,
     k: int | Sequence[int] | None,
     metrics: str | Sequence[str] | None,
     train: Interactions | pd.DataFrame | None,
     history: Interactions | pd.DataFrame | None,
-    groups: Any,
+    groups: Groups,
     threshold: float | None,
     interval: float | None,
-    propensities: Any,
+    propensities: Propensities | None,
     imputation: Fit | None,
     listing: dict[str, Any],
 ) -> tuple[pd.Index | None, list[list[Estimates]]]:
     """The groups' labels and, for each group, the estimates of each thing that is scored."""
+    groups, propensities = _beside(test, groups), _beside(test, propensities)
     test = as_interactions("test", test)
     fits, ks = [each for each in scored if isinstance(each, Fit)], registry.lengths(k)
     if train is not None:
@@ -196,7 +200,18 @@ def _estimates(
     return labels, [[blank | estimates for estimates in group] for group in found]
 
 
-def _answers(task: Task, scored: Any) -> Answers:
+def _beside(test: Interactions | pd.DataFrame, given: _Given) -> _Given:
+    """A Series that shares the index of a test's frame, put in that frame's order."""
+    if not (isinstance(given, pd.Series) and isinstance(test, pd.DataFrame)):
+        return given
+    if given.index.names != test.index.names or not test.index.isin(given.index).all():
+        return given
+    return (given if given.index.equals(test.index) else given.loc[test.index]).reset_index(
+        drop=True
+    )
+
+
+def _answers(task: Task, scored: Fit | Results) -> Answers:
     if isinstance(scored, Fit):
         return FitAnswers(task, scored)
     if isinstance(scored, Mapping | pd.Series) or hasattr(scored, "columns"):
@@ -212,7 +227,7 @@ def _counts(sample: Sample, ranks: bool) -> Estimates:
     answers, test, entries = sample.answers, sample.task.test, sample.entries
     present = np.bincount(test.user_index[entries], minlength=test.n_users) > 0
     users = sample.ranked if ranks else present
-    counts: dict[str, Any] = {"threshold": sample.task.threshold} if ranks else {}
+    counts: Estimates = {"threshold": sample.task.threshold} if ranks else {}
     counts["entries"] = entries.sum()
     if ranks:
         counts |= {"users_ranked": users.sum(), "users_skipped": np.sum(present & ~users)}

@@ -42,25 +42,22 @@ def summarize(runs: pd.DataFrame, reference: object = None) -> Table:
             "Pass cross_validate's frame, with its columns model, fold and held_ratio."
         )
     keys = ["group", "model"] if "group" in runs else ["model"]
-    numbers = runs.drop(columns=[*keys, "fold", "seed"], errors="ignore").select_dtypes("number")
-    by_fold = {
-        key: rows.groupby(runs["fold"].iloc[rows.index].to_numpy()).mean()
-        for key, rows in numbers.reset_index(drop=True).groupby(
-            [runs[k].to_numpy() for k in keys], sort=False
-        )
-    }
     if reference is not None and reference not in (models := list(runs["model"].unique())):
         raise ValueError(f"reference must be one of {models}, not {reference!r}.")
-    groups = list(dict.fromkeys(key[:-1] for key in by_fold))
-    order, rows = sorted(by_fold, key=lambda key: groups.index(key[:-1])), []
-    for key in order:
-        beside = [k for k in order if k[:-1] == key[:-1] and reference in (None, k[-1])]
-        rows.append(_row(by_fold[key], [by_fold[k] for k in beside]))
-    index = pd.DataFrame(order, columns=keys).set_index(keys).index
-    return tabled(rows, index, runs.attrs.get("named", False))
+    runs, rows = runs.drop(columns="seed", errors="ignore"), {}
+    for group, of_group in runs.groupby(keys[:-1], sort=False) if keys[1:] else [((), runs)]:
+        by_fold = {
+            model: own.drop(columns=keys).groupby("fold").mean(numeric_only=True)
+            for model, own in of_group.groupby("model", sort=False)
+        }
+        references = [own for model, own in by_fold.items() if reference in (None, model)]
+        rows |= {(*group, model): _row(own, references) for model, own in by_fold.items()}
+    index = pd.DataFrame(list(rows), columns=keys).set_index(keys).index
+    return tabled(list(rows.values()), index, runs.attrs.get("named", False))
 
 
 def _row(own: pd.DataFrame, references: list[pd.DataFrame]) -> dict[str, float]:
+    """One model's summary, from its scores by fold. The first reference with a metric serves."""
     row = own.mean().to_dict() | {"folds": len(own)}
     ratio = row.pop("held_ratio")
     for name in filter(Metric.named, own):
@@ -71,7 +68,6 @@ def _row(own: pd.DataFrame, references: list[pd.DataFrame]) -> dict[str, float]:
                 row[f"{name}_se"] = corrected_error(own[name], ratio)
             row[f"{name}_diff"] = gain.mean()
             row[f"{name}_diff_se"] = error = corrected_error(gain, ratio)
-            row[f"{name}_diff_p"] = 2 * stdtr(
-                gain.count() - 1, -np.abs(np.divide(gain.mean(), error))
-            )
+            t = np.divide(gain.mean(), error)
+            row[f"{name}_diff_p"] = 2 * stdtr(gain.count() - 1, -np.abs(t))
     return row

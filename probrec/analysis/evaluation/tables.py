@@ -1,9 +1,8 @@
 """`Table`: results that print briefly, and export for a paper."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +13,7 @@ from probrec.data.columns import brief
 _HEADLINE = ("rmse", "snips_rmse", "log_density", "auc", "log_loss", "ndcg", "recall", "coverage")
 """The metrics that are printed by default."""
 
-_FEW = 4
-"""A table with no more metrics than this prints them all, since they fit on a line."""
+_FEW = 4  # A table with no more metrics than this prints them all, since they fit on a line.
 
 _REMARKS = {
     "users_cold": "users are cold: nothing is known of them, so models can hardly differ on them",
@@ -61,7 +59,7 @@ class Table(pd.DataFrame):
         """
         pair, bold = "${} \\pm {}$", "{{\\boldmath\\bfseries {}}}"
         cells = self._in_markup(metrics, digits, _LATEX, pair, bold)
-        alignment = "".join(self._alignment("l", "r", cells))
+        alignment = ("l" * self.index.nlevels).ljust(cells.shape[1], "r")
         return _written(cells.style.hide().to_latex(column_format=alignment, hrules=True), path)
 
     def to_markdown(
@@ -73,7 +71,8 @@ class Table(pd.DataFrame):
             path, metrics, digits: as in `to_latex`.
         """
         cells = self._in_markup(metrics, digits, _MARKDOWN, "{} ± {}", "**{}**")
-        lines = cells.columns, self._alignment("---", "---:", cells), *cells.to_numpy()
+        rule = ["---" if at < self.index.nlevels else "---:" for at in range(cells.shape[1])]
+        lines = cells.columns, rule, *cells.to_numpy()
         return _written("".join(f"| {' | '.join(line)} |\n" for line in lines), path)
 
     def __repr__(self) -> str:
@@ -100,7 +99,7 @@ class Table(pd.DataFrame):
         return shown
 
     def _remarks(self) -> list[str]:
-        """A sentence for each count that bears on the metrics, naming the rows that have it."""
+        """A sentence for each count of a fault or of cold users, naming the rows that have it."""
         remarks = []
         for name in self.columns.intersection(list(_REMARKS), sort=False):
             if not len(rows := self[self[name] > 0]):
@@ -161,11 +160,10 @@ class Table(pd.DataFrame):
         header = [text(name or "") for name in (*self.index.names, *names)]
         return pd.DataFrame(zip(*columns, strict=True), columns=header)
 
-    def _alignment(self, left: str, right: str, cells: pd.DataFrame) -> list[str]:
-        return [left] * self.index.nlevels + [right] * (cells.shape[1] - self.index.nlevels)
 
-
-def tabled(rows: Sequence[Any], index: pd.Index | None, named: bool) -> Table:
+def tabled(
+    rows: Sequence[pd.Series | Mapping[str, object]], index: pd.Index | None, named: bool
+) -> Table:
     """A table with every column that any row has. `named` says that the user chose them."""
     columns = dict.fromkeys(n for row in sorted(rows, key=len, reverse=True) for n in dict(row))
     table = Table(rows, index, list(columns))

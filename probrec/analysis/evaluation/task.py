@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probrec.analysis.selection.propensities import of_entries
+from probrec.analysis.selection.propensities import Propensities, of_entries
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys
 from probrec.data.ids import append_ids
@@ -53,11 +53,11 @@ class Task:
     test: Interactions
     fits: Sequence[Fit]
     train: Interactions | None
-    history: Any
+    history: Interactions | pd.DataFrame | None
     depth: int
     given_threshold: float | None
     interval: float | None
-    propensities: Any
+    propensities: Propensities | None
     imputation: Fit | None
     given_listing: Mapping[str, Any]
 
@@ -135,7 +135,7 @@ class Task:
 
     @cached_property
     def weight(self) -> np.ndarray:
-        """(entries,) one over the chance of being rated and then, by a split, put in the test."""
+        """(entries,) one over the probability of being rated and then held out for the test."""
         test = self.test
         if self.propensities is None:
             raise UnavailableError("it needs propensities=")
@@ -143,11 +143,9 @@ class Task:
             raise ValueError(
                 "propensities= are for data with one entry a cell. Call merged() before splitting."
             )
-        chances = inclusion_chances(test)
-        # The split's record also has the users of whom the test holds nothing.
-        of_all_users = (
-            chances if test.part is None or test.part.chance is None else test.part.chance
-        )
+        chances = of_all_users = inclusion_chances(test)
+        if test.part is not None and test.part.chance is not None:
+            of_all_users = test.part.chance  # It also has the users with no test entry.
         if (never := np.sum(of_all_users == 0)) or np.isnan(chances[test.user_index]).any():
             cause = (
                 f"{never:,} user(s) have too few entries to be held out"

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from probrec.data import Interactions, cleaning, columns_of
-from probrec.data.columns import as_frame, brief, candidates, find_columns, plain
+from probrec.data import Interactions, cleaning
+from probrec.data.columns import Table, as_frame, brief, candidates, find_columns, plain
 
 # Two patterns of column names for each role. The second counts only if no earlier role was found,
 # because a "rating" beside a rank or a prediction is the true rating.
@@ -21,28 +20,16 @@ _NAMES = {
     "score": (".*scores?|similarity", "rating|value"),
 }
 
+Results = Table | pd.Series | Mapping[Hashable, object]
+"""Another library's lists or predictions: a frame, or each user's items or their scores."""
 
-class Tidy(NamedTuple):
-    """Another library's results, with the row labels that they came with.
 
-    Attributes:
-        frame: the columns "user" and "item", and any of "rank", "prediction" and "score".
-        context: the columns that the test has as context too.
-        time: the column of times, if both the results and the test have one.
+def tidy(given: Results, test: Interactions, items: pd.Index) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Two frames with the results' own index. `items` are the known ones.
+
+    The first has "user", "item", and any of "rank", "prediction" and "score". The second has what
+    tells a cell's entries apart: those of the test's "time" and context columns that are given.
     """
-
-    frame: pd.DataFrame
-    context: pd.DataFrame
-    time: pd.Series | None
-
-    def seconds(self) -> np.ndarray:
-        """(rows,) the times, in the form that `columns_of` gives the test's."""
-        cells = self.frame[["user", "item"]].assign(time=np.asarray(self.time))
-        return columns_of(cells, ["time"])["time"]
-
-
-def tidy(given: Any, test: Interactions, items: pd.Index) -> Tidy:
-    """Read a frame, or a dictionary or Series of each user's items. `items` are the known ones."""
     frame = _as_table(given, test, items)
     if any(frame.index.names) and frame.index.name not in frame:
         frame = frame.reset_index()
@@ -68,8 +55,8 @@ def tidy(given: Any, test: Interactions, items: pd.Index) -> Tidy:
     columns = {side: frame[name].array for side, name in names.items()}
     for role, name in numbers.items():
         columns[role] = np.asarray(cleaning.as_numbers(frame[name], role).astype(float))
-    times = None if time is None else frame[time]
-    return Tidy(pd.DataFrame(columns, frame.index), frame[context], times)
+    details = frame[context] if time is None else frame[context].assign(time=frame[time])
+    return pd.DataFrame(columns, frame.index), details
 
 
 def _number_columns(frame: pd.DataFrame) -> dict[str, Hashable]:
@@ -91,7 +78,7 @@ def _number_columns(frame: pd.DataFrame) -> dict[str, Hashable]:
     return found
 
 
-def _as_table(given: Any, test: Interactions, items: pd.Index) -> pd.DataFrame:
+def _as_table(given: Results, test: Interactions, items: pd.Index) -> pd.DataFrame:
     """A frame as it is. From each user's items, in order or with scores, a row for each user."""
     if isinstance(given, pd.Series) and given.index.nlevels > 1:
         return given.to_frame("score" if given.name is None else given.name)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from probrec.analysis.evaluation import registry
-from probrec.analysis.evaluation.folds import Fold, folds_of, kind_of_split
+from probrec.analysis.evaluation.folds import Fold, Folds, folds_of, kind_of_split
 from probrec.analysis.evaluation.scoring import evaluate
 from probrec.analysis.evaluation.summary import corrected_error
 from probrec.analysis.evaluation.task import with_filters_read
@@ -25,8 +25,7 @@ from probrec.ops.settings import Count, checked
 from probrec.serving.validation import require_known_users
 from probrec.solvers.solver import Solver
 
-_VALIDATION_SHARE = 0.2
-"""The share that is held out by default. It is the one that `split` holds out."""
+_VALIDATION_SHARE = 0.2  # The default, as in `split`.
 
 
 class Range(NamedTuple):
@@ -57,7 +56,7 @@ def tune(
     solver: Solver | None = None,
     validation: Interactions | pd.DataFrame | float | None = None,
     history: Interactions | pd.DataFrame | None = None,
-    folds: int | Iterable[Sequence[Interactions | pd.DataFrame]] | None = None,
+    folds: Folds | None = None,
     metric: str | None = None,
     options: Mapping[str, Any] | None = None,
     trials: int = 30,
@@ -166,7 +165,8 @@ def _values(given: Range | Iterable[Any]) -> Range | list[Any]:
         if not (are_numbers and (0 if given.log else -math.inf) < given.low < given.high):
             raise ValueError(f"{given} needs low < high and, on a log scale, low above 0.")
         return given
-    if not (values := list(given) if pd.api.types.is_list_like(given) else []):
+    is_list = pd.api.types.is_list_like(given) and not isinstance(given, Mapping | pd.DataFrame)
+    if not (values := list(given) if is_list else []):
         raise ValueError("Give each setting a list of the values to try, such as rank=[4, 8].")
     return values
 
@@ -177,9 +177,9 @@ def _path(name: str) -> Path:
     )
 
 
-def _require_setting(holder: Any, path: Path) -> None:
+def _require_setting(holder: object, path: Path) -> None:
     for at, step in enumerate(path):
-        within: dict[Any, Any] = holder.fields() if isinstance(holder, Component) else {}
+        within: Mapping[Any, object] = holder.fields() if isinstance(holder, Component) else {}
         within = dict(enumerate(holder)) if isinstance(holder, tuple) else within
         if step not in within:
             owner = ".".join(map(str, path[:at])) or type(holder).__name__
@@ -190,7 +190,13 @@ def _require_setting(holder: Any, path: Path) -> None:
         holder = within[step]
 
 
-def _folds(data: Interactions, validation: Any, history: Any, folds: Any, seed: int) -> list[Fold]:
+def _folds(
+    data: Interactions,
+    validation: Interactions | pd.DataFrame | float | None,
+    history: Interactions | pd.DataFrame | None,
+    folds: Folds | None,
+    seed: int,
+) -> list[Fold]:
     """The folds to validate on. Unless they are given, `data` is split as it was itself made."""
     has_entries = isinstance(validation, Interactions) or hasattr(validation, "columns")
     if history is not None and not has_entries:
@@ -219,7 +225,7 @@ def _search(
     except ImportError as error:
         raise ImportError('A Range needs Optuna: pip install "probrec[tune]".') from error
 
-    def suggest(trial: Any, name: str, values: Any) -> Any:
+    def suggest(trial: optuna.Trial, name: str, values: Range | list[object]) -> object:
         if not isinstance(values, Range):
             return values[trial.suggest_categorical(name, range(len(values)))]
         is_whole = isinstance(values.low, Integral) and isinstance(values.high, Integral)

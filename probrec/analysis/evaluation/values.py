@@ -1,26 +1,38 @@
 """Metrics of predicted values: errors, probabilities of clicks, densities and intervals."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from probrec.analysis.evaluation.estimates import Estimate
 from probrec.analysis.evaluation.sample import Sample
 from probrec.analysis.evaluation.task import UnavailableError
 
+Loss = Callable[[np.ndarray], np.ndarray]
+"""A function of the errors, such as `np.square`."""
 
-def errors(sample: Sample) -> np.ndarray:
-    """(entries,) each prediction of the whole test less its value."""
-    return sample.answers.predictions - sample.task.test.value
-
-
-def rmse(sample: Sample) -> Estimate:
-    return sample.mean(errors(sample) ** 2).root()
+Estimator = Callable[[Sample, Loss], Estimate]
+"""A way to estimate the mean of a loss."""
 
 
-def mae(sample: Sample) -> Estimate:
-    return sample.mean(np.abs(errors(sample)))
+def losses(sample: Sample, loss: Loss) -> np.ndarray:
+    """(entries,) the loss of each prediction of the whole test."""
+    return loss(sample.answers.predictions - sample.task.test.value)
 
 
-def _chances(sample: Sample) -> np.ndarray:
+def unweighted(sample: Sample, loss: Loss) -> Estimate:
+    return sample.mean(losses(sample, loss))
+
+
+def rmse(sample: Sample, estimator: Estimator = unweighted) -> Estimate:
+    return estimator(sample, np.square).root()
+
+
+def mae(sample: Sample, estimator: Estimator = unweighted) -> Estimate:
+    return estimator(sample, np.abs)
+
+
+def _probabilities(sample: Sample) -> np.ndarray:
     """(entries,) the probability that was given to what happened; 0 if none was given."""
     if not sample.task.is_binary:
         raise UnavailableError("it needs values of 0 and 1")
@@ -31,11 +43,11 @@ def _chances(sample: Sample) -> np.ndarray:
 
 
 def brier(sample: Sample) -> Estimate:
-    return sample.mean((1 - _chances(sample)) ** 2)
+    return sample.mean((1 - _probabilities(sample)) ** 2)
 
 
 def log_loss(sample: Sample) -> Estimate:
-    return sample.mean(-np.log(_chances(sample).clip(np.finfo(float).eps)))
+    return sample.mean(-np.log(_probabilities(sample).clip(np.finfo(float).eps)))
 
 
 def log_density(sample: Sample) -> Estimate:

@@ -1,4 +1,4 @@
-"""Checks of what the models assume. Each returns a frame, and leaves the verdict to its reader."""
+"""Checks of the models' assumptions. Each names the one that it checks, and returns a frame."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from probrec.analysis.evaluation.estimates import averager, with_errors
+from probrec.analysis.evaluation.estimates import Estimate, with_errors
 from probrec.analysis.evaluation.groups import count_bands
 from probrec.analysis.evaluation.scoring import evaluate
 from probrec.analysis.evaluation.tuning import tune
@@ -19,8 +20,8 @@ from probrec.results.fit import Fit
 from probrec.serving.cell_request import CellRequest
 from probrec.solvers.solver import Solver
 
-_MOST_LEVELS = 12
-_RIVALS = 20
+_MOST_LEVELS = 12  # Half stars have 10 levels. More values than this are grouped into tenths.
+_RIVALS = 20  # random items for each test entry. They add little to the error between entries.
 
 
 def rank_curve(
@@ -205,12 +206,13 @@ def _predictions(fit: Fit, test: Interactions) -> np.ndarray:
     return fit.predict(test)["mean"].to_numpy()
 
 
-def _summaries(test: Interactions, errors: np.ndarray, groups: Any) -> pd.DataFrame:
+def _summaries(test: Interactions, errors: np.ndarray, groups: ArrayLike) -> pd.DataFrame:
     """A row for each group of test entries. Standard errors are over users, as in `evaluate`."""
     rows = {}
     for group, some in pd.Series(errors).groupby(groups, observed=True):
-        mean = averager(test.user_index[some.index], test.n_users)
-        estimates: dict[str, Any] = {"residual": mean(some), "rmse": mean(some**2).root()}
+        users = test.user_index[some.index], test.n_users
+        mean, squares = Estimate.mean(some, *users), Estimate.mean(some**2, *users)
+        estimates = {"residual": mean, "rmse": squares.root()}
         rows[group] = with_errors({"entries": len(some), "sd": some.std(), **estimates})
     columns = ["entries", "residual", "residual_se", "sd", "rmse", "rmse_se"]
     return pd.DataFrame(rows).T[columns].astype({"entries": int})

@@ -13,10 +13,10 @@ from probrec.ops.spectral import truncated_svd
 from probrec.results.fit import Fit
 from probrec.serving.factor_draws import directions
 
-_ACTIVE_SHARE = 0.05
+_ACTIVE_SHARE = 0.05  # This and the next define two of the measures of `parts`.
 _NULL_SHARE = 0.001
-_MOST_CELLS = 100_000
-_RANDOM_LISTS = 200
+_MOST_CELLS = 100_000  # They give the mean number of active factors to about 0.01.
+_RANDOM_LISTS = 200  # They give the concentration by chance to about 0.01.
 
 
 def _loadings(fit: Fit, side: Side = "item") -> pd.DataFrame:
@@ -28,7 +28,7 @@ def _loadings(fit: Fit, side: Side = "item") -> pd.DataFrame:
 
 
 def _learned(fit: Fit) -> pd.DataFrame:
-    """The loadings of the items that the fit knows something of."""
+    """The loadings of the items that have entries or features."""
     return _loadings(fit)[fit.informed("item")]
 
 
@@ -77,29 +77,29 @@ def parts(fit: Fit, labels: pd.Series | pd.DataFrame | None = None, k: int = 20)
         "null_loadings": np.mean(items[known] <= _NULL_SHARE * items[known].max(0)),
     }
     if labels is not None:
-        marks = _label_marks(fit, labels)
+        has_label = _label_table(fit, labels)
         top = fit.positions(top_items(fit, k)["item"], "item").reshape(items.shape[1], -1)
         pool = np.flatnonzero(known)
         chance = [random.choice(pool, top.shape[1], replace=False) for _ in range(_RANDOM_LISTS)]
         for name, lists in (("concentration", top), ("concentration_by_chance", chance)):
-            measures[name] = np.mean([marks[listed].mean(0).max() for listed in lists])
+            measures[name] = np.mean([has_label[listed].mean(0).max() for listed in lists])
     return pd.Series(measures)
 
 
-def _label_marks(fit: Fit, labels: pd.Series | pd.DataFrame) -> np.ndarray:
+def _label_table(fit: Fit, labels: pd.Series | pd.DataFrame) -> np.ndarray:
     """(items, labels) whether each item of the catalogue has each label."""
     if not isinstance(labels, pd.Series | pd.DataFrame):
         raise ValueError("labels must be a pandas Series or DataFrame indexed by item id.")
     table = pd.get_dummies(labels) if isinstance(labels, pd.Series) else labels.select_dtypes(bool)
     rows = fit.positions(table.index, "item")
-    marks = np.zeros((fit.data.n_items, table.shape[1]), bool)
-    marks[rows[rows >= 0]] = table.fillna(False).to_numpy(bool)[rows >= 0]
-    if not marks.any():
+    has_label = np.zeros((fit.data.n_items, table.shape[1]), bool)
+    has_label[rows[rows >= 0]] = table.fillna(False).to_numpy(bool)[rows >= 0]
+    if not has_label.any():
         raise ValueError(
             "No item of the fit has a label. Index labels by item id and, in a frame, make the "
             "label columns boolean with .astype(bool)."
         )
-    return marks
+    return has_label
 
 
 def stability(fits: Iterable[Fit]) -> pd.DataFrame:

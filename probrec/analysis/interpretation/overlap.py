@@ -8,8 +8,8 @@ from probrec.core import Side
 from probrec.data import Interactions, require_entries
 from probrec.ops.settings import checked
 
-_SAMPLED_ROWS = 1000
-_BLOCK_VALUES = 2**22
+_SAMPLED_ROWS = 1000  # They give a share of the rows to about 0.015.
+_BLOCK_VALUES = 2**22  # pairs are counted at once, which bounds the memory.
 _OVERLAPS = (1, 2, 3, 5, 10, 20, 50)
 
 

@@ -16,11 +16,8 @@ from probrec.ops.settings import Count, Whole, checked
 @jit
 def _simulate(model: Model, context: Context, cells: Cells, key: jax.Array) -> jax.Array:
     for_prior, for_cells = jax.random.split(key)
-    held = {
-        n: a
-        for n, a in numpyro_model.complete(model, context, {}, None).items()
-        if n == "global_mean"
-    }
+    typical = numpyro_model.complete(model, context, {}, None)
+    held = {name: a for name, a in typical.items() if name == "global_mean"}
     params = numpyro_model.complete(model, context, held, for_prior)
     return cells.apply(model.cell, params).expand(cells.user.shape).sample(for_cells)
 

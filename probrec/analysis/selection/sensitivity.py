@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 from tqdm.auto import tqdm
 
-from probrec.analysis.evaluation.estimates import averager, with_errors
+from probrec.analysis.evaluation.estimates import Estimate, with_errors
 from probrec.analysis.selection import all_cells
 from probrec.analysis.selection.propensities import estimate_propensities
 from probrec.core import SIDES, Selective
@@ -114,7 +114,9 @@ def sensitivity(
             "list_overlap": len(in_both) / len(lists) if len(lists) else np.nan,
         }
         if test is not None:
-            squares = averager(test.user_index, test.n_users)((predictions[1] - test.value) ** 2)
+            squares = Estimate.mean(
+                (predictions[1] - test.value) ** 2, test.user_index, test.n_users
+            )
             row |= dict(with_errors({"rmse": squares.root()}))
         rows.append(row)
     return pd.DataFrame(rows)
