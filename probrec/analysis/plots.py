@@ -175,8 +175,8 @@ def item_map(
     ax.set_aspect("equal", adjustable="datalim")
     if groups is not None:
         legend = _legend(ax, dots, titles, loc="upper left", bbox_to_anchor=(1, 1))
-        for handle in legend.legend_handles:
-            handle.set_sizes([30])
+        for handle in filter(None, legend.legend_handles):
+            handle.set(sizes=[30])
     _name_points(ax, table, {} if names is None else dict(names), labelled)
     return ax
 

@@ -6,7 +6,7 @@ plausible wrong lists, so they are refused.
 """
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,13 +17,24 @@ from probrec.data.columns import as_frame
 from probrec.data.ids import as_ids, locate
 from probrec.data.interactions import Interactions
 
-ItemFilter = pd.Index | pd.DataFrame | Interactions
+ItemFilter: TypeAlias = pd.Index | pd.DataFrame | Interactions
 """The raw ids of items, for every user, or user and item pairs."""
 
 _FORMS = (
     "Give a list of item ids, a dictionary {user: [item, ...]}, or a frame with the columns "
     '"user" and "item".'
 )
+
+
+class Exclusions(tuple[ItemFilter, ...]):
+    """Several values of `exclude=` that have been read, all of which apply."""
+
+
+def as_exclusions(given: Any, catalogue: pd.Index) -> Exclusions:
+    """The argument `exclude=`, as no filter, one or several."""
+    if isinstance(given, Exclusions):
+        return given
+    return Exclusions([] if given is None else [as_item_filter("exclude", given, catalogue)])
 
 
 def as_item_filter(name: str, given: Any, catalogue: pd.Index) -> ItemFilter | None:

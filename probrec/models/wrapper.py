@@ -5,11 +5,11 @@ import inspect
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
-from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from probrec.core import (
     AllCells,
+    Array,
     Augmented,
     Cells,
     Component,
@@ -91,14 +91,10 @@ class Wrapper(Model):
     def prior(self, data: Context) -> None:
         self.ratings.prior(data)
 
-    def cell(
-        self, params: Params, user: ArrayLike, item: ArrayLike, **columns: ArrayLike
-    ) -> Distribution:
+    def cell(self, params: Params, user: Array, item: Array, **columns: Array) -> Distribution:
         return self.ratings.cell(params, user, item, **columns)
 
-    def score(
-        self, params: Params, user: ArrayLike, item: ArrayLike, **columns: ArrayLike
-    ) -> jax.Array:
+    def score(self, params: Params, user: Array, item: Array, **columns: Array) -> jax.Array:
         return self.ratings.score(params, user, item, **columns)
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:

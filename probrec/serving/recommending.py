@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from probrec.data import Interactions
 from probrec.data.ids import as_ids, match
-from probrec.data.item_filters import as_item_filter
+from probrec.data.item_filters import as_exclusions, as_item_filter
 from probrec.ops import executors, memory
 from probrec.ops.settings import Count, NonNegative, Settings, Share, Whole
 from probrec.serving.asked_cells import read_context, read_ids
@@ -173,12 +173,12 @@ def _filters(fit: Fitted, query: Query, listing: Listing, candidates: Any, exclu
     elif candidates is not None:
         only = _pairs(fit, query, candidates)
 
-    exclude = as_item_filter("exclude", exclude, fit.data.items)
-    if isinstance(exclude, pd.Index):
-        items = np.arange(fit.data.n_items) if items is None else items
-        items = items[~np.isin(items, fit.positions(exclude, "item"))]
-    elif exclude is not None:
-        barred.append(_pairs(fit, query, exclude))
+    for excluded in as_exclusions(exclude, fit.data.items):
+        if isinstance(excluded, pd.Index):
+            items = np.arange(fit.data.n_items) if items is None else items
+            items = items[~np.isin(items, fit.positions(excluded, "item"))]
+        else:
+            barred.append(_pairs(fit, query, excluded))
 
     if listing.popularity_penalty:
         adjustment = -listing.popularity_penalty * np.log1p(fit.context.item_counts)

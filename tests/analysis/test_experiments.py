@@ -366,6 +366,7 @@ def closing_over(settings):
         lambda k: closing_over({"k": k}),
         lambda k: Top(k).lists,
         Top,
+        lambda k: type("Top", (), {"k": k, "lists": Top.lists})().lists,
     ],
 )
 def test_a_checkpoint_knows_a_function_by_its_settings(make, tmp_path):

@@ -108,22 +108,18 @@ class Answers(abc.ABC):
         keys = cell_keys(user, item, (self.task.test.n_users, len(self.items)))
         return np.where((user < 0) | (item < 0), -1, keys)
 
-    def raw_ids(self, cells: Interactions | pd.DataFrame) -> tuple[pd.Index, pd.Index]:
-        """Each row's user and item. A frame may name its columns as the training data did."""
-        if not isinstance(cells, Interactions):
-            cells, source = as_frame(cells), (self._train or self.task.test).source
-            names = [side if side in cells else source.get(side) for side in SIDES]
-            if all(name in cells for name in names):
-                cells = cells[names].set_axis(SIDES, axis=1)
-        return cells_of(cells)
-
     def positions(self, cells: Interactions | pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Each row's position in the test's users and in `items`, or -1."""
         users = self.task.test.users
         if isinstance(cells, Interactions):
             user, item = match(users, cells.users, "user"), match(self.items, cells.items, "item")
             return user[cells.user_index], item[cells.item_index]
-        user_ids, item_ids = self.raw_ids(cells)
+        # A frame may name its columns as the training data did.
+        cells, source = as_frame(cells), (self._train or self.task.test).source
+        names = [side if side in cells else source.get(side) for side in SIDES]
+        if all(name in cells for name in names):
+            cells = cells[names].set_axis(SIDES, axis=1)
+        user_ids, item_ids = cells_of(cells)
         return match(users, user_ids, "user"), match(self.items, item_ids, "item")
 
     @cached_property
@@ -250,32 +246,10 @@ class FitAnswers(Answers):
             self._densities[rated] = predicting.log_density(self._request, rated, rivals)
         return self._densities[rated]
 
-    def _options(self) -> dict[str, Any]:
-        """The arguments for `recommend`, which takes a single `exclude`."""
-        options = {"context": self.fit.typical_context, **self.task.listing}
-        exclusions = self.task.exclusions
-        if len(exclusions) < 2:
-            return options | {"exclude": exclusions[0] if exclusions else None}
-        own, validation = exclusions
-        if not isinstance(own, pd.Index):
-            return options | {"exclude": pd.concat(map(self._pairs, exclusions))}
-        # Items that no user may have are taken from the candidates. As pairs they could be many.
-        allowed = options.get("candidates")
-        allowed = self.fit.data.items if allowed is None else allowed
-        locate(self.fit.data.items, own, "item")  # It refuses ids of the wrong type.
-        if isinstance(allowed, pd.Index):
-            allowed = allowed[~allowed.isin(own)]
-        else:
-            pairs = self._pairs(allowed)
-            allowed = pairs[~pairs["item"].isin(own)]
-        return options | {"candidates": allowed, "exclude": validation}
-
-    def _pairs(self, cells: Interactions | pd.DataFrame) -> pd.DataFrame:
-        return pd.DataFrame(dict(zip(SIDES, self.raw_ids(cells), strict=True)))
-
     def _arguments(self, users: np.ndarray, k: int) -> tuple[Any, ...]:
         """Those of `lists_of`, for some of the test's users."""
-        options, query = self._options(), self._query.of_users(self.task.test.users[users])
+        options = {"context": self.fit.typical_context, **self.task.listing}
+        query = self._query.of_users(self.task.test.users[users])
         others = [options.pop(name, None) for name in ("candidates", "exclude", "devices")]
         return self.fit.scorer, query, Listing(k, **options), *others
 

@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import dis
 import functools
+import inspect
 import logging
 import os
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from enum import Enum
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -22,6 +24,9 @@ from probrec.ops.frozen import Frozen
 
 Rows = list[dict[str, Any]]
 """The results of one fit: a row, or a row for each group."""
+
+_PLAIN = Frozen, Interactions, Mapping, tuple, type, ModuleType, Enum, os.PathLike, logging.Logger
+"""The types that are compared whole, and not attribute by attribute."""
 
 
 class Checkpoint:
@@ -102,17 +107,17 @@ def _attributes(value: object) -> Mapping[str, object] | None:
         return {"function": value.__func__, "self": value.__self__}
     if isinstance(value, FunctionType):
         return _variables(value)
-    plain = Frozen, Interactions, Mapping, tuple, type, ModuleType, logging.Logger
-    if isinstance(value, plain) or hasattr(value, "__array__") or sparse.issparse(value):
+    if isinstance(value, _PLAIN) or hasattr(value, "__array__") or sparse.issparse(value):
         return None
     names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
     if dataclasses.is_dataclass(value):  # Its other attributes are caches.
         names = [field.name for field in dataclasses.fields(value)]
-    if not (names or callable(value)) or isinstance(value, os.PathLike):
-        return None
-    members = vars(type(value)) if callable(value) and type(value).__module__ != "builtins" else {}
-    public = {n: a for n, a in members.items() if not n.startswith("_") or n == "__call__"}
-    return {"(class)": type(value)} | public | {name: getattr(value, name, None) for name in names}
+    # A class may hold settings too. Its methods count only if the object is what gets called.
+    kinds = (int, float, str, tuple, list, dict, Frozen, *[FunctionType] * callable(value))
+    members = inspect.getmembers_static(type(value), lambda member: isinstance(member, kinds))
+    found = {name: each for name, each in members if name[0] != "_" or name == "__call__"}
+    found |= {name: getattr(value, name, None) for name in names}
+    return found | {"(class)": type(value)} if found else None
 
 
 def _variables(function: FunctionType) -> dict[str, object]:
@@ -150,7 +155,7 @@ def _digest_of_plain(value: object, above: tuple[int, ...]) -> str:
         return fingerprint([_digest(each, above) for each in value])
     if isinstance(value, pd.Series | pd.DataFrame):
         return fingerprint(value, value.axes, repr(value.index.names))
-    if sparse.issparse(value):
+    if isinstance(value, sparse.sparray | sparse.spmatrix):
         return fingerprint(value.shape, sparse.find(value))
     if isinstance(value, Frozen) or (hasattr(value, "__array__") and not isinstance(value, type)):
         return fingerprint(value)

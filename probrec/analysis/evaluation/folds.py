@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probrec.analysis.evaluation.task import WithValidation
 from probrec.data import Interactions, as_interactions, kfold
 from probrec.data.ids import match
 from probrec.data.inclusion import only_picked
+from probrec.data.item_filters import Exclusions
 
 Folds = int | Iterable[Sequence[Interactions | pd.DataFrame]]
 """A number of folds, or the splits themselves."""
@@ -40,7 +40,7 @@ class Fold(NamedTuple):
         return (len(self.test) + history) / len(self.train)
 
     def arguments(self, options: Mapping[str, Any], ranks: bool) -> dict[str, Any]:
-        """The user's `options` for `evaluate`, joined with what the fold adds to them.
+        """The user's `options` for `evaluate`, from `with_filters_read`, with the fold's own.
 
         `ranks` says whether lists are scored. Those leave out the validation entries as well as
         whatever the user excludes.
@@ -52,7 +52,7 @@ class Fold(NamedTuple):
             arguments["history"] = self.history
         if ranks and self.validation is not None:
             validation = only_picked(self.validation)
-            arguments["exclude"] = WithValidation(options.get("exclude"), validation)
+            arguments["exclude"] = Exclusions([*options.get("exclude", ()), validation])
         return arguments
 
 

@@ -55,7 +55,7 @@ class FrameAnswers(Answers):
     @cached_property
     def _filters(self) -> list[tuple[bool, sparse.csr_array | np.ndarray]]:
         """For each filter, whether it excludes, and a mask of its items or of its cells."""
-        filters = [(True, self._mask(each)) for each in self.task.exclusions]
+        filters = [(True, self._mask(each)) for each in self.task.listing.get("exclude", ())]
         if (candidates := self.task.listing.get("candidates")) is not None:
             filters.append((False, self._mask(candidates)))
         return filters
@@ -118,8 +118,8 @@ class FrameAnswers(Answers):
         """A key for each row and for each test entry, equal where cell, context and time agree."""
         test, given, size = self.task.test, self._details, len(self.keys)
         cells = pd.Series(np.r_[self.keys, self.tested])
-        context = [name for name in given if name != "time"]
-        by = [pd.concat([given[name], test.context[name]], ignore_index=True) for name in context]
+        both = pd.concat([given, test.context], join="inner", ignore_index=True)
+        by = [column for name, column in both.items() if name != "time"]
         is_repeat = np.r_[cells[:size].duplicated(), cells[size:].duplicated()]
         # Only repeats need their times. Otherwise a time may as well be that of the request.
         if "time" in given and cells[is_repeat].isin(self.tested).any():
@@ -218,14 +218,14 @@ class FrameAnswers(Answers):
         return scores, ~closed
 
     def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, int]:
-        found = {"rows_unused": np.sum(self.user < 0)}
+        found = {"rows_unused": int(np.sum(self.user < 0))}
         if self._predicts:
             found["rows_unused"] = max(len(self.frame) - int(np.isfinite(self._given).sum()), 0)
-            found["predictions_missing"] = np.sum(entries & np.isnan(self._given))
+            found["predictions_missing"] = int(np.sum(entries & np.isnan(self._given)))
         if self._lists:
             rows = self._rows[users[self._rows["user"]] & (self._rows["place"] <= self.task.depth)]
             lengths = np.bincount(rows["user"], minlength=len(users))[users]
-            found["lists_missing"] = np.sum(lengths == 0)
-            found["lists_short"] = np.sum((lengths > 0) & (lengths < self.task.depth))
+            found["lists_missing"] = int(np.sum(lengths == 0))
+            found["lists_short"] = int(np.sum((lengths > 0) & (lengths < self.task.depth)))
             found |= rows.filter(like="listed_").sum().to_dict()
         return found

@@ -1,6 +1,7 @@
 """Dividing a test's entries into the groups that results are given by."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from probrec.core import SIDES, Side
 from probrec.data.columns import brief
 from probrec.data.per_entry import in_entry_order
 
-Groups = Hashable | Sequence[Hashable] | np.ndarray | pd.Series
+Groups: TypeAlias = Hashable | Sequence[Hashable] | np.ndarray | pd.Series
 
 _MOST_GROUPS = 1000  # Each takes a pass over the test. More usually means a continuous column.
 
@@ -57,7 +58,7 @@ def grouped(answers: Answers, groups: Groups) -> tuple[np.ndarray, pd.Index]:
     return codes, pd.Index(list(distinct), name=groups if is_name else "group", tupleize_cols=False)
 
 
-def _column(answers: Answers, name: Hashable) -> pd.Series | pd.Categorical:
+def _column(answers: Answers, name: Groups) -> pd.Series | pd.Categorical:
     """Each test entry's label, from a named grouping, a column or a feature."""
     test = answers.task.test
     if name in _BY_SUPPORT:

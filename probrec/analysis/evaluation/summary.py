@@ -44,7 +44,7 @@ def summarize(runs: pd.DataFrame, reference: object = None) -> Table:
     keys = ["group", "model"] if "group" in runs else ["model"]
     if reference is not None and reference not in (models := list(runs["model"].unique())):
         raise ValueError(f"reference must be one of {models}, not {reference!r}.")
-    runs, rows = runs.drop(columns="seed", errors="ignore"), {}
+    runs, rows = runs.drop(columns="seed", errors="ignore"), dict[tuple, dict[str, float]]()
     for group, of_group in runs.groupby(keys[:-1], sort=False) if keys[1:] else [((), runs)]:
         by_fold = {
             model: own.drop(columns=keys).groupby("fold").mean(numeric_only=True)

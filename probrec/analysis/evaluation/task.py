@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys
 from probrec.data.ids import append_ids
 from probrec.data.inclusion import inclusion_chances
-from probrec.data.item_filters import ItemFilter, as_item_filter
+from probrec.data.item_filters import as_exclusions, as_item_filter
 from probrec.data.kinds import Kind, kind_named, lowest_liked, require_kind
 from probrec.ops.settings import checked
 from probrec.results.fit import Fit
@@ -23,19 +23,13 @@ class UnavailableError(ValueError):
     """A metric has no meaning for these answers or this test. The message says why."""
 
 
-class WithValidation(NamedTuple):
-    """A value of `exclude=` that also keeps a fold's validation entries out of the lists."""
-
-    exclude: ItemFilter | None
-    validation: Interactions
-
-
 def with_filters_read(options: Mapping[str, Any], catalogue: pd.Index) -> dict[str, Any]:
     """Arguments of `evaluate`, with any `candidates` and `exclude` checked and made reusable."""
     read = dict(options)
-    for name in read.keys() & {"candidates", "exclude"}:
-        if not isinstance(read[name], WithValidation):
-            read[name] = as_item_filter(name, read[name], catalogue)
+    if "candidates" in read:
+        read["candidates"] = as_item_filter("candidates", read["candidates"], catalogue)
+    if "exclude" in read:
+        read["exclude"] = as_exclusions(read["exclude"], catalogue)
     return read
 
 
@@ -68,13 +62,6 @@ class Task:
         if self.train is not None:
             items = append_ids(self.train.items, items, "item")
         return with_filters_read(self.given_listing, items)
-
-    @property
-    def exclusions(self) -> list[ItemFilter]:
-        """Each of the filters whose items are never to be listed."""
-        given = self.listing.get("exclude")
-        filters = given if isinstance(given, WithValidation) else [given]
-        return [each for each in filters if each is not None]
 
     @cached_property
     def is_binary(self) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ _NAMES = {
     "score": (".*scores?|similarity", "rating|value"),
 }
 
-Results = Table | pd.Series | Mapping[Hashable, object]
+Results: TypeAlias = Table | pd.Series | Mapping[Hashable, Any]
 """Another library's lists or predictions: a frame, or each user's items or their scores."""
 
 

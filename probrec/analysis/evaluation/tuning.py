@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -207,12 +207,12 @@ def _folds(
         return folds_of(data, folds, None, seed)
     if has_entries:
         return [Fold(data, as_interactions("validation", validation), history)]
-    part = data.part
+    part, share = data.part, cast(float | None, validation)
     per_user = int(part.test) if part and part.test >= 1 else None
     if part and part.users:
-        users = _VALIDATION_SHARE if validation is None else validation
+        users = _VALIDATION_SHARE if share is None else share
         return [Fold.of(split_users(data, users, per_user or part.test, by=part.by, seed=seed))]
-    size = (per_user or _VALIDATION_SHARE) if validation is None else validation
+    size = (per_user or _VALIDATION_SHARE) if share is None else share
     return [Fold.of(split(data, size, by=kind_of_split(data), seed=seed))]
 
 
@@ -229,7 +229,7 @@ def _search(
         if not isinstance(values, Range):
             return values[trial.suggest_categorical(name, range(len(values)))]
         is_whole = isinstance(values.low, Integral) and isinstance(values.high, Integral)
-        ask = trial.suggest_int if is_whole else trial.suggest_float
+        ask: Callable[..., float] = trial.suggest_int if is_whole else trial.suggest_float
         return ask(name, values.low, values.high, log=values.log)
 
     verbosity = optuna.logging.get_verbosity()

@@ -4,14 +4,14 @@ import dataclasses
 import functools
 import math
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from probrec.analysis.selection.propensities import require_anchor
 from probrec.analysis.selection.tilting import Inference, Tilting
-from probrec.core import Augmented, Conjugate, Context
+from probrec.core import Augmented, Conjugate, Context, visits_entries
 from probrec.data import Interactions, cells_of, locate, require_entries
 from probrec.data.cleaning import cell_keys
 from probrec.data.inclusion import chosen
@@ -117,7 +117,7 @@ def fit_ratings(
     run until they converge. The tilted fit's notes have the check of its predictions.
     """
     is_whole = data.weight is None or np.isin(data.weight, (0, 1)).all()
-    has_latents = model.has(Augmented) and model.visits_entries() and model.draws_latents()
+    has_latents = visits_entries(model) and cast(Augmented, model).draws_latents()
     if solver is not None or not model.has(Conjugate) or (has_latents and not is_whole):
         return fit(model, data, solver or SVI(), **options)
     solver = next(run for most, run in _RUNS.items() if len(data) <= most)

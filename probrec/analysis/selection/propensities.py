@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from probrec.ops.settings import Share, checked
 Method = Literal["logistic", "popularity", "choice", "naive_bayes"]
 
 PropensityFunction = Callable[[Interactions], np.ndarray]
-Propensities = PropensityFunction | Table | pd.Series | np.ndarray | Sequence[float]
+Propensities: TypeAlias = PropensityFunction | Table | pd.Series | np.ndarray | Sequence[float]
 
 _EFFECT_SCALE = 1.0  # The prior standard deviation of a user's or an item's effect, in logits.
 _MOST_BINS = 12  # Half stars have 10 levels. Ratings with more values count as continuous.
@@ -59,9 +59,9 @@ def estimate_propensities(
     if anchor is not None:
         return _by_value(chosen(data), anchor)
     data = chosen(data).merged()
-    kept, kept_items = kept_shares(data)
+    kept_users, kept_items = kept_shares(data)
     # The share of each user's ratings that splits kept. An unknown id, at -1, gets that of all.
-    kept = np.append(kept, len(data) / (data.user_counts @ (1 / kept)))
+    kept = np.append(kept_users, len(data) / (data.user_counts @ (1 / kept_users)))
     if method == "choice":
         return _by_choice(data, kept)
     data = data.reindex(data.users, data.items[kept_items > 0])  # A held-out item is unknown.
@@ -151,8 +151,8 @@ def _by_value(data: Interactions, anchor: Interactions) -> PropensityFunction:
         borders = np.quantile(anchor.value, np.arange(1, bins) / bins)
 
     def shares(sample: Interactions) -> np.ndarray:
-        counts = np.bincount(borders.searchsorted(sample.value), minlength=len(borders) + 1)
-        counts = counts + 0.5  # Jeffreys' prior keeps an empty bin's share above 0.
+        """Under Jeffreys' prior, which keeps an empty bin's share above 0."""
+        counts = np.bincount(borders.searchsorted(sample.value), minlength=len(borders) + 1) + 0.5
         return counts / counts.sum()
 
     by_bin = np.minimum(rated_share(data) * shares(data) / shares(anchor), 1)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,10 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
-from jax.typing import ArrayLike
 
 from probrec.core import (
     SIDES,
+    Array,
     Augmented,
     Cells,
     Conjugate,
@@ -58,7 +58,7 @@ class Normal(NamedTuple):
     """A site's normal prior."""
 
     mean: float
-    sd: ArrayLike
+    sd: float | Array
 
 
 class Tilted(Wrapper):
@@ -95,7 +95,7 @@ class Tilted(Wrapper):
     def scorer(self, fit: Fitted) -> GenerativeScorer:
         return _TiltedScorer(fit)
 
-    def normals(self, widths: np.ndarray | jax.Array, levels: int) -> dict[str, Normal]:
+    def normals(self, widths: Array, levels: int) -> dict[str, Normal]:
         """The priors of the sites that tilt all cells, given `tilt_widths`."""
         priors = {
             "tilt": Normal(0.0, 2.0),
@@ -119,13 +119,11 @@ class Tilted(Wrapper):
         for name in (*ROWS, "shares_rated"):
             numpyro.deterministic(name, data.extras[name])
 
-    def cell(
-        self, params: Params, user: ArrayLike, item: ArrayLike, **columns: ArrayLike
-    ) -> dist.Distribution:
+    def cell(self, params: Params, user: Array, item: Array, **columns: Array) -> dist.Distribution:
         rated = self.ratings.cell(params, user, item, **columns)
         return self.tilted(params, rated, self.tilt_of(params, user, item))
 
-    def tilt_of(self, params: Params, user: ArrayLike, item: ArrayLike) -> jax.Array:
+    def tilt_of(self, params: Params, user: Array, item: Array) -> jax.Array:
         """tilt_ui, at positions that broadcast against each other."""
         choice, of_user, of_item = jnp.split(params["tilt_coefficients"], [1, 3])
         score = dot(params["user_choice"][user], params["item_choice"][item])
@@ -198,7 +196,7 @@ class Tilted(Wrapper):
         self, params: Params, data: Context, side: Side, residuals: Residuals, key: jax.Array | None
     ) -> Params:
         rows = {name: data.extras[name] for name in ROWS if name.startswith(side)}
-        return self.ratings.update_rest(params, data, side, residuals, key) | rows
+        return cast(Conjugate, self.ratings).update_rest(params, data, side, residuals, key) | rows
 
     def draws_latents(self) -> bool:
         return True
@@ -213,14 +211,15 @@ class Tilted(Wrapper):
         cells: Cells,
         key: jax.Array | None,
         free: Params | None = None,
-        overrelaxation: ArrayLike = 0.0,
+        overrelaxation: float | Array = 0.0,
     ) -> tuple[Params, Working, jax.Array]:
         keys = sampling.split(key, 2)
         if cells.shown is not None:
             as_rated = self.as_rated(params, cells, keys[0])
             cells = cells._replace(value=jnp.where(cells.shown, as_rated, cells.value))
         if visits_entries(self.ratings):
-            return self.ratings.update_entries(params, data, cells, keys[1], free, overrelaxation)
+            ratings = cast(Augmented, self.ratings)
+            return ratings.update_entries(params, data, cells, keys[1], free, overrelaxation)
         fit = cells.weight * self.ratings.log_prob(params, cells)
         return params, Working(cells.value, cells.weight), fit.sum()
 
