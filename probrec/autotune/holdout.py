@@ -3,14 +3,16 @@
 import dataclasses
 
 import numpy as np
-import pandas as pd
 
 from probrec.core import SIDES, Params, described
-from probrec.data import Interactions, columns_of
+from probrec.data import Interactions
 from probrec.data.part import Part
+from probrec.data.splits import assign_parts
 from probrec.ops.sampling import cell_uniforms
 
 _FEWEST, _PLENTY = 30, 2000
+"""Fewer validation entries cannot rank candidates, and more add little."""
+
 _TO_COME = 0.25
 """For data that no split made: as if it were four fifths of the whole."""
 
@@ -34,16 +36,16 @@ def hold_out(
         kept, validation = (entries.take(some) for some in (~held, held))
         if entries is not data:
             kept, validation = kept.merged(), validation.merged()
-        telling = np.ones(len(validation), bool)
+        usable = np.ones(len(validation), bool)
         if validation.weight is not None:
-            telling &= validation.weight > 0
+            usable &= validation.weight > 0
         for side in SIDES:
             known = (getattr(kept, f"{side}_counts") > 0) | described(extras, data, side)
-            telling &= known[getattr(validation, f"{side}_index")]
+            usable &= known[getattr(validation, f"{side}_index")]
         wanted = _FEWEST if by == "random" else np.clip(len(validation) / 2, _FEWEST, _PLENTY)
-        if telling.sum() >= wanted:
+        if usable.sum() >= wanted:
             how = Part(by, test=float(held.mean()), parent=data.part)
-            return dataclasses.replace(kept, part=how), validation.take(telling)
+            return dataclasses.replace(kept, part=how), validation.take(usable)
     return None
 
 
@@ -61,16 +63,11 @@ def _is_held(data: Interactions, by: str, seed: int, number: int) -> np.ndarray:
     """A tenth of the entries, or up to a fifth of few. It does not depend on their order."""
     share = np.clip(_PLENTY / len(data), 0.1, 0.2)
     user = 0 * data.user_index if by == "item" else data.user_index
-    luck = cell_uniforms(user, data.item_index, data.n_items, seed)
-    if by in ("random", "item"):
-        return luck < share
-    queue = 0 * user if by == "time" else user
-    age = 0 * luck if by == "user" else -columns_of(data, ["time"])["time"]
-    order = np.lexsort((data.value, luck, age, queue))
-    place = np.empty(len(data), int)
-    place[order] = pd.Series(order).groupby(queue[order]).cumcount()
-    if number and by != "time":
-        return place < np.minimum(number, np.bincount(queue)[queue] - 1)
-    # Rounding at random keeps the share right when users have few entries.
-    rounding = cell_uniforms(queue, 0, 1, seed + 1)
-    return place < (share * np.bincount(queue)[queue] + rounding).astype(int)
+    uniform = cell_uniforms(user, data.item_index, data.n_items, seed)
+    if by in ("random", "item"):  # Each is held by its own draw, which needs no sorting.
+        return uniform < share
+    queues = np.arange(1 if by == "time" else data.n_users)
+    rounding = cell_uniforms(queues, 0, 1, seed + 1)
+    order = np.lexsort((data.value, uniform))
+    size = number if number and by != "time" else share
+    return assign_parts(data, by, [size], order if by == "user" else order[::-1], rounding) > 0

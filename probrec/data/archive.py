@@ -141,7 +141,9 @@ def _kind(header: Mapping[str, Any], value: np.ndarray) -> kinds.Kind:
     """The kind that data was fitted as, if it was saved without one."""
     if not header["has_values"] or (value == 1).all():
         return "counts"
-    return "counts" if not header["scale"] and kinds.trail_off(*kinds.tally(value)) else "ratings"
+    return (
+        "counts" if not header["scale"] and kinds.has_long_tail(*kinds.tally(value)) else "ratings"
+    )
 
 
 def _store(

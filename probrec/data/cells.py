@@ -1,7 +1,6 @@
 """Reading the cells that a caller asks about, from an `Interactions` or a frame of their own."""
 
-from collections.abc import Hashable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -28,7 +27,7 @@ def cells_of(cells: Interactions | Table) -> tuple[pd.Index, pd.Index]:
     return as_ids(frame[names["user"]], "user"), as_ids(frame[names["item"]], "item")
 
 
-def columns_of(cells: Interactions | Table, names: Iterable[Any]) -> dict[Any, np.ndarray]:
+def columns_of(cells: Interactions | Table, names: Iterable[str]) -> dict[str, np.ndarray]:
     """Named columns of an `Interactions` or a frame, in input order.
 
     "time" is found as `from_frame` finds it and is float64: dates are epoch seconds, and a cell
@@ -47,13 +46,13 @@ def columns_of(cells: Interactions | Table, names: Iterable[Any]) -> dict[Any, n
     }
 
 
-def _times(frame: pd.DataFrame, context: list[Hashable]) -> np.ndarray | None:
+def _times(frame: pd.DataFrame, context: list[str]) -> np.ndarray | None:
     others = frame.drop(columns=context, errors="ignore")
     name = find_columns(others, dict.fromkeys(("user", "item", "time"))).get("time")
     return None if name is None else as_times(frame[name]).to_numpy()
 
 
-def _context(table: pd.DataFrame, name: Hashable) -> np.ndarray:
+def _context(table: pd.DataFrame, name: str) -> np.ndarray:
     if name not in table.columns:
         raise ValueError(
             f"The context column {name!r} is missing. Give a frame that has it, or data loaded "

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-MIN_COUNT = 3  # A category seen fewer times carries no column.
-MAX_WIDTH = 2000
+MIN_COUNT = 3  # A category seen fewer times says too little to get a column.
+MAX_WIDTH = 2000  # The matrix is dense, and models solve systems of its width.
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "boolean", "decimal")
 
 

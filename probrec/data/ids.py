@@ -6,7 +6,7 @@ An id is any hashable value. Whole floats are integers (1.0 is 1), text is never
 
 import re
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from datetime import datetime
 from numbers import Number
 from typing import Any, TypeAlias
@@ -30,7 +30,7 @@ _TEXT = pd.Index([""]).dtype
 
 
 def as_ids(ids: Any, side: str) -> pd.Index:
-    """The ids as a flat index of a canonical type, in the order given and with their repeats."""
+    """One id or `Ids` as a flat index of a canonical type, in their order and with repeats."""
     if not pd.api.types.is_list_like(ids):
         ids = [ids]
     if (plain := _plain_ids(ids)) is not None:
@@ -87,7 +87,7 @@ def _plain_ids(ids: Any) -> pd.Index | None:
     return None
 
 
-def as_catalogue(ids: Any, side: str) -> pd.Index:
+def as_catalogue(ids: Ids, side: str) -> pd.Index:
     """Ids that must each appear once, in the order given."""
     catalogue = as_ids(ids, side)
     if catalogue.has_duplicates:
@@ -111,17 +111,17 @@ def enumerate_ids(ids: pd.Series, side: str) -> tuple[pd.Index, np.ndarray]:
                 return pd.Index(np.flatnonzero(present)), positions[numbers]
         codes, distinct = ids.factorize()
     distinct = as_ids(distinct, side)
-    order = _sorting(distinct)
+    order = _sort_order(distinct)
     return distinct.take(order), np.argsort(order).astype(np.int32)[codes]
 
 
-def enumerate_few(ids: list[Any], side: str) -> tuple[pd.Index, np.ndarray]:
+def enumerate_few(ids: list[int] | list[str], side: str) -> tuple[pd.Index, np.ndarray]:
     """`enumerate_ids` for a short list of integers, or of texts."""
     position = {raw: number for number, raw in enumerate(sorted({*ids}))}
     return as_ids([*position], side), np.array([position[raw] for raw in ids], np.int32)
 
 
-def find_few(catalogue: pd.Index, ids: list[Any]) -> np.ndarray:
+def find_few(catalogue: pd.Index, ids: Sequence[int | str]) -> np.ndarray:
     """The positions of integers or texts, one by one; -1 for all in a catalogue of neither."""
     if catalogue.dtype.kind not in "iO":
         return np.full(len(ids), -1, np.int32)
@@ -129,7 +129,7 @@ def find_few(catalogue: pd.Index, ids: list[Any]) -> np.ndarray:
         return np.array([_position(catalogue, raw) for raw in ids], np.int32)
 
 
-def locate(catalogue: pd.Index, ids: Any, side: str) -> np.ndarray:
+def locate(catalogue: pd.Index, ids: Ids | Hashable, side: str) -> np.ndarray:
     """The position of each id in the catalogue (int32), and -1 for an id that is not in it.
 
     `side` is "user" or "item", for messages. Ids of another type than the catalogue's are an
@@ -140,9 +140,9 @@ def locate(catalogue: pd.Index, ids: Any, side: str) -> np.ndarray:
     is_alike = _is_plain(ids) and ids.dtype == catalogue.dtype
     if not is_alike and len(catalogue) and (positions < 0).any():
         known = _examples_by_type(catalogue)
-        for name, stranger in _examples_by_type(ids[positions < 0]).items():
+        for name, unknown in _examples_by_type(ids[positions < 0]).items():
             if name not in known:
-                raise _mismatch(stranger, next(iter(known.values())), side)
+                raise _mismatch(unknown, next(iter(known.values())), side)
     return positions
 
 
@@ -178,13 +178,14 @@ def match(catalogue: pd.Index, ids: pd.Index, side: str) -> np.ndarray:
         positions = catalogue.get_indexer(ids).astype(np.int32)
     if catalogue.dtype == object and (positions < 0).any():
         spelled = {str(known): known for known in catalogue}
-        for stranger in ids[positions < 0].unique():
-            if str(stranger) in spelled:
-                raise _mismatch(stranger, spelled[str(stranger)], side)
+        for unknown in ids[positions < 0].unique():
+            if str(unknown) in spelled:
+                raise _mismatch(unknown, spelled[str(unknown)], side)
     return positions
 
 
 def _is_plain(ids: pd.Index) -> bool:
+    """Whether the ids are all 64-bit integers, or all text."""
     return isinstance(ids.dtype, np.dtypes.Int64DType | pd.StringDtype)
 
 
@@ -195,9 +196,9 @@ def _respelled(raw: int | str) -> int | str:
     return int(raw) if re.fullmatch("0|-?[1-9][0-9]{0,18}", raw) else raw
 
 
-def _position(catalogue: pd.Index, raw: int | str) -> Any:
+def _position(catalogue: pd.Index, raw: int | str) -> int:
     try:
-        return catalogue.get_loc(raw)
+        return int(catalogue.get_loc(raw))
     except KeyError:
         return -1
 
@@ -214,7 +215,7 @@ def _narrowed(index: pd.Index) -> pd.Index:
     return index
 
 
-def _sorting(distinct: pd.Index) -> np.ndarray:
+def _sort_order(distinct: pd.Index) -> np.ndarray:
     try:
         return distinct.argsort()
     except TypeError:  # Ids of mixed types have no order of their own.
@@ -224,18 +225,19 @@ def _sorting(distinct: pd.Index) -> np.ndarray:
         return np.array(sorted(range(len(keys)), key=keys.__getitem__))
 
 
-def _type_name(raw: Any) -> str:
+def _type_name(raw: Hashable) -> str:
     for types, name in ((str, "text"), (Number, "number"), (datetime, "timestamp")):
         if isinstance(raw, types):
             return name
     return type(raw).__name__
 
 
-def _examples_by_type(ids: pd.Index) -> dict[str, Any]:
+def _examples_by_type(ids: pd.Index) -> dict[str, Hashable]:
+    """The first id of each type, by the type's name."""
     return {_type_name(raw): raw for raw in (ids if ids.dtype == object else ids[:1])[::-1]}
 
 
-def _mismatch(given: Any, known: Any, side: str) -> ValueError:
+def _mismatch(given: Hashable, known: Hashable, side: str) -> ValueError:
     return ValueError(
         f"The {side} id {given!r} ({_type_name(given)}) is not of the type of the known {side} "
         f"ids, such as {known!r} ({_type_name(known)}). Use one type throughout: convert the "

@@ -1,4 +1,4 @@
-"""What values and their name say: ratings or counts, the levels of a scale, a code off it."""
+"""Telling ratings from counts, finding a scale's levels, and spotting a code for "not rated"."""
 
 import re
 from collections.abc import Hashable
@@ -41,8 +41,8 @@ def kind_named(name: Hashable) -> Kind | None:
     return None if ratings == counts else "ratings" if ratings else "counts"
 
 
-def kind_of(distinct: np.ndarray, times: np.ndarray, is_full: bool = False) -> Kind | None:
-    """The kind that sorted distinct values, each seen so many times, leave no doubt of.
+def kind_of(distinct: np.ndarray, frequency: np.ndarray, is_full: bool = False) -> Kind | None:
+    """The kind that sorted distinct values, each with its frequency, clearly are; else None.
 
     `is_full` says that every cell has a value, so that a zero may stand for no entry.
     """
@@ -51,41 +51,44 @@ def kind_of(distinct: np.ndarray, times: np.ndarray, is_full: bool = False) -> K
         return "ratings" if len(distinct) else None
     if distinct[picked].tolist() == [1]:  # Beside zeros, ones may be clicks or likes.
         return "counts" if picked.all() or is_full else None
-    if trail_off(distinct[picked], times[picked]):
+    if has_long_tail(distinct[picked], frequency[picked]):
         return "counts"
-    if _crowd_low(distinct, times):
+    if _has_low_mean(distinct, frequency):
         return None
     if distinct[0] < 0:
         return "ratings"
-    if not picked.all() and (is_full or times.argmax() == 0):
+    if not picked.all() and (is_full or frequency.argmax() == 0):
         return None
-    dwindle = len(times) > 1 and (np.diff(times) < 0).all()
-    if dwindle or set(distinct[:4]) <= {0, 1, 2}:
+    ever_rarer = len(frequency) > 1 and (np.diff(frequency) < 0).all()
+    if ever_rarer or set(distinct[:4]) <= {0, 1, 2}:
         return None
     return "ratings" if _on_grid(distinct, _MOST_STARS) else None
 
 
-def trail_off(distinct: np.ndarray, times: np.ndarray) -> bool:
+def has_long_tail(distinct: np.ndarray, frequency: np.ndarray) -> bool:
     """Whether values crowd at their low end and thin out at the top, as no rating scale's do."""
-    thin = times[-1] <= 0.01 * times.sum() or len(distinct) > _MOST_STARS + 1
-    return bool(distinct[0] >= 0 and _crowd_low(distinct, times) and thin)
+    # The top of a rating scale gets more than 1% of the ratings.
+    thin = frequency[-1] <= 0.01 * frequency.sum() or len(distinct) > _MOST_STARS + 1
+    return bool(distinct[0] >= 0 and _has_low_mean(distinct, frequency) and thin)
 
 
-def refuse_lone_code(distinct: np.ndarray, times: np.ndarray, kind: Kind | None) -> None:
+def refuse_lone_code(distinct: np.ndarray, frequency: np.ndarray, kind: Kind | None) -> None:
     """Refuse ratings whose lowest or highest value seems to stand for "not rated"."""
     if kind == "counts" or len(distinct) < 4:
         return
     for end, others in ((0, slice(1, None)), (-1, slice(-1))):
         code, rest = distinct[end], distinct[others]
         low, high = rest[0], rest[-1]
+        # A code is a customary one or a whole number that recurs. It lies further from the other
+        # values than they span, or alone a little below zero.
         usual = re.fullmatch(r"-1|-9|-?99+", f"{code:.10g}")
-        recurs = code.is_integer() and times[end] >= 5 and len(rest) >= 5
+        recurs = code.is_integer() and frequency[end] >= 5 and len(rest) >= 5
         far = abs(code) >= 9 and max(low - code, code - high) > high - low
         alone_below_zero = code < 0 <= low and high >= 4 and high > -2 * code
         off_scale = (usual or recurs) and (far or alone_below_zero)
-        if off_scale and (kind or kind_of(rest, times[others])) == "ratings":
+        if off_scale and (kind or kind_of(rest, frequency[others])) == "ratings":
             raise ValueError(
-                f"{times[end]:,} value(s) are {code:g}, and the others run from {low:g} to "
+                f"{frequency[end]:,} value(s) are {code:g}, and the others run from {low:g} to "
                 f'{high:g}. If it means "not rated", pass unrated={code:g}. If it is real, pass '
                 f'scale=({distinct[0]:g}, {distinct[-1]:g}), or kind="counts" for quantities.'
             )
@@ -102,13 +105,13 @@ def levels_of(value: np.ndarray) -> np.ndarray | None:
 
 def tally(value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct values, as float64, and how many times each occurs."""
-    distinct, times = np.unique(value, return_counts=True)
-    return distinct.astype(np.float64), times
+    distinct, frequency = np.unique(value, return_counts=True)
+    return distinct.astype(np.float64), frequency
 
 
-def _crowd_low(distinct: np.ndarray, times: np.ndarray) -> bool:
+def _has_low_mean(distinct: np.ndarray, frequency: np.ndarray) -> bool:
     """Whether the mean is in the lowest quarter of the range."""
-    return bool((times / times.sum()) @ (distinct - distinct[0]) < np.ptp(distinct) / 4)
+    return bool((frequency / frequency.sum()) @ (distinct - distinct[0]) < np.ptp(distinct) / 4)
 
 
 def _on_grid(levels: np.ndarray, most_steps: int) -> bool:
@@ -118,6 +121,7 @@ def _on_grid(levels: np.ndarray, most_steps: int) -> bool:
     span = levels[-1] - levels[0]
     steps = np.arange(1, most_steps + 1)[:, None]
     places = steps * (levels - levels[0]) / span
+    # The values may have passed through float32, whose error grows with their distance from 0.
     rounding = 2 * np.finfo(np.float32).eps * min(np.abs(levels).max() / span, 100)
     return bool((np.abs(places - np.rint(places)) <= steps * rounding).all(axis=1).any())
 

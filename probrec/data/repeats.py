@@ -1,10 +1,9 @@
-"""Several rows in one cell: merging them, and the log from which timed counts come apart again.
+"""Merging several rows of one cell into an entry, and separating timed events again.
 
 The log is a frame with a row for each event of a cell that has several: the `entry` that it went
 into, and its own `value`, `time` and perhaps `weight`.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,8 @@ Entries = dict[str, Any]
 _AMOUNTS = {"value", "weight"}
 
 
-def keys_of(entries: Mapping[str, Any], shape: tuple[int, int]) -> np.ndarray:
+def keys_of(entries: Entries, shape: tuple[int, int]) -> np.ndarray:
+    """(entries,) one integer for each entry's cell."""
     return cell_keys(entries["user_index"], entries["item_index"], shape)
 
 
@@ -78,6 +78,7 @@ def unmerge(entries: Entries, log: pd.DataFrame) -> Entries:
     events, logged = {name: array[parent] for name, array in entries.items()}, sizes[parent] > 0
     if "time" in events:
         events["time"][logged] = log["time"].to_numpy()
+    # Each event's amount is scaled by its entry's amount now, over what the events came to.
     for name in events.keys() & _AMOUNTS & set(log):
         own, amounts = log[name].to_numpy(float, na_value=1), events[name].astype(float)
         whole = np.bincount(entry, own)[entry] / (1 if name == "value" else sizes[entry])

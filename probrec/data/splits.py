@@ -5,10 +5,10 @@ made, and nothing of which cells went to the others.
 """
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -60,31 +60,51 @@ def split(
             "test and validation leave nothing to train on. Their sum must be below 1."
         )
 
-    # Each unit (an entry, or an item) gets a place in a queue; the test part is served first.
-    rng = np.random.default_rng(seed)
-    rated = np.flatnonzero(data.item_counts) if by == "item" else None
-    queue = rng.permutation(len(data) if rated is None else len(rated))
-    if by in ("time", "latest"):
-        if data.time is None or pd.isna(data.time).any():
-            raise ValueError(f'by="{by}" needs a time for every entry. Load the data with time=.')
-        queue = queue[data.time[queue].argsort(stable=True)[::-1]]
-    totals = data.user_counts if per_user else np.array([len(queue)])
-    if per_user:
-        queue = queue[data.user_index[queue].argsort(stable=True)]
+    if by in ("time", "latest") and (data.time is None or pd.isna(data.time).any()):
+        raise ValueError(f'by="{by}" needs a time for every entry. Load the data with time=.')
 
+    rng, wanted = np.random.default_rng(seed), list(sizes.values())
+    order = rng.permutation(np.count_nonzero(data.item_counts) if by == "item" else len(data))
     # Rounding at random keeps the overall fraction right when users have few entries.
-    rounding = rng.random(len(totals)) if per_user else 0.5
-    runs = _runs(sizes.values(), totals, rounding, least=0 if per_user else 1)
-    parts = np.arange(len(sizes), -1, -1, dtype=np.int8)
-    labels = np.empty(len(queue), np.int8)
-    labels[queue] = np.repeat(np.tile(parts, len(totals)), runs.ravel())
-    if rated is not None:
-        labels = labels[rated.searchsorted(np.arange(data.n_items))[data.item_index]]
+    parts = assign_parts(data, by, wanted, order, rng.random(data.n_users) if per_user else 0.5)
     if by == "user":
-        chances: Any = _chances_by_user(list(sizes.values()), totals)
-    else:
-        chances = runs.sum(0)[:-1] / len(queue) * (np.nan if by in ("time", "latest") else 1)
-    return _parts(data, labels, Part(by, test, validation or 0), chances[::-1])
+        chances = _chances_by_user(wanted, data.user_counts)[::-1]
+    else:  # A split in time gives an entry no chance that could be known.
+        chances = np.bincount(parts, minlength=len(wanted) + 1)[1:] / len(parts)
+        chances *= np.nan if by in ("time", "latest") else 1
+    if by == "item":
+        parts = parts[_rank_among_rated(data)]
+    return _parts(data, parts, Part(by, test, validation or 0), chances)
+
+
+def assign_parts(
+    data: Interactions,
+    by: str,
+    sizes: Sequence[float],
+    order: np.ndarray,
+    rounding: np.ndarray | float,
+) -> np.ndarray:
+    """The part of each entry, or with `by="item"` of each item that has entries. Training is 0.
+
+    The entries stand in one queue, or in one for each user, with the latest first if `by` is a
+    split in time. The test takes the front of each queue, validation the next, training the rest.
+
+    Args:
+        data, by: as in `split`.
+        sizes: of the test, and then of any validation part.
+        order: a random order of the entries or items, which breaks all ties.
+        rounding: in [0, 1), for each queue or for all. It is added before a size is rounded down.
+    """
+    if data.time is not None and by in ("time", "latest"):
+        order = order[data.time[order].argsort(stable=True)[::-1]]
+    lengths, least = np.array([len(order)]), 1
+    if by in ("user", "latest"):
+        order = order[data.user_index[order].argsort(stable=True)]
+        lengths, least = data.user_counts, 0
+    front_to_back = np.tile(np.arange(len(sizes), -1, -1, dtype=np.int8), len(lengths))
+    parts = np.empty(len(order), np.int8)
+    parts[order] = np.repeat(front_to_back, _part_sizes(sizes, lengths, rounding, least).ravel())
+    return parts
 
 
 def split_users(
@@ -170,21 +190,18 @@ def kfold(
     pairs = (_rolling_folds if by in ("time", "latest") else _dealt_folds)(data, folds, by, seed)
     if validation is None:
         return pairs
-    size = checked("validation", validation, Count | Share)
-    return [
-        (
-            *split(
-                train, size * (1 + len(test) / len(train)) if size < 1 else size, by=by, seed=seed
-            ),
-            test,
-        )
-        for train, test in pairs
-    ]
+    size, triples = checked("validation", validation, Count | Share), []
+    for train, test in pairs:
+        # A fraction is of the whole, so it is a larger one of the training part.
+        within = size * (1 + len(test) / len(train)) if size < 1 else size
+        triples.append((*split(train, within, by=by, seed=seed), test))
+    return triples
 
 
 def _random_folds(
     data: Interactions, folds: int, validation: float | None, seed: int
 ) -> list[tuple[Interactions, ...]]:
+    """The entries are dealt to the folds, and any validation part is drawn from the others."""
     rng = np.random.default_rng(seed)
     fold_of = rng.permutation(len(data)) % folds
     count = 2 if validation is None else 3
@@ -205,10 +222,9 @@ def _dealt_folds(
     """The items, or each user's entries, are dealt to the folds like cards."""
     rng = np.random.default_rng(seed)
     if by == "item":
-        rated = np.flatnonzero(data.item_counts)
-        dealt = rng.permutation(len(rated)) % folds
-        fold_of = dealt[rated.searchsorted(data.item_index)]
-        chances = np.bincount(dealt, minlength=folds) / len(rated)
+        dealt = rng.permutation(np.count_nonzero(data.item_counts)) % folds
+        fold_of = dealt[_rank_among_rated(data)]
+        chances = np.bincount(dealt, minlength=folds) / len(dealt)
     else:
         place = np.lexsort((rng.random(len(data)), data.user_index)).argsort()
         dealt = (place + rng.integers(folds, size=data.n_users)[data.user_index]) % folds
@@ -251,31 +267,42 @@ def _with_new_users(
     )
 
 
-def _runs(sizes: Iterable[float], totals: np.ndarray, rounding: Any, least: int) -> np.ndarray:
-    """(queues, sizes + 1) how many units of each queue each size gets, and how many are left."""
-    left, runs = totals, []
+def _rank_among_rated(data: Interactions) -> np.ndarray:
+    """(entries,) the position of each entry's item among the items that have entries."""
+    return (np.cumsum(data.item_counts > 0) - 1)[data.item_index]
+
+
+def _part_sizes(
+    sizes: Sequence[float], lengths: np.ndarray, rounding: np.ndarray | float, least: int
+) -> np.ndarray:
+    """(queues, sizes + 1) how much of each queue each size takes, and the rest: at least one."""
+    left, taken = lengths, []
     for size in sizes:
-        wanted = size if size >= 1 else (size * totals + rounding).astype(int)
-        runs.append(np.clip(wanted, least, np.maximum(left - 1, 0)))
-        left = left - runs[-1]
-    return np.column_stack([*runs, left])
+        wanted = size if size >= 1 else (size * lengths + rounding).astype(int)
+        taken.append(np.clip(wanted, least, np.maximum(left - 1, 0)))
+        left = left - taken[-1]
+    return np.column_stack([*taken, left])
 
 
-def _chances_by_user(sizes: list[float], totals: np.ndarray) -> np.ndarray:
-    """(sizes, users) the expected share of each user's entries, over the random rounding."""
-    jumps = np.sort([-size * totals % 1 for size in sizes], axis=0)
-    edges = np.pad(jumps, ((1, 1), (0, 0)), constant_values=(0, 1))
+def _chances_by_user(sizes: Sequence[float], lengths: np.ndarray) -> np.ndarray:
+    """(sizes, users) the expected share of each user's entries, over the random rounding.
+
+    A part's size is floor(size * length + u) for a uniform u, which steps up once, where u is
+    -size * length mod 1. So the expectation is a sum over the intervals between those steps.
+    """
+    steps = np.sort([-size * lengths % 1 for size in sizes], axis=0)
+    edges = np.pad(steps, ((1, 1), (0, 0)), constant_values=(0, 1))
     expected = sum(
-        (high - low) * _runs(sizes, totals, (low + high) / 2, least=0).T
+        (high - low) * _part_sizes(sizes, lengths, (low + high) / 2, least=0).T
         for low, high in itertools.pairwise(edges)
     )
-    return np.asarray(expected)[:-1] / np.maximum(totals, 1)
+    return np.asarray(expected)[:-1] / np.maximum(lengths, 1)
 
 
 def _parts(
     data: Interactions, labels: np.ndarray, how: Part, chances: np.ndarray
 ) -> tuple[Interactions, ...]:
-    """`chances` has one for each held-out part, or one for each such part and user."""
+    """The data of each label. `chances` has one for each held-out part, or for it and each user."""
     names = ("train", "validation", "test") if how.validation else ("train", "test")
     before, active = inclusion_chances(data), data.user_counts > 0
     parts = []

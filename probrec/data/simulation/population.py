@@ -13,7 +13,7 @@ from probrec.ops.settings import Count, NonNegative, Share, checked
 
 Mechanism = Literal["uniform", "probit", "logistic", "popularity", "preference", "extremes"]
 
-_LOGITS_PER_PROBIT = 1.7
+_LOGITS_PER_PROBIT = 1.7  # sigmoid(1.7 x) is within 0.01 of Phi(x).
 
 
 class Population(NamedTuple):
@@ -115,16 +115,16 @@ def simulate_selection(
         return special.expit(_LOGITS_PER_PROBIT * x) if mechanism == "logistic" else special.ndtr(x)
 
     some = rng.choice(probits.ravel(), 2**20) if probits.size > 2**20 else probits
-    reach = float(np.abs(some).max()) + 40
+    reach = float(np.abs(some).max()) + 40  # Beyond this, every chance is 0 or 1.
     base = scipy.optimize.brentq(
         lambda a: link(a + some).mean() - density, -reach, reach, xtol=1e-5
     )
     propensities = link(base + probits)
     # Pareto sampling: a fixed number of cells, each with very nearly its propensity.
-    luck = special.logit(rng.random(ratings.shape, np.float32).clip(1e-9))
+    draws = special.logit(rng.random(ratings.shape, np.float32).clip(1e-9))
     entries = max(round(density * ratings.size), 1)
     observed = np.sort(
-        (luck - special.logit(propensities)).argpartition(entries - 1, None)[:entries]
+        (draws - special.logit(propensities)).argpartition(entries - 1, None)[:entries]
     )
     return Population(_entries(ratings, observed), ratings, preferences, propensities)
 
