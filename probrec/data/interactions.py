@@ -307,7 +307,7 @@ class Interactions:
             valid = (
                 entries.ndim == 1
                 and entries.dtype.kind in "iu"
-                and ((-len(self) <= entries) & (entries < len(self))).all()
+                and bool(((-len(self) <= entries) & (entries < len(self))).all())
                 and not cleaning.has_repeats(entries % max(len(self), 1))
             )
         if not valid:
