@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,6 @@ from probrec.core import (
     Recommender,
     Side,
     numpyro_model,
-    side_of,
 )
 from probrec.ops.backend import compiled, jit, on_cpu, once
 from probrec.ops.chunks import take
@@ -27,8 +26,6 @@ from probrec.ops.regression import Residuals
 from probrec.ops.settings import Count, Positive
 from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver, add_up
-
-_UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 _RATE = 0.03
 """The first epoch's learning rate for values of unit spread. It is higher than the usual constant
@@ -50,6 +47,13 @@ that the result does not depend on the number of cores."""
 
 _WORST_ERROR = 5.0
 """A training error of this many spreads of the values is divergence, even if it is finite."""
+
+
+class _Rows(NamedTuple):
+    """One side's parameters."""
+
+    factors: jax.Array  # (rows, rank)
+    bias: jax.Array | None  # (rows,)
 
 
 class SGD(Solver):
@@ -88,7 +92,7 @@ class SGD(Solver):
         model, data, context = problem.model, problem.data, jax.device_put(problem.context)
         default_size = int(np.clip(len(data) // _FEWEST_BATCHES, 1, _LARGEST_BATCH))
         size = min(self.batch_size or default_size, len(data))
-        problem.require_memory(6, "Use a lower rank.", extra=32.0 * len(data))
+        problem.require_memory(6, "Use a lower rank.", extra=32.0 * len(data))  # two copies
         start = problem.initial()
         ways = 2 if on_cpu() and len(data) >= _MANY_ENTRIES else 1
         batches = _batches(problem, size, ways)
@@ -100,12 +104,14 @@ class SGD(Solver):
             random = np.random.default_rng([problem.seed, 1, done])
             order = random.permutation(batches.user.shape[1])
             pace = 1 - done / self.epochs if self.decay else 1.0
+            rows, mean = _rows(model, context, params)
             sums = np.zeros(2)  # of the errors, and of their squares
             for strata in np.arange(ways**2).reshape(ways, ways):
-                descend = partial(compiled(_descend, level=3), params, batches, order, steps, pace)
+                given = rows, mean, batches, order, steps, pace
+                descend = partial(compiled(_descend, level=3), *given)
                 passes, of_strata = zip(*in_threads(descend, strata.tolist()), strict=True)
-                params, sums = _merge(params, list(passes)), sums + np.sum(of_strata, 0)
-            params, terms = compiled(_finish)(model, context, params, sums)
+                rows, sums = _merge(rows, list(passes)), sums + np.sum(of_strata, 0)
+            params, terms = compiled(_finish)(model, context, params, rows, sums)
             return params, add_up(terms) if sums[1] <= worst else math.inf
 
         remedy = "Lower the learning rate, or leave it out to use the default."
@@ -131,7 +137,8 @@ class SGD(Solver):
         if self.learning_rate:
             rates = np.full(2, self.learning_rate)
         else:
-            # The loss's curvature in a factor grows with the values' spread, or with an outlier's.
+            # The loss's curvature in a factor grows with the values' spread. A value beyond four
+            # spreads is an outlier, and then it sets the curvature.
             spread = max(context.spread, np.abs(data.value - context.center).max() / 4)
             rates = np.array([_RATE / spread, _RATE]) / unit
         rates = rates * np.minimum(1, _MOST_REPEATS * unit / load)
@@ -184,73 +191,86 @@ def _penalties(model: Conjugate, context: Context, params: Params, side: Side) -
     given = model.conditional(params, context, side)
     weight = jnp.ones(len(given.rows)) if given.prior_weight is None else given.prior_weight
     ends = jnp.diag(given.prior_precision)[jnp.array([0, -1])]
-    return weight[:, None] * ends * params["noise_scale"] ** 2
+    return weight[:, None] * ends / given.terms(context.center)[0]
+
+
+@jit
+def _rows(
+    model: Conjugate, context: Context, params: Params
+) -> tuple[dict[Side, _Rows], jax.Array]:
+    """Both sides' rows, and the global mean."""
+    factors = model.factors(params)
+    rank, rows = factors.user_factors.shape[1], {}
+    for side in SIDES:  # A conditional's row is the factors and then, if there is one, the bias.
+        stacked = model.conditional(params, context, side).rows
+        rows[side] = _Rows(stacked[:, :rank], stacked[:, rank] if stacked.shape[1] > rank else None)
+    return rows, factors.mean
 
 
 def _descend(
-    params: Params,
+    rows: dict[Side, _Rows],
+    mean: jax.Array,
     batches: Cells,
     order: jax.Array,
     steps: dict[Side, jax.Array],
     pace: float,
     stratum: int,
-) -> tuple[Params, jax.Array]:
+) -> tuple[dict[Side, _Rows], jax.Array]:
     """The rows after a pass over one stratum, and (2,) the sums of its errors and their squares."""
-    biases = "user_bias" in params
 
-    def descend(rows: Params, number: jax.Array) -> tuple[Params, jax.Array]:
+    def descend(rows: dict[Side, _Rows], number: jax.Array) -> tuple[dict[Side, _Rows], jax.Array]:
         # The barriers keep XLA from fusing gathers and scatters with the sums, element by element.
         cells = jax.tree.map(lambda a: a[stratum, number], batches)
-        index: dict[Side | None, jax.Array] = once({"user": cells.user, "item": cells.item})
-        own = {name: take(table, index[side_of(name)]) for name, table in rows.items()}
-        own, own_steps = once((own, {side: take(steps[side], index[side]) for side in SIDES}))
-        users, items = own["user_factors"], own["item_factors"]
-        error = cells.value - params["global_mean"] - jnp.einsum("rwk,rk->rw", items, users)
-        error -= own["user_bias"][:, None] + own["item_bias"] if biases else 0
+        index = once({side: getattr(cells, side) for side in SIDES})
+        gathered = {
+            s: jax.tree.map(partial(take, index=index[s]), (rows[s], steps[s])) for s in SIDES
+        }
+        own = once(gathered)
+        (users, user_bias), (items, item_bias) = own["user"][0], own["item"][0]
+        error = cells.value - mean - jnp.einsum("rwk,rk->rw", items, users)
+        error -= 0 if user_bias is None else user_bias[:, None] + item_bias
         weighted_error, weight = once((cells.weight * error, cells.weight))
         changes = {}
-        for side in SIDES:
-            rate, decay, bias_rate, bias_decay = jnp.moveaxis(pace * own_steps[side], -1, 0)
+        for side, ((factors, bias), own_steps) in own.items():
+            rate, decay, bias_rate, bias_decay = jnp.moveaxis(pace * own_steps, -1, 0)
             if side == "user":  # One step sums a whole run.
                 errors, weights = weighted_error.sum(1), weight.sum(1)
                 step = rate[:, None] * jnp.einsum("rwk,rw->rk", items, weighted_error)
             else:
                 errors, weights = weighted_error, weight
                 step = (rate * weighted_error)[..., None] * users[:, None]
-            factors, bias = f"{side}_factors", f"{side}_bias"
-            changes[factors] = step - (decay * weights)[..., None] * own[factors]
-            if biases:
-                changes[bias] = bias_rate * errors - bias_decay * weights * own[bias]
-        rows = {
-            name: rows[name].at[index[side_of(name)]].add(change, **_UNCHECKED)
-            for name, change in once(changes).items()
-        }
+            changes[side] = _Rows(
+                step - (decay * weights)[..., None] * factors,
+                None if bias is None else bias_rate * errors - bias_decay * weights * bias,
+            )
+        changes = once(changes)
+        rows = {s: jax.tree.map(partial(_add_at, index[s]), rows[s], changes[s]) for s in SIDES}
         return rows, jnp.stack([weighted_error.sum(), (weighted_error * error).sum()])
 
-    rows, sums = jax.lax.scan(descend, {n: a for n, a in params.items() if side_of(n)}, order)
+    rows, sums = jax.lax.scan(descend, rows, order)
     return rows, sums.sum(0)
 
 
+def _add_at(index: jax.Array, table: jax.Array, change: jax.Array) -> jax.Array:
+    return table.at[index].add(change, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 @jit
-def _merge(params: Params, passes: list[Params]) -> Params:
-    """`params` after passes that each moved other rows."""
-    first, *others = passes
-    return params | {n: a + sum(rows[n] - params[n] for rows in others) for n, a in first.items()}
+def _merge(rows: dict[Side, _Rows], passes: list[dict[Side, _Rows]]) -> dict[Side, _Rows]:
+    """`rows` after passes that each moved a different set of them."""
+    return jax.tree.map(lambda old, first, *rest: first + sum(a - old for a in rest), rows, *passes)
 
 
 def _finish(
-    model: Any, context: Context, params: Params, sums: jax.Array
+    model: Conjugate, context: Context, params: Params, rows: dict[Side, _Rows], sums: jax.Array
 ) -> tuple[Params, tuple[jax.Array, ...]]:
-    """The parameters with the global mean solved for, and the objective's terms."""
-    # A row with no entries is never visited, so it is put at its mode, 0.
-    params = params | {
-        name: (rows.T * (context.weights(side) > 0)).T
-        for name, rows in params.items()
-        if (side := side_of(name))
-    }
-    totals = jnp.append(sums, context.user_weights.sum()) / params["noise_scale"] ** 2
+    """The parameters with the new rows and the global mean solved for; the objective's terms."""
+    for side in SIDES:  # A row with no entries is never visited, so it is put at its mode, 0.
+        stacked = jnp.column_stack(jax.tree.leaves(rows[side]))
+        params = params | model.unstack(stacked * (context.weights(side) > 0)[:, None], side)
+    given = model.conditional(params, context, "user")
+    totals = jnp.append(sums, context.user_weights.sum()) * given.terms(context.center)[0]
     residuals = Residuals(*totals[:, None])
     params |= model.update_rest(params, context, "item", residuals, None)
-    constant = model.conditional(params, context, "user").constant
     prior = numpyro_model.log_prior(model, context, params)
-    return params, (residuals.squares / 2, -constant, -prior)
+    return params, (residuals.squares / 2, -given.constant, -prior)
