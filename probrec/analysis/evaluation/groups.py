@@ -61,7 +61,7 @@ def grouped(answers: Answers, groups: Groups) -> tuple[np.ndarray, pd.Index]:
 def _column(answers: Answers, name: Groups) -> pd.Series | pd.Categorical:
     """Each test entry's label, from a named grouping, a column or a feature."""
     test = answers.task.test
-    if name in _BY_SUPPORT:
+    if isinstance(name, str) and name in _BY_SUPPORT:
         side, band = _BY_SUPPORT[name]
         return band(answers.support[side][getattr(test, f"{side}_index")])
     known = list(entries := test.to_frame())
