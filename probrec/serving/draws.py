@@ -6,6 +6,7 @@ on the device. Either way position -1, an unknown id, is a row from the prior.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -75,7 +76,7 @@ class Draws:
     def n_draws(self) -> int:
         return len(next(iter(self.sites.values())))
 
-    @property
+    @functools.cached_property
     def groups(self) -> dict[str, Lookup]:
         """Those of `lookups` that index a site with a row for each group."""
         return {site: each for site, each in self.lookups.items() if each.groups is not None}

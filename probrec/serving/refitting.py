@@ -142,7 +142,7 @@ def refit(problem: Unsolved, side: Side, wanted: np.ndarray) -> None:
         masks = {site: mask[batch.rows[site]] for site, mask in free.items()}
         return kernel(*arguments, masks, None if gram is None else gram[some], side)
 
-    tasks = list(_tasks(problem, cells, side, np.flatnonzero(wanted), free, columns))
+    tasks = list(_tasks(problem, cells, side, wanted.nonzero()[0], free, columns))
     for task, solved in zip(tasks, executors.in_threads(solve, tasks), strict=True):
         for name, values in solved.items():
             places = task.batch.rows[name if name in free else side]
@@ -185,7 +185,8 @@ def _tasks(
         for place, draw in enumerate(problem.only_draw[rows]):
             yield _Task(batch_of(np.array([place])), 1, slice(draw, draw + 1), 0)
         return
-    for number, some in enumerate([np.arange(len(rows))] if are_linked else _batches(index)):
+    is_one_batch = are_linked or len(rows) == 1
+    for number, some in enumerate([np.arange(len(rows))] if is_one_batch else _batches(index)):
         batch = batch_of(some)
         for each in batch.draw_ranges(draws.n_draws, 0 if columns is None else len(columns)):
             yield _Task(batch, len(some), each, number)

@@ -28,8 +28,8 @@ def top_k(
     rows = np.arange(len(query.users)) if rows is None else rows
     k, informed = min(k, filters.size), query.informed[rows]
     scores, items = np.empty((len(rows), k)), np.empty((len(rows), k), np.int32)
-    for are_informed in (True, False):
-        some = np.flatnonzero(informed == are_informed)
+    for are_informed, mask in ((True, informed), (False, ~informed)):
+        (some,) = mask.nonzero()
         if not (k and len(some)):
             continue
         if are_informed:

@@ -1,5 +1,6 @@
 """`DrawScorer`: the scores of a model that has a `score` of its parameters."""
 
+import functools
 import math
 
 import numpy as np
@@ -49,11 +50,13 @@ class DrawScorer(Scorer):
     # New entries.
 
     def solve_users(self, query: Query, new: Interactions) -> Query:
-        entries, is_described = query.entries.data, described(self.context.extras, new, "user")
-        problem = folding.for_users(self.draws, entries, query.position)
-        query = query._replace(draws=problem.draws, informed=query.informed | is_described)
-        has_rows = any(side_of(name) == "user" for name in self.draws.sites)
-        if not (has_rows and (len(new) or is_described.any())):
+        entries, with_features = query.entries.data, described(self.context.extras, new, "user")
+        problem, has_features = (
+            folding.for_users(self.draws, entries, query.position),
+            with_features.any(),
+        )
+        query = query._replace(draws=problem.draws, informed=query.informed | with_features)
+        if not (self._has_user_rows and (len(new) or has_features)):
             return query
 
         extras = self.user_extras(query, new)
@@ -62,10 +65,17 @@ class DrawScorer(Scorer):
             position = match(grown.data.users, query.users, "user")
             return query._replace(draws=folding.for_users(grown, entries, position).draws)
         problem.draws.context.extras.update(extras)
-        folding.fill_from_prior(problem.draws, "user", np.flatnonzero(is_described & ~query.known))
+        if has_features:  # A user with no entries is drawn from the prior, given the features.
+            folding.fill_from_prior(
+                problem.draws, "user", np.flatnonzero(with_features & ~query.known)
+            )
         if len(new):
             self.solve(problem._replace(only_draw=query.chosen_draw), "user", query.changed)
         return query
+
+    @functools.cached_property
+    def _has_user_rows(self) -> bool:
+        return any(side_of(name) == "user" for name in self.draws.sites)
 
     def user_extras(self, query: Query, new: Interactions) -> Params | None:
         """The users' rows of `Context.extras`, or None if they cannot be solved apart from others.

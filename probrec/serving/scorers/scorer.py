@@ -150,7 +150,9 @@ class Scorer(abc.ABC):
 
         # The history's other users are solved too, since they may share a new group with these.
         history = accepted(self.fit, history)
-        everyone = append_ids(users, users_with_entries(history), "user")
+        everyone = users
+        if history.users is not users:
+            everyone = append_ids(users, users_with_entries(history), "user")
         new = on_catalogues(history, everyone, self.fit.data.items)
         # A newcomer's id may be of any type, such as "me" among numbers.
         position = match(self.fit.data.users, everyone, "user")
