@@ -55,6 +55,9 @@ class Model(Generative):
         params: the values of the sites by name, for one draw.
         user, item: positions in the catalogues, as arrays that broadcast against each other.
         columns: the cells' time and context, by name.
+        fit: the model with its training data and its parameters.
+        draws: like `params`, with a leading axis of draws.
+        key: a JAX random key for a posterior, and None for a point estimate.
     """
 
     generated_quantities: ClassVar[tuple[str, ...]] = ()

@@ -22,18 +22,19 @@ from probrec.serving.scorers.explanations import explanation, part
 from probrec.serving.scorers.scorer import Scorer
 
 _BLOCK_VALUES = 2**19
+"""So many similarities are computed at a time, which keeps them in the cache."""
 
 _MOST_KEPT, _KEPT_FOR_AN_ENTRY = 2**27, 64
-"""Similarities, of four bytes each."""
+"""Similarities are kept up to 512 MB in all, and beyond 64 MB only in proportion to the data."""
 
 _FEWEST_TARGETS = 16
-"""With fewer, a poll for each column is mostly overhead."""
+"""With fewer users, a pass over each item's voters is mostly overhead."""
 
 _MEASURES: dict[str, Measure] = {"pearson": "pearson", "msd": "msd", "vector": "vector"}
 
 
-class _Ballots(NamedTuple):
-    """Some users' entries that say something: not of weight 0, and not a count of 0."""
+class _Entries(NamedTuple):
+    """The entries of some users that can vote: those with a weight, and a count that is not 0."""
 
     shape: tuple[int, int]
     row: np.ndarray
@@ -41,7 +42,7 @@ class _Ballots(NamedTuple):
     value: np.ndarray
     weight: np.ndarray
     vote: np.ndarray  # the value, or a count's strength, less the cell's base
-    compared: dict[Side, np.ndarray]  # what similarities between users, or items, are of
+    compared: dict[Side, np.ndarray]  # the values that users, or items, are compared by
     base: np.ndarray  # (users,) their share of each cell's base
 
     def matrix(self, values: np.ndarray) -> sparse.csr_array:
@@ -95,11 +96,11 @@ def _height(width: int) -> int:
     return max(_BLOCK_VALUES // (width + 1), 1)
 
 
-class _Electorate(NamedTuple):
-    """The entries that may vote on some users' cells."""
+class _Neighbourhood(NamedTuple):
+    """The entries that may vote on some users' cells, and their rows' similarities."""
 
-    ballots: _Ballots
-    numbers: sparse.csc_array  # (neighbours, columns voted on): those of the ballots
+    votes: _Entries
+    numbers: sparse.csc_array  # (neighbours, columns voted on) positions in `votes`
     table: Callable[[np.ndarray], np.ndarray]  # rows' similarities to the neighbours, and a 0
 
 
@@ -118,14 +119,14 @@ class _Voting(Scorer):
         self.item_base = np.zeros(data.n_items + 1)
         if model.center == "biases" or (model.center, model.side) == ("mean", "item"):
             self.item_base[:-1] = params["item_bias" if model.center == "biases" else "item_lift"]
-        self.training = self._ballots(Histories.of(data))
+        self.training = self._entries_of(Histories.of(data))
         self._sides: dict[Side, _Similarities] = {}
 
     def _strengths(self, value: np.ndarray) -> np.ndarray:
         scale = self.model.implicit and self.model.count_scale
         return counts.strength(value, scale) if scale else value.astype(float)
 
-    def _ballots(self, histories: Histories) -> _Ballots:
+    def _entries_of(self, histories: Histories) -> _Entries:
         model, users, mean = self.model, len(histories.user), self.params["global_mean"]
         row, item, value = histories.row, histories.item, histories.value
         weight = np.ones(len(row)) if histories.weight is None else histories.weight / self.unit
@@ -149,7 +150,7 @@ class _Voting(Scorer):
         )
         row, item, value, weight, vote = (a[kept] for a in (row, item, value, weight, vote))
         compared: dict[Side, np.ndarray] = {"user": of_users, "item": of_items}
-        return _Ballots((users, self.n_items), row, item, value, weight, vote, compared, base)
+        return _Entries((users, self.n_items), row, item, value, weight, vote, compared, base)
 
     def _among(self, side: Side) -> _Similarities:
         if side not in self._sides:
@@ -163,55 +164,55 @@ class _Voting(Scorer):
         return np.where(table == 0, -np.inf, table)
 
     @abc.abstractmethod
-    def _electorate(self, own: _Ballots, histories: Histories) -> _Electorate:
-        """Who votes on the cells of the users who have `histories`, and so the ballots `own`."""
+    def _neighbourhood(self, own: _Entries, histories: Histories) -> _Neighbourhood:
+        """Who votes on the cells of some users. `own` is `_entries_of` their `histories`."""
 
     @abc.abstractmethod
-    def _polls(self, own: _Ballots, histories: Histories) -> np.ndarray | None:
-        """(2, users, items) the sums of `poll`; None if cell by cell is the better way."""
+    def _vote_sums(self, own: _Entries, histories: Histories) -> np.ndarray | None:
+        """(2, users, items) the sums of the votes and of their weights; None to go cell by cell."""
 
-    def _each_column(self, voters: _Electorate, table: np.ndarray) -> np.ndarray:
-        """(2, columns, targets) polls, given the neighbours' similarities to the targets."""
-        ballots, numbers, _ = voters
+    def _each_column(self, voters: _Neighbourhood, table: np.ndarray) -> np.ndarray:
+        """(2, columns, targets) those sums, given the neighbours' similarities to the targets."""
+        votes, numbers, _ = voters
         sums = np.zeros((2, numbers.shape[1], table.shape[1]), table.dtype)
-        amounts = np.array([ballots.weight * ballots.vote, ballots.weight], table.dtype)
+        amounts = np.array([votes.weight * votes.vote, votes.weight], table.dtype)
         amounts, model = amounts.take(numbers.data, 1), self.model
         for column, own in enumerate(map(slice, numbers.indptr, numbers.indptr[1:])):
             similarity = table.take(numbers.indices[own], 0)
             sums[:, column] = poll(similarity, amounts[:, own], model.k, model.negative)
         return sums
 
-    def _divisor(self, mass: np.ndarray) -> Any:
+    def _divisor(self, total_weight: np.ndarray) -> Any:
         """What the votes are divided by, given the sum of their weights."""
-        total = mass + self.model.base_weight if not self.model.implicit else np.ones(())
+        total = total_weight + self.model.base_weight if not self.model.implicit else np.ones(())
         return np.where(total > 0, total, 1)
 
     def table(self, query: Query, rows: np.ndarray, items: Items) -> np.ndarray:
         histories = query.histories(rows)
-        own = self._ballots(histories)
-        if (sums := self._polls(own, histories)) is None:
+        own = self._entries_of(histories)
+        if (sums := self._vote_sums(own, histories)) is None:
             row, item = np.indices(own.shape).reshape(2, -1)
             return self._cells(histories, row, item).reshape(own.shape)[:, items]
         votes = (sums[0] - self.origin * sums[1]) / self._divisor(sums[1])
         return np.add(own.base[:, None] + self.item_base[:-1], votes, order="C")[:, items]
 
     def _votes(
-        self, voters: _Electorate, user: np.ndarray, item: np.ndarray
+        self, voters: _Neighbourhood, user: np.ndarray, item: np.ndarray
     ) -> Iterator[tuple[np.ndarray, ...]]:
-        """For some cells at a time: their numbers, each vote's share, and its ballot's number."""
+        """For some cells at a time: their numbers, each vote's share, and its entry."""
         row, column = (user, item) if self.model.side == "user" else (item, user)
         rows, place = np.unique(row, return_inverse=True)
         table, numbers = voters.table(rows), voters.numbers
         for cells, found, entries in nearest(table, place, numbers, column, self.model.k):
-            shares = found * voters.ballots.weight[entries := numbers.data[entries]]
+            shares = found * voters.votes.weight[entries := numbers.data[entries]]
             yield cells, shares / self._divisor(np.abs(shares).sum(1, keepdims=True)), entries
 
     def cells(self, query: Query, row: np.ndarray, item: np.ndarray) -> np.ndarray:
         return self._cells(query.histories(), row, item)
 
     def _cells(self, histories: Histories, row: np.ndarray, item: np.ndarray) -> np.ndarray:
-        own = self._ballots(histories)
-        scores, voters = own.base[row] + self.item_base[item], self._electorate(own, histories)
+        own = self._entries_of(histories)
+        scores, voters = own.base[row] + self.item_base[item], self._neighbourhood(own, histories)
         known = np.flatnonzero(item >= 0)
         key = (row if self.model.side == "user" else item)[known]
         order, height = np.argsort(key, kind="stable"), _height(voters.numbers.shape[0])
@@ -219,7 +220,7 @@ class _Voting(Scorer):
 
         def count(block: np.ndarray) -> None:
             for cells, shares, entries in self._votes(voters, row[block], item[block]):
-                total = np.einsum("ck,ck->c", shares, voters.ballots.vote[entries])
+                total = np.einsum("ck,ck->c", shares, voters.votes.vote[entries])
                 scores[block[cells]] += total - self.origin * np.abs(shares).sum(1)
 
         if voters.numbers.nnz:
@@ -228,16 +229,16 @@ class _Voting(Scorer):
 
     def explain(self, query: Query, item: int) -> pd.DataFrame:
         history = query.histories()
-        own, side = self._ballots(history), self.model.side
-        voters, shares, entries = self._electorate(own, history), np.zeros(0), np.zeros(0, int)
+        own, side = self._entries_of(history), self.model.side
+        voters, shares, entries = self._neighbourhood(own, history), np.zeros(0), np.zeros(0, int)
         if voters.numbers.nnz:
             ((_, shares, entries),) = self._votes(voters, np.zeros(1, int), np.array([item]))
-        ballots, shares, entries = voters.ballots, shares[shares != 0], entries[shares != 0]
+        votes, shares, entries = voters.votes, shares[shares != 0], entries[shares != 0]
         base = own.base[0] + self.item_base[item] - self.origin * np.abs(shares).sum()
-        rows, amounts = ballots.row if side == "user" else ballots.item, ballots.vote[entries]
+        rows, amounts = votes.row if side == "user" else votes.item, votes.vote[entries]
         ids = getattr(self.fit.data, f"{side}s").take(rows[entries])
-        votes = part("neighbours", shares * amounts, ids, ballots.value[entries])
-        return explanation(part("base", base), votes)
+        neighbours = part("neighbours", shares * amounts, ids, votes.value[entries])
+        return explanation(part("base", base), neighbours)
 
 
 class ByUsers(_Voting):
@@ -247,7 +248,7 @@ class ByUsers(_Voting):
     def _numbers(self) -> sparse.csc_array:
         return self.training.matrix(np.arange(len(self.training.row))).tocsc()
 
-    def _electorate(self, own: _Ballots, histories: Histories) -> _Electorate:
+    def _neighbourhood(self, own: _Entries, histories: Histories) -> _Neighbourhood:
         among, matrix = self._among("user"), own.matrix(own.compared["user"])
 
         def table(rows: np.ndarray) -> np.ndarray:
@@ -258,13 +259,13 @@ class ByUsers(_Voting):
                 else among.of_rows(matrix[rows], users)
             )
 
-        return _Electorate(self.training, self._numbers, table)
+        return _Neighbourhood(self.training, self._numbers, table)
 
-    def _polls(self, own: _Ballots, histories: Histories) -> np.ndarray | None:
+    def _vote_sums(self, own: _Entries, histories: Histories) -> np.ndarray | None:
         users, height = own.shape[0], 8 * _height(self.training.shape[0])
         if min(users, height) < _FEWEST_TARGETS:
             return None
-        voters, blocks = self._electorate(own, histories), -(-users // height)
+        voters, blocks = self._neighbourhood(own, histories), -(-users // height)
         tables = (voters.table(rows).T.copy() for rows in np.array_split(np.arange(users), blocks))
         return np.dstack([self._each_column(voters, table) for table in tables]).swapaxes(1, 2)
 
@@ -272,17 +273,19 @@ class ByUsers(_Voting):
 class ByItems(_Voting):
     """The user's own items vote, by their similarity in the training data."""
 
-    def _electorate(self, own: _Ballots, histories: Histories) -> _Electorate:
+    def _neighbourhood(self, own: _Entries, histories: Histories) -> _Neighbourhood:
         among, numbers = self._among("item"), own.matrix(np.arange(len(own.row))).T
         if among.is_kept:
-            return _Electorate(own, numbers, among.__getitem__)
+            return _Neighbourhood(own, numbers, among.__getitem__)
         items = np.unique(own.item)
         theirs, place = _Similarities(self.model, among.matrix[items]), np.full(self.n_items, -1)
         place[items] = np.arange(len(items))
-        return _Electorate(own, numbers[items], lambda r: theirs.of_rows(among.matrix[r], place[r]))
+        return _Neighbourhood(
+            own, numbers[items], lambda r: theirs.of_rows(among.matrix[r], place[r])
+        )
 
-    def _polls(self, own: _Ballots, histories: Histories) -> np.ndarray | None:
+    def _vote_sums(self, own: _Entries, histories: Histories) -> np.ndarray | None:
         if not (among := self._among("item")).is_kept:
             return None
         table = among.kept(own.item)  # It is symmetric, so these rows are enough.
-        return self._each_column(self._electorate(own, histories), table)[..., :-1]
+        return self._each_column(self._neighbourhood(own, histories), table)[..., :-1]
