@@ -181,7 +181,7 @@ def _rivals(name: Hashable, side: str, spare: list[Hashable]) -> list[Hashable]:
     unfamiliar = [other for other in spare if not _matching([other], _NOT_AN_ID)]
     if plain(name) not in ("title", "name"):
         return _matching(unfamiliar, _ID_LIKE)
-    described = _matching(unfamiliar, f"{_DESCRIPTION}|{_ACTION}|unnamed0|index")
+    described = _matching(unfamiliar, f"{_DESCRIPTION}|{_ACTION}|(note|remark)s?|unnamed0|index")
     return _matching(spare, _ID_LIKE) + [other for other in unfamiliar if other not in described]
 
 

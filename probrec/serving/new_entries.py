@@ -1,6 +1,7 @@
 """Reading entries that arrive after a fit, in the way that its training data was read."""
 
 import dataclasses
+import re
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from probrec.core import SIDES
 from probrec.core.intake import as_taken
 from probrec.core.lookups import encoded
 from probrec.data import Interactions
-from probrec.data.cleaning import compact
+from probrec.data.cleaning import DIGIT_DATE, compact
 from probrec.data.columns import entries_frame
 from probrec.data.ids import NAMELESS, as_ids, enumerate_few, find_few
 from probrec.serving.asked_cells import require_time_unit
@@ -143,6 +144,8 @@ def _read_plain(training: Interactions, frame: pd.DataFrame) -> Interactions | N
 
     value, time = np.array(columns.get("value", [1] * len(frame))), None
     if times := columns.get("time"):
+        if type(times[0]) is not pd.Timestamp and re.fullmatch(DIGIT_DATE, f"{times[0]:.0f}"):
+            return None
         time = np.array([t.asm8 for t in times] if type(times[0]) is pd.Timestamp else times)
     for numbers in (value, time):
         if numbers is not None and not (numbers.dtype.kind in "ifM" and np.isfinite(numbers).all()):

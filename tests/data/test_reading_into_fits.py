@@ -31,3 +31,9 @@ def test_one_persons_export_is_a_history(fit, tmp_path):
     named = pd.DataFrame({"user": 99, "item": [1, 2], "value": [5, 1]})
     found, expected = (fit.recommend(history=h).drop(columns="user") for h in (mine, named))
     pd.testing.assert_frame_equal(found, expected)
+
+
+def test_dates_in_digits_are_dates_in_new_entries_too():
+    frame = pd.DataFrame({"user": [1, 2], "item": [1, 2], "date": [20220429, 20220430]})
+    later = pr.fit(pr.Popularity(), frame).fold_in(frame[:1].assign(user=3, date=20220501))
+    assert np.diff(later.data.time).tolist() == [pd.Timedelta(days=1)] * 2

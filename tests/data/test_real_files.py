@@ -73,7 +73,7 @@ def bands(sep):
         ("SessionId,ItemId,Time / 4,7,10.5", {}, [(4, 7, 1, 10.5)]),
         ("session_id,user_id,item_id / 4,5,7", {}, [(5, 7, 1)]),
         (
-            "Date,Name,Year,Rating / 2019-10-01,Alpha,1999,4.5",
+            "Date,Name,Year,Rating,Notes / 2019-10-01,Alpha,1999,4.5,seen twice",
             {"user": False},
             [(NAMELESS, "Alpha", 4.5, DAY)],
         ),

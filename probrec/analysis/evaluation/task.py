@@ -140,7 +140,7 @@ class Task:
                 else f"that is not known for the {test.part}"
             )
             raise ValueError(
-                f"propensities= needs each rating's chance of being in the test, and {cause}. Use "
-                'split(by="random") or kfold, or leave propensities= out.'
+                f"propensities= needs each rating's chance of being in the test, and {cause}. Make "
+                'the test with split(by="random") or kfold, or leave propensities= out.'
             )
         return 1 / (chances[test.user_index] * of_entries(test, self.propensities))
