@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import jax
 
-from probrec.core.context import Array, Cells, Context, Params, Side
+from probrec.core.context import Array, Cells, Context, Params, Scalar, Side
 from probrec.core.factors import Factors
 from probrec.data import Interactions
 from probrec.ops.nonnegative import RowLoss
@@ -62,7 +62,7 @@ class Augmented(Conjugate, Protocol):
         cells: Cells,
         key: jax.Array | None,
         free: Params | None = None,
-        overrelaxation: Any = 0.0,
+        overrelaxation: Scalar = 0.0,
     ) -> tuple[Params, Working, jax.Array]:
         """A step in the sites that need the entries: the parameters after it, the working values,
         and the log likelihood before it.
@@ -124,8 +124,10 @@ class Selective(Protocol):
 class Linked(Protocol):
     """Its score is a nonlinear function of the linear predictor: the affinity plus the addends."""
 
-    def inverse_link(self, params: Params, predictor: Any, user: Any, item: Any) -> jax.Array:
+    def inverse_link(
+        self, params: Params, predictor: jax.Array, user: Array, item: Array
+    ) -> jax.Array:
         """The scores of cells that have these predictors and positions."""
 
-    def origin(self, params: Params, data: Context) -> Any:
+    def origin(self, params: Params, data: Context) -> Scalar:
         """What the predictors are measured from, such as a cut point; else 0."""

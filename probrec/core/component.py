@@ -28,18 +28,17 @@ class Component(Settings):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         for name, methods in cls._declarations.items():
-            if not cls._is_restated([name], methods):
+            if cls._overrides(*methods) and not cls._overrides(name):
                 setattr(cls, name, False)
 
     @classmethod
-    def _is_restated(cls, names: Iterable[str], methods: Iterable[str]) -> bool:
-        """Whether one of `names` is defined no earlier than the latest override of `methods`."""
-        for base in cls.__mro__:
-            if not vars(base).keys().isdisjoint(names):
-                return True
-            if not vars(base).keys().isdisjoint(methods):
-                return False
-        return False
+    def _overrides(cls, *names: str) -> bool:
+        """Whether the class, or a mixin of it, has its own version of one of these attributes."""
+        parent = next(base for base in cls.__bases__ if issubclass(base, Component))
+        return any(
+            name in vars(cls) or getattr(cls, name, None) is not getattr(parent, name, None)
+            for name in names
+        )
 
     def parts(self) -> tuple["Component", ...]:
         """The components that this one is made of."""
@@ -73,6 +72,10 @@ class Component(Settings):
             for path, setting in part.open_settings(survey).items()
         }
         return {path: setting for path, setting in found.items() if path[0] in self.fields()}
+
+    def _left_out(self, **settings: Open) -> dict[Path, Open]:
+        """For `open_settings`: those of these fields that are None."""
+        return {(name,): each for name, each in settings.items() if getattr(self, name) is None}
 
     def readings(self, data: Interactions, context: Context) -> np.ndarray:
         """(entries,) the values on the linear predictor's scale, roughly and up to a constant."""

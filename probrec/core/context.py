@@ -99,7 +99,7 @@ class Cells(NamedTuple):
         """A model's `cell` or `score` at these cells."""
         return method(params, self.user, self.item, **(self.columns or {}))
 
-    def take(self, entries: Positions) -> Self:
+    def take(self, entries: Positions | int) -> Self:
         """Some of the cells."""
         columns = self.columns and {name: a[entries] for name, a in self.columns.items()}
         arrays: Any = [None if a is None else a[entries] for a in self[:-1]]

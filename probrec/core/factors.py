@@ -46,7 +46,7 @@ class Factors(NamedTuple):
         latent = dot(self.user_factors[user], self.item_factors[item])
         return latent + (self.mean + self.user_bias[user]) + self.item_bias[item]
 
-    def of_entries(self, user: Array, item: Array) -> jax.Array:
+    def of_entries(self, user: jax.Array, item: jax.Array) -> jax.Array:
         """`affinity` for a long list of cells, in blocks whose gathered factors stay in the cache.
 
         Block j holds the cells j, j + blocks, j + 2 blocks and so on. If the list is divided

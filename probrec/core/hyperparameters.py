@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -43,7 +43,7 @@ class Open(NamedTuple):
             structure. Without them, only values above the guess are tried.
     """
 
-    guess: Callable[[Mapping[str, Any]], float]
+    guess: Callable[[Mapping[str, float]], float]
     step: float = 2.0
     trials: int = 0
     learned: bool = True
@@ -98,7 +98,7 @@ class Survey:
         counts = self.context.user_counts, self.context.item_counts
         return float(counts[0].sum(dtype=float) / sum(map(np.count_nonzero, counts)))
 
-    def noise(self, settings: Mapping[str, Any]) -> float:
+    def noise(self, settings: Mapping[str, float]) -> float:
         """The noise scale among the settings or, if there is none, that of `offsets`."""
         return settings.get("noise_scale") or self.offsets.noise_scale
 

@@ -55,7 +55,7 @@ class LevelDistribution(dist.Distribution):
     def expect(self, outcomes: Iterable[ArrayLike]) -> jax.Array:
         """The expected outcome, given one for each level. Each may broadcast against the cells."""
         terms = (x * chance for x, chance in zip(outcomes, self.chances, strict=True))
-        return sum(terms, jnp.zeros(self.batch_shape))
+        return jnp.asarray(sum(terms, jnp.zeros(self.batch_shape)))
 
     @property
     def mean(self) -> jax.Array:

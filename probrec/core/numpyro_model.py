@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from probrec.ops import sums
 from probrec.ops.backend import compiled, jit, optimization_level
 from probrec.ops.buckets import power_of_two
 
-Choose = Callable[[str, Distribution], Any]
+Choose = Callable[[str, Distribution], Scalar]
 """Gives a sample site's value from its name and its distribution."""
 
 _STARTING_JITTER = 0.1
@@ -61,7 +61,7 @@ class Run(NamedTuple):
 def run_prior(model: HasPrior, context: Context, choose: Choose) -> Run:
     """Run the prior with `choose` in place of sampling."""
 
-    def substitute(site: dict[str, Any]) -> Any:
+    def substitute(site: dict[str, Any]) -> Scalar | None:
         if site["type"] == "plate" and site["value"] is None:
             # Use the whole plate, which gives exactly the density that a subsample would estimate.
             site["args"] = site["args"][0], None
@@ -89,7 +89,7 @@ def observed_terms(model: Generative, params: Params, cells: Cells) -> jax.Array
     """Each entry's term in the log likelihood. A weight is a power of the cell's density."""
     terms = cells.weight * model.log_prob(params, cells)
     if model.has(AllCells):
-        terms -= model.absent(params, cells.user, cells.item)
+        terms -= cast(AllCells, model).absent(params, cells.user, cells.item)
     return terms
 
 
@@ -97,7 +97,9 @@ def unobserved_term(
     model: Generative, context: Context, params: Params, key: jax.Array | None = None
 ) -> Scalar:
     """The rest of the log likelihood: zero unless absence is informative."""
-    return model.absent_total(params, context, key) if model.has(AllCells) else 0.0
+    if not model.has(AllCells):
+        return 0.0
+    return cast(AllCells, model).absent_total(params, context, key)
 
 
 @jit
@@ -109,12 +111,12 @@ def log_joint(model: Generative, context: Context, params: Params, cells: Cells)
 
 def _is_real(fn: Distribution) -> bool:
     """Whether a distribution's values are unconstrained."""
-    return getattr(fn.support, "base_constraint", fn.support) is constraints.real
+    return innermost(fn.support) is constraints.real
 
 
 def _is_scale(fn: Distribution) -> bool:
     """Whether a distribution's values are positive numbers or positive definite matrices."""
-    support = getattr(fn.support, "base_constraint", fn.support)
+    support = innermost(fn.support)
     return hasattr(support, "lower_bound") or support is constraints.positive_definite
 
 

@@ -2,7 +2,8 @@
 
 import abc
 import math
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from numpyro.distributions import Distribution
 
 from probrec.core import (
     SIDES,
+    Array,
     Augmented,
     Cells,
     Component,
@@ -23,6 +25,7 @@ from probrec.core import (
     Params,
     PartContext,
     Path,
+    Scalar,
     Side,
     Survey,
     intake,
@@ -30,35 +33,15 @@ from probrec.core import (
 )
 from probrec.data import Interactions
 from probrec.models import entry_step
+from probrec.models.assumptions import Assumptions
 from probrec.models.base import FactorModel
-from probrec.models.intercept import Intercept
-from probrec.models.likelihoods import Likelihood
-from probrec.models.priors import Prior
 from probrec.models.ranks import open_rank
-from probrec.models.terms.term import Block, Term
 from probrec.ops import sampling
 from probrec.ops.regression import Residuals, RowConditional, Working
+from probrec.ops.sampling import Key
 
 
-class Assumptions(NamedTuple):
-    """What a composed model is made of."""
-
-    likelihood: Likelihood
-    factor_prior: Prior
-    terms: tuple[Term, ...] = ()
-
-    @property
-    def blocks(self) -> list[Block]:
-        return [block for term in self.terms for block in term.blocks()]
-
-    def intercept(self, data: Context) -> Intercept | None:
-        """The sampled intercept. Biases with a learned mean need none, unless terms do."""
-        intercept = self.likelihood.intercept(data)
-        spare = self.factor_prior.has_mean and not self.terms
-        return None if spare and intercept and intercept.site == "global_mean" else intercept
-
-
-def _precision_and_target(precision: Any, value: jax.Array) -> tuple[Any, jax.Array]:
+def _precision_and_target(precision: Scalar, value: jax.Array) -> tuple[Scalar, jax.Array]:
     return precision, value
 
 
@@ -71,11 +54,12 @@ class Composed(FactorModel):
     rank: Any
 
     _conditional_is_current: ClassVar[bool] = True
+    """False in a subclass that changes the density, and leaves `conditional` as it was."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        density = ["cell", "log_prob", "affinity", "addends"]
-        cls._conditional_is_current = cls._is_restated(["conditional"], density)
+        if cls._overrides("conditional", "cell", "log_prob", "affinity", "addends"):
+            cls._conditional_is_current = cls._overrides("conditional")
 
     def has(self, capability: type) -> bool:
         if capability in (Conjugate, Augmented):
@@ -112,17 +96,16 @@ class Composed(FactorModel):
             return {path: s for path, s in settings.items() if path[-1] != "prior_scale"}
         return settings if self.rank else {("rank",): open_rank(survey), **settings}
 
-    def space(self, data: Context) -> PartContext:
-        """`data` as the parts see it."""
+    def part_context(self, data: Context) -> PartContext:
+        """`data` as the parts see it: in the units of the linear predictor, and with the rank."""
         center, spread = self.assumptions().likelihood.predictor_scale(data)
-        return PartContext(
-            **data.fields() | {"center": center, "spread": spread, "rank": self.rank}
-        )
+        changed: Params = {"center": center, "spread": spread, "rank": self.rank}
+        return PartContext(**data.fields() | changed)
 
     def prior(self, data: Context) -> None:
-        parts, data = self.assumptions(), self.space(data)
+        parts, data = self.assumptions(), self.part_context(data)
         parts.likelihood.prior(data)
-        if (intercept := parts.likelihood.intercept(data)) and intercept.site == "global_mean":
+        if (intercept := parts.likelihood.intercept(data)) and intercept.is_added:
             if parts.intercept(data):
                 numpyro.sample(intercept.site, intercept.prior)
             else:
@@ -134,7 +117,7 @@ class Composed(FactorModel):
         for block in parts.blocks:
             block.prior(data)
 
-    def cell(self, params: Params, user: Any, item: Any, **columns: Any) -> Distribution:
+    def cell(self, params: Params, user: Array, item: Array, **columns: Array) -> Distribution:
         predictor = sum(self.addends(params, columns).values(), self.affinity(params, user, item))
         return self.assumptions().likelihood.cell(params, predictor, user, item)
 
@@ -149,30 +132,43 @@ class Composed(FactorModel):
     def factors(self, params: Params) -> Factors:
         return self.assumptions().factor_prior.factors(params)
 
-    def inverse_link(self, params: Params, predictor: Any, user: Any, item: Any) -> jax.Array:
+    def inverse_link(
+        self, params: Params, predictor: jax.Array, user: Array, item: Array
+    ) -> jax.Array:
         return self.assumptions().likelihood.cell(params, predictor, user, item).mean
 
-    def origin(self, params: Params, data: Context) -> Any:
-        intercept = self.assumptions().likelihood.intercept(self.space(data))
-        return params[intercept.site] if intercept and intercept.sign < 0 else 0.0
+    def origin(self, params: Params, data: Context) -> Scalar:
+        intercept = self.assumptions().likelihood.intercept(self.part_context(data))
+        return params[intercept.site] if intercept and not intercept.is_added else 0.0
 
-    def units(self, data: Context) -> dict[str, Any]:
-        data = self.space(data)
+    def units(self, data: Context) -> Params:
+        data = self.part_context(data)
         return super().units(data) | {"global_mean": data.spread}
 
     def starts(self, data: Context) -> Params:
-        return super().starts(self.space(data))
+        return super().starts(self.part_context(data))
+
+    def identified(self, names: Iterable[str]) -> list[str]:
+        likelihood, prior, _ = self.assumptions()
+        confounded = likelihood.location_sites if prior.has_mean else ()
+        return [name for name in super().identified(names) if name not in confounded]
 
     # The closed forms, which `check_model` holds to the density above.
 
     def conditional(self, params: Params, data: Context, side: Side) -> RowConditional:
-        (likelihood, prior, _), data, other = self.assumptions(), self.space(data), opposite(side)
+        """A regression of the values on the other side's factors and a constant, for the bias."""
+        (likelihood, prior, _), data, other = (
+            self.assumptions(),
+            self.part_context(data),
+            opposite(side),
+        )
         rows, columns = prior.rows(params, data, side), prior.rows(params, data, other).values
         offset = jnp.full(len(columns), params["global_mean"]) if "global_mean" in params else None
         if prior.has_biases():
             offset = columns[:, -1] + (0 if offset is None else offset)
             columns = columns.at[:, -1].set(1)
         noise = likelihood.noise(params)
+        # Twice the log of the normal densities' constant factors, summed over the entries.
         logs = data.weights(side).sum() * jnp.log(noise.shared / (2 * math.pi))
         if noise.user is not None:
             logs += sum(data.weights(s) @ jnp.log(getattr(noise, s)) for s in SIDES)
@@ -193,31 +189,33 @@ class Composed(FactorModel):
         return self.assumptions().factor_prior.unstack(rows, side)
 
     def update_rest(
-        self, params: Params, data: Context, side: Side, residuals: Residuals, key: Any
+        self, params: Params, data: Context, side: Side, residuals: Residuals, key: Key | None
     ) -> Params:
-        parts, data, keys = self.assumptions(), self.space(data), sampling.split(key, 3)
-        new = {} if key is None else parts.likelihood.update(params, data, side, residuals, keys[0])
-        new |= parts.factor_prior.update(params, data, side, keys[1])
-        if not (intercept := parts.intercept(data)) or intercept.site != "global_mean":
+        parts, data, keys = self.assumptions(), self.part_context(data), sampling.split(key, 3)
+        likelihood, prior, _ = parts
+        new = {} if key is None else likelihood.update(params, data, side, residuals, keys[0])
+        new |= prior.update(params, data, side, keys[1])
+        if not (intercept := parts.intercept(data)) or not intercept.is_added:
             return new
 
-        def precision(params: Params) -> Any:
-            noise = parts.likelihood.noise(params)
+        def noise_precision(params: Params) -> Scalar:
+            noise = likelihood.noise(params)
             return noise.shared * (1.0 if noise.user is None else getattr(noise, side))
 
         now = params | new
         deviates = jnp.zeros(2) if key is None else sampling.normal(keys[2], (2,))
-        if key is not None or side == "item":  # Otherwise the residuals may not be measured.
-            change = precision(now) / precision(params)
-            pull, mass = ((change * sums).sum() for sums in (residuals.errors, residuals.mass))
-            now |= intercept.raised(now, intercept.rise(now, pull, mass, deviates[0]))
-        if parts.factor_prior.has_biases():
-            # Trade bias for mean. Predictions stay put, so the step above would take ages to.
-            rows, rated = parts.factor_prior.rows(now, data, side), data.counts(side) > 0
-            pull, mass = ((rated * each).sum() for each in rows.bias_evidence())
-            rise = intercept.rise(now, -pull, mass, deviates[1])
-            now |= intercept.raised(now, rise)
-            new |= self.unstack(rows.values.at[:, -1].add(-rise * rated), side)
+        if key is not None or side == "item":  # ALS may skip the users' residuals.
+            change = noise_precision(now) / noise_precision(params)  # since they were measured
+            gradient, precision = (change * residuals.errors).sum(), (change * residuals.mass).sum()
+            now |= intercept.shifted(now, intercept.shift(now, gradient, precision, deviates[0]))
+        if prior.has_biases():
+            # The data fixes only the sum of the mean and the biases, so updating them in turn mixes
+            # slowly. Add t to the mean and take t from each bias: only the priors depend on t.
+            rows, rated = prior.rows(now, data, side), data.counts(side) > 0
+            gradient, precision = ((rated * each).sum() for each in rows.bias_derivatives())
+            shift = intercept.shift(now, -gradient, precision, deviates[1])
+            now |= intercept.shifted(now, shift)
+            new |= self.unstack(rows.values.at[:, -1].add(-shift * rated), side)
         return new | {intercept.site: now[intercept.site]}
 
     def draws_latents(self) -> bool:
@@ -232,9 +230,9 @@ class Composed(FactorModel):
         params: Params,
         data: Context,
         cells: Cells,
-        key: Any,
+        key: Key | None,
         free: Params | None = None,
-        overrelaxation: Any = 0.0,
+        overrelaxation: Scalar = 0.0,
     ) -> tuple[Params, Working, jax.Array]:
-        parts, data = self.assumptions(), self.space(data)
+        parts, data = self.assumptions(), self.part_context(data)
         return entry_step.update(parts, params, data, cells, key, free, overrelaxation)

@@ -1,10 +1,8 @@
 """What the methods for counts share."""
 
-from typing import Any
-
 import numpy as np
 
-from probrec.core import Recommender
+from probrec.core import Array, Recommender, Scalar
 from probrec.data import Interactions, require_entries
 from probrec.data.kinds import require_kind
 
@@ -35,6 +33,6 @@ def typical_count(data: Interactions) -> float:
     return float(np.median(positive)) if len(positive) else 1.0
 
 
-def strength(counts: Any, typical: Any) -> Any:
-    """Counts on a log scale, so that a few huge ones do not rule: 0 for none, 1 for `typical`."""
+def strength(counts: Array, typical: Scalar) -> Array:
+    """Counts on a log scale, so that huge ones do not dominate: 0 for none, 1 for `typical`."""
     return counts.__array_namespace__().log2(1 + counts.astype(float) / typical)

@@ -1,87 +1,102 @@
-"""The part of a sweep that visits the entries: terms, a likelihood's own sites, working values.
+"""The step of a sweep that visits the entries: terms, a likelihood's own sites, working values.
 
 Each function draws from a conditional or, given None for its randomness, moves toward its mode.
 """
 
 import functools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
 from numpyro.distributions import Distribution
 from numpyro.distributions.transforms import biject_to
 
-from probrec.core import Cells, Params, PartContext, Side, numpyro_model, side_of
+from probrec.core import Cells, Params, PartContext, Scalar, Side, numpyro_model, side_of
+from probrec.models.assumptions import Assumptions
 from probrec.models.likelihoods import Likelihood
+from probrec.models.terms import Group
+from probrec.models.terms.term import SPARE_DEVIATES
 from probrec.ops import metropolis, sampling
 from probrec.ops.backend import once
 from probrec.ops.regression import Working
+from probrec.ops.sampling import Key
 from probrec.ops.standard_normal import cdf
 
-if TYPE_CHECKING:
-    from probrec.models.composed import Assumptions
+_LogDensity = tuple[jax.Array, list[jax.Array]]
+"""The terms of a log density: each entry's log likelihood, and those of the prior."""
 
 
 def update(
-    parts: "Assumptions",
+    parts: Assumptions,
     params: Params,
     data: PartContext,
     cells: Cells,
-    key: Any,
+    key: Key | None,
     free: Params | None,
-    overrelaxation: Any,
+    overrelaxation: Scalar,
 ) -> tuple[Params, Working, jax.Array]:
     """See `Augmented.update_entries`."""
-    likelihood = parts.likelihood
+    likelihood, prior, is_fitting = parts.likelihood, parts.factor_prior, free is None
     blocks = [block for block in parts.blocks if free is None or block.site in free]
-    traded = blocks if free is None else []
-    own: dict[Side | None, list[str]] = {}
+    groups = [block for block in blocks if is_fitting and isinstance(block, Group)]
+    own_sites: dict[Side | None, list[str]] = {}
     for name in likelihood.curvatures(params, data):
         if free is None or name in free:
-            own.setdefault(side_of(name), []).append(name)
+            own_sites.setdefault(side_of(name), []).append(name)
 
-    shapes: list[tuple[int, ...]] = [(block.trades(data),) for block in traded] + [()]
-    shapes += [metropolis.noise_shape(_stacked(params, names).shape) for names in own.values()]
-    shapes += [(params[block.site].size + 3,) for block in blocks]
-    keys = sampling.split(key, 2)
-    deviates = iter(
-        [None] * len(shapes) if key is None else sampling.variates(keys[0], shapes, [])[0]
-    )
+    # All the normal deviates come from one call of the generator, which compiles far sooner.
+    shapes: dict[Hashable, tuple[int, ...]]
+    shapes = {group.owners_extra: (group.n_owners(data),) for group in groups} | {"turn": ()}
+    shapes |= {s: metropolis.noise_shape(_stacked(params, n).shape) for s, n in own_sites.items()}
+    shapes |= {block.site: (params[block.site].size + SPARE_DEVIATES,) for block in blocks}
+    deviates_key, working_key = sampling.split(key, 2)
+    deviates = dict.fromkeys(shapes)
+    if key is not None:
+        normals, _ = sampling.variates(deviates_key, list(shapes.values()), [])
+        deviates = dict(zip(shapes, normals, strict=True))
 
-    for block in traded:
-        others = parts.factor_prior, parts.intercept(data)
-        params = params | block.traded(params, data, *others, next(deviates))
+    # 1. Moves that change no prediction. They may move cut points, so those are derived again.
+    for group in groups:
+        noise = deviates[group.owners_extra]
+        params = params | group.recentred(params, data, prior, parts.intercept(data), noise)
     params = params | numpyro_model.run_prior(likelihood, data, lambda name, _: params[name]).params
-    predictor = parts.factor_prior.factors(params).of_entries(cells.user, cells.item)
+    affinity = prior.factors(params).of_entries(cells.user, cells.item)
     addends = {b.site: b.value(params, cells.columns[b.site]) for b in parts.blocks}
-    whole = once(predictor + sum(addends.values()))
-    turn, own_deviates = next(deviates), [next(deviates) for _ in own]
-    moves = [
-        functools.partial(_moved, likelihood, data, cells, whole, names, noise)
-        for names, noise in zip(own.values(), own_deviates, strict=True)
-    ]
-    if key is not None and len(moves) > 1:  # Each passes over the entries, so they take turns.
-        moves = [functools.partial(jax.lax.switch, (len(moves) * cdf(turn)).astype(int), moves)]
-    log_likelihoods = [] if moves else [_log_likelihoods(likelihood, params, whole, cells).sum()]
-    for move in moves:
-        params, before = move(params)
-        log_likelihoods.append(before)
+    predictor = once(affinity + sum(addends.values()))
 
-    weight, target = likelihood.working(params, whole, cells, keys[1])
-    weight, error = cells.weight * weight, once(target - whole)
+    # 2. The likelihood's own sites. Each move passes over the entries, so a sampler picks just one.
+    moves = [
+        functools.partial(_langevin_step, likelihood, data, cells, predictor, names, deviates[side])
+        for side, names in own_sites.items()
+    ]
+    if key is not None and len(moves) > 1:
+        turn = (len(moves) * cdf(deviates["turn"])).astype(int)
+        moves = [functools.partial(jax.lax.switch, turn, moves)]
+    before = [] if moves else [_log_likelihoods(likelihood, params, predictor, cells).sum()]
+    for move in moves:
+        params, log_likelihood = move(params)
+        before.append(log_likelihood)
+
+    # 3. The working values, and each term in turn as a regression on what the others leave of them.
+    weight, target = likelihood.working(params, predictor, cells, working_key)
+    weight, error = cells.weight * weight, once(target - predictor)
     precision = weight * likelihood.noise(params).at(cells.user, cells.item)
     for block in blocks:
-        encoded, wanted = cells.columns[block.site], error + addends[block.site]
-        how = next(deviates), free is None, overrelaxation
-        new = block.update(params, data, encoded, precision, wanted, *how)
+        site, encoded = block.site, cells.columns[block.site]
+        target = error + addends[site]
+        new = block.update(
+            params, data, encoded, precision, target, deviates[site], is_fitting, overrelaxation
+        )
         if free is not None:
-            new = {block.site: jnp.where(free[block.site], new[block.site], params[block.site])}
+            new = {site: jnp.where(free[site], new[site], params[site])}
         params = params | once(new)
-        error = wanted - block.value(params, encoded)
-    return params, Working(predictor + error, weight), log_likelihoods[0]
+        error = target - block.value(params, encoded)
+    return params, Working(affinity + error, weight), before[0]
 
 
-def _log_likelihoods(likelihood: Likelihood, params: Params, predictor: Any, cells: Cells) -> Any:
+def _log_likelihoods(
+    likelihood: Likelihood, params: Params, predictor: jax.Array, cells: Cells
+) -> jax.Array:
     cell = likelihood.cell(params, predictor, cells.user, cells.item)
     return cells.weight * cell.log_prob(cells.value)
 
@@ -92,60 +107,63 @@ def _stacked(arrays: Params, names: list[str]) -> jax.Array:
     return jnp.hstack([jnp.reshape(arrays[name], (rows, -1)) for name in names])
 
 
-def _moved(
+def _langevin_step(
     likelihood: Likelihood,
     data: PartContext,
     cells: Cells,
     predictor: jax.Array,
     names: list[str],
-    deviates: Any,
+    deviates: jax.Array | None,
     params: Params,
 ) -> tuple[Params, jax.Array]:
-    """A Langevin step in `names`, which share a side or have none; the log likelihood before it."""
-    side, sites = (
-        side_of(names[0]),
-        numpyro_model.run_prior(likelihood, data, lambda n, _: params[n]).sites,
-    )
-    free = {name: biject_to(sites[name]["fn"].support).inv(params[name]) for name in names}
+    """A step in the sites `names`, which share a side or have none; the log likelihood before it.
 
-    def run(values: jax.Array) -> tuple[Params, list[jax.Array]]:
-        sizes, priors = [_stacked(free, [name]).shape[1] for name in names], []
-        pieces = dict(zip(names, jax.lax.split(values, sizes, axis=1), strict=True))
+    It is taken in their unconstrained values. A draw counts the transform's Jacobian, but a step
+    toward the mode does not, since the mode that is wanted is that of the constrained values.
+    """
+    side = side_of(names[0])
+    sites = numpyro_model.run_prior(likelihood, data, lambda name, _: params[name]).sites
+    start = {name: biject_to(sites[name]["fn"].support).inv(params[name]) for name in names}
+    widths = [_stacked(start, [name]).shape[1] for name in names]
+
+    def constrained(values: jax.Array) -> tuple[Params, list[jax.Array]]:
+        """The likelihood's sites at these values, and the terms of their log prior."""
+        pieces, jacobians = dict(zip(names, jax.lax.split(values, widths, 1), strict=True)), []
 
         def choose(name: str, fn: Distribution) -> jax.Array:
             if name not in pieces:
                 return params[name]
-            transform, piece = biject_to(fn.support), pieces[name].reshape(free[name].shape)
+            transform, piece = biject_to(fn.support), pieces[name].reshape(start[name].shape)
             value = transform(piece)
-            priors.append(
-                0 * piece if deviates is None else transform.log_abs_det_jacobian(piece, value)
-            )
+            if deviates is not None:
+                jacobians.append(transform.log_abs_det_jacobian(piece, value))
             return value
 
-        done = numpyro_model.run_prior(likelihood, data, choose)
-        # A shared site may be the parent of any other. Rows have no children.
+        run = numpyro_model.run_prior(likelihood, data, choose)
+        # Any site's prior may depend on a shared site, but none depends on rows.
         counted = [
-            s for n, s in done.sites.items() if s["type"] == "sample" and (n in names or not side)
+            s for n, s in run.sites.items() if s["type"] == "sample" and (n in names or not side)
         ]
-        return done.params, priors + [site["fn"].log_prob(site["value"]) for site in counted]
+        return run.params, jacobians + [site["fn"].log_prob(site["value"]) for site in counted]
 
-    def density(values: jax.Array) -> tuple[Any, Any]:
-        new, priors = run(values)
+    def density(values: jax.Array) -> tuple[_LogDensity, jax.Array]:
+        new, priors = constrained(values)
         terms = _log_likelihoods(likelihood, params | new, predictor, cells)
-        guesses = likelihood.curvatures(params | new, data)
-        guesses = {n: jnp.broadcast_to(_like(guesses[n], free[n]), free[n].shape) for n in names}
-        return (terms, priors), _stacked(guesses, names)
+        curvatures = likelihood.curvatures(params | new, data)
+        return (terms, priors), _stacked({n: _like(curvatures[n], start[n]) for n in names}, names)
 
-    def by_row(addends: Any) -> Any:
+    def by_row(density: _LogDensity) -> jax.Array:
         if side is None:
-            return metropolis.total(addends)
-        total = jnp.zeros(len(data.counts(side))).at[getattr(cells, side)].add(addends[0])
-        return total + sum(prior.reshape(len(total), -1).sum(1) for prior in addends[1])
+            return metropolis.total(density)
+        terms, priors = density
+        total = jnp.zeros(len(data.counts(side))).at[getattr(cells, side)].add(terms)
+        return total + sum(prior.reshape(len(total), -1).sum(1) for prior in priors)
 
-    moved, (terms, _) = metropolis.langevin(density, _stacked(free, names), deviates, by_row)
-    return params | run(once(moved))[0], terms.sum()
+    moved, (terms, _) = metropolis.langevin(density, _stacked(start, names), deviates, by_row)
+    return params | constrained(once(moved))[0], terms.sum()
 
 
-def _like(guess: Any, site: jax.Array) -> jax.Array:
-    """A guess for each row, given the site's trailing axes."""
-    return jnp.reshape(guess, jnp.shape(guess) + (1,) * (site.ndim - jnp.ndim(guess)))
+def _like(array: Scalar, site: jax.Array) -> jax.Array:
+    """An array, which has some of the site's leading axes, in the site's shape."""
+    trailing = tuple(range(jnp.ndim(array), site.ndim))
+    return jnp.broadcast_to(jnp.expand_dims(array, trailing), site.shape)

@@ -1,7 +1,8 @@
 """Confidence-weighted matrix factorization for counts and events."""
 
 import functools
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,21 +10,40 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.tree_util import Partial
 
-from probrec.core import SIDES, Cells, Context, Open, Params, Path, Side, Survey, intake, opposite
+from probrec.core import (
+    SIDES,
+    Array,
+    Cells,
+    Context,
+    Open,
+    Params,
+    PartContext,
+    Path,
+    Side,
+    Survey,
+    intake,
+    opposite,
+)
 from probrec.data import Interactions
 from probrec.models import priors
-from probrec.models.composed import Assumptions, Composed
+from probrec.models.assumptions import Assumptions
+from probrec.models.composed import Composed
 from probrec.models.counts import density, typical_count
 from probrec.models.likelihoods import Likelihood
 from probrec.models.priors.prior import Rows
 from probrec.ops.backend import full_precision
 from probrec.ops.regression import RowConditional
+from probrec.ops.sampling import Key
 from probrec.ops.settings import Count, NonNegative, Positive
 
 _RANK, _MANY_ENTRIES = 64, 100_000
+"""The first rank to try, and the number of entries from which twice that is tried too."""
+
+_PENALTY_IN_NOISE_NORMS = 0.45
+"""A first guess, per unit of confidence. A whole norm would remove weak tastes with noise."""
 
 
-def _chosen(scale: float | None) -> Any:
+def _chosen(scale: float | None) -> float:
     if scale is None:
         raise ValueError("ImplicitMF's scales are chosen by fit. Use fit.model, or give them.")
     return scale
@@ -34,7 +54,7 @@ class _Preference(Likelihood):
 
     normal: ClassVar[bool] = True
 
-    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> dist.Normal:
+    def cell(self, params: Params, predictor: jax.Array, user: Array, item: Array) -> dist.Normal:
         return dist.Normal(predictor, 1.0)
 
     def intercept(self, data: Context) -> None:
@@ -47,19 +67,19 @@ class _Frequency(priors.Normal):
     exponent: float | None = None
     cell_weight: float = 0.0
 
-    def scale_site(self, data: Any, name: str) -> Any:
+    def scale_site(self, data: PartContext, name: str) -> float:
         return _chosen(self.prior_scale)
 
-    def rows(self, params: Params, data: Any, side: Side) -> Rows:
+    def rows(self, params: Params, data: PartContext, side: Side) -> Rows:
         return super().rows(params | {"prior_scale": self.prior_scale}, data, side)
 
-    def weight(self, data: Any, side: Side) -> jax.Array:
+    def weight(self, data: Context, side: Side) -> jax.Array:
         if self.exponent is None:
             return super().weight(data, side)
         cells = data.size(opposite(side))
         return (data.counts(side) + self.cell_weight * cells) ** self.exponent
 
-    def units(self, data: Context) -> dict[str, Any]:
+    def units(self, data: Context) -> Params:
         return dict.fromkeys(super().units(data), 0.3)
 
 
@@ -109,17 +129,19 @@ class ImplicitMF(Composed):
         confidence, preference = self.terms(cells.value)
         return -confidence * (preference - self.affinity(params, cells.user, cells.item)) ** 2 / 2
 
-    def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
+    def absent(self, params: Params, user: Array, item: Array) -> jax.Array:
         return -(self.affinity(params, user, item) ** 2) / 2
 
-    def absent_total(self, params: Params, data: Context, key: jax.Array | None) -> jax.Array:
+    def absent_total(self, params: Params, data: Context, key: Key | None) -> jax.Array:
+        """The squares of all the products P Q' add up to the inner product of P'P and Q'Q."""
         users, items = (params[f"{side}_factors"] for side in SIDES)
         with full_precision():
             return -jnp.sum((users.T @ users) * (items.T @ items)) / 2
 
-    def terms(self, count: Any) -> tuple[Any, Any]:
+    def terms(self, count: Array) -> tuple[Array, Array]:
         """A count's confidence and preference."""
-        strength = jnp.log1p(count / self.count_scale) if self.confidence == "log" else count
+        is_log = self.confidence == "log"
+        strength = jnp.log1p(count / _chosen(self.count_scale)) if is_log else count
         return 1 + _chosen(self.alpha) * strength, jnp.sign(count)
 
     def adapt(self, data: Interactions) -> Self:
@@ -141,21 +163,24 @@ class ImplicitMF(Composed):
 
         @functools.cache
         def strength() -> float:
+            """The mean confidence that an entry gains for each unit of alpha."""
             return float(self.replace(alpha=1).terms(data.value)[0].mean() - 1) or 1.0
 
-        def prior_scale(settings: Any) -> float:
+        def prior_scale(settings: Mapping[str, float]) -> float:
             """The penalty is measured against the confidences."""
             prior = self.replace(alpha=settings["alpha"])._rows_prior()
             weight = np.mean([prior.weight(survey.context, side).mean() for side in SIDES])
-            penalty = 0.45 * (1 + settings["alpha"] * strength()) * survey.noise_norm / weight
+            confidence = 1 + settings["alpha"] * strength()
+            penalty = _PENALTY_IN_NOISE_NORMS * confidence * survey.noise_norm / weight
             return penalty**-0.5
 
         rank = min(_RANK, *(int(np.count_nonzero(survey.context.counts(s))) for s in SIDES))
         most = 2 * rank if len(data) > _MANY_ENTRIES else rank
         smaller = tuple(size for size in (1, 4, 16) if size < rank)
-        settings = {
-            "rank": Open(lambda _: rank, 2, 2, learned=False, most=most, fallbacks=smaller),
-            "alpha": Open(lambda _: density(data) ** -0.5 / strength(), 0.4, 5, learned=False),
-            "prior_scale": Open(prior_scale, 1.225, 6, learned=False),
-        }
-        return {(name,): s for name, s in settings.items() if getattr(self, name) is None}
+        # The first alpha lies halfway, on a log scale, between counting an entry like an empty
+        # cell and giving the entries as much weight as all the empty cells.
+        return self._left_out(
+            rank=Open(lambda _: rank, 2, 2, learned=False, most=most, fallbacks=smaller),
+            alpha=Open(lambda _: density(data) ** -0.5 / strength(), 0.4, 5, learned=False),
+            prior_scale=Open(prior_scale, 1.225, 6, learned=False),
+        )

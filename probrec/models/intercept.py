@@ -1,38 +1,47 @@
-"""The site that moves every predictor alike."""
+"""The site that shifts every linear predictor by the same amount."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from probrec.core import Params
+from probrec.core import Params, Scalar
 
 
 class Intercept(NamedTuple):
-    """A site with the prior Normal(center, width^2). A cut point has the `sign` -1."""
+    """A site with the prior Normal(center, width^2).
+
+    Its `sign` is 1 if it is added to the predictor. It is -1 for a cut point, since lowering that
+    has the effect of raising the predictor.
+    """
 
     site: str
-    center: Any
-    width: Any
+    center: Scalar
+    width: Scalar
     sign: int = 1
+
+    @property
+    def is_added(self) -> bool:
+        return self.sign > 0
 
     @property
     def prior(self) -> dist.Normal:
         return dist.Normal(self.center, self.width)
 
-    def evidence(self, params: Params) -> tuple[Any, Any]:
-        """The slope and the curvature of the log prior, as the predictors rise."""
-        return self.sign * (self.center - params[self.site]) / self.width**2, self.width**-2
+    def shift(self, params: Params, gradient: Scalar, precision: Scalar, deviate: Scalar) -> Scalar:
+        """A draw of how far to raise the predictors: `gaussian_step` with this prior's terms."""
+        own_gradient = self.sign * (self.center - params[self.site]) / self.width**2
+        return gaussian_step(gradient + own_gradient, precision + self.width**-2, deviate)
 
-    def rise(self, params: Params, pull: Any, precision: Any, deviate: Any) -> Any:
-        """How far to raise the predictors, given the slope and curvature of all else."""
-        own_pull, own_precision = self.evidence(params)
-        return gaussian_step(pull + own_pull, precision + own_precision, deviate)
-
-    def raised(self, params: Params, rise: Any) -> Params:
-        return {self.site: params[self.site] + self.sign * rise}
+    def shifted(self, params: Params, shift: Scalar) -> Params:
+        """The site's value once the predictors are raised by `shift`."""
+        return {self.site: params[self.site] + self.sign * shift}
 
 
-def gaussian_step(pull: Any, precision: Any, deviate: Any) -> Any:
-    """A draw from the normal whose log density has this slope and curvature at 0."""
-    return pull / precision + deviate / jnp.sqrt(precision)
+def gaussian_step(gradient: Scalar, precision: Scalar, deviate: Scalar) -> jax.Array:
+    """A draw of x, given a standard normal `deviate`, or its mode, given 0.
+
+    Its log density is `gradient x - precision x^2 / 2`, so its mean is gradient / precision.
+    """
+    return gradient / precision + deviate / jnp.sqrt(precision)

@@ -1,13 +1,14 @@
 """`MF`: any likelihood, prior and terms, and the choice of those that are left out."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from probrec.core import Component, Conjugate
 from probrec.data import Interactions
 from probrec.models import likelihoods, priors, terms
-from probrec.models.composed import Assumptions, Composed
+from probrec.models.assumptions import Assumptions
+from probrec.models.composed import Composed
 from probrec.models.likelihoods import Likelihood
 from probrec.models.likelihoods.ordinal import MOST_LEVELS
 from probrec.models.priors import Prior
@@ -15,7 +16,10 @@ from probrec.models.terms import Term
 from probrec.ops.settings import Whole
 
 _HEAVY_SKEW = 2.0
+"""The skewness of an exponential distribution. A tail is heavy if it is longer than that one's."""
+
 _RECURRENCES = 10
+"""If each value occurs this often on average, the values are levels even if unevenly spaced."""
 
 
 class MF(Composed):
@@ -54,7 +58,7 @@ class MF(Composed):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        given: list[tuple[str, Any, type, str]] = [
+        given: list[tuple[str, object, type, str]] = [
             ("likelihood", self.likelihood, Likelihood, "likelihoods.Ordinal()"),
             ("factor_prior", self.factor_prior, Prior, "priors.Normal()"),
             *(("terms", term, Term, '[terms.Linear("position")]') for term in self.terms or ()),
@@ -77,7 +81,8 @@ class MF(Composed):
     def adapt(self, data: Interactions) -> Self:
         super().adapt(data)
         prior = self.assumptions().factor_prior
-        likelihood = self.likelihood or _suiting(data, rich=bool(prior.refusal(posterior=False)))
+        has_mode = not prior.refusal(posterior=False)
+        likelihood = self.likelihood or _default_likelihood(data, has_mode)
         chosen = _drift(data) if self.terms is None else self.terms
         return self.replace(
             likelihood=likelihood.adapt(data),
@@ -93,8 +98,8 @@ def _drift(data: Interactions) -> list[Component]:
     return [drift] if drift.blocks() else []
 
 
-def _suiting(data: Interactions, rich: bool) -> Likelihood:
-    """The likelihood for these values. A `rich` one has no mode."""
+def _default_likelihood(data: Interactions, has_mode: bool) -> Likelihood:
+    """The likelihood for these values. Users differ in it unless the model is to keep its mode."""
     if data.kind == "counts" and (data.value == 1).all():
         raise ValueError(
             "Every value is 1, so the entries only say what was picked, and MF has no liking to "
@@ -107,12 +112,12 @@ def _suiting(data: Interactions, rich: bool) -> Likelihood:
             return likelihoods.Bernoulli()
         is_bounded = data.kind != "counts" or data.scale is not None
         if is_bounded and 1 < len(levels) <= MOST_LEVELS:
-            return likelihoods.Ordinal(levels=levels, per_user=rich, uneven=rich)
+            return likelihoods.Ordinal(levels=levels, per_user=not has_mode, uneven=not has_mode)
     value = data.value.astype(float)
     skew = np.mean((value - value.mean()) ** 3) / (value.std() or 1) ** 3
     if value.min() > 0 and skew > _HEAVY_SKEW:
         return likelihoods.LogNormal()
-    return likelihoods.Gaussian(uneven=rich)
+    return likelihoods.Gaussian(uneven=not has_mode)
 
 
 def _possible_levels(data: Interactions) -> tuple[float, ...]:

@@ -4,7 +4,8 @@ from typing import Self
 
 from probrec.data import Interactions
 from probrec.models import likelihoods, priors
-from probrec.models.composed import Assumptions, Composed
+from probrec.models.assumptions import Assumptions
+from probrec.models.composed import Composed
 from probrec.models.priors.floored import Floored
 from probrec.ops.settings import Positive, Whole
 

@@ -5,28 +5,30 @@ import numpy as np
 from probrec.core import Open, Survey
 
 _RANKS = np.array([12, 16, 24, 32, 48, 64, 96, 128])
-"""Few, since each compiles afresh."""
+"""The ranks to choose from. They are few, since each is compiled afresh."""
 
 _FEW_ENTRIES = 50_000
-"""With fewer, spare directions cost next to nothing. Those too weak to stand out still help."""
+"""With fewer entries, spare directions cost little time, so the rank is at least 16."""
+
+_WEAK_PER_ENTRY = 0.4
+"""Directions too weak to stand out still help, while a row has a few entries for each of them."""
 
 _STRONG, _STRONG_IF_MANY = 0.5, 0.33
-"""Directions with this share of the variance are themselves most of the noise that hides others.
-Less will do if they are many, since more are then likely to be just below the edge."""
+"""Directions that hold this share of the variance inflate the estimate of the noise, and so can
+hide others. If they are many, less will do, since more are then likely to lie just below it."""
 
 
 def open_rank(survey: Survey) -> Open:
-    """Room for the directions that stand out, and for weaker ones if rows have entries to spare.
+    """A rank with a fifth more directions than stand out from noise, or with room for weak ones.
 
     A spare direction costs only time, so trials look for more only where many may be hidden.
     """
-    per_row, context = survey.entries_per_row, survey.context
-    seen = survey.directions
-    weak = np.clip(0.4 * per_row, 4, 16)
-    wanted = max(16 if context.user_counts.sum() < _FEW_ENTRIES else weak, 1.2 * len(seen))
+    per_row, context, found = survey.entries_per_row, survey.context, survey.directions
+    weak = np.clip(_WEAK_PER_ENTRY * per_row, 4, 16)
+    wanted = max(16 if context.user_counts.sum() < _FEW_ENTRIES else weak, 1.2 * len(found))
     guess = int(_RANKS[np.abs(np.log(_RANKS / wanted)).argmin()])
     rows = min(int(np.count_nonzero(c)) for c in (context.user_counts, context.item_counts))
     most = min(rows, max(guess, int(min(per_row, int(_RANKS[-1])))))
-    hiding = seen.sum() > (_STRONG_IF_MANY if len(seen) > weak / 2 + 2 else _STRONG)
-    trials = 5 if hiding and guess < most else 0
-    return Open(lambda _: guess, 1.5, trials, learned=False, most=most)
+    may_hide_more = found.sum() > (_STRONG_IF_MANY if len(found) > weak / 2 + 2 else _STRONG)
+    trials = 5 if may_hide_more and guess < most else 0
+    return Open(lambda _: guess, step=1.5, trials=trials, learned=False, most=most)

@@ -1,15 +1,17 @@
 """Values that are 0 or 1, such as whether something shown was clicked."""
 
-from typing import Any, Self
+from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.core import Cells, Context, Params
+from probrec.core import Array, Cells, Context, Params, Scalar
 from probrec.data import Interactions
 from probrec.models.likelihoods import levels
 from probrec.models.likelihoods.levels import Link, OrderedLevels
 from probrec.models.likelihoods.likelihood import Likelihood
+from probrec.ops.sampling import Key
 
 
 class Bernoulli(Likelihood):
@@ -21,14 +23,16 @@ class Bernoulli(Likelihood):
 
     link: Link = "probit"
 
-    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> OrderedLevels:
+    def cell(self, params: Params, predictor: jax.Array, user: Array, item: Array) -> OrderedLevels:
         return OrderedLevels(predictor, jnp.zeros(1), jnp.arange(2.0), link=self.link)
 
-    def working(self, params: Params, predictor: Any, cells: Cells, key: Any) -> tuple[Any, Any]:
+    def working(
+        self, params: Params, predictor: jax.Array, cells: Cells, key: Key | None
+    ) -> tuple[Scalar, Array]:
         return self.cell(params, predictor, cells.user, cells.item).latent(cells.value, key)
 
-    def predictor_scale(self, data: Context) -> tuple[Any, Any]:
-        rate = jnp.clip(data.center, 1e-4, 1 - 1e-4)
+    def predictor_scale(self, data: Context) -> tuple[Scalar, Scalar]:
+        rate = jnp.clip(data.center, 1e-4, 1 - 1e-4)  # A rate of 0 or 1 has no quantile.
         return levels.quantile(self.link, rate), levels.LATENT_SPREAD[self.link]
 
     def adapt(self, data: Interactions) -> Self:

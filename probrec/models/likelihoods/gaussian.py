@@ -1,19 +1,22 @@
 """Normal noise, on the values or on their logarithms."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from probrec.core import Cells, Context, Open, Params, Path, Survey
+from probrec.core import Array, Cells, Context, Open, Params, Path, Scalar, Survey
 from probrec.core.component import root_mean_square
 from probrec.data import Interactions
 from probrec.models import scales
-from probrec.models.likelihoods.noise import Noisy, typical_noise
+from probrec.models.likelihoods.noise import Noisy, lowest_noise
+from probrec.ops.sampling import Key
 from probrec.ops.settings import Positive
 
 _FEWEST_REPEATS = 4
+"""Fewer equal values than this happen too often by chance to mark a user as constant."""
 
 
 class Gaussian(Noisy):
@@ -38,16 +41,19 @@ class Gaussian(Noisy):
         return self.noise_scale is None
 
     def open_settings(self, survey: Survey) -> dict[Path, Open]:
-        scale = Open(lambda _: survey.offsets.noise_scale, is_noise=True)
-        return {} if self.noise_scale else {("noise_scale",): scale}
+        return self._left_out(noise_scale=Open(lambda _: survey.offsets.noise_scale, is_noise=True))
 
     def prior(self, data: Context) -> None:
-        scales.site("noise_scale", self.noise_scale, typical_noise(data))
+        scales.site("noise_scale", self.noise_scale, lowest_noise(data))
 
-    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> dist.Distribution:
+    def cell(
+        self, params: Params, predictor: jax.Array, user: Array, item: Array
+    ) -> dist.Distribution:
         return dist.Normal(predictor, self.scale(params, user, item))
 
-    def working(self, params: Params, predictor: Any, cells: Cells, key: Any) -> tuple[Any, Any]:
+    def working(
+        self, params: Params, predictor: jax.Array, cells: Cells, key: Key | None
+    ) -> tuple[Scalar, Array]:
         return 1.0, cells.value
 
     def extras(self, data: Interactions) -> Params:
@@ -65,9 +71,9 @@ class Gaussian(Noisy):
 
 def _constant_users(data: Interactions) -> np.ndarray:
     """(users,) whether each has given one value several times, and no other."""
-    some = np.zeros(data.n_users, data.value.dtype)
-    some[data.user_index] = data.value
-    others = np.bincount(data.user_index, data.value != some[data.user_index], data.n_users)
+    last = np.zeros(data.n_users, data.value.dtype)
+    last[data.user_index] = data.value
+    others = np.bincount(data.user_index, data.value != last[data.user_index], data.n_users)
     return (others == 0) & (data.user_counts >= _FEWEST_REPEATS)
 
 
@@ -81,10 +87,14 @@ class LogNormal(Gaussian):
 
     normal: ClassVar[bool] = False
 
-    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> dist.Distribution:
+    def cell(
+        self, params: Params, predictor: jax.Array, user: Array, item: Array
+    ) -> dist.Distribution:
         return dist.LogNormal(predictor, self.scale(params, user, item))
 
-    def working(self, params: Params, predictor: Any, cells: Cells, key: Any) -> tuple[Any, Any]:
+    def working(
+        self, params: Params, predictor: jax.Array, cells: Cells, key: Key | None
+    ) -> tuple[Scalar, Array]:
         return 1.0, jnp.log(cells.value)
 
     def adapt(self, data: Interactions) -> Self:
@@ -107,5 +117,5 @@ class LogNormal(Gaussian):
         spread = logs.std() if np.ptp(logs) else 1.0
         return super().extras(data) | {"log_center": logs.mean(), "log_spread": spread}
 
-    def predictor_scale(self, data: Context) -> tuple[Any, Any]:
+    def predictor_scale(self, data: Context) -> tuple[Scalar, Scalar]:
         return data.extras["log_center"], data.extras["log_spread"]

@@ -1,28 +1,41 @@
-"""What a likelihood states, and what it gives the block engine."""
+"""What a likelihood states, and what it gives Gibbs and ALS."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import numpy as np
 from numpyro.distributions import Distribution
 
-from probrec.core import Cells, Component, Context, Params, Side, numpyro_model, side_of
+from probrec.core import (
+    Array,
+    Cells,
+    Component,
+    Context,
+    Params,
+    Scalar,
+    Side,
+    numpyro_model,
+    side_of,
+)
 from probrec.data import Interactions
 from probrec.models.intercept import Intercept
 from probrec.ops.regression import Residuals
+from probrec.ops.sampling import Key
 
 
 class Noise(NamedTuple):
     """Factors of every entry's working precision: a shared one, and one for each user and item."""
 
-    shared: Any = 1.0
-    user: Any = None
-    item: Any = None
+    shared: Scalar = 1.0
+    user: jax.Array | None = None
+    item: jax.Array | None = None
 
-    def at(self, user: Any, item: Any) -> Any:
+    def at(self, user: Array, item: Array) -> Scalar:
         """Their product at positions that broadcast against each other."""
-        return self.shared * (1.0 if self.user is None else self.user[user] * self.item[item])
+        if self.user is None or self.item is None:
+            return self.shared
+        return self.shared * (self.user[user] * self.item[item])
 
 
 class Likelihood(Component):
@@ -45,7 +58,7 @@ class Likelihood(Component):
     """
 
     normal: ClassVar[bool] = False
-    """Whether a value is its own working target, so that the engine need not visit the entries."""
+    """Whether a value is its own working target, so that a sweep need not visit the entries."""
 
     latent: ClassVar[bool] = True
     """Whether `working` draws anything."""
@@ -55,6 +68,9 @@ class Likelihood(Component):
 
     is_homoscedastic_normal: ClassVar[bool] = False
     """Whether `cell` is normal around the predictor, with the scale `noise_scale` in every cell."""
+
+    location_sites: ClassVar[tuple[str, ...]] = ("global_mean",)
+    """The sites that would make up for a shift of all the biases."""
 
     is_conjugate: ClassVar[bool] = False
     """Whether `working`, or `normal`, was written for this `cell`. It is set for each subclass."""
@@ -66,8 +82,10 @@ class Likelihood(Component):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        is_written = cls.normal or cls.working is not Likelihood.working
-        cls.is_conjugate = is_written and cls._is_restated(["working", "normal"], ["cell"])
+        if cls._overrides("working", "normal"):
+            cls.is_conjugate = cls.normal or cls.working is not Likelihood.working
+        elif cls._overrides("cell"):
+            cls.is_conjugate = False
 
     def prior(self, data: Context) -> None:
         """NumPyro statements for the likelihood's own sites, if it has any."""
@@ -76,10 +94,12 @@ class Likelihood(Component):
         """NumPyro statements for the sites that `update` draws for each user, or for each item."""
 
     @abc.abstractmethod
-    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> Distribution:
+    def cell(self, params: Params, predictor: jax.Array, user: Array, item: Array) -> Distribution:
         """The distribution of the values of cells, given their predictors and positions."""
 
-    def working(self, params: Params, predictor: Any, cells: Cells, key: Any) -> tuple[Any, Any]:
+    def working(
+        self, params: Params, predictor: jax.Array, cells: Cells, key: Key | None
+    ) -> tuple[Scalar, Array]:
         """The precision and target with which each entry is a normal observation of its predictor.
 
         Given a random key, draw them from their conditional. Given None, return those of a
@@ -87,7 +107,7 @@ class Likelihood(Component):
         """
         raise NotImplementedError
 
-    def predictor_scale(self, data: Context) -> tuple[Any, Any]:
+    def predictor_scale(self, data: Context) -> tuple[Scalar, Scalar]:
         """The predictor's typical value and spread, which are the units of every prior."""
         return data.center, data.spread
 
@@ -95,7 +115,7 @@ class Likelihood(Component):
         return data.value.astype(float) * float(self.predictor_scale(context)[1] / context.spread)
 
     def intercept(self, data: Context) -> Intercept | None:
-        """The site that moves all predictors alike."""
+        """The site that shifts all predictors alike. Its prior is vague: ten spreads wide."""
         return Intercept("global_mean", data.center, 10 * data.spread)
 
     def noise(self, params: Params) -> Noise:
@@ -111,8 +131,8 @@ class Likelihood(Component):
     def curvatures(self, params: Params, data: Context) -> Params:
         """For each site that `update` leaves out, roughly the precision of its unconstrained value.
 
-        The engine moves those sites by Langevin steps of that size, with the working values
-        integrated out.
+        A sweep moves those sites by Langevin steps of that size, with the working values
+        integrated out. By default the prior and each entry count for 1.
         """
         total = data.user_weights.sum()
         return {

@@ -1,24 +1,26 @@
 """The size of the noise: one scale, and perhaps a weight for each user and each item."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.core import SIDES, Context, Params, Side
+from probrec.core import SIDES, Array, Context, Params, Scalar, Side
 from probrec.models import scales
 from probrec.models.likelihoods.likelihood import Likelihood, Noise
 from probrec.ops import metropolis, sampling
 from probrec.ops.regression import Residuals
 
 _ITEM_SHAPE, _TYPICAL_USER_SHAPE = 20.0, 5.0
-"""Items differ in noise less than users do."""
+"""Items differ in noise less than users do: by about 11% and 22% of its scale, at these shapes."""
+
+_DRAWN_SITES = ("noise_scale", "noise_shape_of_users", "user_noise_weight", "item_noise_weight")
+"""Those that `Noisy.update` draws."""
 
 _CONSTANT_NOISE = 0.5
-"""That of a user who always gives one value, in spreads of the values."""
+"""The noise scale of a user who always gives one value, in spreads: a little below a usual one."""
 
 
 def _shape_prior() -> dist.Distribution:
@@ -61,13 +63,14 @@ class Noisy(Likelihood):
             user = jnp.where(fixed > 0, fixed / shared, user)
         return Noise(shared, user, item)
 
-    def scale(self, params: Params, user: Any, item: Any) -> Any:
+    def scale(self, params: Params, user: Array, item: Array) -> Scalar:
         """The noise's scale at positions that broadcast against each other."""
         if self.uneven:
             return jax.lax.rsqrt(self.noise(params).at(user, item))
         return params.get("noise_scale", 1.0)
 
     def starts(self, data: Context) -> Params:
+        # A fit usually explains about half of the variance.
         return {"noise_shape_of_users": _TYPICAL_USER_SHAPE, "noise_scale": 0.7 * data.spread}
 
     def refusal(self, posterior: bool) -> str | None:
@@ -76,20 +79,27 @@ class Noisy(Likelihood):
         return None
 
     def curvatures(self, params: Params, data: Context) -> Params:
-        return {n: c for n, c in super().curvatures(params, data).items() if "noise_" not in n}
+        return {n: c for n, c in super().curvatures(params, data).items() if n not in _DRAWN_SITES}
 
     def update(
         self, params: Params, data: Context, side: Side, residuals: Residuals, key: jax.Array
     ) -> Params:
-        # The items' residuals mix those of users whose noise has the shared scale with others'.
+        """Conjugate draws: first each row's weight, and then the shared scale.
+
+        A weight with the prior Gamma(a, a), given n errors whose squares add up to S in units of
+        the other factors of their noise, is Gamma(a + n / 2, a + S / 2).
+        """
+        # The items' residuals include constant users' errors, which say nothing of the scale.
         learns_scale = self.learns_scale() and not (self.uneven and side == "item")
         if not (self.uneven or learns_scale):
             return {}
-        pooled = 1 - data.extras.get("user_constant", 0) if side == "user" else 1
-        new, counts, squares = {}, pooled * data.weights(side), pooled * residuals.squares
-        shape = params.get(f"noise_shape_of_{side}s", _ITEM_SHAPE)
-        gammas = [scales.posterior_shape(counts.sum()), *[shape + counts / 2] * self.uneven]
-        (deviates,), gammas = sampling.variates(key, [(3,)], gammas)
+        counted = 1 - data.extras.get("user_constant", 0) if side == "user" else 1
+        counts, squares = counted * data.weights(side), counted * residuals.squares
+        shape = params["noise_shape_of_users"] if self.uneven and side == "user" else _ITEM_SHAPE
+        shapes = [scales.posterior_shape(counts.sum())]
+        shapes += [shape + counts / 2] if self.uneven else []
+        (deviates,), gammas = sampling.variates(key, [(3,)], shapes)
+        new = {}
         if self.uneven:
             squares = squares / params[f"{side}_noise_weight"]
             weights = new[f"{side}_noise_weight"] = gammas[1] / (shape + squares / 2)
@@ -98,21 +108,26 @@ class Noisy(Likelihood):
                 new["noise_shape_of_users"] = _next_shape(shape, weights, deviates)
         if learns_scale:
             total = squares.sum() * params["noise_scale"] ** 2
-            new["noise_scale"] = scales.drawn(typical_noise(data), total, gammas[0])
+            new["noise_scale"] = scales.drawn(lowest_noise(data), total, gammas[0])
         return new
 
 
-def typical_noise(data: Context) -> Any:
-    """The low end of a learned noise scale's plausible range."""
+def lowest_noise(data: Context) -> Scalar:
+    """The low end of a learned noise scale's prior: few fits explain over 96% of the variance."""
     return 0.2 * data.spread
 
 
-def _next_shape(shape: Any, weights: jax.Array, deviates: jax.Array) -> jax.Array:
-    rows, evidence = len(weights), jnp.sum(jnp.log(weights) + 1 - weights)
+def _next_shape(shape: Scalar, weights: jax.Array, deviates: jax.Array) -> jax.Array:
+    """A Metropolis step in log(a - 1), for weights ~ Gamma(a, a).
 
-    def addends(free: jax.Array) -> Any:
-        a = 1 + jnp.exp(free)
+    In a, the log likelihood of n weights is n (a log a - a - lgamma(a)) + a sum(log w + 1 - w).
+    Each weight has an information of about (1 - 1 / a)^2 / 2 on this scale, which is 0.3 at a = 5.
+    """
+    rows, statistic = len(weights), jnp.sum(jnp.log(weights) + 1 - weights)
+
+    def log_density(log_excess: jax.Array) -> tuple[jax.Array, ...]:
+        a = 1 + jnp.exp(log_excess)
         normalizer = a * (jnp.log(a) - 1) - jax.lax.lgamma(a)
-        return rows * normalizer, a * evidence, _shape_prior().log_prob(a) + free
+        return rows * normalizer, a * statistic, _shape_prior().log_prob(a) + log_excess
 
-    return 1 + jnp.exp(metropolis.walk(addends, jnp.log(shape - 1), 1 + 0.3 * rows, deviates))
+    return 1 + jnp.exp(metropolis.walk(log_density, jnp.log(shape - 1), 1 + 0.3 * rows, deviates))

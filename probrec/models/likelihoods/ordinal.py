@@ -1,7 +1,7 @@
 """Ratings that are ordered levels."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,17 +9,25 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.core import Cells, Context, Open, Params, Path, Survey
+from probrec.core import Array, Cells, Context, Open, Params, Path, Scalar, Survey
 from probrec.data import Interactions
 from probrec.models import scales
 from probrec.models.intercept import Intercept
 from probrec.models.likelihoods import levels
 from probrec.models.likelihoods.levels import Link, OrderedLevels
-from probrec.models.likelihoods.noise import Noisy, typical_noise
+from probrec.models.likelihoods.noise import Noisy, lowest_noise
 from probrec.ops.backend import once
+from probrec.ops.sampling import Key
 from probrec.ops.settings import Positive
 
 MOST_LEVELS = 30
+"""The work grows with the levels, and a scale with more is as good as continuous."""
+
+_TYPICAL_GAP_SCALE = 0.15
+"""Users' gaps differ from the shared ones by about 15%. The prior's scale is twice this."""
+
+_PSEUDO_COUNT = 0.01
+"""In mean counts of a level. It is added to each, so that an empty level has a gap above 0."""
 
 
 class Ordinal(Noisy):
@@ -46,12 +54,15 @@ class Ordinal(Noisy):
     per_user: bool = False
     gap_scale: Positive | None = None
 
+    location_sites: ClassVar = ("middle_cutpoint", "cutpoints", "user_cutpoints")
+
     @property
     def _gaps(self) -> int:
         return max(len(self.levels or ()) - 2, 0)
 
     def learns_scale(self) -> bool:
-        # Weights could shrink as all else grew, and chains would drift along that ridge.
+        # If uneven noise set the unit, all weights could shrink while everything else grew, and
+        # chains would drift that way. So the outer cut points set it, and the scale is learned.
         return self.uneven and self._gaps > 0
 
     def _guess(self, data: Context) -> jax.Array:
@@ -62,30 +73,33 @@ class Ordinal(Noisy):
         if not (cuts := len(numpyro.deterministic("levels", jnp.array(self.levels))) - 1):
             return
         middle = numpyro.sample("middle_cutpoint", self.intercept(data).prior)
+        # The cut points are expected to span a spread on either side, in equal gaps.
         gaps = dist.Normal(jnp.log(2 * data.spread / cuts), 1.0).expand([self._gaps])
         log_gaps = numpyro.sample("log_gaps", gaps) if self._gaps else jnp.zeros(0)
         if self.learns_scale():
-            scales.site("noise_scale", None, typical_noise(data))
+            scales.site("noise_scale", None, lowest_noise(data))
             log_gaps = jax.nn.log_softmax(log_gaps) + jnp.log(jnp.ptp(self._guess(data)))
         numpyro.deterministic("cutpoints", _cutpoints(middle, log_gaps))
         if self.per_user and self._gaps:
             if self.gap_scale is None:
-                scale = numpyro.sample("gap_scale", dist.HalfNormal(0.3))
+                scale = numpyro.sample("gap_scale", dist.HalfNormal(2 * _TYPICAL_GAP_SCALE))
             else:
                 scale = numpyro.deterministic("gap_scale", self.gap_scale)
             own = numpyro.sample("user_gaps", dist.Normal().expand([data.n_users, self._gaps]))
             numpyro.deterministic("user_cutpoints", _cutpoints(middle, log_gaps + scale * own))
 
-    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> OrderedLevels:
+    def cell(self, params: Params, predictor: jax.Array, user: Array, item: Array) -> OrderedLevels:
         cuts = params.get("cutpoints", jnp.zeros(0))
         cuts, row = (params["user_cutpoints"], user) if "user_cutpoints" in params else (cuts, None)
         scale = self.scale(params, user, item)
         return OrderedLevels(predictor, cuts, params["levels"], scale, self.link, row)
 
-    def working(self, params: Params, predictor: Any, cells: Cells, key: Any) -> tuple[Any, Any]:
+    def working(
+        self, params: Params, predictor: jax.Array, cells: Cells, key: Key | None
+    ) -> tuple[Scalar, Array]:
         return self.cell(params, predictor, cells.user, cells.item).latent(cells.value, key)
 
-    def predictor_scale(self, data: Context) -> tuple[Any, Any]:
+    def predictor_scale(self, data: Context) -> tuple[Scalar, Scalar]:
         return 0.0, levels.LATENT_SPREAD[self.link]
 
     def intercept(self, data: Context) -> Intercept:
@@ -114,24 +128,26 @@ class Ordinal(Noisy):
         return known[levels.nearest(known, values)].astype(np.result_type(values, np.float32))
 
     def open_settings(self, survey: Survey) -> dict[Path, Open]:
-        is_open = self.per_user and self._gaps and self.gap_scale is None
-        return {("gap_scale",): Open(lambda _: 0.15, trials=3)} if is_open else {}
+        gap_scale = Open(lambda _: _TYPICAL_GAP_SCALE, trials=3)
+        return self._left_out(gap_scale=gap_scale) if self.per_user and self._gaps else {}
 
     def extras(self, data: Interactions) -> Params:
         counts = levels.level_counts(np.array(self.levels), data.value, data.weight)
-        return {"level_shares": (counts / counts.mean() + 0.01) / (1.01 * len(counts))}
+        smoothed = counts / counts.mean() + _PSEUDO_COUNT
+        return {"level_shares": smoothed / ((1 + _PSEUDO_COUNT) * len(counts))}
 
     def extend_extras(self, extras: Params, data: Interactions) -> Params:
         return extras
 
     def starts(self, data: Context) -> Params:
         cuts = self._guess(data)
-        starts = super().starts(data) | {"log_gaps": jnp.log(jnp.diff(cuts)), "gap_scale": 0.15}
+        starts = super().starts(data) | {"log_gaps": jnp.log(jnp.diff(cuts))}
+        starts["gap_scale"] = _TYPICAL_GAP_SCALE
         return starts | ({"middle_cutpoint": cuts[len(cuts) // 2]} if len(cuts) else {})
 
     def identified(self, names: Iterable[str]) -> list[str]:
-        free = ("user_gaps", "log_gaps") if self.learns_scale() else ("user_gaps",)
-        return [name for name in names if name not in free]
+        raw = ("user_gaps", "log_gaps") if self.learns_scale() else ("user_gaps",)
+        return [name for name in names if name not in raw]  # Only the cut points are identified.
 
     def curvatures(self, params: Params, data: Context) -> Params:
         # An entry in a level tells about as much of its log gap as a count does of its log mean.
@@ -146,9 +162,10 @@ class Ordinal(Noisy):
         return {name: guesses[name] for name in super().curvatures(params, data)}
 
 
-def _cutpoints(middle: Any, log_gaps: jax.Array) -> jax.Array:
+def _cutpoints(middle: Scalar, log_gaps: jax.Array) -> jax.Array:
     """(..., gaps + 1) the gaps laid outwards from the middle cut point."""
     gaps = log_gaps.shape[-1]
+    # Gap g is added if it lies below cut point c, and taken off if it lies below the middle one.
     below = np.arange(gaps)[:, None] < np.arange(gaps + 1)
-    signs = below - 1.0 * below[:, [-(-gaps // 2)]]
+    signs = below - 1.0 * below[:, [(gaps + 1) // 2]]
     return middle + (jnp.exp(log_gaps)[..., None] * signs).sum(-2)

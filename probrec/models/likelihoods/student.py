@@ -1,17 +1,19 @@
 """Noise with heavy tails."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.core import Cells, Context, Params
+from probrec.core import Array, Cells, Context, Params, Scalar
 from probrec.core.component import root_mean_square
 from probrec.data import Interactions
 from probrec.models.likelihoods.gaussian import Gaussian
 from probrec.ops import sampling
+from probrec.ops.sampling import Key
 from probrec.ops.settings import Bound
 
 
@@ -33,15 +35,20 @@ class StudentT(Gaussian):
 
     def prior(self, data: Context) -> None:
         super().prior(data)
-        freedom: Any = self.freedom
+        freedom: Scalar | None = self.freedom
         if freedom is None:
             freedom = 2 + jnp.exp(numpyro.sample("log_excess_freedom", dist.Normal(1.0, 1.0)))
         numpyro.deterministic("freedom", freedom)
 
-    def cell(self, params: Params, predictor: Any, user: Any, item: Any) -> dist.Distribution:
+    def cell(
+        self, params: Params, predictor: jax.Array, user: Array, item: Array
+    ) -> dist.Distribution:
         return dist.StudentT(params["freedom"], predictor, self.scale(params, user, item))
 
-    def working(self, params: Params, predictor: Any, cells: Cells, key: Any) -> tuple[Any, Any]:
+    def working(
+        self, params: Params, predictor: jax.Array, cells: Cells, key: Key | None
+    ) -> tuple[Scalar, Array]:
+        """Given its error e, a precision is Gamma((freedom + 1) / 2, (freedom + e^2) / 2)."""
         error = (cells.value - predictor) / self.scale(params, cells.user, cells.item)
         gamma = jnp.full_like(error, (params["freedom"] + 1) / 2)
         if key is not None:
@@ -49,11 +56,12 @@ class StudentT(Gaussian):
         return 2 * gamma / (params["freedom"] + error**2), cells.value
 
     def readings(self, data: Interactions, context: Context) -> np.ndarray:
+        """The values, clipped so that wild ones do not set the first guesses."""
         low, high = np.quantile(data.value, [0.1, 0.9])
         return data.value.clip(low - (high - low) / 2, high + (high - low) / 2)
 
     def misfit(self, predicted: np.ndarray, data: Interactions) -> float:
-        """The likeliest scale, by EM."""
+        """The maximum-likelihood scale, by steps of EM, which converge well within 30."""
         errors, freedom = predicted - data.value, self.freedom or 4.0
         scale = root_mean_square(errors, data.weight)
         for _ in range(30 if scale else 0):

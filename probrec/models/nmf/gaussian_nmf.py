@@ -1,7 +1,8 @@
 """Non-negative factorization under Gaussian noise."""
 
 import math
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,20 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.tree_util import Partial
 
-from probrec.core import SIDES, Cells, Context, Open, Params, Path, Side, Survey, intake, opposite
+from probrec.core import (
+    SIDES,
+    Array,
+    Cells,
+    Context,
+    Open,
+    Params,
+    Path,
+    Scalar,
+    Side,
+    Survey,
+    intake,
+    opposite,
+)
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
 from probrec.models import scales
@@ -22,6 +36,7 @@ from probrec.models.nmf.nonnegative_factors import (
 )
 from probrec.ops.backend import full_precision
 from probrec.ops.nonnegative import RowLoss
+from probrec.ops.sampling import Key
 from probrec.ops.settings import Count, Positive
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
@@ -86,6 +101,7 @@ class GaussianNMF(PartsModel):
 
     def prior(self, data: Context) -> None:
         typical = data.extras["typical_factor"]
+        # The scales' priors reach as low as those of `likelihoods.Gaussian` and `priors.Normal`.
         scales.site("noise_scale", self.noise_scale, 0.2 * self._noise_guess(data))
         if self.penalty != "none":
             scale = scales.site("prior_scale", self.prior_scale, 0.3 * typical)
@@ -100,17 +116,18 @@ class GaussianNMF(PartsModel):
                 prior = flat_prior()
             sample_factors(data, side, self.rank, prior)
 
-    def cell(self, params: Params, user: Any, item: Any) -> dist.Normal:
+    def cell(self, params: Params, user: Array, item: Array) -> dist.Normal:
         return dist.Normal(self.affinity(params, user, item), params["noise_scale"])
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:
         return super().log_prob(params, cells._replace(value=self.target(cells.value)))
 
-    def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
+    def absent(self, params: Params, user: Array, item: Array) -> jax.Array:
         of_zero = self.cell(params, user, item).log_prob(0.0)
         return jnp.zeros_like(of_zero) if self.masked else of_zero
 
-    def absent_total(self, params: Params, data: Context, key: jax.Array | None) -> jax.Array:
+    def absent_total(self, params: Params, data: Context, key: Key | None) -> jax.Array:
+        """The squares of all the products W H' add up to the inner product of W'W and H'H."""
         if self.masked:
             return jnp.zeros(())
         users, items, noise = params["user_factors"], params["item_factors"], params["noise_scale"]
@@ -121,7 +138,7 @@ class GaussianNMF(PartsModel):
     def _prior_weight(self, data: Context, side: Side) -> jax.Array:
         return scales.row_weights(data.counts(side), self.weighted)
 
-    def _noise_guess(self, data: Context) -> Any:
+    def _noise_guess(self, data: Context) -> Scalar:
         """The error of predicting a constant."""
         return data.spread if self.masked else data.extras["root_mean_square"]
 
@@ -134,8 +151,8 @@ class GaussianNMF(PartsModel):
         squares = np.mean(self.target(data.value.astype(float)) ** 2) * density(data)
         return super().extras(data) | {"root_mean_square": np.sqrt(squares) or 1.0}
 
-    def units(self, data: Context) -> dict[str, Any]:
-        # Far from 0, a small share of a factor is many times the values' spread.
+    def units(self, data: Context) -> Params:
+        # If the values lie far from 0, a small relative step in a factor is many of their spreads.
         share = jnp.minimum(10 * data.spread / data.center, 1) if self.masked else 1
         return {name: share * unit for name, unit in super().units(data).items()}
 
@@ -165,7 +182,8 @@ class GaussianNMF(PartsModel):
         data, context = survey.data, survey.context
         noise = float(self._noise_guess(context))
 
-        def prior_scale(settings: Any) -> float:
+        def prior_scale(settings: Mapping[str, float]) -> float:
+            """A ridge toward 0 also shrinks the mean, so it starts weaker than a centred one."""
             weight = float(np.mean([self._prior_weight(context, side).mean() for side in SIDES]))
             size = noise if self.masked else noise / math.sqrt(density(data))
             ridge = (0.7 if self.prior_center else 0.2) * size * survey.noise_norm / weight
@@ -176,7 +194,7 @@ class GaussianNMF(PartsModel):
         settings = {"noise_scale": Open(lambda _: noise, is_noise=bool(self.masked))}
         if self.penalty != "none":
             settings["prior_scale"] = Open(prior_scale, 2.0 if self.penalty == "l1" else 2**0.5, 6)
-        return {(name,): s for name, s in settings.items() if getattr(self, name) is None}
+        return self._left_out(**settings)
 
     # The closed forms, which tests hold to the density above.
 

@@ -2,13 +2,13 @@
 
 import abc
 import dataclasses
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.core import SIDES, Context, Params, Side, intake
+from probrec.core import SIDES, Array, Context, Params, Side, intake
 from probrec.data import Interactions
 from probrec.models import counts
 from probrec.models.base import FactorModel
@@ -39,16 +39,17 @@ class PartsModel(FactorModel):
     def generative(self) -> bool:  # type: ignore[override]
         return self.count_scale is None or self.count_scale is False
 
-    def target(self, value: Any) -> Any:
+    def target(self, value: Array) -> Array:
         """What the factors are fitted to in a cell of this value."""
-        return value if self.generative else counts.strength(value, self.count_scale)
+        scale = self.count_scale
+        return value if scale is None or scale is False else counts.strength(value, scale)
 
     @abc.abstractmethod
     def typical_factor(self, data: Interactions) -> float:
         """The value at which equal factors would predict the mean."""
 
     def _mean_target(self, data: Interactions) -> float:
-        return float(np.average(self.target(data.value), weights=data.weight)) or 1e-6
+        return float(np.average(self.target(data.value), weights=data.weight)) or 1e-6  # above 0
 
     def _with_count_scale(self, data: Interactions) -> Self:
         """The model with a `count_scale`, if that is open and the counts have a heavy tail."""
@@ -69,7 +70,7 @@ class PartsModel(FactorModel):
     def starts(self, data: Context) -> Params:
         return {f"{side}_factors": data.extras["typical_factor"] for side in SIDES}
 
-    def units(self, data: Context) -> dict[str, Any]:
+    def units(self, data: Context) -> Params:
         return {f"{side}_factors": 2.0 for side in SIDES}  # of their logarithms
 
     def remarks(self, params: Params, data: Context) -> list[str]:

@@ -1,7 +1,7 @@
 """Poisson factorization of counts."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from scipy.special import gammaln, xlogy
 
 from probrec.core import (
     SIDES,
+    Array,
     Cells,
     Context,
     Factors,
@@ -31,9 +32,11 @@ from probrec.models.nmf.nonnegative_factors import (
     sample_factors,
 )
 from probrec.ops.nonnegative import RowLoss
+from probrec.ops.sampling import Key
 from probrec.ops.settings import Count, Positive
 
 _RANK, _SHAPE, _ENSEMBLE = 10, 1.01, 4
+"""The defaults, which `PoissonNMF` explains."""
 
 
 def _poisson(mean: jax.Array) -> dist.Poisson:
@@ -92,7 +95,7 @@ class PoissonNMF(PartsModel):
             prior = flat_prior() if self.flat else dist.Gamma(self.shape, self.rate)
             sample_factors(data, side, (self.rank or _RANK) * self._members, prior)
 
-    def cell(self, params: Params, user: Any, item: Any) -> dist.Poisson:
+    def cell(self, params: Params, user: Array, item: Array) -> dist.Poisson:
         return _poisson(self.affinity(params, user, item))
 
     def factors(self, params: Params) -> Factors:
@@ -103,10 +106,10 @@ class PoissonNMF(PartsModel):
         means = dot(*(a.reshape(*a.shape[:-1], self._members, -1) for a in (users, items)))
         return _poisson(means).log_prob(self.target(cells.value)[..., None]).sum(-1)
 
-    def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
+    def absent(self, params: Params, user: Array, item: Array) -> jax.Array:
         return -Factors.of(params).affinity(user, item)
 
-    def absent_total(self, params: Params, data: Context, key: jax.Array | None) -> jax.Array:
+    def absent_total(self, params: Params, data: Context, key: Key | None) -> jax.Array:
         return -jnp.sum(params["user_factors"].sum(0) * params["item_factors"].sum(0))
 
     def typical_factor(self, data: Interactions) -> float:
@@ -122,7 +125,7 @@ class PoissonNMF(PartsModel):
         return model.replace(shape=shape, rate=self.rate or shape / model.typical_factor(data))
 
     def open_settings(self, survey: Survey) -> dict[Path, Open]:
-        return {} if self.ensemble else {("ensemble",): Open(lambda _: _ENSEMBLE, most=_ENSEMBLE)}
+        return self._left_out(ensemble=Open(lambda _: _ENSEMBLE, most=_ENSEMBLE))
 
     def refusal(self, posterior: bool) -> str | None:
         if not posterior:

@@ -1,7 +1,5 @@
 """What is known of a user or item before its ratings: which cells it has, and side features."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -51,8 +49,10 @@ def _traits(
     return encode_features(own if features is None else features, trained).astype(float)
 
 
-def history(data: Interactions, side: Side, known: Params, matrix: Any = None) -> np.ndarray:
-    """(rows, directions) where each row's cells put it. `matrix` is their matrix, if at hand."""
+def history(
+    data: Interactions, side: Side, known: Params, matrix: scipy.sparse.csr_array | None = None
+) -> np.ndarray:
+    """(rows, directions) each row of the 0/1 `matrix`, projected on the basis and centred."""
     matrix = _indicators(data, side)[0] if matrix is None else matrix
     directions = known[f"basis_of_{side}s"]
     return matrix[:, : len(directions)] @ directions - known[f"origin_of_{side}s"]
@@ -79,7 +79,7 @@ def covariates(data: Interactions, side: Side, known: Params) -> Params:
     that is typical of its traits, and `doubt_of_{side}s` is each direction's variance about that.
     """
     matrix, counts = _indicators(data, side)
-    place, share = history(data, side, known, matrix), counts / matrix.nnz
+    histories, share = history(data, side, known, matrix), counts / matrix.nnz
 
     described = getattr(data, f"{side}_features") is not None
     reference = known.get(f"reference_{side}s", counts if described else counts[:0])
@@ -95,8 +95,8 @@ def covariates(data: Interactions, side: Side, known: Params) -> Params:
         )
     traits -= typical
 
-    guess = traits @ _history_on_traits(traits, place, share)
+    guess = traits @ _history_on_traits(traits, histories, share)
     learned = {f"reference_{side}s": reference, f"typical_{side}": typical}
-    learned[f"doubt_of_{side}s"] = share @ (place - guess) ** 2
-    place = np.where(counts[:, None] > 0, place, guess)
-    return learned | known | {f"{side}_history": place, f"{side}_traits": traits}
+    learned[f"doubt_of_{side}s"] = share @ (histories - guess) ** 2
+    histories = np.where(counts[:, None] > 0, histories, guess)
+    return learned | known | {f"{side}_history": histories, f"{side}_traits": traits}

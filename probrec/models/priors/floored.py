@@ -1,16 +1,23 @@
 """Normal rows whose learned scale cannot shrink to nothing."""
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.core import Params, PartContext, Side
+from probrec.core import Context, Params, PartContext, Scalar, Side
 from probrec.core.hyperparameters import noise_norm
 from probrec.data import Interactions
 from probrec.models.priors.normal import Normal
+from probrec.ops.sampling import Key
+
+_FLOOR = 2.2
+"""Over the root of the noise norm, so the penalty, 1 / scale^2, stays under a fifth of that norm.
+
+An entry's gradient in a logit has a standard deviation of about a half, so a penalty of half the
+norm would remove every direction that is no stronger than noise. The floor keeps well short of it.
+"""
 
 
 class Floored(Normal):
@@ -20,7 +27,7 @@ class Floored(Normal):
     until weak but real tastes are lost.
     """
 
-    def scale_site(self, data: PartContext, name: str) -> Any:
+    def scale_site(self, data: PartContext, name: str) -> Scalar:
         if name == "prior_scale" and self.prior_scale is None:
             return numpyro.sample(name, dist.Pareto(data.extras["floor"], 2.0))
         return super().scale_site(data, name)
@@ -29,7 +36,8 @@ class Floored(Normal):
         # Above the floor the precision is uniform, which is an exponential of rate 0.
         return super().typical_scales(data) | {"prior_scale": 0.0}
 
-    def update(self, params: Params, data: PartContext, side: Side, key: Any) -> Params:
+    def update(self, params: Params, data: PartContext, side: Side, key: Key | None) -> Params:
+        """A draw from the prior without its floor, which is rejected if it falls below that."""
         new = super().update(params, data, side, key)
         if "prior_scale" in new:
             above = new["prior_scale"] > data.extras["floor"]
@@ -37,15 +45,15 @@ class Floored(Normal):
         return new
 
     def extras(self, data: Interactions) -> Params:
-        # The penalty that suits a fit grows with the noise in the observed cells.
-        floor = 2.2 * noise_norm(dataclasses.replace(data, weight=None)) ** -0.5
+        floor = _FLOOR * noise_norm(dataclasses.replace(data, weight=None)) ** -0.5
         return {"floor": min(floor, 1.0)}
 
     def extend_extras(self, extras: Params, data: Interactions) -> Params:
         return extras
 
-    def units(self, data: Any) -> dict[str, Any]:
+    def units(self, data: Context) -> Params:
         return dict.fromkeys(super().units(data), 1.0)
 
-    def starts(self, data: Any) -> Params:
+    def starts(self, data: Context) -> Params:
+        """Just inside the floor, where the transform to unconstrained values is finite."""
         return {"prior_scale": 1.1 * data.extras["floor"], "bias_scale": 0.8}

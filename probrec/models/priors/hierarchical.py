@@ -1,7 +1,7 @@
 """Rows that come from populations which are learned."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,23 @@ import numpyro.distributions as dist
 import pandas as pd
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from probrec.core import SIDES, Factors, Params, PartContext, Side
+from probrec.core import SIDES, Factors, Params, PartContext, Scalar, Side, side_of
 from probrec.data import Interactions
 from probrec.models.priors import covariates
 from probrec.models.priors.prior import Prior, Rows
 from probrec.ops import sampling
+from probrec.ops.sampling import Key
 from probrec.ops.settings import Whole
 
 _MEAN_SHRINKAGE = 1.0
+"""The l of the mean m, which is not learned: its prior counts as one row."""
+
+_DIRECTIONS_PER_ENTRY = 2.2
+"""Of a typical row: longer rows reveal more directions. From about 40 entries it gives 128."""
+
+_POPULATION_SITES = {
+    f"{n}_of_{s}s" for n in ("precision", "shrinkage", "coefficients") for s in SIDES
+}
 
 
 class Hierarchical(Prior):
@@ -61,7 +70,8 @@ class Hierarchical(Prior):
         if self.directions is not None:
             return self
         rows = np.count_nonzero(data.user_counts) + np.count_nonzero(data.item_counts)
-        return self.replace(directions=2 ** round(np.clip(np.log2(2.2 * len(data) / rows), 6, 8)))
+        exponent = np.log2(_DIRECTIONS_PER_ENTRY * len(data) / rows)
+        return self.replace(directions=2 ** round(np.clip(exponent, 6, 8)))  # Few sizes compile.
 
     def extras(self, data: Interactions) -> Params:
         directions = self.directions or 0
@@ -81,22 +91,18 @@ class Hierarchical(Prior):
     def user_traits(self, extras: Params, training: Interactions, features: pd.DataFrame) -> Params:
         return covariates.of_described_users(extras, training, features)
 
-    def units(self, data: Any) -> dict[str, Any]:
+    def units(self, data: PartContext) -> Params:  # type: ignore[override]
         sites = ("user_rows", "item_rows", "coefficients_of_users", "coefficients_of_items")
         return dict.fromkeys(sites, _unit(data))
 
-    def starts(self, data: Any) -> Params:
-        precision = jnp.diag((0.3 * _unit(data)) ** -2)
-        return dict.fromkeys(self.units(data), 0.0) | {
-            f"precision_of_{s}s": precision for s in SIDES
-        }
+    def starts(self, data: PartContext) -> Params:  # type: ignore[override]
+        precision = jnp.diag((0.3 * _unit(data)) ** -2)  # Rows explain a part of the spread.
+        precisions = {f"precision_of_{side}s": precision for side in SIDES}
+        return dict.fromkeys(self.units(data), 0.0) | precisions
 
     def identified(self, names: Iterable[str]) -> list[str]:
-        # Rows and populations drift together, by linear maps and by shifts that move the intercept.
-        own = ("precision_of_", "shrinkage_of_", "coefficients_of_", "user_", "item_")
-        return [
-            n for n in names if not (n.startswith(own) or "cutpoint" in n or n == "global_mean")
-        ]
+        # A linear map or a shift of the rows and their populations changes no prediction.
+        return [name for name in names if not (side_of(name) or name in _POPULATION_SITES)]
 
     def refusal(self, posterior: bool) -> str | None:
         return None if posterior else "its joint mode over populations and rows is degenerate"
@@ -111,17 +117,20 @@ class Hierarchical(Prior):
     def unstack(self, rows: jax.Array, side: Side) -> Params:
         return {f"{side}_rows": rows}
 
-    def update(self, params: Params, data: PartContext, side: Side, key: Any) -> Params:
+    def update(self, params: Params, data: PartContext, side: Side, key: Key | None) -> Params:
         """A multivariate regression: L with B integrated out, then B, then l.
 
-        Rows with no entries are integrated out too, and drawn afresh.
+        For rows Z, the design X and A = X'X + diag(l), B has the mean M = A^-1 X'Z, and its columns
+        have the covariance A^-1 times L^-1. L is Wishart, with one more degree of freedom for each
+        row, and E'E + M' diag(l) M added to its inverse scale, where E = Z - X M. Each l is gamma,
+        given the squares of its rows of B. Rows with no entries are integrated out, and redrawn.
         """
         if key is None:
             return {}
         rows, (design, groups), size = params[f"{side}_rows"], _design(data, side), data.rank + 1
         member = groups == np.arange(1, groups.max() + 1)[:, None]
         rated = data.counts(side)[:, None] > 0
-        normals, (bartlett, shrinkage) = sampling.variates(
+        (wishart_noise, coefficient_noise, row_noise), (bartlett, shrinkage) = sampling.variates(
             key,
             [(size, size), (len(groups), size), rows.shape],
             [sampling.wishart_shapes(size + rated.sum(), size), (1 + size * member.sum(1)) / 2],
@@ -131,11 +140,11 @@ class Hierarchical(Prior):
         mean = cho_solve((lower, True), design.T @ (rated * rows))
         errors = rated * (rows - design @ mean)
         scatter = jnp.diag(_unit(data) ** 2) + errors.T @ errors + mean.T * ridge @ mean
-        root, inverse = sampling.wishart_root(scatter, normals[0], bartlett)
-        coefficients = mean + solve_triangular(lower.T, normals[1], lower=False) @ inverse
+        root, inverse = sampling.wishart_root(scatter, wishart_noise, bartlett)
+        coefficients = mean + solve_triangular(lower.T, coefficient_noise, lower=False) @ inverse
         shrinkage /= (1 + member @ ((coefficients @ root) ** 2).sum(1)) / 2
         width = _weight(data, side, root @ root.T, coefficients)[:, None] ** -0.5
-        fresh = design @ coefficients + width * normals[2] @ inverse
+        fresh = design @ coefficients + width * row_noise @ inverse
         return {
             f"{side}_rows": jnp.where(rated, rows, fresh),
             f"precision_of_{side}s": root @ root.T,
@@ -156,15 +165,21 @@ def _design(data: PartContext, side: Side) -> tuple[jax.Array, np.ndarray]:
     return jnp.hstack(parts), np.repeat(range(len(parts)), [part.shape[1] for part in parts])
 
 
-def _weight(data: PartContext, side: Side, precision: Any, coefficients: Any) -> Any:
-    """(rows,) 1, or less for a row with no entries, whose history is only a guess."""
+def _weight(
+    data: PartContext, side: Side, precision: jax.Array, coefficients: jax.Array
+) -> jax.Array:
+    """(rows,) what multiplies each one's precision: 1, or less for a row with no entries.
+
+    Its history is only a guess. An error of variance v in one direction, whose coefficients are b,
+    adds v b b' to the row's covariance. On average that is v b'L b / (rank + 1) times L^-1.
+    """
     doubt = data.extras[f"doubt_of_{side}s"]
     effects = coefficients[1 : 1 + len(doubt)]
     unexplained = jnp.sum(doubt[:, None] * (effects @ precision) * effects) / (data.rank + 1)
     return jnp.where(data.counts(side) > 0, 1, 1 / (1 + unexplained))
 
 
-def _site(name: str, normal: dist.Distribution, mean: Any, weight: jax.Array) -> jax.Array:
+def _site(name: str, normal: dist.Distribution, mean: Scalar, weight: jax.Array) -> jax.Array:
     """A site of rows around `mean`, each with `weight` times the precision of `normal`."""
     move = dist.transforms.AffineTransform(mean, weight[:, None] ** -0.5)
     rows = normal.expand([len(weight)]).to_event(1)
@@ -172,4 +187,5 @@ def _site(name: str, normal: dist.Distribution, mean: Any, weight: jax.Array) ->
 
 
 def _by_column(shrinkage: jax.Array, groups: np.ndarray) -> jax.Array:
+    """The l of each column of the design."""
     return jnp.append(_MEAN_SHRINKAGE, shrinkage)[groups]

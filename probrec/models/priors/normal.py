@@ -1,17 +1,21 @@
 """Independent normal factors and biases: the ridge penalty."""
 
-from collections.abc import Iterable
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.core import SIDES, Open, Params, PartContext, Path, Side, Survey
+from probrec.core import SIDES, Context, Open, Params, PartContext, Path, Scalar, Side, Survey
 from probrec.models import scales
 from probrec.models.priors.prior import Prior, Rows
 from probrec.ops import sampling
+from probrec.ops.sampling import Key
 from probrec.ops.settings import Positive
+
+_PENALTY_IN_NOISE_NORMS = 0.7
+"""The first guess just removes noise whose scale is this share of the values' spread."""
 
 _CAUTION = 0.8
 """A row's first entries tend to share a sitting, and so tell less than independent ones would.
@@ -41,18 +45,20 @@ class Normal(Prior):
         weighted = self.weighted or survey.data.weight is not None
         rows = np.sqrt(2 * survey.entries_per_row) if self.weighted else 1.0
 
-        def factors(settings: Any) -> float:
-            penalty = 0.7 * survey.spread * survey.noise_norm
+        def factors(settings: Mapping[str, float]) -> float:
+            penalty = _PENALTY_IN_NOISE_NORMS * survey.spread * survey.noise_norm
             return rows * survey.noise(settings) / np.sqrt(penalty)
 
-        # Every row tells of the biases' scale, and so far more than a validation part can, unless
-        # weights make the prior or the noise other than what that estimate assumes.
-        biases = Open(
-            lambda _: rows * _CAUTION * survey.offsets.bias_scale, 1.7, trials=4 * weighted
-        )
-        settings: dict[Path, Open] = {("prior_scale",): Open(factors, 1.225, trials=8)}
-        settings |= {("bias_scale",): biases} if self.biases else {}
-        return {path: s for path, s in settings.items() if self.fields()[str(path[0])] is None}
+        def biases(settings: Mapping[str, float]) -> float:
+            return rows * _CAUTION * survey.offsets.bias_scale
+
+        # Every row informs the estimate of the biases' scale, so validation cannot improve on it,
+        # unless there are weights, which it does not allow for. Steps change the penalties, which
+        # go by the squares, by factors of 1.5 and 3.
+        settings = {"prior_scale": Open(factors, 1.225, trials=8)}
+        if self.biases:
+            settings["bias_scale"] = Open(biases, 1.7, trials=4 if weighted else 0)
+        return self._left_out(**settings)
 
     def shared(self, data: PartContext) -> Params:
         return {name: self.scale_site(data, name) for name in self.typical_scales(data)}
@@ -64,32 +70,36 @@ class Normal(Prior):
         sd = shared.get("prior_scale", 1.0) * shrink[:, None]
         scales.normal_rows(f"{side}_factors", sd, len(shrink), data.rank)
 
-    def scale_site(self, data: PartContext, name: str) -> Any:
+    def scale_site(self, data: PartContext, name: str) -> Scalar:
         """The site of one of the scales."""
         return scales.site(name, getattr(self, name), self.typical_scales(data)[name])
 
-    def weight(self, data: PartContext, side: Side) -> jax.Array:
+    def weight(self, data: Context, side: Side) -> jax.Array:
         """(rows,) what multiplies each row's prior precision."""
         return scales.row_weights(data.counts(side), self.weighted)
 
     def typical_scales(self, data: PartContext) -> Params:
-        """The scales that this prior has, each with the low end of its plausible range."""
+        """The scales that this prior has, each with the low end of its plausible range.
+
+        A product of two factors is in the predictor's unit, so a factor is in the root of it.
+        """
         factors = {"prior_scale": 0.3 * jnp.sqrt(data.spread)} if data.rank else {}
         return factors | ({"bias_scale": 0.2 * data.spread} if self.biases else {})
 
-    def units(self, data: Any) -> dict[str, Any]:
+    def units(self, data: Context) -> Params:
         sizes = {"bias": data.spread, "factors": jnp.sqrt(data.spread)}
         return {f"{side}_{part}": size for side in SIDES for part, size in sizes.items()}
 
-    def starts(self, data: Any) -> Params:
-        rows = sum(self.weight(data, side).mean() for side in SIDES) / 2
+    def starts(self, data: Context) -> Params:
+        """Scales that are usual for ratings, a little above the low ends of their priors."""
+        rows = (self.weight(data, "user").mean() + self.weight(data, "item").mean()) / 2
         return {
             "prior_scale": 0.35 * jnp.sqrt(data.spread * rows),
             "bias_scale": 0.4 * data.spread * jnp.sqrt(rows),
         }
 
     def identified(self, names: Iterable[str]) -> list[str]:
-        return [name for name in names if not name.endswith("_factors")]
+        return [name for name in names if name not in ("user_factors", "item_factors")]
 
     def rows(self, params: Params, data: PartContext, side: Side) -> Rows:
         rows, sds = params[f"{side}_factors"], jnp.full(data.rank, params.get("prior_scale", 1.0))
@@ -103,27 +113,29 @@ class Normal(Prior):
             return {f"{side}_factors": rows[:, :-1], f"{side}_bias": rows[:, -1]}
         return {f"{side}_factors": rows}
 
-    def update(self, params: Params, data: PartContext, side: Side, key: Any) -> Params:
+    def update(self, params: Params, data: PartContext, side: Side, key: Key | None) -> Params:
         weights = {s: self.weight(data, s) for s in SIDES}
         if key is None:
             return _balanced(params, weights) if side == "user" else {}
-        learned = {
-            n: low for n, low in self.typical_scales(data).items() if getattr(self, n) is None
-        }
-        sites = {"prior_scale": "factors", "bias_scale": "bias"}
-        rows = {n: {s: params[f"{s}_{sites[n]}"] for s in SIDES} for n in learned}
+        lowest = self.typical_scales(data)
+        learned = [name for name in lowest if getattr(self, name) is None]
+        scaled = {"prior_scale": "factors", "bias_scale": "bias"}
+        rows = {name: {s: params[f"{s}_{scaled[name]}"] for s in SIDES} for name in learned}
         counts = [sum(a.size for a in rows[name].values()) for name in learned]
         _, gammas = sampling.variates(key, [], [scales.posterior_shape(n) for n in counts])
-        return {
-            name: scales.drawn(low, sum((weights[s] @ rows[name][s] ** 2).sum() for s in SIDES), g)
-            for (name, low), g in zip(learned.items(), gammas, strict=True)
-        }
+        new = {}
+        for name, gamma in zip(learned, gammas, strict=True):
+            squares = sum((weights[s] @ rows[name][s] ** 2).sum() for s in SIDES)
+            new[name] = scales.drawn(lowest[name], squares, gamma)
+        return new
 
 
 def _balanced(params: Params, weights: dict[Side, jax.Array]) -> Params:
     """Both sides' factors, each column rescaled to the least weighted ridge penalty.
 
-    No prediction changes. Alternating solves alone take dozens of sweeps to get there.
+    Multiplying the users' column by s and dividing the items' by s changes no prediction. It makes
+    their penalties U s^2 + I / s^2, which is least at s = (I / U)^(1/4). Alternating solves alone
+    take dozens of sweeps to get there.
     """
     users, items = params["user_factors"], params["item_factors"]
     ratio = (weights["item"] @ items**2) / (weights["user"] @ users**2)

@@ -1,12 +1,13 @@
-"""What a prior states, and what it gives the block engine."""
+"""What a prior states, and what it gives Gibbs and ALS."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from probrec.core import Component, Factors, Params, PartContext, Side
+from probrec.ops.sampling import Key
 
 
 class Rows(NamedTuple):
@@ -14,14 +15,14 @@ class Rows(NamedTuple):
 
     values: jax.Array  # (n, D): the factors, then the bias if there is one
     precision: jax.Array  # (D, D)
-    weight: Any = None  # (n,)
-    mean: Any = None  # (n, D)
+    weight: jax.Array | None = None  # (n,)
+    mean: jax.Array | None = None  # (n, D)
 
-    def bias_evidence(self) -> tuple[jax.Array, jax.Array]:
-        """(n,) the slope and the curvature of the log prior in each row's bias."""
-        away = self.values if self.mean is None else self.values - self.mean
-        weight = jnp.ones(len(away)) if self.weight is None else self.weight
-        return -weight * (away * self.precision[-1]).sum(1), weight * self.precision[-1, -1]
+    def bias_derivatives(self) -> tuple[jax.Array, jax.Array]:
+        """(n,) the gradient of the log prior in each row's bias, and its precision."""
+        deviation = self.values if self.mean is None else self.values - self.mean
+        weight = jnp.ones(len(deviation)) if self.weight is None else self.weight
+        return -weight * (deviation * self.precision[-1]).sum(1), weight * self.precision[-1, -1]
 
 
 class Prior(Component):
@@ -37,7 +38,10 @@ class Prior(Component):
     """
 
     has_mean: ClassVar[bool] = False
-    """Whether the biases have a learned mean, which can stand in for the global one."""
+    """Whether the biases have a learned mean, which can stand in for the global one.
+
+    The likelihood's `location_sites` are then not identified.
+    """
 
     is_centred_normal: ClassVar[bool] = False
     """Whether the factors and biases are independent and normal around 0."""
@@ -68,6 +72,6 @@ class Prior(Component):
         """Where the biases and factors are."""
         return Factors.of(params)
 
-    def update(self, params: Params, data: PartContext, side: Side, key: Any) -> Params:
+    def update(self, params: Params, data: PartContext, side: Side, key: Key | None) -> Params:
         """New values for the prior's sites once `side` is solved: draws or, with no key, modes."""
         return {}

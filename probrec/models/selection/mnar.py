@@ -1,7 +1,7 @@
 """`MNAR`: a rating model, and the chance that each rating is given."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from scipy.special import ndtri
 from probrec.core import (
     SIDES,
     AllCells,
+    Array,
     Cells,
     Context,
     Factored,
@@ -33,9 +34,14 @@ from probrec.models.selection.probit import Selection
 from probrec.models.wrapper import Wrapper
 from probrec.ops import sums
 from probrec.ops.backend import jit
+from probrec.ops.sampling import Key
 from probrec.ops.settings import Count, Positive
 
 _MEAN_DRAWS = 32
+"""The population mean varies little between draws, and each takes a pass over sampled cells."""
+
+_FEWEST_SAMPLED_CELLS, _SAMPLED_CELLS_PER_ROW = 2**15, 8
+"""Every user and item needs a few cells in each step. Fewer cells in all would save little time."""
 
 _NO_SLOPE = """MNAR needs slope=: how much a higher rating raises the chance of being rated. \
 Self-selected ratings alone cannot tell. There are three honest routes:
@@ -45,7 +51,7 @@ Self-selected ratings alone cannot tell. There are three honest routes:
 To assume one slope, give a number. slope="learn" is for simulations and deliberate use."""
 
 
-def require_rating_model(model: Any, who: str) -> None:
+def require_rating_model(model: object, who: str) -> None:
     """Refuse all but a factor model of the observed ratings that has no selection of its own."""
     if not isinstance(model, FactorModel) or model.has(AllCells) or model.has(Selective):
         raise ValueError(
@@ -116,13 +122,13 @@ class MNAR(Wrapper):
             numpyro.sample("slope", dist.Normal(0.0, 2 / data.spread))
         else:
             numpyro.deterministic("slope", jnp.asarray(self.slope))
-        numpyro.sample("exposure", dist.Normal(0.0, 3.0))
+        numpyro.sample("exposure", dist.Normal(0.0, 3.0))  # A probit of -3 is one cell in 700.
         scales.normal_rows("user_exposure", self.activity_scale, data.n_users)
         scales.normal_rows("item_exposure", self.popularity_scale, data.n_items)
         for side in SIDES:
             numpyro.deterministic(f"{side}_withheld", data.extras[f"{side}_withheld"])
 
-    def selection(self, params: Params, user: Any, item: Any, **columns: Any) -> Selection:
+    def selection(self, params: Params, user: Array, item: Array, **columns: Array) -> Selection:
         """The chances of being rated, at positions that broadcast against each other."""
         exposure = params["exposure"] + params["user_exposure"][user]
         exposure = exposure + params["item_exposure"][item]
@@ -141,13 +147,13 @@ class MNAR(Wrapper):
     def given_rated(self) -> Model:
         return _Rated(**self.fields())
 
-    def absent(self, params: Params, user: Any, item: Any) -> jax.Array:
+    def absent(self, params: Params, user: Array, item: Array) -> jax.Array:
         return self.selection(params, user, item).log_absent()
 
-    def absent_total(self, params: Params, data: Context, key: jax.Array | None) -> jax.Array:
+    def absent_total(self, params: Params, data: Context, key: Key | None) -> jax.Array:
         return self._total(lambda user, item: self.absent(params, user, item), data, key)
 
-    def _total(self, term: sums.Term, data: Context, key: jax.Array | None) -> jax.Array:
+    def _total(self, term: sums.Term, data: Context, key: Key | None) -> jax.Array:
         # A fold-in, whose context has a few rows, samples the same share of its cells.
         whole = math.prod(data.extras["whole"].shape[:2])
         groups = whole // (self.sampled_cells or whole)
@@ -168,7 +174,7 @@ class MNAR(Wrapper):
                 "model, one for each step between adjacent levels"
                 f"{f' ({steps} here)' if steps >= 0 else ''}."
             )
-        enough = max(2**15, 8 * sum(data.shape))
+        enough = max(_FEWEST_SAMPLED_CELLS, _SAMPLED_CELLS_PER_ROW * sum(data.shape))
         return self.replace(ratings=ratings, sampled_cells=self.sampled_cells or enough)
 
     def extras(self, data: Interactions) -> Params:
@@ -183,7 +189,7 @@ class MNAR(Wrapper):
         kept = {name: extras[name] for name in ("user_withheld", "user_probit")}
         return self.ratings.user_extras(extras, data) | kept
 
-    def units(self, data: Context) -> dict[str, Any]:
+    def units(self, data: Context) -> Params:
         probits = dict.fromkeys(("exposure", "user_exposure", "item_exposure"), 0.5)
         return self.ratings.units(data) | probits | {"slope": 1 / data.spread}
 
@@ -223,9 +229,9 @@ class MNAR(Wrapper):
 class _Rated(MNAR):
     """`MNAR`'s parameters, read as P(r | rated)."""
 
-    score = Model.score
+    score = Model.score  # type: ignore[assignment]
 
-    def cell(self, params: Params, user: Any, item: Any, **columns: Any) -> dist.Distribution:
+    def cell(self, params: Params, user: Array, item: Array, **columns: Array) -> dist.Distribution:
         selection = self.selection(params, user, item, **columns)
         if not isinstance(rating := selection.rating, LevelDistribution):
             return Reweighted(rating, selection.log_tilt)
@@ -243,7 +249,7 @@ def _selection_extras(data: Interactions) -> Params:
     data = chosen(data)
     (users, items), base = kept_shares(data), ndtri(rated_share(data))
 
-    def probits(counts: np.ndarray, cells: Any) -> np.ndarray:
+    def probits(counts: np.ndarray, cells: np.ndarray) -> np.ndarray:
         return ndtri((np.minimum(counts, cells) + 0.5) / (cells + 1)) - base
 
     return {

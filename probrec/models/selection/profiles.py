@@ -14,6 +14,7 @@ _RANK = 24
 """Every draw holds these factors, so they are few. More added next to nothing in simulations."""
 
 _PRIOR_ENTRIES = 5
+"""A row's mean is shrunk as if by so many average entries: the usual ratio of noise to bias."""
 
 
 def learn(data: Interactions) -> Params:

@@ -11,9 +11,13 @@ from probrec.models.terms.term import Block, Term
 from probrec.ops.settings import NonNegative, Positive
 
 _STEPS = (0.0, 2.0, 20.0)
-"""The default gaps, in typical pauses between a user's entries."""
+"""The default gaps, in median pauses between a user's entries: an instant, a burst and a visit."""
 
 _CALENDAR_WINDOWS = 200
+"""About a day each for half a year of data. All users share a window, so each has many entries."""
+
+_MOST_KEPT_CUTS = 0.9
+"""A gap that keeps more than this share of a shorter gap's cuts gives nearly the same sittings."""
 
 
 class Drift(Term):
@@ -73,7 +77,7 @@ def _distinct(gaps: list[float], pauses: np.ndarray) -> tuple[float, ...]:
     """The gaps whose sittings differ from single entries, from whole users and from each other."""
     kept, cuts = [], len(pauses)
     for gap in gaps:
-        if 0 < (longer := int((pauses > gap).sum())) < 0.9 * cuts:
+        if 0 < (longer := int((pauses > gap).sum())) < _MOST_KEPT_CUTS * cuts:
             kept.append(gap)
             cuts = longer
     return tuple(kept)

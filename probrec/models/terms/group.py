@@ -3,7 +3,7 @@
 import dataclasses
 import weakref
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,18 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.core import Context, Lookup, Open, Params, PartContext, Path, Side, Survey
+from probrec.core import (
+    Array,
+    Context,
+    Lookup,
+    Open,
+    Params,
+    PartContext,
+    Path,
+    Scalar,
+    Side,
+    Survey,
+)
 from probrec.core.categories import Categories
 from probrec.core.lookups import Index, as_numbers
 from probrec.core.padding import GroupEffects
@@ -20,10 +31,13 @@ from probrec.data.precision import as_known
 from probrec.models.intercept import Intercept, gaussian_step
 from probrec.models.priors import Prior
 from probrec.models.terms.grouping import Grouping
-from probrec.models.terms.term import Block
+from probrec.models.terms.term import SPARE_DEVIATES, Block
 from probrec.ops import metropolis
 from probrec.ops.backend import once
 from probrec.ops.settings import NonNegative, Positive
+
+_TYPICAL_SCALE = 0.2
+"""In spreads. Context is a small effect: at this scale it explains 4% of the variance."""
 
 _FOUND: weakref.WeakKeyDictionary[Interactions, dict["Group", tuple[Lookup, np.ndarray]]]
 _FOUND = weakref.WeakKeyDictionary()
@@ -73,7 +87,7 @@ class Group(Block, GroupEffects):
         return f"owners_of_{self.label}"
 
     def _scale_prior(self, data: Context) -> dist.Distribution:
-        return dist.HalfNormal(0.5 * data.spread)
+        return dist.HalfNormal(0.5 * data.spread)  # One column seldom explains most of the spread.
 
     def prior(self, data: Context) -> None:
         if self.scale is None:
@@ -83,74 +97,88 @@ class Group(Block, GroupEffects):
         counted = jnp.append(self._owners(data) >= 0, True)
         numpyro.sample(self.site, dist.Normal(0.0, scale).expand(counted.shape).mask(counted))
 
-    def value(self, params: Params, encoded: Any) -> jax.Array:
+    def value(self, params: Params, encoded: Array) -> jax.Array:
         return params[self.site][encoded]
 
     def update(
         self,
         params: Params,
         data: Context,
-        encoded: Any,
-        precision: Any,
-        target: Any,
-        deviates: Any,
+        encoded: Array,
+        precision: jax.Array,
+        target: jax.Array,
+        deviates: jax.Array | None,
         learn: bool,
-        overrelaxation: Any,
+        overrelaxation: Scalar,
     ) -> Params:
-        """The scale with the effects integrated out, and then the effects, overrelaxed."""
+        """The scale s with the effects integrated out, and then the effects, overrelaxed.
+
+        Let a group's entries have the total precision P and the precision-weighted sum G. Its
+        effect has the precision P + s^-2 and the mean G over that. Integrating the effect out
+        leaves the log likelihood (G^2 s^2 / (1 + P s^2) - log(1 + P s^2)) / 2.
+        """
         scale, groups = params[self.scale_site], len(params[self.site])
         sums = jnp.stack([precision, precision * target], 1)
-        mass, pull = jnp.zeros((groups, 2)).at[encoded].add(sums).T
+        precision, gradient = jnp.zeros((groups, 2)).at[encoded].add(sums).T
 
-        def addends(free: jax.Array) -> Any:
-            ratio = mass * jnp.exp(2 * free)
-            evidence = (pull**2 * jnp.exp(2 * free) / (1 + ratio) - jnp.log1p(ratio)) / 2
-            return evidence, self._scale_prior(data).log_prob(jnp.exp(free)) + free
+        def log_density(log_scale: jax.Array) -> tuple[jax.Array, jax.Array]:
+            variance = jnp.exp(2 * log_scale)
+            ratio = precision * variance
+            likelihood = (gradient**2 * variance / (1 + ratio) - jnp.log1p(ratio)) / 2
+            return likelihood, self._scale_prior(data).log_prob(jnp.exp(log_scale)) + log_scale
 
+        posterior = precision + scale**-2
         if deviates is None:
-            return {self.site: gaussian_step(pull, mass + scale**-2, 0.0)}
-        precision = mass + scale**-2
-        score = (params[self.site] - pull / precision) * jnp.sqrt(precision)
+            return {self.site: gaussian_step(gradient, posterior, 0.0)}
+        old = (params[self.site] - gradient / posterior) * jnp.sqrt(posterior)  # standard normal
         if self.scale is None and learn:
-            curvature = 1 + 2 * jnp.sum((mass / (mass + (0.2 * data.spread) ** -2)) ** 2)
-            scale = jnp.exp(metropolis.walk(addends, jnp.log(scale), curvature, deviates))
-        score = jnp.sqrt(1 - overrelaxation**2) * deviates[3:] - overrelaxation * score
-        return {self.scale_site: scale, self.site: gaussian_step(pull, mass + scale**-2, score)}
+            # The Fisher information of log s, taken at a typical s so that the step is symmetric.
+            reliability = precision / (precision + (_TYPICAL_SCALE * data.spread) ** -2)
+            curvature = 1 + 2 * jnp.sum(reliability**2)
+            scale = jnp.exp(metropolis.walk(log_density, jnp.log(scale), curvature, deviates))
+        new = jnp.sqrt(1 - overrelaxation**2) * deviates[SPARE_DEVIATES:] - overrelaxation * old
+        effects = gaussian_step(gradient, precision + scale**-2, new)
+        return {self.scale_site: scale, self.site: effects}
 
-    def trades(self, data: Context) -> int:
+    def n_owners(self, data: Context) -> int:
+        """How many users or items the groups belong to, or 1 if they are shared."""
         return len(data.counts(self.by)) if self.by else 1
 
-    def traded(
+    def recentred(
         self,
         params: Params,
         data: PartContext,
         prior: Prior,
         intercept: Intercept | None,
-        deviates: Any,
+        deviates: jax.Array | None,
     ) -> Params:
-        """The effects for their owners' biases or, if they are shared, for the intercept."""
+        """Add t to each owner's bias, or to the intercept, and take t from the owner's effects.
+
+        The data fixes only those sums, so updating each in turn mixes slowly. No prediction depends
+        on t, and so its conditional is the normal one that the two priors give.
+        """
         owners, deviates = self._owners(data), jnp.zeros(1) if deviates is None else deviates
-        real = jnp.append(owners >= 0, False)
+        has_entries = jnp.append(owners >= 0, False)
         owners, effects = jnp.append(owners, 0), params[self.site]
-        sums = real[:, None] * jnp.stack([effects, jnp.ones_like(effects)], 1)
-        sums /= params[self.scale_site] ** 2
+        derivatives = has_entries[:, None] * jnp.stack([effects, jnp.ones_like(effects)], 1)
+        derivatives /= params[self.scale_site] ** 2  # each effect's gradient and precision in t
         if self.by is None and intercept:
-            pull, mass = sums.sum(0)
-            rise = once(intercept.rise(params, pull, mass, deviates[0]))
-            return intercept.raised(params, rise) | {self.site: effects - real * rise}
+            gradient, precision = derivatives.sum(0)
+            shift = once(intercept.shift(params, gradient, precision, deviates[0]))
+            return intercept.shifted(params, shift) | {self.site: effects - has_entries * shift}
         if self.by is None or not prior.has_biases():
             return {}
         rows = prior.rows(params, data, self.by)
-        pull, mass = jnp.stack(rows.bias_evidence(), 1).at[owners].add(sums).T
-        rise = once(gaussian_step(pull, mass, deviates))
-        lowered = {self.site: effects - real * rise[owners]}
-        return prior.unstack(rows.values.at[:, -1].add(rise), self.by) | lowered
+        gradient, precision = jnp.stack(rows.bias_derivatives(), 1).at[owners].add(derivatives).T
+        shift = once(gaussian_step(gradient, precision, deviates))
+        lowered = {self.site: effects - has_entries * shift[owners]}
+        return prior.unstack(rows.values.at[:, -1].add(shift), self.by) | lowered
 
-    def units(self, data: Context) -> dict[str, Any]:
-        return {self.site: 0.3 * data.spread}
+    def units(self, data: Context) -> Params:
+        return {self.site: 1.5 * _TYPICAL_SCALE * data.spread}
 
     def starts(self, data: Context) -> Params:
-        return {self.scale_site: 0.15 * data.spread}
+        return {self.scale_site: 0.75 * _TYPICAL_SCALE * data.spread}
 
     def identified(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name != self.site or not self.by]
@@ -162,8 +190,8 @@ class Group(Block, GroupEffects):
         return self
 
     def open_settings(self, survey: Survey) -> dict[Path, Open]:
-        scale = Open(lambda settings: 0.2 * survey.noise(settings), trials=4)
-        return {} if self.scale else {("scale",): scale}
+        scale = Open(lambda settings: _TYPICAL_SCALE * survey.noise(settings), trials=4)
+        return self._left_out(scale=scale)
 
     def lookups(self, data: Interactions) -> dict[str, Lookup]:
         return {self.site: self._groups(data)[0]}

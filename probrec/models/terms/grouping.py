@@ -1,8 +1,8 @@
 """Which group a cell is in, given the groups that the training entries form."""
 
-from typing import Any
-
 import numpy as np
+
+from probrec.core.lookups import Index
 
 SLACK = 2**-17
 """A relative margin that keeps the rounding of another unit from deciding a tie."""
@@ -25,14 +25,15 @@ class Grouping:
         starts = (np.diff(owner, prepend=-1) != 0) | (np.diff(key, prepend=-np.inf) > gap)
         ends = np.roll(starts, -1)
         self.first, self._places = keyed[at[starts]], places[starts]
-        # A last group that nothing matches stands on either side of the others.
+        # A sentinel that no owner matches answers for the positions before and after all groups.
         self._owner = np.append(owner[starts], -2)
         self._low, self._high = np.append(key[starts], 0), np.append(key[ends], 0)
 
-    def _place(self, owner: Any, rank: np.ndarray) -> np.ndarray:
+    def _place(self, owner: Index, rank: np.ndarray) -> np.ndarray:
+        """One whole number that sorts by owner, and then by the key's rank."""
         return np.asarray(owner, np.int64) * (len(self._distinct) + 1) + rank
 
-    def __call__(self, owner: Any, key: np.ndarray) -> np.ndarray:
+    def __call__(self, owner: Index, key: np.ndarray) -> np.ndarray:
         """The nearest of the owner's groups that is within the gap of each key, or else -1."""
         rank = self._distinct.searchsorted(key, side="right") - 1
         after = self._places.searchsorted(self._place(owner, rank), side="right")

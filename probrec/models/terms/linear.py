@@ -1,14 +1,14 @@
 """A slope on a numeric column."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.core import Context, Lookup, Params
-from probrec.core.lookups import as_numbers
+from probrec.core import Array, Context, Lookup, Params, Scalar
+from probrec.core.lookups import Index, as_numbers
 from probrec.data import Interactions, columns_of
 from probrec.models.intercept import gaussian_step
 from probrec.models.terms.term import Block
@@ -34,13 +34,13 @@ class Linear(Block):
     def site(self) -> str:
         return f"coefficient_of_{self.label}"
 
-    def _width(self, data: Context) -> Any:
+    def _width(self, data: Context) -> Scalar:
         return 2 * data.spread / self.spread
 
     def prior(self, data: Context) -> None:
         numpyro.sample(self.site, dist.Normal(0.0, self._width(data)))
 
-    def value(self, params: Params, encoded: Any) -> jax.Array:
+    def value(self, params: Params, encoded: Array) -> jax.Array:
         return params[self.site] * encoded
 
     def adapt(self, data: Interactions) -> Self:
@@ -54,25 +54,26 @@ class Linear(Block):
         return self.replace(center=center, spread=self.spread or spread)
 
     def lookups(self, data: Interactions) -> dict[str, Lookup]:
-        def centred(user: Any, item: Any, raw: np.ndarray) -> np.ndarray:
+        def centred(user: Index, item: Index, raw: np.ndarray) -> np.ndarray:
             return np.nan_to_num(as_numbers(raw, self.column) - self.center)
 
         return {self.site: Lookup(self.column, centred)}
 
-    def units(self, data: Context) -> dict[str, Any]:
+    def units(self, data: Context) -> Params:
         return {self.site: self._width(data) / 2}
 
     def update(
         self,
         params: Params,
         data: Context,
-        encoded: Any,
-        precision: Any,
-        target: Any,
-        deviates: Any,
+        encoded: Array,
+        precision: jax.Array,
+        target: jax.Array,
+        deviates: jax.Array | None,
         learn: bool,
-        overrelaxation: Any,
+        overrelaxation: Scalar,
     ) -> Params:
+        """A regression through the origin, in the unit in which the prior is standard normal."""
         x, deviate = encoded * self._width(data), 0.0 if deviates is None else deviates[0]
         drawn = gaussian_step((precision * x * target).sum(), 1 + (precision * x**2).sum(), deviate)
         return {self.site: drawn * self._width(data)}

@@ -1,14 +1,14 @@
-"""What a term states, and what it gives the block engine."""
+"""What a term states, and what it gives Gibbs and ALS."""
 
 import abc
-from typing import Any
 
 import jax
 
-from probrec.core import Component, Context, Lookup, Params, PartContext
+from probrec.core import Array, Component, Context, Lookup, Params, Scalar
 from probrec.data import Interactions
-from probrec.models.intercept import Intercept
-from probrec.models.priors import Prior
+
+SPARE_DEVIATES = 3
+"""Those that a Metropolis step in one more site takes."""
 
 
 class Term(Component):
@@ -49,7 +49,7 @@ class Block(Term):
         """NumPyro statements for the block's sites."""
 
     @abc.abstractmethod
-    def value(self, params: Params, encoded: Any) -> jax.Array:
+    def value(self, params: Params, encoded: Array) -> jax.Array:
         """What it adds to the predictors of some cells."""
 
     @abc.abstractmethod
@@ -57,35 +57,18 @@ class Block(Term):
         self,
         params: Params,
         data: Context,
-        encoded: Any,
-        precision: Any,
-        target: Any,
-        deviates: Any,
+        encoded: Array,
+        precision: jax.Array,
+        target: jax.Array,
+        deviates: jax.Array | None,
         learn: bool,
-        overrelaxation: Any,
+        overrelaxation: Scalar,
     ) -> Params:
-        """New values of its sites, given each entry's working values for `value`.
+        """New values of its sites, if each entry's `target` is Normal(`value`, 1 / `precision`).
 
         Args:
-            deviates: standard normal values to draw with, three more than `site` has; None: modes.
+            deviates: standard normal values to draw with: `SPARE_DEVIATES`, and then one for each
+                value of `site`. Given None, it is to return the mode.
             learn: whether its other sites move too.
             overrelaxation: that of `Gibbs`, which a draw is free to use.
         """
-
-    def trades(self, data: Context) -> int:
-        """How many standard normal values `traded` draws with."""
-        return 0
-
-    def traded(
-        self,
-        params: Params,
-        data: PartContext,
-        prior: Prior,
-        intercept: Intercept | None,
-        deviates: Any,
-    ) -> Params:
-        """A translation of its site against the biases or the intercept, which moves no prediction.
-
-        Where the data fixes only their sum, updating each given the other would take ages.
-        """
-        return {}
