@@ -3,8 +3,7 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,8 @@ from probrec.models.wrapper import Wrapper
 from probrec.ops import executors
 from probrec.ops.backend import forget_if_crowded, refuse_forked
 from probrec.ops.digest import fingerprint
+from probrec.ops.executors import Devices
+from probrec.ops.frozen import PyTree
 from probrec.ops.settings import Whole, checked
 from probrec.results.fit import Fit
 from probrec.serving.validation import require_known_users, validation_loss
@@ -47,7 +48,7 @@ def fit(
     validation: Interactions | Table | None = None,
     start: Fit | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: Devices | None = None,
 ) -> Fit:
     """Fit a model or a baseline to training data.
 
@@ -72,7 +73,7 @@ def fit(
         >>> len(fit.predict(test)) == len(test)
         True
     """
-    solver = _paired(model, solver, devices)
+    solver = _checked_solver(model, solver, devices)
     data = as_interactions("data", data)
     if validation is not None:
         validation = as_interactions("validation", validation)
@@ -96,7 +97,7 @@ class _Options(NamedTuple):
     validation: Interactions | None
     start: Fit | None
     checkpoint: str | os.PathLike[str] | None
-    devices: Sequence[Any] | None
+    devices: Devices | None
 
 
 def _check_options(model: Recommender, solver: Solver, options: _Options) -> None:
@@ -134,7 +135,7 @@ def _fitted(model: Recommender, data: Interactions, solver: Solver, options: _Op
     if isinstance(model, Model):
         intake.check_weights(data)
     model = model.adapt(data)
-    _paired(model, solver, devices)  # The parts that were left out may not suit the solver.
+    _checked_solver(model, solver, devices)  # The parts that were left out may not suit the solver.
     if options.validation is not None:
         require_known_users(model, data, options.validation)
     if shared:
@@ -157,7 +158,7 @@ def _fitted_separately(
     return dataclasses.replace(ratings, model=model, choice=other)
 
 
-def _solved_part(model: Recommender) -> Recommender:
+def _solved_model(model: Recommender) -> Recommender:
     """The model that the solver was given: `model`, less any that was fitted apart."""
     return model.ratings if isinstance(model, Wrapper) and model.fitted_apart else model
 
@@ -165,13 +166,16 @@ def _solved_part(model: Recommender) -> Recommender:
 def _solved(problem: Problem, solver: Solver, options: _Options) -> Fit:
     seed, progress, validation, start, checkpoint, _ = options
     asked, data, context = problem.model, problem.data, problem.context
-    model, trials = choose(problem, solver.posterior, progress, start and _solved_part(start.model))
+    earlier = None if start is None else _solved_model(start.model)
+    model, trials = choose(problem, solver.posterior, progress, earlier)
     if isinstance(model, Model):
         check_sites(model, context)
-    begin = [] if start is None else _carried_over(start, model, data, context)
+    begin = [] if start is None else _warm_starts(start, model, data, context)
     problem = dataclasses.replace(problem, model=model, start=begin)
 
-    def wrap(params: Params, history: Any = None, stats: Any = None) -> Fit:
+    def wrap(
+        params: Params, history: pd.DataFrame | None = None, stats: Params | None = None
+    ) -> Fit:
         params = {name: np.asarray(a) for name, a in params.items()}
         return Fit(model, solver, data, context, params, history, seed, stats, trials)
 
@@ -179,7 +183,7 @@ def _solved(problem: Problem, solver: Solver, options: _Options) -> Fit:
     if validation is not None:
         loop = Loop(progress, lambda params: validation_loss(wrap(params), validation))
     if checkpoint is not None:
-        # What was asked for, and nothing computed from it: sums round differently from run to run.
+        # The model as it was given: chosen settings may round differently from run to run.
         identity = fingerprint(
             asked, solver, str(seed), problem.start, _contents(data), _contents(validation)
         )
@@ -188,7 +192,8 @@ def _solved(problem: Problem, solver: Solver, options: _Options) -> Fit:
     return wrap(*solver.solve(problem, loop))
 
 
-def _paired(model: Recommender, solver: Solver | None, devices: Any) -> Solver:
+def _checked_solver(model: Recommender, solver: Solver | None, devices: Devices | None) -> Solver:
+    """The solver, or the model's default one. A pair that cannot work is refused."""
     if not isinstance(model, Recommender):
         raise ValueError(
             f"The first argument must be a model, such as GaussianMF(), not {model!r}."
@@ -210,7 +215,7 @@ def _paired(model: Recommender, solver: Solver | None, devices: Any) -> Solver:
 
 
 def check_sites(model: Model, context: Context) -> None:
-    """Hold a prior to the naming rule that unknown ids, fold-in and export rely on."""
+    """Refuse a prior that breaks the rule for site names, which fold-in and export rely on."""
     whole, blank = numpyro_model.shapes(model, context), None
     for name, site in whole.items():
         if side := side_of(name):
@@ -228,7 +233,7 @@ def check_sites(model: Model, context: Context) -> None:
                 )
 
 
-def _carried_over(start: Fit, model: Model, data: Interactions, context: Context) -> list[Params]:
+def _warm_starts(start: Fit, model: Model, data: Interactions, context: Context) -> list[Params]:
     """Each earlier chain's last draw on the new catalogues, NaN for ids that it did not know.
 
     No two chains share a start, since they would then agree for no good reason.
@@ -252,10 +257,10 @@ def _carried_over(start: Fit, model: Model, data: Interactions, context: Context
     return [dict(zip(names, values, strict=True)) for values in chains]
 
 
-def _contents(data: Interactions | None) -> Any:
-    """All that a fit can depend on, of data, as arrays and text."""
+def _contents(data: Interactions | None) -> PyTree:
+    """Everything in the data that a fit can depend on, as arrays and text to fingerprint."""
 
-    def plain(value: Any) -> Any:
+    def plain(value: object) -> object:
         if isinstance(value, pd.DataFrame):
             # Through text, as a list of tags has no hash.
             columns = (c.astype(str) if c.dtype == object else c for _, c in value.items())

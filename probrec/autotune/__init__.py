@@ -1,4 +1,4 @@
-"""Choosing the settings that a model leaves open, from the training data alone."""
+"""Choosing the hyperparameters that were left out, from the training data alone."""
 
 from probrec.autotune.search import choose, guessed
 

@@ -13,7 +13,7 @@ from probrec.ops.sampling import cell_uniforms
 _FEWEST, _PLENTY = 30, 2000
 """Fewer validation entries cannot rank candidates, and more add little."""
 
-_TO_COME = 0.25
+_TEST_TO_TRAIN = 0.25
 """For data that no split made: as if it were four fifths of the whole."""
 
 
@@ -49,10 +49,10 @@ def hold_out(
     return None
 
 
-def to_come(data: Interactions) -> float:
-    """The entries that a fit of `data` is to predict, for each one that it has."""
+def test_to_train(data: Interactions) -> float:
+    """The entries that a fit of `data` is to predict, as a multiple of its training entries."""
     if (part := data.part) is None or "train" not in part.holds:
-        return _TO_COME
+        return _TEST_TO_TRAIN
     if part.test >= 1:
         return part.test * np.count_nonzero(data.user_counts) / len(data)
     absent = part.validation if part.validation < 1 and "validation" not in part.holds else 0

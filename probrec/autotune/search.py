@@ -1,4 +1,4 @@
-"""The search over the settings that a model declares open, one at a time."""
+"""A coordinate search over the hyperparameters that were left out, by validation loss."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from probrec.autotune.trials import Trials
-from probrec.core import Context, Open, Path, Survey
+from probrec.core import Component, Context, Open, Path, Survey
 from probrec.data import Interactions
 from probrec.models.base import Model
 from probrec.models.named import GaussianMF
@@ -20,22 +20,26 @@ _WORTH_A_SIZE = 0.02
 """The share of the loss that a larger size must save, since it slows everything after."""
 
 _FAR_BETTER = 0.6
-_NOISE_TRIALS = 3
+"""A size that beats the smallest by this share of its loss shows that the data are not weak."""
 
-Record = Callable[[dict[str, Any]], None]
+_NOISE_TRIALS, _NOISE_TOLERANCE = 3, 0.3
+"""The noise scale is refitted at most this often, until its log moves by less than this. The error
+hardly depends on a smaller change."""
+
+Record = Callable[[dict[str, float]], None]
 Loss = Callable[[dict[Path, float]], float]
 
 
 def choose(
-    problem: Problem, posterior: bool, progress: bool, earlier: Any = None
+    problem: Problem, posterior: bool, progress: bool, earlier: Component | None = None
 ) -> tuple[Any, pd.DataFrame | None]:
     """The model with all that its solver cannot learn filled in, and the trials, if any ran.
 
     A fit that starts from one of an `earlier` model keeps that one's sizes.
     """
-    rows: list[dict[str, Any]] = []
+    rows: list[dict[str, float]] = []
 
-    def record(row: dict[str, Any]) -> None:
+    def record(row: dict[str, float]) -> None:
         rows.append(row)
         bar.update()
 
@@ -46,16 +50,19 @@ def choose(
 
 def guessed(model: Any, data: Interactions, posterior: bool = True) -> Any:
     """An adapted model or a baseline, with first guesses for all that `choose` would fill in."""
-    model = model.replace(**{n: guessed(m, data, posterior) for n, m in _within(model).items()})
+    model = model.replace(
+        **{n: guessed(m, data, posterior) for n, m in _inner_models(model).items()}
+    )
     survey = Survey(data, Context.of(data, model.extras(data)), model.readings)
-    return _Search(model, _open(model, survey, posterior)).candidate()[0]
+    return _Search(model, _to_choose(model, survey, posterior)).candidate()[0]
 
 
-def _within(model: Model) -> dict[str, Model]:
+def _inner_models(model: Model) -> dict[str, Model]:
     return {name: inner for name, inner in model.fields().items() if isinstance(inner, Model)}
 
 
-def _open(model: Model, survey: Survey, posterior: bool) -> dict[Path, Open]:
+def _to_choose(model: Model, survey: Survey, posterior: bool) -> dict[Path, Open]:
+    """The hyperparameters that were left out, and that the solver will not learn."""
     return {p: o for p, o in model.open_settings(survey).items() if not (posterior and o.learned)}
 
 
@@ -63,7 +70,7 @@ def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str
     # A model within another is judged on its own. Under MNAR, held-out ratings are selected too.
     inner = {
         name: _chosen(dataclasses.replace(problem, model=model), posterior, record, earlier)
-        for name, model in _within(problem.model).items()
+        for name, model in _inner_models(problem.model).items()
     }
     model, data = problem.model.replace(**inner), problem.data
     for stage in problem.stages().values():  # So is one that it builds on, with its own settings.
@@ -76,26 +83,26 @@ def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str
 
     def validate(candidate: Model) -> float:
         before, after = _settings(model), _settings(candidate)
-        filled = _Search(candidate, _open(candidate, survey, posterior)).candidate()[0]
+        filled = _Search(candidate, _to_choose(candidate, survey, posterior)).candidate()[0]
         return trials.loss(filled, {n: v for n, v in after.items() if n not in before})
 
     if isinstance(model, Model) and not posterior:
         model = model.settle(data, validate)
-    opened = _open(model, survey, posterior)
-    for path in [path for path in opened if opened[path].is_size and path[-1] in earlier]:
+    left_out = _to_choose(model, survey, posterior)
+    for path in [path for path in left_out if left_out[path].is_size and path[-1] in earlier]:
         model = replaced(model, path, earlier[str(path[-1])])
-        opened = _open(model, survey, posterior)
-    search = _Search(model, opened)
-    if any(o.trials or o.is_noise for o in opened.values()) and trials.split:
-        if posterior and model.predicts_ratings and list(opened) == [("rank",)]:
-            return model.replace(rank=_rank_by_stand_in(problem, survey, record))
+        left_out = _to_choose(model, survey, posterior)
+    search = _Search(model, left_out)
+    if any(o.trials or o.is_noise for o in left_out.values()) and trials.split:
+        if posterior and model.predicts_ratings and list(left_out) == [("rank",)]:
+            return model.replace(rank=_rank_of_ridge_fits(problem, survey, record))
         search.run(trials)
     model = search.candidate()[0]
     return model if isinstance(model, Model) else model.calibrated(data, trials.estimates(model))
 
 
-def _rank_by_stand_in(problem: Problem, survey: Survey, record: Record) -> int:
-    """A posterior is too slow for trials, and may have no mode, so ridge fits stand in."""
+def _rank_of_ridge_fits(problem: Problem, survey: Survey, record: Record) -> int:
+    """The best rank for ridge fits. A posterior is too slow for trials, and may have no mode."""
     data = dataclasses.replace(problem.data, value=survey.values, scale=None, event_log=None)
     plain = Problem(GaussianMF(), data, Context.of(data), problem.seed, (), problem.devices)
     return _chosen(plain, False, record, {}).fields()["rank"]
@@ -103,13 +110,16 @@ def _rank_by_stand_in(problem: Problem, survey: Survey, record: Record) -> int:
 
 @dataclasses.dataclass
 class _Search:
-    """Each setting is a multiple of its guess, so it follows those that its guess reads."""
+    """The state of a search: each hyperparameter as a multiple of its first guess.
+
+    A guess may depend on earlier hyperparameters, and then moves with them.
+    """
 
     model: Any
     settings: dict[Path, Open]
     multiples: dict[Path, float] = dataclasses.field(default_factory=dict)
 
-    def candidate(self) -> tuple[Any, dict[str, Any]]:
+    def candidate(self) -> tuple[Any, dict[str, float]]:
         """The model at the present multiples, and the values of its chosen settings by name."""
         model, values = self.model, {}
         lasts = [path[-1] for path in self.settings]
@@ -122,7 +132,7 @@ class _Search:
 
     def run(self, trials: Trials) -> None:
         """Search the scales, then the sizes, and the scales again if a small size grew."""
-        losses: dict[tuple[Any, ...], float] = {}
+        losses: dict[tuple[float, ...], float] = {}
 
         def loss(changes: dict[Path, float]) -> float:
             self.multiples |= changes
@@ -151,33 +161,35 @@ class _Search:
         self.multiples[path] = best
 
     def _match_noise(self, path: Path, error: float, loss: Loss) -> None:
-        """Make the noise the error. If that is far, the fit and so the error change too."""
+        """Set the noise scale to the validation error. That changes the fit, so it may repeat."""
         guess = self.settings[path].guess(_settings(self.candidate()[0]))
         for left in range(_NOISE_TRIALS, -1, -1):
             before, self.multiples[path] = self.multiples.get(path, 1.0), max(error / guess, 1e-3)
-            if not left or abs(np.log(self.multiples[path] / before)) < 0.3:
+            if not left or abs(np.log(self.multiples[path] / before)) < _NOISE_TOLERANCE:
                 break
             error = loss({})
 
     def _fall_back(self, path: Path, loss: Loss, trials: Trials) -> bool:
-        """Unless the size is far better than the smallest, take the best of the smaller ones.
+        """Try smaller sizes, unless the present one is far better than the smallest.
 
-        Where the data are this weak, so is validation: the smallest, with every other setting at
-        its guess, stands unless it is beaten by more than noise. Returns whether they were weak.
+        On such weak data validation is noisy too. So the smallest size, with all else at its guess,
+        is kept unless it is beaten by a standard error. Returns whether the data were weak.
         """
         setting, tuned = self.settings[path], self.multiples | {path: 1.0}
         size = setting.guess(_settings(self.model))
-        plainest = dict.fromkeys(tuned, 1.0) | {path: setting.fallbacks[0] / size}
-        floor = loss(plainest)
-        if loss(tuned) < floor - _FAR_BETTER * abs(floor):
+        simplest = dict.fromkeys(tuned, 1.0) | {path: setting.fallbacks[0] / size}
+        baseline = loss(simplest)
+        if loss(tuned) < baseline - _FAR_BETTER * abs(baseline):
             return False
-        between = [plainest | {path: smaller / size} for smaller in setting.fallbacks[1:]]
+        between = [simplest | {path: smaller / size} for smaller in setting.fallbacks[1:]]
         best = min([tuned, *between], key=loss)
-        self.multiples |= best if loss(best) < floor - trials.noise(floor) else plainest
+        self.multiples |= (
+            best if loss(best) < baseline - trials.standard_error(baseline) else simplest
+        )
         return True
 
     def _grow(self, path: Path, loss: Loss) -> bool:
-        """Step a size up for as long as that pays. Returns whether it did."""
+        """Increase a size while each step saves enough of the loss. Returns whether it grew."""
         setting, multiple = self.settings[path], 1.0
         for _ in range(setting.trials - 1):
             present = loss({path: multiple})
@@ -188,7 +200,7 @@ class _Search:
         return multiple > 1
 
 
-def _settings(component: Any) -> dict[str, Any]:
+def _settings(component: Component) -> dict[str, Any]:
     """By name, the settings that are filled in, of a component and of all its parts."""
     found = {name: v for part in component.parts() for name, v in _settings(part).items()}
     return found | {name: v for name, v in component.fields().items() if v is not None}

@@ -3,11 +3,10 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
-from probrec.autotune.holdout import hold_out, to_come
+from probrec.autotune.holdout import hold_out, test_to_train
 from probrec.core import Conjugate, Context, visits_entries
 from probrec.data import Interactions
 from probrec.models.base import Baseline, Model, Trial
@@ -20,15 +19,18 @@ from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solver, known_solvers
 
 _TYPICAL_GAIN = 0.4
+"""About the nDCG of a user whose list has a hit."""
+
 _MOST_SPLITS, _ENOUGH = 4, 10_000
+"""Further splits are fitted until so many entries are held out, unless the data are large."""
 
 
 @dataclasses.dataclass
 class Trials:
-    """Fits candidates for `problem.model`, and tells `record` of each."""
+    """Fits and scores candidates for `problem.model`. `record` gets a table's row for each."""
 
     problem: Problem
-    record: Callable[[dict[str, Any]], None]
+    record: Callable[[dict[str, float]], None]
 
     @functools.cached_property
     def split(self) -> tuple[Problem, Interactions] | None:
@@ -37,14 +39,14 @@ class Trials:
         parts = hold_out(whole.data, whole.context.extras, whole.seed)
         return parts and (self._problem(whole.model, parts[0]), parts[1])
 
-    def _problem(self, model: Any, kept: Interactions) -> Problem:
+    def _problem(self, model: Model | Baseline, kept: Interactions) -> Problem:
         whole, context = self.problem, Context.of(kept, model.extras(kept))
         return Problem(model, kept, context, whole.seed, (), whole.devices, whole.context)
 
     def estimates(self, model: Baseline) -> Iterator[Trial]:
-        """Its estimates on one split or, while small data have held out few entries, on more.
+        """A baseline's fits on one split or, if that holds out few entries, on several.
 
-        If each user's test is a number of entries, as in leave-last-out, so is their validation.
+        If the test has a number of entries for each user, as in leave-last-out, so has validation.
         """
         whole, held, data = self.problem, 0, self.problem.data
         number = int(data.part.test) if data.part else 0
@@ -54,19 +56,22 @@ class Trials:
                 return
             kept, validation = parts
             fit = _fitted(self._problem(model, kept), Direct())
-            yield Trial(fit, validation, to_come(whole.data) / to_come(kept))
+            yield Trial(fit, validation, test_to_train(whole.data) / test_to_train(kept))
             if (held := held + len(validation)) >= _ENOUGH or len(data) > 20 * _ENOUGH:
                 return
             if kept.part and kept.part.by in ("time", "latest"):  # Another seed would repeat it.
                 data = kept
 
-    def noise(self, loss: float) -> float:
-        """About the standard error of a low nDCG, which most users add nothing to."""
+    def standard_error(self, loss: float) -> float:
+        """The standard error of a low mean nDCG, m.
+
+        If a few users score g and the rest 0, the variance of a user's score is about g m.
+        """
         users = np.count_nonzero(self.split[1].user_counts) if self.split else 1
         return float(np.sqrt(_TYPICAL_GAIN * abs(loss) / min(users, MOST_USERS)))
 
-    def loss(self, candidate: Model, settings: dict[str, Any]) -> float:
-        """The candidate's validation loss. `settings` is what the record says of it."""
+    def loss(self, candidate: Model, settings: dict[str, float]) -> float:
+        """The candidate's validation loss. `settings` are recorded with it."""
         if self.split is None:
             return float(self.problem.context.spread)
         fit = _fitted(dataclasses.replace(self.split[0], model=candidate), _quick(candidate))
@@ -82,6 +87,7 @@ def _fitted(problem: Problem, solver: Solver) -> Fitted:
 
 
 def _quick(model: Model) -> Solver:
+    """A solver that runs just long enough to rank candidates."""
     if model.has(Conjugate):  # Working values move slowly, so they get more sweeps.
         sweeps, tolerance = (30, 2e-4) if visits_entries(model) else (12, 1e-3)
         return ALS(sweeps, tolerance, anneal=True)

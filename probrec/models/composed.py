@@ -206,7 +206,8 @@ class Composed(FactorModel):
         deviates = jnp.zeros(2) if key is None else sampling.normal(keys[2], (2,))
         if key is not None or side == "item":  # ALS may skip the users' residuals.
             change = noise_precision(now) / noise_precision(params)  # since they were measured
-            gradient, precision = (change * residuals.errors).sum(), (change * residuals.mass).sum()
+            gradient = (change * residuals.errors).sum()
+            precision = (change * residuals.precision).sum()
             now |= intercept.shifted(now, intercept.shift(now, gradient, precision, deviates[0]))
         if prior.has_biases():
             # The data fixes only the sum of the mean and the biases, so updating them in turn mixes

@@ -70,7 +70,7 @@ def update(
         for side, names in own_sites.items()
     ]
     if key is not None and len(moves) > 1:
-        turn = (len(moves) * cdf(deviates["turn"])).astype(int)
+        turn = (len(moves) * cdf(jnp.asarray(deviates["turn"]))).astype(int)
         moves = [functools.partial(jax.lax.switch, turn, moves)]
     before = [] if moves else [_log_likelihoods(likelihood, params, predictor, cells).sum()]
     for move in moves:

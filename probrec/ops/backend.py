@@ -8,11 +8,14 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import numpy as np
 from numpy.typing import DTypeLike
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
@@ -61,7 +64,7 @@ def precision() -> str:
     return "default" if on_cpu() else "highest"
 
 
-def full_precision() -> contextlib.AbstractContextManager[Any]:
+def full_precision() -> contextlib.AbstractContextManager[None]:
     """A block in which every matrix product has `precision()`."""
     return jax.default_matmul_precision(precision())
 
@@ -79,7 +82,7 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
     return result
 
 
-_traced: list[Any] = []
+_traced: list[weakref.ref] = []
 """A weak reference to a `jit` function for each time that it has been traced."""
 
 
@@ -90,7 +93,7 @@ def forget_if_crowded() -> None:
     """
     if len(_traced) > _MOST_TRACES:
         functions, _traced[:] = {reference() for reference in _traced}, []
-        for function in functions - {None}:
+        for function in filter(None, functions):
             function.clear_cache()
         gc.collect()
 
@@ -131,12 +134,14 @@ def compiled(
         wanted["xla_disable_hlo_passes"] = ",".join(_SKIPPED_PASSES[level])
     if "xla_cpu_use_fusion_emitters" in wanted:
         wanted["xla_cpu_use_fusion_emitters"] = long_loops
-    options = {name: value for name, value in wanted.items() if _is_accepted(name, value)}
+    options: dict[str, Any] = {
+        name: value for name, value in wanted.items() if _is_accepted(name, value)
+    }
     return jit(function, static_argnames=static, compiler_options=options or None)
 
 
 @functools.cache
-def _is_accepted(name: str, value: int | str) -> bool:
+def _is_accepted(name: str, value: Any) -> bool:
     """Whether this XLA has an option. They only add speed, and come and go between releases."""
     try:
         jax.jit(lambda: None).lower().compile({name: value})
@@ -194,7 +199,7 @@ one_blas_thread = _OneBlasThread()
 
 
 @functools.cache
-def _thread_pools() -> Any:
+def _thread_pools() -> "ThreadpoolController | None":
     try:
         import threadpoolctl
     except ImportError:  # A clone must run on an accelerator's image, with nothing installed.

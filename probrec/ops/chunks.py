@@ -1,12 +1,15 @@
 """Sparse rows of any length, laid out in dense blocks that fit the cache.
 
 Each row is cut into chunks of `width` entries, and chunks are packed into blocks. A group is a
-run of blocks that holds whole rows. Short rows make many groups of one block. Rows longer than a
-block make one group of many blocks for each shard, so they never set the block size. A kernel of
-several passes gathers those anew in each, so it may ask for larger blocks for the rows between.
+run of blocks that holds whole rows, each in a numbered slot. There are three tiers of rows:
+
+- Short rows make many groups of one block.
+- Long rows make one group of many blocks for each shard, so they never set the block size.
+- A kernel of several passes must gather long rows again in each. It may therefore ask for a
+  middle tier, whose groups are one larger block.
 
 The arrays' shapes follow from the number of rows and, roughly, of entries, so that folds of the
-same data share compiled code. How much of them is in use is a number, and the rest costs no time.
+same data share compiled code. A run-time number says how much is in use, and the rest is skipped.
 """
 
 import functools
@@ -18,10 +21,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
+from numpy.typing import DTypeLike
 
 from probrec.ops.backend import ALIGNMENT, jit, on_cpu, shareable
 from probrec.ops.buckets import bucket, power_of_two
 from probrec.ops.executors import Executor, join
+from probrec.ops.frozen import PyTree
 
 _WIDTHS = (4, 8, 16, 32, 64)
 _CHUNK_OVERHEAD = 6
@@ -30,22 +35,22 @@ _CHUNK_OVERHEAD = 6
 _SPARE_CHUNKS, _SPARE_SLOTS = 1.02, 1.12
 """Margins on the estimates that set a group's shape. If they fall short, more groups are used."""
 
-_WORTH_A_PART = 0.1
-"""The share of the chunks that repays compiling for a third shape of block."""
+_WORTH_A_TIER = 0.1
+"""The share of the chunks that repays compiling for a middle tier."""
 
 _FEW_SLOTS = 64
-"""With fewer, a product with the owners' indicators is quicker than a scatter."""
+"""With fewer slots, summing by a product with an indicator matrix is quicker than a scatter."""
 
 _MANY = 2**21
 _NARROW = (np.uint8, np.uint16, np.float16)
-"""Types for the values of many entries. With few, another type would only compile again."""
+"""Narrow types save memory for over `_MANY` values. For fewer they would only compile again."""
 
 _NUMBERS = np.int32
-"""Values of this type number the entries, and reach the kernel as they are."""
+"""Values of this type are the entries' positions, and reach the kernel unconverted."""
 
 
 class Groups(NamedTuple):
-    """Groups of one shape. Padding has the column, or the row, one past the last."""
+    """One tier's groups, on the host or a device. Padding's column or row is one past the last."""
 
     column: Any  # (groups, blocks, chunks, width)
     value: Any  # like column
@@ -58,11 +63,11 @@ class Groups(NamedTuple):
 class Layout(NamedTuple):
     """A sparse matrix, ready for `Executor.map`."""
 
-    shards: Any  # placed; each shard is a list of Groups
+    shards: PyTree  # placed; each shard is a list of Groups
     slot: jax.Array  # (rows,): where a row's result stands in the joined results
 
 
-def in_row_order(pieces: list[Any], slot: jax.Array) -> Any:
+def in_row_order(pieces: list[PyTree], slot: jax.Array) -> PyTree:
     """The results of `Executor.map` on a layout's shards, one for each row."""
     return jax.tree.map(lambda a: take(a, slot), join(pieces))
 
@@ -72,7 +77,7 @@ def take(table: jax.Array, index: jax.Array) -> jax.Array:
     return table.at[index].get(mode="clip", wrap_negative_indices=False)
 
 
-def _at(array: jax.Array, number: Any) -> jax.Array:
+def _at(array: jax.Array, number: int | jax.Array) -> jax.Array:
     return jax.lax.dynamic_index_in_dim(array, number, keepdims=False, allow_negative_indices=False)
 
 
@@ -81,31 +86,31 @@ def with_padding_row(table: jax.Array) -> jax.Array:
     return jnp.concatenate([table, jnp.zeros_like(table[:1])])
 
 
-Total = Callable[..., Any]
+Total = Callable[..., PyTree]
 """`total(term, *per_row)` sums `term(block, *per_chunk)`, a pytree of (chunks, ...), by row."""
 
 
 def map_groups(
     shard: list[Groups],
-    load: Callable[[jax.Array, jax.Array, jax.Array], Any],
-    solve: Callable[[jax.Array, Total], Any],
-) -> Any:
+    load: Callable[[jax.Array, jax.Array, jax.Array], PyTree],
+    solve: Callable[[jax.Array, Total], PyTree],
+) -> PyTree:
     """Apply `solve(row, total)` to each group of a shard; the results have a row for each slot.
 
     `load(column, value, weight)`, each (chunks, width), gathers what `total`'s terms need of one
     block. It runs once for a group of one block, and once a pass for long rows.
     """
 
-    def one(groups: Groups, number: Any) -> Any:
+    def one(groups: Groups, number: int | jax.Array) -> PyTree:
         rest = jax.tree.map(lambda a: _at(a, number), groups._replace(used=None))
         row, rest, short = rest.row, rest._replace(row=None), len(rest.owner) == 1
 
-        def loaded(block: Groups) -> Any:
+        def loaded(block: Groups) -> PyTree:
             weight = jnp.ones((), float) if block.weight is None else block.weight
             value = block.value if block.value.dtype == _NUMBERS else block.value.astype(float)
             return load(block.column.astype(int), value, weight)
 
-        def add(sums: Any, owner: jax.Array, terms: Any) -> Any:
+        def add(sums: PyTree, owner: jax.Array, terms: PyTree) -> PyTree:
             def scattered(total: jax.Array, term: jax.Array) -> jax.Array:
                 if len(row) < _FEW_SLOTS and term.ndim < 3:
                     return total + (jnp.arange(len(row))[:, None] == owner).astype(float) @ term
@@ -116,8 +121,8 @@ def map_groups(
         first = jax.tree.map(lambda a: a[0], rest)
         only = loaded(first)
 
-        def total(term: Callable[..., Any], *per_row: jax.Array) -> Any:
-            def terms(block: Any, owner: jax.Array) -> Any:
+        def total(term: Callable[..., PyTree], *per_row: jax.Array) -> PyTree:
+            def terms(block: PyTree, owner: jax.Array) -> PyTree:
                 return term(block, *(take(a, owner) for a in per_row))
 
             shapes = terms(only, first.owner)
@@ -125,7 +130,7 @@ def map_groups(
             if short:
                 return add(zero, first.owner, shapes)
 
-            def add_block(number: jax.Array, sums: Any) -> Any:
+            def add_block(number: jax.Array, sums: PyTree) -> PyTree:
                 block = jax.tree.map(lambda a: _at(a, number), rest)
                 return add(sums, block.owner, terms(loaded(block), block.owner))
 
@@ -133,12 +138,12 @@ def map_groups(
 
         return solve(row, total)
 
-    def flat(groups: Groups) -> Any:
+    def flat(groups: Groups) -> PyTree:
         if len(groups.row) == 1:
             return one(groups, 0)
         solved = jit(one)  # traced once, for its shapes and for the loop
 
-        def fill(number: jax.Array, results: Any) -> Any:
+        def fill(number: jax.Array, results: PyTree) -> PyTree:
             put = functools.partial(jax.lax.dynamic_update_index_in_dim, index=number, axis=0)
             return jax.tree.map(put, results, solved(groups, number))
 
@@ -151,7 +156,7 @@ def map_groups(
 
 
 class Blocks(NamedTuple):
-    """The entries of a usual block, and of the largest for rows that are too long for that."""
+    """How many entries a block holds: usually, and at most in the middle tier."""
 
     usual: int
     largest: int = 0
@@ -164,17 +169,18 @@ class Blocks(NamedTuple):
         wants few, large launches.
         """
         kilobytes = [2**18] if not on_cpu() else [384, 4096] if passes else [768]
-        return cls(*(max(256 * size // max(dimension, 16), 4 * max(_WIDTHS)) for size in kilobytes))
+        row_bytes, fewest = 4 * max(dimension, 16), 4 * max(_WIDTHS)  # A cache line is 16 floats.
+        return cls(*(max(1024 * size // row_bytes, fewest) for size in kilobytes))
 
 
 class Plan(NamedTuple):
     """Where each row goes. It depends on the rows' lengths alone."""
 
     width: int
-    parts: list[Groups]  # with a leading axis of shards; the entries' arrays are None
+    tiers: list[Groups]  # with a leading axis of shards; the entries' arrays are None
     shard: np.ndarray  # (rows,)
-    part: np.ndarray  # (rows,): which of `parts`
-    start: np.ndarray  # (rows,): the first entry's flat position in its shard and part
+    tier: np.ndarray  # (rows,): which of `tiers`
+    start: np.ndarray  # (rows,): the first entry's flat position in its shard and tier
     slot: np.ndarray  # (rows,)
 
 
@@ -183,10 +189,10 @@ def plan(lengths: np.ndarray, blocks: Blocks, shards: int) -> Plan:
     width = min(_WIDTHS, key=lambda w: _typical_chunks(lengths, w) * (w + _CHUNK_OVERHEAD))
     sizes = np.maximum(-(-lengths // width), 1).astype(np.int64)
     limit, largest = (entries // width for entries in blocks)
-    # Each part costs a compilation, so blocks may grow somewhat to do with one.
+    # Each tier costs a compilation, so blocks may grow by half if one tier is then enough.
     longest = 3 * limit // 2 if sizes.max() <= 3 * limit // 2 else limit
     is_short, is_long = sizes <= longest, sizes > max(longest, largest)
-    if is_long.any() and sizes[~is_short & ~is_long].sum() < _WORTH_A_PART * sizes.sum():
+    if is_long.any() and sizes[~is_short & ~is_long].sum() < _WORTH_A_TIER * sizes.sum():
         is_long = ~is_short
 
     def aligned(chunks: float) -> int:
@@ -200,12 +206,12 @@ def plan(lengths: np.ndarray, blocks: Blocks, shards: int) -> Plan:
             chunks = aligned(min(power_of_two(own.max()), longest))
         slots = math.ceil(len(sizes) * min(_SPARE_SLOTS * chunks / typical / shards, 1))
         dealt = _deal(own, shards, chunks, slots)
+        # An eighth more groups than expected gives other folds the same shape.
         groups, used = int(1.125 * typical / chunks) + 1, dealt[0].max() // shards + 1
-        return _Packing(
-            dealt, (groups if used <= groups else bucket(used, 4), 1, chunks), slots, used
-        )
+        groups = groups if used <= groups else bucket(used, 4)
+        return _Packing(dealt, (groups, 1, chunks), slots, used)
 
-    def between(own: np.ndarray) -> _Packing:
+    def middle(own: np.ndarray) -> _Packing:
         chunks = aligned(min(power_of_two(own.max()), largest))
         dealt = _deal(own, shards, chunks, slots := chunks // longest)
         used = dealt[0].max() // shards + 1
@@ -217,9 +223,9 @@ def plan(lengths: np.ndarray, blocks: Blocks, shards: int) -> Plan:
         shape = 1, max(bucket(used, 64), 2), aligned(limit)
         return _Packing(dealt, shape, power_of_two(place.max() + 1), used)
 
-    shard, part, start, slot = np.zeros((4, len(sizes)), np.int64)
-    parts: list[Groups] = []
-    for pack, chosen in ((short, is_short), (between, ~is_short & ~is_long), (long, is_long)):
+    shard, tier, start, slot = np.zeros((4, len(sizes)), np.int64)
+    tiers: list[Groups] = []
+    for pack, chosen in ((short, is_short), (middle, ~is_short & ~is_long), (long, is_long)):
         if not len(rows := np.flatnonzero(chosen)):
             continue
         (group, place, first), shape, slots, used = pack(sizes[rows])
@@ -230,31 +236,36 @@ def plan(lengths: np.ndarray, blocks: Blocks, shards: int) -> Plan:
         owner[shard[rows], within, first] = place
         owner = np.maximum.accumulate(owner, axis=2).reshape(shards, *shape)
 
-        part[rows] = len(parts)
+        tier[rows] = len(tiers)
         start[rows] = (within * shape[1] * shape[2] + first) * width
-        slot[rows] = sum(p.row[0].size for p in parts) + within * slots + place
-        parts.append(Groups(None, None, None, owner, row, np.full(shards, used, np.int32)))
-    slot += shard * sum(p.row[0].size for p in parts)
-    return Plan(width, parts, shard, part, start, slot)
+        slot[rows] = sum(p.row[0].size for p in tiers) + within * slots + place
+        tiers.append(Groups(None, None, None, owner, row, np.full(shards, used, np.int32)))
+    slot += shard * sum(p.row[0].size for p in tiers)
+    return Plan(width, tiers, shard, tier, start, slot)
 
 
 class _Packing(NamedTuple):
-    dealt: np.ndarray  # of `_deal`
+    """One tier's rows in their groups."""
+
+    dealt: np.ndarray  # the result of `_deal`
     shape: tuple[int, int, int]  # groups, blocks, chunks
     slots: int
     used: int
 
 
 def _typical_chunks(lengths: np.ndarray, width: int) -> float:
-    """The number of chunks if the lengths were exponential, with about the same mean."""
+    """The number of chunks if the lengths were exponential, with about the same mean m.
+
+    A row's number of chunks is then geometric, with the mean 1 / (1 - exp(-width / m)).
+    """
     return len(lengths) / -math.expm1(-width * len(lengths) / bucket(lengths.sum() + 1))
 
 
-def _deal(sizes: np.ndarray, step: int, room: float, places: float) -> np.ndarray:
+def _deal(sizes: np.ndarray, step: int, capacity: float, places: float) -> np.ndarray:
     """Spread items evenly over bins: each item's bin, its place there, and the load before it.
 
-    In rounds, the largest items left go to the emptiest bins, as far as they fit. Bins, of so much
-    `room` and so many `places`, are added in multiples of `step` when they are needed.
+    In rounds, the largest items left go to the emptiest bins, as far as they fit. A bin holds up to
+    `places` items, of total size `capacity`. Bins are added as needed, in multiples of `step`.
     """
     order, total = np.argsort(-sizes, kind="stable"), sizes.sum()
     dealt = np.zeros((3, len(sizes)), np.int64)
@@ -264,13 +275,13 @@ def _deal(sizes: np.ndarray, step: int, room: float, places: float) -> np.ndarra
         items = order[done : done + len(vacant)]
         chosen = vacant[np.argsort(load[vacant], kind="stable")[: len(items)]]
         after = load[chosen] + sizes[items]
-        if not len(after) or after[0] > room:
-            wanted = max(sizes[order[done:]].sum() / room, (len(sizes) - done) / places)
+        if not len(after) or after[0] > capacity:
+            wanted = max(sizes[order[done:]].sum() / capacity, (len(sizes) - done) / places)
             more = step * max(math.ceil(wanted / step), 1)
             load, count = np.pad(load, (0, more)), np.pad(count, (0, more))
             continue
         level = max(-(-total // len(load)), after[0])
-        fitting = np.logical_and.accumulate(after <= min(level, room))
+        fitting = np.logical_and.accumulate(after <= min(level, capacity))
         items, chosen = items[fitting], chosen[fitting]
         dealt[:, items] = chosen, count[chosen], load[chosen]
         load[chosen] += sizes[items]
@@ -292,28 +303,28 @@ def lay_out(
 
     Every entry must belong to a row of one of the executor's local shards.
     """
-    shapes = [(len(executor.local), *p.owner.shape[1:], where.width) for p in where.parts]
+    shapes = [(len(executor.local), *p.owner.shape[1:], where.width) for p in where.tiers]
     sizes = np.array([np.prod(shape) for shape in shapes])
     ends = np.cumsum(sizes)
     held = np.searchsorted(executor.local, where.shard)
-    cursor = (ends - sizes)[where.part] + held * (sizes // len(executor.local))[where.part]
+    cursor = (ends - sizes)[where.tier] + held * (sizes // len(executor.local))[where.tier]
     cursor += where.start
 
     real = jax.dtypes.canonicalize_dtype(float)
     sources = [column, value] + ([] if weight is None else [weight])
-    types: list[Any] = [np.uint16 if n_columns < 2**16 else np.int32, real, real]
+    types: list[DTypeLike] = [np.uint16 if n_columns < 2**16 else np.int32, real, real]
     if value.dtype == _NUMBERS:
         types[1] = _NUMBERS
     elif len(value) > _MANY and len(executor.local) == executor.shards:
         types[1] = next((t for t in _NARROW if _holds(t, value)), real)
     flat = [shareable((ends[-1],), dtype) for dtype in types[: len(sources)]]
-    parts = [
+    tiers = [
         [a[end - size : end].reshape(shape) for a in flat]
         for shape, end, size in zip(shapes, ends, sizes, strict=True)
     ]
-    for planned, arrays in zip(where.parts, parts, strict=True):
+    for planned, arrays in zip(where.tiers, tiers, strict=True):
         _in_use(arrays[0], planned)[:] = n_columns  # The rest is never touched, so takes no memory.
-    batch = max(2**18, len(cursor))
+    batch = max(2**18, len(cursor))  # Batches bound the memory that sorting takes.
     for begin in range(0, len(row), batch):
         some = slice(begin, begin + batch)
         order, offsets = _sort_by_row(row[some], len(cursor))
@@ -325,7 +336,7 @@ def lay_out(
 
     local = slice(executor.local[0], executor.local[-1] + 1)
     shard = []
-    for planned, arrays in zip(where.parts, parts, strict=True):
+    for planned, arrays in zip(where.tiers, tiers, strict=True):
         owner = planned.owner[local].copy()
         if owner.shape[2] > 1:
             in_use = (_in_use(a, planned) for a in (owner, *arrays))
@@ -349,16 +360,16 @@ def _by_column(owner: np.ndarray, arrays: list[np.ndarray]) -> None:
     in a pass, not once for each row. `arrays` are (chunks, width), the columns first.
     """
     starts = np.flatnonzero(np.diff(owner)) + 1
-    for parts in zip(*(np.split(array, starts) for array in arrays), strict=True):
-        order = parts[0].argsort(axis=None).reshape(parts[0].shape)
-        for part in parts:
-            part[:] = part.take(order)
+    for row in zip(*(np.split(array, starts) for array in arrays), strict=True):
+        order = row[0].argsort(axis=None).reshape(row[0].shape)
+        for array in row:
+            array[:] = array.take(order)
     order = arrays[0][:, 0].argsort(stable=True)
     for array in (owner, *arrays):
         array[:] = array[order]
 
 
-def _holds(dtype: Any, values: np.ndarray) -> bool:
+def _holds(dtype: DTypeLike, values: np.ndarray) -> bool:
     """Whether a type holds the values exactly."""
     pieces = np.array_split(values, -(-len(values) // 2**18))
     with np.errstate(invalid="ignore", over="ignore"):

@@ -1,7 +1,6 @@
 """A fingerprint of settings and arrays that is the same in every process."""
 
 import hashlib
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +10,11 @@ import optax
 from probrec.ops.frozen import Frozen
 
 
-def fingerprint(*parts: Any) -> str:
+def fingerprint(*values: object) -> str:
     """A digest of pytrees, their static fields and their optimizers included."""
     digest = hashlib.sha256()
     whole = (Frozen, optax.GradientTransformation, type(None))
-    for leaf in jax.tree.leaves(parts, is_leaf=lambda x: isinstance(x, whole)):
+    for leaf in jax.tree.leaves(values, is_leaf=lambda x: isinstance(x, whole)):
         if isinstance(leaf, Frozen):
             leaf = f"{type(leaf).__name__} {fingerprint(leaf.fields())}"
         elif isinstance(leaf, optax.GradientTransformation):
@@ -28,10 +27,10 @@ def fingerprint(*parts: Any) -> str:
     return digest.hexdigest()
 
 
-def _program(optimizer: Any) -> str:
-    """An optimizer is a pair of closures, so it is known by what one update computes."""
+def _program(optimizer: optax.GradientTransformationExtraArgs) -> str:
+    """An optimizer is a pair of closures, so it is identified by the program of one update."""
 
-    def update(x: jax.Array) -> Any:
+    def update(x: jax.Array) -> tuple[optax.Updates, optax.OptState]:
         return optimizer.update(x, optimizer.init(x), x, value=x[0], grad=x, value_fn=jnp.sum)
 
     return str(jax.make_jaxpr(update)(np.ones(2, np.float32)))

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 _CELL = 'style="text-align: left; vertical-align: top"'
 
@@ -11,7 +11,7 @@ class Outline(NamedTuple):
     """A title over named rows. A row holds an outline, a list of lines, or a value to print."""
 
     title: str
-    rows: Mapping[str, Any]
+    rows: Mapping[str, object]
 
 
 def table(outline: Outline) -> str:
@@ -26,7 +26,7 @@ def table(outline: Outline) -> str:
     return f'<table class="tex2jax_ignore mathjax_ignore"><thead>{title}</thead>{rows}</table>'
 
 
-def _content(value: Any) -> str:
+def _content(value: object) -> str:
     if isinstance(value, Outline):
         return table(value)
     if isinstance(value, list):

@@ -81,7 +81,7 @@ def _map(function: Callable[[S], T], arguments: Iterable[S]) -> list[T]:
 
 
 def on_cores(function: Callable[[S], T], arguments: Iterable[S]) -> list[T]:
-    """`in_threads` for work without JAX, which a forked process may do too."""
+    """As `in_threads`, for work without JAX, which a forked process may do too."""
     with warnings.catch_warnings():  # pandas swaps the filters, which threads would leave swapped.
         return _map(function, arguments)
 

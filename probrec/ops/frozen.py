@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
@@ -9,10 +10,14 @@ import jax
 PyTree = Any
 """Arrays, nested in any of the containers that JAX knows. No type can say more than this."""
 
+_Structure = tuple[tuple[str, ...], tuple[tuple[str, object], ...]]
+"""The names of the fields that are leaves, and the names and values of the static ones."""
+
 _fields: Any = functools.cache(dataclasses.fields)
 
 
 def _is_static(value: object, traced: bool) -> bool:
+    """Whether a field's value is a part of the pytree's structure, and not a leaf."""
     if isinstance(value, tuple):
         return not (traced or any(isinstance(entry, Frozen) for entry in value))
     return value is None or isinstance(value, (int, str))
@@ -33,7 +38,7 @@ class Frozen:
         dataclasses.dataclass(frozen=True, repr=False)(cls)
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A copy with some fields changed.
 
         Args:
@@ -45,14 +50,14 @@ class Frozen:
         """The fields by name, in the order they are declared."""
         return {field.name: getattr(self, field.name) for field in _fields(type(self))}
 
-    def _flatten(self) -> tuple[list[Any], Any]:
+    def _flatten(self) -> tuple[list[PyTree], _Structure]:
         fields = self.fields()
         leaves = {n: v for n, v in fields.items() if not _is_static(v, n in self._traced)}
         static = tuple(field for field in fields.items() if field[0] not in leaves)
         return list(leaves.values()), (tuple(leaves), static)
 
     @classmethod
-    def _unflatten(cls, structure: Any, leaves: Any) -> Self:
+    def _unflatten(cls, structure: _Structure, leaves: Iterable[PyTree]) -> Self:
         # The constructor is bypassed, since its checks would run on tracers.
         names, static = structure
         self = object.__new__(cls)

@@ -22,8 +22,11 @@ def cholesky_solve(
 
     Shapes: precision (n, D, D); shift, noise and the result (n, D).
 
-    Written out because batched LAPACK calls can deadlock XLA's CPU thread pool when two run at
-    once, and are no faster at the usual ranks. The diagonal gains a few roundoff errors, so a
+    With precision = U'U, the result is U^-1 (U'^-1 shift + noise), whose covariance is (U'U)^-1.
+    Factorizing [precision | shift] gives U and, in the last column, U'^-1 shift.
+
+    It is written out because batched LAPACK calls can deadlock XLA's CPU thread pool when two run
+    at once, and are no faster at the usual ranks. The diagonal gains a few roundoff errors, so a
     matrix that is singular in floating point gives a damped step instead of NaN.
     """
     size = shift.shape[1]
@@ -50,7 +53,7 @@ def cholesky_solve(
 
 
 def sums(terms: jax.Array) -> jax.Array:
-    """(n,) from (n, width). On a CPU a product is several times faster than a sum."""
+    """(n,) the row sums of (n, width). On a CPU a product with ones is several times faster."""
     return once(terms) @ once(jnp.ones(terms.shape[1]))
 
 
@@ -64,12 +67,15 @@ def conjugate_gradient(
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """`steps` of preconditioned CG toward `(A + diag(ridge))^-1 shift` from zero, for n systems.
 
-    `multiply(x)` is `A x`, (n, D). `curvature(x)` is `x' A x`, (n,): the last step needs no more,
-    which saves one of its two passes over the data. Each also gives some linear `s(x)`, (n,).
-    `diagonal` approximates that of the whole matrix.
+    Args:
+        multiply: gives `A x`, (n, D), and the value of some linear function `s(x)`, (n,).
+        curvature: gives `x' A x`, (n,), and `s(x)`. The last step needs no more, which saves one
+            of its two passes over the data.
+        diagonal: the preconditioner, an approximation to the whole matrix's diagonal.
 
     Returns:
-        The solution x, with `s(x)` and `x' A x`, which take no further pass.
+        The solution x, `s(x)` and `x' A x`. The last two take no further pass: `s` and `A` are
+        linear, and if the last step is d, then (x + d)' A (x + d) = (A x)'(x + 2 d) + d' A d.
     """
 
     def ratio(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -8,7 +8,8 @@ import numpy as np
 def line_search(loss: Callable[[float], float], start: float, factor: float, calls: int) -> float:
     """Step from `start` by `factor` until the loss turns, then take the parabola's vertex.
 
-    Steps lengthen after the second in one direction, so a far minimum is still reached.
+    Steps lengthen after the second in one direction, so a far minimum is still reached. A near one
+    takes three calls, which is what SciPy's minimizers need for a bracket alone.
     """
     seen = {step: loss(start * factor**step) for step in (0.0, 1.0)}
     while True:

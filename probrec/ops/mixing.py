@@ -20,7 +20,7 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 def _normal_scores(draws: np.ndarray) -> np.ndarray:
     pooled = draws.reshape(-1, draws.shape[2])
     ranks = np.apply_along_axis(_ranks, 0, pooled)
-    return ndtri((ranks - 3 / 8) / (len(pooled) + 1 / 4)).reshape(draws.shape)
+    return ndtri((ranks - 3 / 8) / (len(pooled) + 1 / 4)).reshape(draws.shape)  # Blom's
 
 
 def r_hat(draws: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Many small regressions with non-negative coefficients, each over the entries of a sparse row."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from probrec.ops import linalg
 from probrec.ops.backend import full_precision, precision
 from probrec.ops.chunks import Groups, Total, map_groups, take, with_padding_row
-from probrec.ops.frozen import Frozen
+from probrec.ops.frozen import Frozen, PyTree
 
 _FLOOR = 1e-10
-"""Multiplied values stay above this share of the columns' mean, since a zero could never grow."""
+"""Values stay above this share of the columns' mean, since multiplying cannot make a zero grow."""
 
 
 class RowLoss(Frozen):
@@ -30,11 +30,11 @@ class RowLoss(Frozen):
     target: Callable[[jax.Array], jax.Array]  # a jax.tree_util.Partial that keeps 0 at 0
     quadratic: bool
     background: bool
-    precision: Any = 1.0
-    ridge: Any = 0.0  # () or (n,)
-    slope: Any = 0.0  # () or (n,)
-    count: Any = 0.0  # only if not quadratic
-    groups: int = 1  # likewise: equal runs of the K coordinates, each with a loss of its own
+    precision: float | jax.Array = 1.0
+    ridge: float | jax.Array = 0.0  # () or (n,)
+    slope: float | jax.Array = 0.0  # () or (n,)
+    count: float | jax.Array = 0.0  # only if not quadratic
+    groups: int = 1  # only if not quadratic: equal runs of coordinates, each with its own loss
 
 
 class Update(Frozen):
@@ -50,7 +50,7 @@ class Update(Frozen):
 def prepare(loss: RowLoss, sweeps: int | None, measure: bool) -> Update:
     """Set up a multiplicative update or, for a quadratic loss, `sweeps` of coordinate descent."""
 
-    def per_row(penalty: Any) -> jax.Array:
+    def per_row(penalty: float | jax.Array) -> jax.Array:
         return jnp.append(jnp.broadcast_to(penalty / loss.precision, len(loss.rows)), 0)[:, None]
 
     columns = loss.columns
@@ -79,9 +79,13 @@ class _Block(NamedTuple):
         return linalg.gram(self.design, amounts)
 
 
-def _sums(update: Update, block: _Block, rows: jax.Array) -> tuple[jax.Array, Any, Any]:
-    """For each chunk: the gradient's negative part, what the entries add to its positive part
-    (or to the Hessian) beyond the background, and the divergence beyond the background's."""
+def _sums(update: Update, block: _Block, rows: jax.Array) -> PyTree:
+    """Each chunk's terms of the gradient's negative part, its positive part, and the divergence.
+
+    For the fitted value f, an entry's gradient is weight (f - value) x under squared error, and
+    weight (1 - value / f) x under KL. The positive part and the divergence leave out what the
+    background counts already. For coordinate descent the Hessian replaces the positive part.
+    """
     loss, (design, value, weight) = update.loss, block
     if loss.groups > 1:
         alone = update.replace(loss=loss.replace(groups=1))
@@ -91,21 +95,25 @@ def _sums(update: Update, block: _Block, rows: jax.Array) -> tuple[jax.Array, An
     fitted = jnp.einsum("cwk,ck->cw", design, rows)
     excess = weight - loss.background
     if loss.quadratic:
-        pull = value
+        amount = value
         divergence = (weight * (value - fitted) ** 2 - loss.background * fitted**2) / 2
     else:
-        pull = value / jnp.maximum(fitted, 1e-30 * jnp.maximum(value, 1))
-        divergence = weight * value * (jnp.log(jnp.where(pull > 0, pull, 1)) - 1) + excess * fitted
+        amount = value / jnp.maximum(fitted, 1e-30 * jnp.maximum(value, 1))  # It stays finite.
+        log_ratio = jnp.log(jnp.where(amount > 0, amount, 1))
+        divergence = weight * value * (log_ratio - 1) + excess * fitted
     if loss.background and not weight.ndim:
-        push = None
+        positive = None
     elif update.sweeps:
-        push = block.gram(excess)
+        positive = block.gram(excess)
     else:
-        push = block.combine(excess * fitted if loss.quadratic else excess)
-    return block.combine(weight * pull), push, divergence.sum(1) if update.measure else None
+        positive = block.combine(excess * fitted if loss.quadratic else excess)
+    negative = block.combine(weight * amount)
+    return negative, positive, divergence.sum(1) if update.measure else None
 
 
-def _coordinate_descent(rows: jax.Array, hessian: jax.Array, shift: jax.Array, sweeps: int) -> Any:
+def _coordinate_descent(
+    rows: jax.Array, hessian: jax.Array, shift: jax.Array, sweeps: int
+) -> jax.Array:
     """Lower `z' hessian z / 2 - shift . z` over z >= 0, one coordinate at a time."""
     rank = rows.shape[1]
     hessian, shift = hessian.transpose(1, 2, 0), shift.T  # rows last, to vectorise over them
@@ -127,17 +135,19 @@ def update_shard(update: Update, shard: list[Groups]) -> tuple[jax.Array, jax.Ar
         return _Block(take(loss.columns, column), loss.target(value), weight)
 
     def solve(row: jax.Array, total: Total) -> tuple[jax.Array, jax.Array | None]:
-        rows, ridge, slope = (take(table, row) for table in (loss.rows, loss.ridge, loss.slope))
-        pull, push, divergence = total(lambda block, z: _sums(update, block, z), rows)
-        push = 0 if push is None else push
+        rows = take(loss.rows, row)
+        ridge, slope = (take(jnp.asarray(table), row) for table in (loss.ridge, loss.slope))
+        negative, positive, divergence = total(lambda block, z: _sums(update, block, z), rows)
+        positive = 0 if positive is None else positive
         unlisted = rows @ update.unlisted if loss.quadratic else update.unlisted
         if update.measure:
             divergence += (rows * unlisted).sum(1) / (1 + loss.quadratic)
         if update.sweeps:
-            hessian = push + update.unlisted + ridge[..., None] * jnp.eye(rows.shape[1])
-            return _coordinate_descent(rows, hessian, pull - slope, update.sweeps), divergence
-        above = rows * (pull + jnp.maximum(-slope, 0)) + loss.count
-        below = push + unlisted + ridge * rows + jnp.maximum(slope, 0)
+            hessian = positive + update.unlisted + ridge[..., None] * jnp.eye(rows.shape[1])
+            return _coordinate_descent(rows, hessian, negative - slope, update.sweeps), divergence
+        # Lee and Seung's update: each value times its gradient's negative over its positive part.
+        above = rows * (negative + jnp.maximum(-slope, 0)) + loss.count
+        below = positive + unlisted + ridge * rows + jnp.maximum(slope, 0)
         return jnp.maximum(jnp.where(below > 0, above / below, rows), update.floor), divergence
 
     with full_precision():

@@ -108,13 +108,13 @@ def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray
         return npy.read_array(stream, allow_pickle=False)
 
 
-def _is_too_deep(header: Any) -> bool:
+def _is_too_deep(header: object) -> bool:
     level = [header]
     for _ in range(_MOST_DEPTH):
         level = [
-            part
-            for whole in level
-            if isinstance(whole, dict | list | tuple)
-            for part in (whole.values() if isinstance(whole, dict) else whole)
+            member
+            for container in level
+            if isinstance(container, dict | list | tuple)
+            for member in (container.values() if isinstance(container, dict) else container)
         ]
     return bool(level)

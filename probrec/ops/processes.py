@@ -7,6 +7,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 _BATCH = 2**22
+"""The most values in one message, which bounds the memory that it takes on the devices."""
 
 
 def gather(array: np.ndarray) -> np.ndarray:
@@ -36,8 +37,8 @@ def exchange(destination: np.ndarray, arrays: Sequence[np.ndarray]) -> list[np.n
 
         def shared(array: np.ndarray, filler: int, begin: int = begin) -> np.ndarray:
             piece = array[begin : begin + batch]
-            room = min(batch, longest - begin) - len(piece)
-            return gather(np.pad(piece, (0, room), constant_values=filler))
+            padding = min(batch, longest - begin) - len(piece)
+            return gather(np.pad(piece, (0, padding), constant_values=filler))
 
         mine = shared(destination, -1) == jax.process_index()
         for pieces, array in zip(received, arrays, strict=True):

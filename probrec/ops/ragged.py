@@ -14,7 +14,7 @@ class RowIndex(NamedTuple):
     """Finds some rows' entries at a cost that does not depend on the other rows.
 
     Attributes:
-        begins, lengths: (rows + 1,) each row's part of `order`. The last, row -1, is empty.
+        begins, lengths: (rows + 1,) each row's stretch of `order`. The last, row -1, is empty.
         order: the entries' numbers, by row; None if they are in that order already.
     """
 
@@ -34,7 +34,7 @@ class RowIndex(NamedTuple):
         return cls(lengths.cumsum() - lengths, lengths, order)
 
     def select(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
-        """Where each of `rows` begins, (rows + 1,), among the numbers of their entries."""
+        """A CSR `indptr`, (rows + 1,), for some rows, and the numbers of their entries."""
         lengths = self.lengths[rows]
         indptr = np.zeros(len(lengths) + 1, np.intp)
         lengths.cumsum(out=indptr[1:])

@@ -1,7 +1,7 @@
 """Many small Bayesian regressions on one design, each over the entries of a sparse row."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,8 @@ import scipy.linalg
 from probrec.ops import linalg, sampling
 from probrec.ops.backend import full_precision
 from probrec.ops.chunks import Groups, Total, map_groups, take
-from probrec.ops.frozen import Frozen
+from probrec.ops.frozen import Frozen, PyTree
+from probrec.ops.sampling import Key
 
 
 class RowConditional(Frozen):
@@ -27,7 +28,7 @@ class RowConditional(Frozen):
 
     rows: jax.Array  # (n, D): the present values
     columns: jax.Array  # (m, D)
-    terms: Callable[[jax.Array], tuple[Any, Any]]  # a jax.tree_util.Partial
+    terms: Callable[[jax.Array], tuple[jax.Array, jax.Array]]  # a jax.tree_util.Partial
     prior_precision: jax.Array  # (D, D)
     prior_weight: jax.Array | None = None  # (n,)
     prior_mean: jax.Array | None = None  # (n, D)
@@ -35,7 +36,7 @@ class RowConditional(Frozen):
     row_precision: jax.Array | None = None  # (n,)
     column_precision: jax.Array | None = None  # (m,)
     background: bool = False
-    constant: Any = 0.0
+    constant: float | jax.Array = 0.0
 
 
 class Residuals(NamedTuple):
@@ -43,11 +44,11 @@ class Residuals(NamedTuple):
 
     errors: jax.Array  # precision times error
     squares: jax.Array  # precision times squared error
-    mass: jax.Array  # precision, over the observed cells
+    precision: jax.Array  # over the observed cells
 
 
 class Working(Frozen):
-    """What stands in for each entry's value and weight, in a layout that holds entries' numbers."""
+    """Each entry's working value and weight. A layout then holds positions in these arrays."""
 
     value: jax.Array
     weight: jax.Array
@@ -56,15 +57,17 @@ class Working(Frozen):
 class Basis(Frozen):
     """Coordinates in which the prior precision is the identity and the columns are uncorrelated.
 
-    There each row's system is nearly diagonal, and a few steps of CG solve it.
+    The generalized eigenvectors V of the columns' moment G and the prior precision P give
+    V' P V = I and a diagonal V' G V, and so V^-1 = V' P. In them each row's system is nearly
+    diagonal, and a few steps of CG solve it.
     """
 
-    forward: Any  # (D, D): a model's row is this times the row in these coordinates
-    inverse: Any
-    gram: Any  # (D,): the diagonal of the columns' moment
+    forward: np.ndarray  # (D, D): a model's row is this times the row in these coordinates
+    inverse: np.ndarray
+    gram: np.ndarray  # (D,): the diagonal of the columns' moment
 
     @classmethod
-    def of(cls, moments: jax.Array) -> "Basis":
+    def of(cls, moments: jax.Array) -> Self:
         """From `moments`, on the host: the matrices are small, and LAPACK is slow to compile."""
         # Values that are not finite are for the solver to report.
         prior, gram = np.nan_to_num(moments)
@@ -90,26 +93,31 @@ def moments(given: RowConditional, column_counts: jax.Array) -> jax.Array:
 
 
 class Regression(Frozen):
-    """A conditional, and what the kernel is to do with it."""
+    """The kernel's input: a conditional, and how to solve it."""
 
     given: RowConditional
     measure: bool  # whether to return residuals
-    gram: Any  # (D, D): the background's share of each precision; for CG its diagonal
+    gram: jax.Array | np.ndarray  # (D, D): the background's precision; for CG its diagonal
     noise: jax.Array | None = None  # (n, D): normal, to draw instead of taking the mode
-    overshoot: Any = 1.0  # how many times to go the way to the mode
+    overshoot: float | jax.Array = 1.0  # the step, as a multiple of the step to the mode
     basis: Basis | None = None  # for CG, that of `given`
     steps: int = 0  # of CG
-    typical: Any = None  # (D,): for CG, the mean square of an observed entry's column
+    typical: float | jax.Array = 0.0  # (D,): for CG, the mean square of an observed entry's column
     working: Working | None = None
 
     @classmethod
     def exact(
-        cls, given: RowConditional, measure: bool, key: Any = None, overrelaxation: float = 0.0
-    ) -> "Regression":
+        cls,
+        given: RowConditional,
+        measure: bool,
+        key: Key | None = None,
+        overrelaxation: float = 0.0,
+    ) -> Self:
         """The exact mode or, given a key, an exact draw.
 
-        An overrelaxed draw (Adler, 1981) has the correlation `-overrelaxation` with the present
-        value, and leaves the conditional distribution invariant all the same.
+        With an overrelaxation a (Adler, 1981), a row z whose conditional mean is m becomes
+        m - a (z - m) + sqrt(1 - a^2) noise. That is 1 + a times the step to the mode, plus the
+        noise. The variance stays, as a^2 + (1 - a^2) = 1, so the conditional is invariant.
         """
         with full_precision():
             gram = _gram(given)
@@ -120,8 +128,13 @@ class Regression(Frozen):
 
     @classmethod
     def by_steps(
-        cls, given: RowConditional, measure: bool, basis: Basis, steps: int, column_counts: Any
-    ) -> "Regression":
+        cls,
+        given: RowConditional,
+        measure: bool,
+        basis: Basis,
+        steps: int,
+        column_counts: jax.Array,
+    ) -> Self:
         """Some steps of CG from the present rows toward the mode."""
         with full_precision():
             given = given.replace(
@@ -135,6 +148,8 @@ class Regression(Frozen):
 
 
 class _Block(NamedTuple):
+    """Gathered entries. Methods take each chunk's row, and most return a sum for each chunk."""
+
     design: jax.Array  # (chunks, width, D)
     precision: jax.Array  # (chunks, width), zero for padding
     excess: jax.Array  # precision less what the background already counts
@@ -146,11 +161,14 @@ class _Block(NamedTuple):
     def combine(self, amounts: jax.Array) -> jax.Array:
         return jnp.einsum("cwd,cw->cd", self.design, amounts)
 
-    def pull(self, rows: jax.Array) -> jax.Array:
+    def gradient(self, rows: jax.Array) -> jax.Array:
         return self.combine(self.precision * self.target - self.excess * self.fitted(rows))
 
-    def rise(self, rows: jax.Array) -> jax.Array:
+    def weighted_fit(self, rows: jax.Array) -> jax.Array:
         return linalg.sums(self.precision * self.fitted(rows))
+
+    def product(self, rows: jax.Array) -> jax.Array:
+        return self.combine(self.excess * self.fitted(rows))
 
     def curvature(self, rows: jax.Array) -> jax.Array:
         return linalg.sums(self.excess * self.fitted(rows) ** 2)
@@ -169,7 +187,7 @@ def _pick(table: jax.Array | None, index: jax.Array, default: float) -> jax.Arra
     return jnp.full(index.shape, default, float) if table is None else take(table, index)
 
 
-def _block(given: RowConditional, column: jax.Array, value: jax.Array, weight: Any) -> _Block:
+def _block(given: RowConditional, column: jax.Array, value: jax.Array, weight: jax.Array) -> _Block:
     precision, target = given.terms(value)
     listed = column < len(given.columns)
     precision = listed * precision * weight * _pick(given.column_precision, column, 1)
@@ -179,20 +197,23 @@ def _block(given: RowConditional, column: jax.Array, value: jax.Array, weight: A
 
 
 def row_system(
-    given: RowConditional, gram: Any, column: jax.Array, value: jax.Array, weight: jax.Array
+    given: RowConditional,
+    gram: jax.Array | None,
+    column: jax.Array,
+    value: jax.Array,
+    weight: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """The first row's precision, (D, D), and the pull of each of its entries, (entries, D).
+    """The first row's precision, (D, D), and each entry's term in its mean, (entries, D).
 
-    Its conditional mean is the inverse of the one times the sum of the others and the prior's pull.
-    `gram` is the background's share of the precision, or None.
+    A term is the entry's precision times its target and its column. The conditional mean is the
+    inverse of the row's precision times the sum of those terms and the prior's. `gram` is the
+    background's share of the precision, or None.
     """
     block, first = _block(given, column[None], value[None], weight[None]), jnp.zeros((), int)
     scale = _pick(given.row_precision, first, 1)
-    prior = _pick(given.prior_weight, first, 1) * given.prior_precision + (
-        0 if gram is None else gram
-    )
-    pulls = block.design * (block.precision * block.target)[..., None]
-    return scale * block.gram()[0] + prior, scale * pulls[0]
+    prior = _pick(given.prior_weight, first, 1) * given.prior_precision
+    precision = scale * block.gram()[0] + (prior if gram is None else prior + gram)
+    return precision, scale * (block.design * (block.precision * block.target)[..., None])[0]
 
 
 def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Residuals | None]:
@@ -208,18 +229,19 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
         rows = take(given.rows, row)
         scale = _pick(given.row_precision, row, 1)[:, None]
         weight = _pick(given.prior_weight, row, 1)[:, None]
-        away = rows if given.prior_mean is None else rows - take(given.prior_mean, row)
+        deviation = rows if given.prior_mean is None else rows - take(given.prior_mean, row)
 
         def background(z: jax.Array) -> jax.Array:
             return z @ problem.gram if problem.basis is None else z * problem.gram
 
         def measured(sums: Residuals, z: jax.Array) -> Residuals:
-            errors, squares, mass = (scale[:, 0] * s for s in sums)
-            return Residuals(errors, squares + linalg.sums(z * background(z)), mass)
+            errors, squares, precision = (scale[:, 0] * s for s in sums)
+            return Residuals(errors, squares + linalg.sums(z * background(z)), precision)
 
         if problem.basis is None:
-            pull, gram = total(lambda b, z: (b.pull(z), b.gram()), rows)
-            gradient = scale * pull - weight * away @ given.prior_precision - background(rows)
+            of_entries, gram = total(lambda b, z: (b.gradient(z), b.gram()), rows)
+            of_prior = weight * deviation @ given.prior_precision
+            gradient = scale * of_entries - of_prior - background(rows)
             prior = weight[..., None] * given.prior_precision + problem.gram
             noise = None if problem.noise is None else take(problem.noise, row)
             system = scale[..., None] * gram + prior
@@ -227,27 +249,31 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
             return rows, measured(total(_Block.residuals, rows), rows) if problem.measure else None
 
         def multiply(z: jax.Array) -> tuple[jax.Array, jax.Array]:
-            listed, rise = total(lambda b, z: (b.combine(b.excess * b.fitted(z)), b.rise(z)), z)
-            return scale * listed, rise
+            product, fit = total(lambda b, z: (b.product(z), b.weighted_fit(z)), z)
+            return scale * product, fit
 
         def curvature(z: jax.Array) -> tuple[jax.Array, jax.Array]:
-            listed, rise = total(lambda b, z: (b.curvature(z), b.rise(z)), z)
-            return scale[:, 0] * listed, rise
+            square, fit = total(lambda b, z: (b.curvature(z), b.weighted_fit(z)), z)
+            return scale[:, 0] * square, fit
 
-        def first(b: _Block, z: jax.Array) -> Any:
-            return b.pull(z), linalg.sums(b.excess), b.residuals(z) if problem.measure else None
+        def first(b: _Block, z: jax.Array) -> PyTree:
+            return b.gradient(z), linalg.sums(b.excess), b.residuals(z) if problem.measure else None
 
-        pull, excess, before = total(first, rows)
-        prior, gradient = weight + problem.gram, scale * pull - weight * away - background(rows)
+        of_entries, excess, before = total(first, rows)
+        gradient = scale * of_entries - weight * deviation - background(rows)
+        prior = weight + problem.gram
         diagonal = prior + scale * jnp.maximum(excess, 0)[:, None] * problem.typical
-        step, rise, square = linalg.conjugate_gradient(
+        step, fit, square = linalg.conjugate_gradient(
             multiply, curvature, prior, gradient, diagonal, problem.steps
         )
         if not problem.measure:
             return rows + step, None
-        errors, squares, mass = measured(before, rows + step)
-        squares += square - 2 * linalg.sums(scale * pull * step)
-        return rows + step, Residuals(errors - scale[:, 0] * rise, jnp.maximum(squares, 0), mass)
+        # The residuals after the step d follow from those before it, with no further pass. Errors
+        # fall by the weighted fit of d, and squares change by d' A d - 2 gradient . d.
+        errors, squares, precision = measured(before, rows + step)
+        squares += square - 2 * linalg.sums(scale * of_entries * step)
+        errors -= scale[:, 0] * fit
+        return rows + step, Residuals(errors, jnp.maximum(squares, 0), precision)
 
     with full_precision():
         rows, residuals = map_groups(shard, load, solve)

@@ -88,17 +88,17 @@ def _annotation(kind: type, name: str) -> Any:
     return bounded.get(name) or typing.get_type_hints(owner, include_extras=True)[name]
 
 
-def _setting(kind: Any, name: str, value: Any) -> Any:
+def _setting(kind: type, name: str, value: object) -> object:
     return checked(f"{kind.__name__}'s {name}", value, _annotation(kind, name))
 
 
 _PLAIN = {type(None), bool, int, float, str}
-_known_setting: Any = functools.lru_cache(2**12, typed=True)(_setting)
-"""For values of the `_PLAIN` types. A request checks the same few again and again."""
+_cached_setting: Any = functools.lru_cache(2**12, typed=True)(_setting)
+"""`_setting` for values of the `_PLAIN` types, cached since requests check the same few often."""
 
 
 class Settings(Frozen):
-    """What users construct: each field is checked against its annotation."""
+    """The base of what users construct. Each field is checked against its annotation."""
 
     _bounded: ClassVar[dict[str, Any]]
 
@@ -112,7 +112,7 @@ class Settings(Frozen):
 
     def __post_init__(self) -> None:
         for name, value in self.fields().items():
-            check = _known_setting if type(value) in _PLAIN else _setting
+            check = _cached_setting if type(value) in _PLAIN else _setting
             object.__setattr__(self, name, check(type(self), name, value))
 
     def __repr__(self) -> str:
@@ -127,7 +127,7 @@ class Settings(Frozen):
         return display.Outline(type(self).__name__, rows)
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     """A setting as it is shown: parts in full, and a long sequence of numbers by its ends."""
     if isinstance(value, tuple):
         shown = [_brief(entry) for entry in value]

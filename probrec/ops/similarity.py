@@ -9,6 +9,7 @@ from scipy import sparse
 Measure = Literal["cosine", "pearson", "msd", "vector"]
 
 _SELECTION_VALUES = 2**18
+"""The similarities that `nearest` selects from at once, which then stay in the cache."""
 
 
 class Comparison:
@@ -23,7 +24,7 @@ class Comparison:
         self.measure = measure
         self.norms = _norms(others)
         self.others = _powers(others.T.tocsr())
-        # A sparse product's time goes on its indices, so two ride together as complex numbers.
+        # A sparse product's time goes on its indices, so two are taken at once, as one complex one.
         self.both = self.others[0] if measure == "vector" else self.others[0] + 1j * self.others[2]
 
     def __call__(self, rows: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -71,18 +72,18 @@ def _ratio(product: np.ndarray, norms: np.ndarray) -> np.ndarray:
 
 
 def _highest(similarity: np.ndarray, k: int, signed: bool) -> np.ndarray:
-    """Marks of the `k` highest of each row. 0, no neighbour, is lowest. The earlier wins a tie."""
+    """A mask of each row's `k` highest. 0, for no neighbour, is lowest. Ties go to the first."""
     # Floats that are not negative are in the order of their bits, and integers are quicker.
     similarity = np.where(similarity, similarity, -np.inf) if signed else similarity.view(np.int32)
     ordered = np.partition(similarity, -k, axis=1)
     floor = ordered[:, -k, None]
-    marks = similarity >= floor
-    if np.count_nonzero(marks) > k * len(marks):
+    mask = similarity >= floor
+    if np.count_nonzero(mask) > k * len(mask):
         rows = np.flatnonzero(ordered[:, :-k].max(1) == floor[:, 0])
-        room = (ordered[rows, -k:] == floor[rows]).sum(1, keepdims=True)
+        vacant = (ordered[rows, -k:] == floor[rows]).sum(1, keepdims=True)
         tied = similarity[rows] == floor[rows]
-        marks[rows] ^= tied & (tied.cumsum(1, dtype=np.int32) > room)
-    return marks
+        mask[rows] ^= tied & (tied.cumsum(1, dtype=np.int32) > vacant)
+    return mask
 
 
 def poll(similarity: np.ndarray, amounts: np.ndarray, k: int, signed: bool) -> np.ndarray:

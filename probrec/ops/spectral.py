@@ -1,4 +1,4 @@
-"""The leading singular triplets of a matrix that is only ever multiplied."""
+"""The leading singular triplets of a matrix that is known only by its products with vectors."""
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, svds

@@ -2,23 +2,27 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-Term = Callable[[Any, Any], jax.Array]
+from probrec.ops.frozen import PyTree
+
+Term = Callable[[jax.Array, jax.Array], jax.Array]
 """The values at row and column positions that broadcast against each other."""
 
-_BLOCK_CELLS = 2**18
-_BLOCK_ENTRIES = 2**13
+_BLOCK_CELLS, _BLOCK_ENTRIES = 2**18, 2**13
+"""Blocks whose arrays stay in the cache. An entry gathers two rows, and a cell is one float."""
 
 
-def entry_sum(term: Callable[..., jax.Array], fixed: Any, params: Any, entries: Any) -> jax.Array:
+def entry_sum(
+    term: Callable[..., jax.Array], fixed: PyTree, params: PyTree, entries: PyTree
+) -> jax.Array:
     """The sum of `term(fixed, params, entries)`, differentiable in `params` alone.
 
     `entries` is a pytree of (entries,) arrays. The gradient is taken one block at a time, so its
     intermediate arrays stay in the cache: that is several times faster, and bounds the memory.
+    Each block's value and gradient come from one pass, where `jax.checkpoint` would take two.
     """
     # Each block adds up a whole gradient, which must cost less than the block itself.
     most = max(_BLOCK_ENTRIES, sum(map(jnp.size, jax.tree.leaves(params))) // 8)
@@ -27,18 +31,18 @@ def entry_sum(term: Callable[..., jax.Array], fixed: Any, params: Any, entries: 
         return term(fixed, params, entries).sum()
     size = -(-length // -(-length // most))
 
-    def block(params: Any, fixed: Any, entries: Any, begin: jax.Array) -> jax.Array:
+    def block(params: PyTree, fixed: PyTree, entries: PyTree, begin: jax.Array) -> jax.Array:
         start = jnp.minimum(begin, length - size)  # The last block overlaps the one before.
         some = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, start, size), entries)
         return jnp.where(start + jnp.arange(size) >= begin, term(fixed, params, some), 0).sum()
 
     @jax.custom_jvp
-    def whole(*arguments: Any) -> jax.Array:
+    def whole(*arguments: PyTree) -> jax.Array:
         return jax.lax.map(functools.partial(block, *arguments), jnp.arange(0, length, size)).sum()
 
     @whole.defjvp
-    def derivative(arguments: Any, tangents: Any) -> tuple[jax.Array, Any]:
-        def add(total: Any, begin: jax.Array) -> tuple[Any, jax.Array]:
+    def derivative(arguments: PyTree, tangents: PyTree) -> tuple[jax.Array, PyTree]:
+        def add(total: PyTree, begin: jax.Array) -> tuple[PyTree, jax.Array]:
             value, gradient = jax.value_and_grad(block)(*arguments, begin)
             return jax.tree.map(jnp.add, total, gradient), value
 
@@ -71,7 +75,7 @@ def blocked_sum(term: Term, shape: tuple[int, int], block_cells: int = _BLOCK_CE
     return jax.lax.map(jax.checkpoint(block), blocks).sum()
 
 
-def tiled_sum(term: Term, shape: tuple[int, int], groups: int, shift: Any) -> jax.Array:
+def tiled_sum(term: Term, shape: tuple[int, int], groups: int, shift: jax.Array) -> jax.Array:
     """An estimate from one cell in `groups`. Its mean over the shifts is the exact sum.
 
     Rows and columns are dealt into groups, and row group g meets column group g - shift. So every

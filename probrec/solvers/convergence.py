@@ -16,12 +16,15 @@ from probrec.data import Interactions
 from probrec.ops import executors, mixing
 from probrec.ops.backend import compiled
 
-MOST_R_HAT = 1.05
-MOST_ERROR = 0.05
-SHARE = 0.95
+MOST_R_HAT, MOST_ERROR, SHARE = 1.05, 0.05, 0.95
+"""The rule: this share of the monitored cells is within the limits of R-hat and Monte Carlo error.
+An error of 5% of the predictive spread adds only 0.25% to a prediction's mean squared error."""
+
 _MONITORED = 400
-_BATCH_BYTES = 2**25
-_DRAWS_AT_ONCE = 25
+"""Cells to monitor. The 5% that may fail are then 20, so no single cell decides."""
+
+_BATCH_BYTES, _DRAWS_AT_ONCE = 2**25, 25
+"""Draws are scored in batches of one size, which bounds the memory and compiles once."""
 
 
 class ConvergenceWarning(UserWarning):
@@ -46,7 +49,7 @@ class Diagnostics(NamedTuple):
 
     @property
     def problems(self) -> list[str]:
-        """Each part of the rule that failed, with what to do about it."""
+        """Each condition of the rule that failed, with what to do about it."""
         found = []
         if self.chains < 2:
             found.append("One chain cannot show convergence. Use chains=2 or more.")
@@ -138,7 +141,7 @@ def diagnose(model: Generative, cells: Cells, params: Params, divergences: int =
     """Apply the rule to draws of shape (chains, draws, ...)."""
     means, variances = monitor(model, cells, params)
     chains, draws, _ = means.shape
-    if draws < 4:
+    if draws < 4:  # Each half of a chain needs two for a variance.
         return Diagnostics(chains, draws, divergences, np.nan, np.nan, np.nan)
     with np.errstate(invalid="ignore", divide="ignore"):
         r_hat, ess = mixing.r_hat(means), mixing.effective_size(means)

@@ -8,6 +8,7 @@ from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver
 
 _STAGE_SWEEPS = 10
+"""The factorization is one input of several, so it need not converge."""
 
 
 class Direct(Solver):

@@ -23,7 +23,7 @@ def layouts(
 ) -> tuple[executors.Executor, dict[Side, chunks.Layout]]:
     """Both layouts, in blocks that suit rows of `dimension` floats. They are built once.
 
-    For a model with working values they hold each entry's number in place of its value. `passes`
+    For a model with working values they hold each entry's position in place of its value. `passes`
     says that the kernel reads a row's entries several times.
     """
     numbered = visits_entries(problem.model)

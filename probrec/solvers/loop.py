@@ -7,15 +7,17 @@ import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from probrec.core import Params, Scalar
 from probrec.ops import npz
 from probrec.ops.digest import fingerprint
+from probrec.ops.frozen import PyTree
 
 State = TypeVar("State")
 
@@ -26,8 +28,8 @@ _PATIENCE = 5
 class Position(NamedTuple):
     """How far a run has come. One value, so that an interrupt never sees half a step."""
 
-    state: Any
-    best: Any  # the state with the lowest validation loss, or None
+    state: PyTree
+    best: PyTree  # the state with the lowest validation loss, or None
     history: list[list[float]]  # rows of step, objective and perhaps validation loss
     finished: bool
 
@@ -38,7 +40,7 @@ class Checkpoint:
 
     path: str | os.PathLike[str]
     fingerprint: str
-    seconds: ClassVar[float] = 60.0
+    seconds: ClassVar[float] = 60.0  # between two saves
 
     def save(self, position: Position) -> None:
         leaves = jax.tree.leaves((position.state, position.best))
@@ -48,10 +50,10 @@ class Checkpoint:
             "history": position.history,
             "finished": position.finished,
         }
-        npz.write(self.path, header | {"seal": _seal(header, arrays)}, arrays)
+        npz.write(self.path, header | {"seal": _checksum(header, arrays)}, arrays)
 
     def save_if_possible(self, position: Position) -> None:
-        """A full disk or a lost folder is no reason to lose the run as well."""
+        """Save, or warn if the disk is full or the folder is gone. The run goes on."""
         try:
             self.save(position)
         except (OSError, ValueError) as error:
@@ -75,44 +77,44 @@ class Checkpoint:
                 f"{self.path} is not a checkpoint of this model, solver, seed and data. "
                 "Give another path, or delete the file to start again."
             )
-        seal = header.pop("seal", None)
-        if seal != _seal(header, arrays):
+        checksum = header.pop("seal", None)
+        if checksum != _checksum(header, arrays):
             raise ValueError(f"{self.path} has changed since it was written. Delete it.")
         state, best = jax.tree.unflatten(template, [arrays[name] for name in shapes])
         return Position(state, best, header["history"], header["finished"])
 
 
-def _seal(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
-    """A solver's state has no rules to check it by, but it must come back exactly as it was."""
+def _checksum(header: dict[str, object], arrays: dict[str, np.ndarray]) -> str:
+    """A digest of a checkpoint's contents, since nothing else can tell if a state is valid."""
     return fingerprint(repr(header), arrays)
 
 
 @dataclasses.dataclass(frozen=True)
 class Loop:
-    """Runs compiled stretches from Python, so Ctrl-C is heard between any two.
+    """Calls a solver's compiled steps from Python, so Ctrl-C can stop it between any two calls.
 
     Attributes:
         validate: the loss of some parameters on validation data, to stop early by.
     """
 
     progress: bool = False
-    validate: Callable[[Any], float] | None = None
+    validate: Callable[[Params], float] | None = None
     checkpoint: Checkpoint | None = None
 
-    def aside(self) -> "Loop":
-        """A loop for a short preliminary run."""
+    def preliminary(self) -> "Loop":
+        """A loop for a short run before the main one, with no validation and no checkpoint."""
         return Loop(self.progress)
 
     def run(
         self,
         label: str,
-        advance: Callable[[State, int, int], tuple[State, Any]],
+        advance: Callable[[State, int, int], tuple[State, Scalar]],
         state: State,
         steps: int,
         *,
         stride: int = 1,
         tolerance: float = 0.0,
-        params: Callable[[State], Any] | None = None,
+        params: Callable[[State], Params] | None = None,
         until: Callable[[State, int], bool] | None = None,
         remedy: str = "Use a stronger prior, or rescale the values.",
     ) -> tuple[State, pd.DataFrame]:

@@ -8,14 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from probrec.core import Context, Generative, Survey, visits_entries
+from probrec.core import Context, Generative, Recommender, Survey, visits_entries
 from probrec.data import Interactions, from_arrays, to_arrays
 from probrec.ops import processes
 from probrec.ops.digest import fingerprint
 from probrec.solvers.solver import Solver
 
 
-def check_shares(model: Any, data: Interactions, solver: Solver, seed: int) -> None:
+def check_shares(model: Recommender, data: Interactions, solver: Solver, seed: int) -> None:
     """Refuse, on every process alike, a job whose processes would compute different things."""
     ids = repr((data.users.tolist(), data.items.tolist())).encode()
     columns = repr(None if data.context is None else list(data.context))
@@ -37,7 +37,7 @@ def needs_whole(model: Any, share: Interactions, solver: Solver) -> bool:
         return True
     if processes.gather(np.array(bool(model.extras(share)))).any():
         return True
-    return _is_open(model, share, solver.posterior)
+    return _has_settings_to_choose(model, share, solver.posterior)
 
 
 def whole(share: Interactions) -> Interactions:
@@ -51,18 +51,18 @@ def whole(share: Interactions) -> Interactions:
     return data.take(np.argsort(data.user_index, kind="stable"))
 
 
-def context_of(model: Any, data: Interactions, is_whole: bool) -> Context:
+def context_of(model: Recommender, data: Interactions, is_whole: bool) -> Context:
     """One context for all processes, even if their machines round differently."""
     if not is_whole:
         return Context.of(data, gather=processes.gather)
     return jax.tree.map(lambda a: processes.gather(a)[0, ...], Context.of(data, model.extras(data)))
 
 
-def _agree(*values: Any) -> bool:
+def _agree(*values: object) -> bool:
     return len(np.unique(processes.gather(np.array(fingerprint(*values), "S")))) == 1
 
 
-def _is_open(model: Generative, share: Interactions, posterior: bool) -> bool:
+def _has_settings_to_choose(model: Generative, share: Interactions, posterior: bool) -> bool:
     settings = model.open_settings(Survey(share, Context.of(share), model.readings)).values()
     if posterior:
         return not all(setting.learned for setting in settings)

@@ -10,7 +10,7 @@ The functions here share these arguments:
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -137,7 +137,7 @@ class _PaddedTarget(Target):
         if not self.model.has(AllCells):
             return total
         cells = Cells(*self.overcounted)
-        absent = self.model.absent(self.constrain(free), cells.user, cells.item)
+        absent = cast(AllCells, self.model).absent(self.constrain(free), cells.user, cells.item)
         return total - cells.weight @ absent
 
 

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -25,6 +25,7 @@ from probrec.core import (
 from probrec.data import Interactions
 from probrec.ops import memory
 from probrec.ops.backend import compiled
+from probrec.ops.executors import Devices
 from probrec.ops.sampling import random_key
 from probrec.ops.settings import Settings
 from probrec.solvers.loop import Loop
@@ -42,14 +43,14 @@ class Problem:
         cache: what solvers derive from the data alone; copies of a problem share it.
     """
 
-    model: Any
+    model: Any  # a `Recommender` with whichever capability the solver needs
     data: Interactions
     context: Context
     seed: int = 0
     start: Sequence[Params] = ()
-    devices: Sequence[Any] | None = None
+    devices: Devices | None = None
     whole: Context | None = None
-    cache: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def lookups(self) -> dict[str, Lookup]:
@@ -66,8 +67,8 @@ class Problem:
         """Whether `data` has every entry, and not one process's share of them."""
         return bool((self.data.user_counts == self.context.user_counts).all())
 
-    def with_room(self) -> "Problem":
-        """This problem with its sites of groups padded, which `room.trimmed` undoes."""
+    def padded(self) -> "Problem":
+        """This problem with its sites of groups padded, which `padding.trimmed` undoes."""
         context, start = padding.context(self.model, self.context), self.start
         return dataclasses.replace(
             self, context=context, start=[padding.sites(self.model, each) for each in start]
@@ -103,9 +104,15 @@ class Problem:
         shapes = numpyro_model.shapes(self.model, self.context).values()
         return sum(shape.size * shape.dtype.itemsize for shape in shapes)
 
-    def require_memory(self, copies: float, remedy: str, extra: float = 0) -> None:
-        """Refuse if this many sets of parameters, and `extra` bytes, will not fit."""
-        memory.require(copies * self.parameter_bytes() + extra, f"Fitting {self.model!r}", remedy)
+    def require_memory(
+        self, copies: float, remedy: str, extra: float = 0, dimension: int = 0
+    ) -> None:
+        """Refuse if this many sets of parameters, and `extra` bytes, will not fit.
+
+        A solver that works with matrices of `dimension` squared floats holds about 16 of them.
+        """
+        size = copies * self.parameter_bytes() + extra + 64.0 * dimension**2
+        memory.require(size, f"Fitting {self.model!r}", remedy)
 
 
 class Solution(NamedTuple):
@@ -119,7 +126,7 @@ class Solution(NamedTuple):
 class Solver(Settings, abc.ABC):
     """An algorithm that fits any model with the capability it needs."""
 
-    needs: ClassVar[Any] = Generative
+    needs: ClassVar[type] = Generative
     """The class or protocol that a model must be an instance of."""
 
     lacking: ClassVar[str] = "it is not a generative model"
@@ -142,7 +149,7 @@ class Solver(Settings, abc.ABC):
         return model.refusal(cls.posterior) if isinstance(model, Generative) else None
 
     def remarks(self, history: pd.DataFrame) -> list[str]:
-        """How a run fell short, if it did. `fit` warns of each, and `Fit.notes` keeps them."""
+        """Warnings about a finished run. `fit` issues them, and `Fit.notes` keeps them."""
         return []
 
     @abc.abstractmethod

@@ -1,4 +1,4 @@
-"""Which checks a model gets."""
+"""`check_model`, which chooses the checks that apply to a model and runs them."""
 
 import dataclasses
 
@@ -17,7 +17,7 @@ from probrec.testing import closed_forms, general
 
 
 def _example() -> Interactions:
-    data = simulate_ratings(23, 17, rank=2, density=0.4)
+    data = simulate_ratings(23, 17, rank=2, density=0.4)  # Prime sizes expose a wrong axis.
     return dataclasses.replace(data, time=np.random.default_rng(0).random(len(data)))
 
 
@@ -47,6 +47,7 @@ def check_model(model: Model, data: Interactions | None = None) -> list[str]:
 
     target, random = Target(model, problem.context, {}), np.random.default_rng(0)
     free = target.unconstrain(problem.initial())
+    # Starting values are special, such as zeros, and could hide a fault.
     params = target.constrain({n: a + 0.3 * random.normal(size=a.shape) for n, a in free.items()})
     conjugate = model.has(Conjugate)
     sampled = conjugate and model.generative and not model.refusal(posterior=True)
@@ -59,10 +60,7 @@ def check_model(model: Model, data: Interactions | None = None) -> list[str]:
         "row losses": (model.has(PartsBased), closed_forms.check_row_losses),
         "row conditionals": (conjugate, closed_forms.check_conditionals),
         "steps toward the mode": (conjugate, closed_forms.check_modes),
-        "joint distribution": (
-            sampled and not model.has(AllCells),
-            closed_forms.check_draws,
-        ),
+        "joint distribution": (sampled and not model.has(AllCells), closed_forms.check_draws),
     }
     passed = ["sites"]
     for name, (applies, check) in checks.items():

@@ -1,6 +1,7 @@
 """Checks of what a model gives the fast solvers, each against autodiff of its density."""
 
-from typing import Any
+import dataclasses
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +33,7 @@ def check_conditionals(problem: Problem, params: Params) -> None:
     """
     model, sweeper = problem.model, Sweeper.of(problem)
 
-    def log_joint_at(params: Params, names: Any) -> tuple[Any, Any]:
+    def log_joint_at(params: Params, names: Iterable[str]) -> tuple[jax.Array, jax.Array]:
         value, gradient = value_and_gradient(model, problem.context, params, problem.cells)
         return value, max(jnp.abs(gradient[name]).max(initial=0) for name in names)
 
@@ -47,22 +48,17 @@ def check_conditionals(problem: Problem, params: Params) -> None:
                 close(-objective, value), f"the log joint is {value:.6g}, not {-objective:.6g}."
             )
         else:
-            _, after = log_joint_at(_iterated(problem, sweeper, params, side), names)
+            _, after = log_joint_at(_iterated(sweeper, params, side), names)
         require(
             after <= 1e-3 * before, f"the {side}s' mode is not where the model's gradient is 0."
         )
 
 
-@jit
-def _working(model: Any, context: Any, params: Params, cells: Cells) -> Any:
-    return model.update_entries(params, context, cells, None, {})[1]
-
-
-def _iterated(problem: Problem, sweeper: Sweeper, params: Params, side: Side) -> Params:
+def _iterated(sweeper: Sweeper, params: Params, side: Side) -> Params:
     """`params` with one side's rows at the fixed point of working values and half-steps."""
-    for _ in range(300):
-        working = _working(problem.model, problem.context, params, problem.cells)
-        params, _, _ = sweeper.half_step(params, side, working=working)
+    sweeper = dataclasses.replace(sweeper, free={})  # The entry step then moves no site.
+    for _ in range(300):  # as many as fold-in takes to reach a mode
+        params = sweeper.half_step(params, side, working=sweeper.begin(params).working).solved
     return params
 
 
@@ -114,8 +110,10 @@ def check_row_losses(problem: Problem, params: Params) -> None:
 
 @jit
 @jax.grad
-def _loss_gradient(rows: Any, loss: RowLoss, row: Any, column: Any, cells: Cells) -> jax.Array:
-    """Of `RowLoss`'s definition, written densely."""
+def _loss_gradient(
+    rows: jax.Array, loss: RowLoss, row: jax.Array, column: jax.Array, cells: Cells
+) -> jax.Array:
+    """The gradient of the loss that `RowLoss` defines, written with dense matrices."""
     grouped = (a.reshape(len(a), loss.groups, -1) for a in (rows, loss.columns))
     means = jnp.einsum("ngk,mgk->gnm", *grouped)
     target = jnp.zeros(means.shape[1:]).at[row, column].set(loss.target(cells.value))

@@ -1,21 +1,21 @@
 """Checks that any model must pass."""
 
-from typing import Any
-
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from probrec.core import Cells, Params, numpyro_model, side_of
+from probrec.core import Cells, Generative, Params, numpyro_model, side_of
 from probrec.ops.backend import jit
 from probrec.solvers.solver import Problem
 
 
-def require(holds: Any, otherwise: str) -> None:
+def require(holds: bool | np.bool_ | jax.Array, otherwise: str) -> None:
     if not holds:
         raise ValueError(otherwise)
 
 
-def close(a: Any, b: Any) -> bool:
+def close(a: ArrayLike, b: ArrayLike) -> bool:
+    """Whether two arrays agree up to single precision's error in a sum of many terms."""
     return np.shape(a) == np.shape(b) and np.allclose(a, b, rtol=0, atol=1e-4 * np.abs(b).max())
 
 
@@ -24,13 +24,13 @@ def grid(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 
 
 @jit
-def _score(model: Any, params: Params, cells: Cells) -> jax.Array:
+def _score(model: Generative, params: Params, cells: Cells) -> jax.Array:
     return cells.apply(model.score, params)
 
 
-def _like_the_first(problem: Problem, user: Any, item: Any) -> Cells:
+def _like_the_first(problem: Problem, user: np.ndarray, item: np.ndarray) -> Cells:
     """Cells at some positions, with the first entry's time and context."""
-    return Cells(user, item, columns=problem.cells.take(0).columns)
+    return Cells(user, item, columns=jax.tree.map(lambda a: a[0], problem.cells.columns))
 
 
 def check_broadcasting(problem: Problem, params: Params) -> None:

@@ -47,10 +47,8 @@ def _numbered_layout(problem: Problem, cells: Cells, side: Side) -> chunks.Layou
     row, column = getattr(cells, side), getattr(cells, opposite(side))
     lengths = problem.context.counts(side).astype(np.int64)
     plan = chunks.plan(lengths, chunks.Blocks.of(row_dimension(problem)), shards=1)
-    numbers, n_columns = (
-        np.arange(len(row), dtype=np.int32),
-        len(problem.context.counts(opposite(side))),
-    )
+    numbers = np.arange(len(row), dtype=np.int32)
+    n_columns = len(problem.context.counts(opposite(side)))
     return chunks.lay_out(plan, row, column, numbers, None, n_columns, executors.Inline())
 
 
@@ -87,7 +85,8 @@ def _replicates(
     def replicate(key: Key) -> Params:
         keys = jax.random.split(key, _ROUNDS + 1)
         start = numpyro_model.complete(model, context, {}, keys[0])
-        _, (before, after) = jax.lax.scan(one_round, start, keys[1:])
+        summaries: tuple[Params, Params] = jax.lax.scan(one_round, start, keys[1:])[1]
+        before, after = summaries
         return {name: jnp.stack([before[name][0], after[name][-1]]) for name in before}
 
     return jax.lax.map(replicate, jax.random.split(key, _REPLICATES))

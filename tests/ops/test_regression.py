@@ -66,7 +66,7 @@ def solve(problem, entries):
     plan = chunks.plan(
         np.bincount(entries[0], minlength=N), chunks.Blocks(256, 600), executor.shards
     )
-    assert len(plan.parts) == 3
+    assert len(plan.tiers) == 3
     layout = chunks.lay_out(plan, *entries, M, executor)
     pieces = executor.map(regression.solve_shard, problem, layout.shards)
     return jax.jit(chunks.in_row_order)(pieces, layout.slot)
@@ -94,7 +94,7 @@ def test_steps_short_of_the_mode_report_the_residuals_of_where_they_stop(entries
     row, column, value, weight = entries
     precision = weight * (1 + value**2) * given.row_precision[row] * given.column_precision[column]
     error = value - given.offset[column] - (rows[row] * given.columns[column]).sum(1)
-    for power, found in enumerate([residuals.mass, residuals.errors, residuals.squares]):
+    for power, found in enumerate([residuals.precision, residuals.errors, residuals.squares]):
         expected = np.bincount(row, precision * error**power, N)
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-3)
 
@@ -141,5 +141,5 @@ def test_a_layout_holds_every_entry_once_under_its_own_row(lengths, shards, larg
 def test_one_huge_row_does_not_set_the_block_size():
     lengths = np.append(1_000_000, np.full(50_000, 20))
     plan = chunks.plan(lengths, chunks.Blocks(4096, 40_000), shards=2)
-    assert all(part.owner.shape[-1] * plan.width < 2 * 4096 for part in plan.parts)
-    assert sum(part.owner.size for part in plan.parts) * plan.width < 2 * lengths.sum()
+    assert all(tier.owner.shape[-1] * plan.width < 2 * 4096 for tier in plan.tiers)
+    assert sum(tier.owner.size for tier in plan.tiers) * plan.width < 2 * lengths.sum()

@@ -59,7 +59,7 @@ def test_a_plan_has_the_same_shapes_however_the_entries_are_spread():
         shares = random.lognormal(0, spread, 900)
         lengths = random.multinomial(80_000 + random.integers(500), shares / shares.sum())
         plan = chunks.plan(lengths, chunks.Blocks(12_000), shards=2)
-        shapes.add((plan.width, *((part.owner.shape, part.row.shape) for part in plan.parts)))
+        shapes.add((plan.width, *((tier.owner.shape, tier.row.shape) for tier in plan.tiers)))
     assert len(shapes) == 1
 
 
@@ -79,7 +79,7 @@ def test_spare_groups_and_entries_change_no_step_toward_the_mode(monkeypatch):
         sweeper = sweeps.Sweeper.of(problem)
         return sweeper.advance(sweeper.advance(sweeper.begin(problem.initial())).state)
 
-    padded = swept(problem.with_room())
+    padded = swept(problem.padded())
     monkeypatch.setattr(sweeps, "bucket", int)
     plain, trimmed = swept(problem), padding.trimmed(model, padded.params, problem.context)
     assert padded.params["effect_of_drift_1"].size > plain.params["effect_of_drift_1"].size

@@ -1,7 +1,8 @@
 """Alternating least squares."""
 
-from typing import Any, Literal
+from typing import Literal
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -13,6 +14,14 @@ from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver
 
 _MOST_SWEEPS = 2000
+"""Only a bound for runs that never settle: `tolerance` ends the others."""
+
+_WEAK = 0.15
+"""A prior is weak if its penalty is under this share of the critical one; see `_annealing`."""
+
+_SCHEDULE = np.r_[np.geomspace(0.9, 0.3, 14), 0.3 * 0.7 ** np.arange(1, 50)]
+"""Each annealing sweep's penalty, as a share of the critical one. Latent directions emerge just
+below that, so the penalty first falls by 8% a sweep, and only then by 30%."""
 
 
 class ALS(Solver):
@@ -27,7 +36,7 @@ class ALS(Solver):
         method: "cg" takes `cg_steps` conjugate-gradient steps from each row's last value, at a
             cost linear in the rank. "exact" solves by Cholesky factorization.
         anneal: under a weak prior, start from a few sweeps under stronger ones, which avoid modes
-            where thin rows have huge factors. By default it does if `sweeps` is left out.
+            where rows of few entries have huge factors. By default it does if `sweeps` is left out.
         cg_steps: the steps for each row in a sweep, under `method="cg"`.
 
     Examples:
@@ -56,20 +65,21 @@ class ALS(Solver):
         ]
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
-        context, problem = problem.context, problem.with_room()
-        size = row_dimension(problem)
-        problem.require_memory(6, "Use a lower rank.", extra=64.0 * size**2)
+        context, problem = problem.context, problem.padded()
+        problem.require_memory(6, "Use a lower rank.", dimension=row_dimension(problem))
         sweeper = Sweeper.of(problem, self.cg_steps if self.method == "cg" else None)
 
-        def sweep(last: tuple[Params, State], done: int, count: int) -> tuple[Any, float]:
+        def sweep(
+            last: tuple[Params, State], done: int, count: int
+        ) -> tuple[tuple[Params, State], float]:
             state, params, objective = sweeper.advance(last[1])
             return (params, state), objective
 
         def first() -> tuple[Params, State]:
             state = sweeper.begin(problem.initial())
             if not problem.start and (self.sweeps is None if self.anneal is None else self.anneal):
-                for stiffness in _stiffnesses(problem, state):
-                    state = sweeper.advance(state, stiffness=stiffness).state
+                for multiple in _annealing(problem, state):
+                    state = sweeper.advance(state, prior_multiple=multiple).state
             return state.params, state
 
         with one_blas_thread():
@@ -84,23 +94,26 @@ class ALS(Solver):
         return Solution(padding.trimmed(problem.model, params, context), history)
 
 
-def _stiffnesses(problem: Problem, state: State) -> list[float]:
-    """Falling multiples of the prior's precision, if it is weak."""
+def _annealing(problem: Problem, state: State) -> list[float]:
+    """Falling multiples of the prior's precision, one for each sweep, if the prior is weak.
+
+    A ridge penalty removes every direction whose singular value is below it. For N entries of pure
+    noise the largest is about spread (sqrt(N / users) + sqrt(N / items)): the critical penalty.
+    """
     context = problem.context
-    if problem.model.has(AllCells):  # With every cell in view, no row is thin.
+    if problem.model.has(AllCells):  # Every row then has many cells.
         return []
     penalty = float(compiled(_penalty, level=0)(problem.model, context, state.params))
     spread = context.spread if state.working is None else np.std(np.asarray(state.working.value))
     counts = [np.count_nonzero(context.counts(side)) for side in SIDES]
-    # At this penalty noise leaves every factor 0. Directions emerge just below it: go slowly.
     critical = spread * sum(np.sqrt(context.user_weights.sum() / n) for n in counts)
-    if not 0 < penalty < 0.15 * critical:
+    if not 0 < penalty < _WEAK * critical:
         return []
-    penalties = critical * np.r_[np.geomspace(0.9, 0.3, 14), 0.3 * 0.7 ** np.arange(1, 50)]
+    penalties = critical * _SCHEDULE
     return (penalties[penalties > penalty] / penalty).tolist()
 
 
-def _penalty(model: Any, context: Context, params: Params) -> Any:
+def _penalty(model: Conjugate, context: Context, params: Params) -> jax.Array:
     """The ridge penalty on a typical user's first factor."""
     given = model.conditional(params, context, "user")
     weight = 1.0 if given.prior_weight is None else given.prior_weight.mean()

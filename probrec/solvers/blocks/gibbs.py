@@ -1,7 +1,7 @@
 """Blocked Gibbs sampling."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from functools import partial
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -14,18 +14,23 @@ from probrec.solvers.blocks.sweeps import Keys, Scored, State, Sweeper, row_dime
 from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver
 
-_FEWEST_DRAWS = 200
-_MOST_DRAWS = 400
-_DRAW_BYTES = 2**30
+_FEWEST_DRAWS, _MOST_DRAWS, _DRAW_BYTES = 200, 400, 2**30
+"""The draws that an automatic run keeps of each chain. Two chains of 200 independent draws have a
+Monte Carlo error of 5%, the check's limit. Correlated ones may need 400, if they fit the bytes."""
+
 _CHECK_EVERY = 50
+"""Kept draws between two convergence checks, which cost as much as several sweeps."""
+
 _MOST_SWEEPS = 3200
+"""An automatic run gives up after four doublings of its shortest length."""
+
 _LOG_JOINT = "log joint"
 
 
 class _State(NamedTuple):
     chains: list[State]
     kept: Params  # NumPy arrays (chains, draws, ...), with the log joint among them
-    thin: Any
+    thin: int
 
 
 class Gibbs(Solver):
@@ -38,9 +43,9 @@ class Gibbs(Solver):
             convergence check, for up to 3,200 sweeps, and is thinned to 200 draws or, if the
             check needs them and they take under 1 GB, to 400.
         thin: sweeps for each kept draw. It lengthens a run without using more memory.
-        overrelaxation: how far a row's draw leans to the opposite side of its conditional mean
-            from the last. The posterior is the same, and chains mix faster. 0 is plain Gibbs. By
-            default 0.7, or 0.85 where working values are drawn too, since they damp it.
+        overrelaxation: minus the correlation of a row's draw with its last value, given the
+            rest (Adler, 1981). The posterior is the same, and chains mix faster. 0 is plain Gibbs.
+            By default 0.7, or 0.85 where working values are drawn too, since they damp it.
     """
 
     chains: Count = 2
@@ -62,21 +67,24 @@ class Gibbs(Solver):
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         _check_weights(problem)
-        roomy = _MOST_DRAWS * self.chains * problem.parameter_bytes() <= _DRAW_BYTES
-        draws = self.draws or (_MOST_DRAWS if roomy else _FEWEST_DRAWS)
+        most_fit = _MOST_DRAWS * self.chains * problem.parameter_bytes() <= _DRAW_BYTES
+        draws = self.draws or (_MOST_DRAWS if most_fit else _FEWEST_DRAWS)
         remedy = (
             "Keep fewer draws (raise thin to run as long), or use fewer chains or a lower rank."
         )
-        size = row_dimension(problem)
-        problem.require_memory(2 * self.chains * (draws + 4), remedy, extra=64.0 * size**2)
+        copies = 2 * self.chains * (draws + 4)  # Thinning copies the draws, and a sweep has four.
+        problem.require_memory(copies, remedy, dimension=row_dimension(problem))
         monitored = convergence.monitored_cells(problem.data, problem.context, problem.lookups)
-        context, problem = problem.context, problem.with_room()
+        context, problem = problem.context, problem.padded()
         sweeper = Sweeper.of(problem, overrelaxation=self.overrelaxation_for(problem.model))
 
+        each_chain = partial(
+            executors.in_threads, arguments=range(self.chains), at_once=sweeper.is_local
+        )
+
         def draw(params: Params, log_joint: float) -> Params:
-            return padding.trimmed(problem.model, params, context) | {
-                _LOG_JOINT: np.array(log_joint)
-            }
+            sites = padding.trimmed(problem.model, params, context)
+            return sites | {_LOG_JOINT: np.array(log_joint)}
 
         def sweep(state: _State, done: int, count: int) -> tuple[_State, float]:
             kept, thin, since = state.kept, int(state.thin), done + 1 - self.warmup
@@ -95,13 +103,10 @@ class Gibbs(Solver):
             objective = float(np.mean([each.objective for each in swept]))
             return _State([each.state for each in swept], kept, thin), objective
 
-        def each_chain(function: Callable[[int], Any]) -> list[Any]:
-            return executors.in_threads(function, range(self.chains), sweeper.is_local)
-
-        def filled(state: _State, done: int) -> Params:
+        def kept_so_far(state: _State, done: int) -> Params:
             count = (done - self.warmup) // state.thin
-            some: Any = slice(count)
-            if _FEWEST_DRAWS < count < draws:  # Each other number would compile every call again.
+            some: slice | np.ndarray = slice(count)
+            if _FEWEST_DRAWS < count < draws:  # Results compile once for each number of draws.
                 some = np.linspace(0, count - 1, _FEWEST_DRAWS).round().astype(int)
             return {name: a[:, some] for name, a in state.kept.items()}
 
@@ -109,9 +114,9 @@ class Gibbs(Solver):
             since = done - self.warmup
             if since < _FEWEST_DRAWS * self.thin or since % (_CHECK_EVERY * state.thin):
                 return False
-            sites = {n: a for n, a in filled(state, done).items() if n != _LOG_JOINT}
+            sites = {n: a for n, a in kept_so_far(state, done).items() if n != _LOG_JOINT}
             diagnostics = convergence.diagnose(problem.model, monitored, sites)
-            return diagnostics._replace(chains=2).converged  # More sweeps add no chain.
+            return diagnostics._replace(chains=2).converged  # One chain must stop too.
 
         def first_state() -> _State:
             starts = [problem.initial(chain) for chain in range(self.chains)]
@@ -125,7 +130,9 @@ class Gibbs(Solver):
         steps, until = self.warmup + longest, None if self.draws else converged
         with one_blas_thread():
             state, history = loop.run("Gibbs", sweep, first_state(), steps, until=until)
-        kept = {n: np.ascontiguousarray(a) for n, a in filled(state, history.index[-1]).items()}
+        kept = {
+            n: np.ascontiguousarray(a) for n, a in kept_so_far(state, history.index[-1]).items()
+        }
         log_joint = kept.pop(_LOG_JOINT)
         return Solution(kept, history, {"lp": log_joint})
 
@@ -142,6 +149,7 @@ def _check_weights(problem: Problem) -> None:
 
 
 def _halved(kept: np.ndarray) -> np.ndarray:
+    """Every other draw, moved to the front of an array of the same shape."""
     halved = np.zeros(kept.shape, kept.dtype)
     halved[:, : kept.shape[1] // 2] = kept[:, 1::2]
     return halved

@@ -6,7 +6,6 @@ fold-in and the joint-distribution test all run `Sweeper.sweep`.
 
 import dataclasses
 import math
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -21,6 +20,7 @@ from probrec.core import (
     Conjugate,
     Context,
     Params,
+    Scalar,
     Side,
     numpyro_model,
     opposite,
@@ -75,7 +75,7 @@ class HalfStep(NamedTuple):
 
     solved: Params  # all the parameters, with the side's new rows
     rest: Params  # new values for the sites that follow the rows, such as their prior's scale
-    misfit: tuple[jax.Array, ...]  # terms of minus the working values' log likelihood at `solved`
+    misfit: tuple[Scalar, ...]  # terms of minus the working values' log likelihood at `solved`
 
     @property
     def params(self) -> Params:
@@ -115,15 +115,17 @@ class Sweeper:
     gram: jax.Array | None = None
     row_floats: int = 0  # in the rows of both sides
 
-    def sweep(self, state: State, keys: Keys = _TOWARD_MODE, stiffness: float = 1.0) -> HalfStep:
+    def sweep(
+        self, state: State, keys: Keys = _TOWARD_MODE, prior_multiple: float = 1.0
+    ) -> HalfStep:
         """The entry step, and then a half-step for each side. Returns the last of those.
 
         Args:
-            stiffness: multiplies the precision of the rows' prior.
+            prior_multiple: multiplies the precision of the rows' prior.
         """
         params, working = state if state.working else self.begin(state.params, keys.entries)
         for side, *pair in zip(self.layouts, keys.rows, keys.rest, strict=False):
-            step = self.half_step(params, side, pair, working, stiffness=stiffness)
+            step = self.half_step(params, side, pair, working, prior_multiple=prior_multiple)
             params = step.params
         return step
 
@@ -142,7 +144,7 @@ class Sweeper:
         keys: Sequence[Key | None] = (None, None),
         working: Working | None = None,
         *,
-        stiffness: float = 1.0,
+        prior_multiple: float = 1.0,
     ) -> HalfStep:
         """Solve one side's rows with the first key, and update the rest with the second."""
         if self.row_floats > _MANY_FLOATS:
@@ -150,9 +152,9 @@ class Sweeper:
         given, layout = (self.model, self.context, params), self.layouts[side]
         if self.cg_steps is None:
             prepare = self._compiled(_prepare_exact, "side")
-            problem = prepare(*given, keys[0], side, self.overrelaxation, stiffness)
+            problem = prepare(*given, keys[0], side, self.overrelaxation, prior_multiple)
         else:
-            basis = Basis.of(self._compiled(_moments, "side")(*given, side, stiffness))
+            basis = Basis.of(self._compiled(_moments, "side")(*given, side, prior_multiple))
             prepare = self._compiled(_prepare_cg, "side", "steps")
             problem = prepare(*given, basis, side, self.cg_steps)
         gram = problem.gram if self.gram is None else self.gram
@@ -217,13 +219,15 @@ class Sweeper:
         }
         return cls(model, context, executors.Inline(), filled, None, **options)
 
-    def advance(self, state: State, keys: Keys = _TOWARD_MODE, stiffness: float = 1.0) -> Scored:
+    def advance(
+        self, state: State, keys: Keys = _TOWARD_MODE, prior_multiple: float = 1.0
+    ) -> Scored:
         """A sweep and its objective, with no extra pass over the entries.
 
         Without an entry step, the last half-step has measured the likelihood. With one, the next
         sweep's entry step measures it, and so is taken in advance.
         """
-        last = self.sweep(state, keys, stiffness)
+        last = self.sweep(state, keys, prior_multiple)
         if self.cells is None:
             objective = add_up(last.misfit) - float(self._log_prior(last.solved))
             return Scored(State(last.params), last.solved, objective)
@@ -248,7 +252,8 @@ class Sweeper:
         steps += [
             partial(self.half_step, params, side, (key, key), working) for side in self.layouts
         ]
-        executors.in_threads(operator.call, [*steps, partial(self._log_prior, params)])
+        steps.append(partial(self._log_prior, params))
+        executors.in_threads(lambda step: step(), steps)
 
 
 def row_dimension(problem: Problem) -> int:
@@ -273,8 +278,8 @@ def visit_entries(shared: PyTree, cells: Cells) -> tuple[State, jax.Array]:
     return State(*state), log_likelihood
 
 
-def _stiffened(given: RowConditional, stiffness: float) -> RowConditional:
-    return given.replace(prior_precision=stiffness * given.prior_precision)
+def _with_prior_times(given: RowConditional, prior_multiple: float) -> RowConditional:
+    return given.replace(prior_precision=prior_multiple * given.prior_precision)
 
 
 def _prepare_exact(
@@ -284,16 +289,16 @@ def _prepare_exact(
     key: Key | None,
     side: Side,
     overrelaxation: float,
-    stiffness: float,
+    prior_multiple: float,
 ) -> Regression:
-    given = _stiffened(model.conditional(params, context, side), stiffness)
+    given = _with_prior_times(model.conditional(params, context, side), prior_multiple)
     return Regression.exact(given, True, key, overrelaxation)
 
 
 def _moments(
-    model: Conjugate, context: Context, params: Params, side: Side, stiffness: float
+    model: Conjugate, context: Context, params: Params, side: Side, prior_multiple: float
 ) -> jax.Array:
-    given = _stiffened(model.conditional(params, context, side), stiffness)
+    given = _with_prior_times(model.conditional(params, context, side), prior_multiple)
     return regression.moments(given, context.counts(opposite(side)))
 
 
@@ -313,7 +318,7 @@ def _finish(
     pieces: list[PyTree],
     slot: jax.Array,
     side: Side,
-) -> tuple[Params, Params, tuple[jax.Array, ...]]:
+) -> tuple[Params, Params, tuple[Scalar, ...]]:
     """From the kernel's results: the side's sites, the other sites' update, and the misfit."""
     solved, residuals = chunks.in_row_order(pieces, slot)
     residuals = residuals or Residuals(*jnp.zeros((3, len(solved))))

@@ -9,19 +9,26 @@ import numpy as np
 import optax
 import pandas as pd
 
-from probrec.core import Cells
+from probrec.core import Cells, Scalar
 from probrec.ops.backend import jit
-from probrec.ops.frozen import Frozen
+from probrec.ops.frozen import Frozen, PyTree
+from probrec.ops.sampling import Key
 from probrec.solvers.gradient.target import Target
 from probrec.solvers.loop import Loop
 
-Loss = Callable[[Any, Target, Cells, Any, Any], jax.Array]
-"""`loss(variables, target, cells, share, key)`: defined at module level, to stay compiled."""
+Loss = Callable[[PyTree, Target, Cells, Scalar, Key | None], jax.Array]
+"""`loss(variables, target, cells, share, key)`: a module-level function, so it compiles once."""
+
+State = tuple[PyTree, optax.OptState]
+"""The variables, and the optimizer's state."""
+
+_ENTRIES_PER_CALL = 2_000_000
+"""One compiled call takes up to ten passes, but only about this many entries, so it ends soon."""
 
 REMEDY = "Lower the optimizer's learning rate, or leave the optimizer out to use the default."
 
 
-def check_optimizer(optimizer: Any) -> None:
+def check_optimizer(optimizer: object) -> None:
     """Refuse what is not an optax optimizer."""
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise ValueError(
@@ -30,7 +37,7 @@ def check_optimizer(optimizer: Any) -> None:
 
 
 class Descent(Frozen):
-    """A loss and how to lower it. The optimizer sees the loss for each entry.
+    """A loss and how to lower it. The optimizer sees the loss divided by the number of entries.
 
     Attributes:
         optimizer: None for Adam at `rate`, decaying to zero along a cosine over all steps.
@@ -38,7 +45,7 @@ class Descent(Frozen):
     """
 
     loss: Loss  # a jax.tree_util.Partial
-    optimizer: Any
+    optimizer: optax.GradientTransformation | None
     rate: float
     steps: float  # A float is a leaf, so runs of any length share one compilation.
     batch_size: int | None = None
@@ -46,35 +53,43 @@ class Descent(Frozen):
     def _optimizer(self, entries: int) -> optax.GradientTransformationExtraArgs:
         updates = self.steps * -(-entries // (self.batch_size or entries))
         decay = optax.cosine_decay_schedule(1.0, 1)
+        # Gradients shrink quickly at first, so Adam's memory of them is short: 100 steps. Its eps
+        # is scaled as the loss is.
         default = optax.adam(
             lambda done: self.rate * decay(done / updates), b2=0.99, eps=1e-8 / entries
         )
         return optax.with_extra_args_support(self.optimizer or default)
 
     @jit
-    def begin(self, variables: Any, cells: Cells) -> tuple[Any, Any]:
+    def begin(self, variables: PyTree, cells: Cells) -> State:
         state = self._optimizer(len(cells.user)).init(variables)
         return variables, jax.tree.map(lambda a: jnp.asarray(a, jnp.result_type(a)), state)
 
     @jit
     def advance(
-        self, state: Any, target: Target, cells: Cells, key: Any, count: Any, batches: Any
-    ) -> tuple[Any, jax.Array]:
+        self,
+        state: State,
+        target: Target,
+        cells: Cells,
+        key: Key,
+        count: int,
+        batches: jax.Array | None,
+    ) -> tuple[State, jax.Array]:
         """`count` updates, each on a row of `batches` or on all entries; and the loss."""
         entries = len(cells.user)
         optimizer = self._optimizer(entries)
-        searching = optax.tree_utils.tree_get_all_with_path(state[1], "value")
+        has_line_search = optax.tree_utils.tree_get_all_with_path(state[1], "value")
 
-        def update(step: int, carry: Any) -> Any:
+        def update(step: int, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
             (variables, inner), total = carry
             some, share = cells, 1.0
             if batches is not None:
                 some = jax.tree.map(lambda a: a[batches[step]], cells)
                 share = batches.shape[1] / entries
             # A line search needs a loss that stays the same from one call to the next.
-            subkey = None if searching else jax.random.fold_in(key, step)
+            subkey = None if has_line_search else jax.random.fold_in(key, step)
 
-            def mean_loss(variables: Any) -> jax.Array:
+            def mean_loss(variables: PyTree) -> jax.Array:
                 return self.loss(variables, target, some, share, subkey) / entries
 
             value, gradient = jax.value_and_grad(mean_loss)(variables)
@@ -83,36 +98,35 @@ class Descent(Frozen):
             return (optax.apply_updates(variables, updates), inner), total + value
 
         state, total = jax.lax.fori_loop(0, count, update, (state, jnp.zeros(())))
-        finite = sum(jnp.sum(0 * leaf) for leaf in jax.tree.leaves(state[0]))
+        finite = sum(jnp.sum(0 * leaf) for leaf in jax.tree.leaves(state[0]))  # 0, or else NaN
         return state, total / count * entries + finite
 
     def run(
         self,
         label: str,
-        variables: Any,
+        variables: PyTree,
         target: Target,
         cells: Cells,
         keys: Callable[[int], jax.Array],
         loop: Loop,
         **options: Any,
-    ) -> tuple[Any, pd.DataFrame]:
-        """Descend from `variables`. The history has each stretch's mean loss; see `Loop.run`."""
+    ) -> tuple[PyTree, pd.DataFrame]:
+        """Descend from `variables`. The history has each call's mean loss; see `Loop.run`."""
         entries, target = len(cells.user), jax.device_put(target)
         size = min(self.batch_size or entries, entries)
         descent = self.replace(steps=float(self.steps))
 
-        def advance(state: Any, done: int, count: int) -> tuple[Any, jax.Array]:
+        def advance(state: State, done: int, count: int) -> tuple[State, jax.Array]:
             key, batches = keys(done), None
             if size < entries:
-                order = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(
-                    entries
-                )
+                random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+                order = random.permutation(entries)
                 # The last batch is filled up from the first.
                 batches = np.resize(order.astype(np.int32), (-(-entries // size), size))
                 count = len(batches)
             return descent.advance(state, target, cells, key, count, batches)
 
-        stride = 1 if size < entries else int(np.clip(2_000_000 // entries, 1, 10))
+        stride = 1 if size < entries else int(np.clip(_ENTRIES_PER_CALL // entries, 1, 10))
         (variables, _), history = loop.run(
             label,
             advance,

@@ -1,11 +1,12 @@
 """The posterior's mode, by any optax optimizer."""
 
-from typing import Any
-
+import jax
+import optax
 from jax.tree_util import Partial
 
-from probrec.core import Cells, Params
+from probrec.core import Cells, Params, Scalar
 from probrec.ops.backend import jit
+from probrec.ops.sampling import Key
 from probrec.ops.settings import Count, NonNegative
 from probrec.solvers.gradient.descent import REMEDY, Descent, check_optimizer
 from probrec.solvers.gradient.target import Target
@@ -13,7 +14,9 @@ from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver
 
 
-def negative_log_joint(free: Params, target: Target, cells: Cells, share: Any, key: Any) -> Any:
+def negative_log_joint(
+    free: Params, target: Target, cells: Cells, share: Scalar, key: Key | None
+) -> jax.Array:
     """The loss whose minimum is the MAP."""
     return -target.log_density(free, cells, share, key, jacobian=False)
 
@@ -35,7 +38,7 @@ class MAP(Solver):
         tolerance: stop once a pass gains less than this for each entry. 0 runs every pass.
     """
 
-    optimizer: Any | None = None
+    optimizer: optax.GradientTransformation | None = None
     steps: Count | None = None
     batch_size: Count | None = None
     tolerance: NonNegative = 1e-7
@@ -47,13 +50,14 @@ class MAP(Solver):
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         require_gradient_memory(problem, self.batch_size, copies=8)
         batched = (self.batch_size or len(problem.data)) < len(problem.data)
+        # The variables are of about unit size. Noisy gradients need the lower rate.
         steps, rate = (50, 0.02) if batched else (1000, 0.05)
         target = Target(problem.model, problem.context, {})
         start = target.unconstrain(problem.initial())
-        loss = Partial(negative_log_joint)
-        free, history = Descent(
-            loss, self.optimizer, rate, self.steps or steps, self.batch_size
-        ).run(
+        descent = Descent(
+            Partial(negative_log_joint), self.optimizer, rate, self.steps or steps, self.batch_size
+        )
+        free, history = descent.run(
             "MAP",
             start,
             target,
@@ -67,7 +71,7 @@ class MAP(Solver):
             before, after = (
                 _loss(x, target, problem.cells, 1.0, problem.key(2)) for x in (start, free)
             )
-            if not after < before + len(problem.data):
+            if not after < before + len(problem.data):  # Noise alone adds less than 1 an entry.
                 raise ValueError(f"MAP diverged: it ended far worse than it started. {REMEDY}")
         return Solution(target.constrain(free), history)
 
@@ -75,6 +79,7 @@ class MAP(Solver):
 def require_gradient_memory(problem: Problem, batch_size: int | None, copies: float) -> None:
     """Refuse if the parameters, or the rows that a gradient gathers, will not fit."""
     row = problem.parameter_bytes() / sum(problem.data.shape)
+    # Each entry gathers two rows, and each has a gradient.
     gathered = 4 * row * min(batch_size or len(problem.data), len(problem.data))
     remedy = "Use a lower rank or fewer draws or, with MAP and SVI, a batch_size."
     problem.require_memory(copies, remedy, extra=gathered)

@@ -1,23 +1,31 @@
 """The No-U-Turn sampler, from NumPyro."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax.tree_util import Partial
+from numpyro.infer.hmc import HMCState
 
 from probrec.core import Cells, Params
 from probrec.ops import executors
 from probrec.ops.backend import jit
+from probrec.ops.frozen import PyTree
+from probrec.ops.sampling import Key
 from probrec.ops.settings import Count, Share, Whole
 from probrec.solvers.gradient.descent import Descent
 from probrec.solvers.gradient.map import negative_log_joint, require_gradient_memory
 from probrec.solvers.gradient.target import Target
 from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver
+
+_Draw = tuple[Params, Params]
+"""Parameters, and the sampler's statistics."""
+
+_START_RATE, _START_STEPS = 0.05, 200
+"""Adam's rate, as in `MAP`, and a fifth of its steps: a chain need only start near a mode."""
 
 
 class NUTS(Solver):
@@ -42,21 +50,23 @@ class NUTS(Solver):
     posterior = True
     markov = True
 
-    def _kernel(self, target: Target, cells: Cells, key: Any, free: Params) -> tuple[Any, Any]:
+    def _kernel(
+        self, target: Target, cells: Cells, key: Key, free: Params
+    ) -> tuple[numpyro.infer.NUTS, HMCState]:
         kernel = numpyro.infer.NUTS(
             potential_fn=lambda free: -target.log_density(free, cells, jacobian=True),
-            step_size=0.05,
+            step_size=0.05,  # Warmup adapts it.
             target_accept_prob=self.target_accept,
             max_tree_depth=self.max_depth,
         )
         return kernel, kernel.init(key, self.warmup, free)
 
     @jit
-    def _begin(self, target: Target, cells: Cells, key: Any, params: Params) -> Any:
+    def _begin(self, target: Target, cells: Cells, key: Key, params: Params) -> HMCState:
         return self._kernel(target, cells, key, target.unconstrain(params))[1]
 
     @jit
-    def _step(self, target: Target, cells: Cells, state: Any) -> tuple[Any, Params, Params]:
+    def _step(self, target: Target, cells: Cells, state: HMCState) -> tuple[HMCState, _Draw]:
         kernel, _ = self._kernel(target, cells, state.rng_key, state.z)
         state = kernel.sample(state, (), {})
         stats = {
@@ -67,7 +77,7 @@ class NUTS(Solver):
             "n_steps": state.num_steps,
             "step_size": state.adapt_state.step_size,
         }
-        return state, target.constrain(state.z), stats
+        return state, (target.constrain(state.z), stats)
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         copies = self.chains * (2 * self.draws + 4 * self.max_depth)
@@ -82,26 +92,24 @@ class NUTS(Solver):
         lowered = type(self)._step.lower(self, target, cells, states[0])
         step = functools.partial(lowered.compile(), self, target, cells)
         kept = jax.tree.map(
-            lambda a: np.zeros((self.chains, self.draws, *a.shape), a.dtype), lowered.out_info[1:]
+            lambda a: np.zeros((self.chains, self.draws, *a.shape), a.dtype), lowered.out_info[1]
         )
 
-        def advance(carry: tuple[Any, Any], done: int, count: int) -> tuple[Any, float]:
+        def advance(carry: PyTree, done: int, count: int) -> tuple[PyTree, float]:
             states, kept = carry
 
-            def run_chain(chain: int) -> Any:
+            def run_chain(chain: int) -> HMCState:
                 state = states[chain]
                 for since in range(done - self.warmup, done - self.warmup + count):
-                    state, *drawn = step(state)
+                    state, drawn = step(state)
                     if since >= 0:
-                        _keep(
-                            kept, tuple(drawn), (chain, since // self.thin), since % self.thin == 0
-                        )
+                        _keep(kept, drawn, (chain, since // self.thin), since % self.thin == 0)
                 return state
 
             states = executors.in_threads(run_chain, range(self.chains))
             return (states, kept), float(np.mean([state.potential_energy for state in states]))
 
-        stride = int(np.clip(20_000 // len(problem.data), 1, 10))
+        stride = int(np.clip(20_000 // len(problem.data), 1, 10))  # A step is many gradients.
         steps = self.warmup + self.draws * self.thin
         (_, (params, stats)), history = loop.run(
             "NUTS", advance, (states, kept), steps, stride=stride
@@ -109,7 +117,7 @@ class NUTS(Solver):
         return Solution(params, history, stats)
 
 
-def _keep(kept: Any, drawn: Any, where: tuple[int, int], first: bool) -> None:
+def _keep(kept: _Draw, drawn: _Draw, where: tuple[int, int], first: bool) -> None:
     """Store a draw. Thinning overwrites it with later ones, but never hides a divergence."""
     diverged = not first and kept[1]["diverging"][where]
     for store, value in zip(jax.tree.leaves(kept), jax.tree.leaves(drawn), strict=True):
@@ -125,13 +133,13 @@ def _warm_start(problem: Problem, loop: Loop, chain: int) -> Params:
     """
     params = problem.initial(chain)
     target = Target(problem.model, problem.context, {}).holding_scales(params)
-    descent = Descent(Partial(negative_log_joint), None, 0.05, 200)
+    descent = Descent(Partial(negative_log_joint), None, _START_RATE, _START_STEPS)
     free, _ = descent.run(
         "Start",
         target.unconstrain(params),
         target,
         problem.cells,
         lambda done: problem.key(2, chain, done),
-        loop.aside(),
+        loop.preliminary(),
     )
     return target.constrain(free)

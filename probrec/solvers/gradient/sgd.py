@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -92,22 +92,22 @@ class SGD(Solver):
         model, data, context = problem.model, problem.data, jax.device_put(problem.context)
         default_size = int(np.clip(len(data) // _FEWEST_BATCHES, 1, _LARGEST_BATCH))
         size = min(self.batch_size or default_size, len(data))
-        problem.require_memory(6, "Use a lower rank.", extra=32.0 * len(data))  # two copies
+        problem.require_memory(6, "Use a lower rank.", extra=32.0 * len(data))  # to shuffle
         start = problem.initial()
-        ways = 2 if on_cpu() and len(data) >= _MANY_ENTRIES else 1
-        batches = _batches(problem, size, ways)
+        threads = 2 if on_cpu() and len(data) >= _MANY_ENTRIES else 1
+        batches = _batches(problem, size, threads)
         runs = {"user": batches.item.shape[-1], "item": 1}
-        steps = {side: self._steps(problem, start, side, ways * size, runs[side]) for side in SIDES}
+        steps = {s: self._steps(problem, start, s, threads * size, runs[s]) for s in SIDES}
         worst = float(context.user_weights.sum() * (_WORST_ERROR * context.spread) ** 2)
 
         def epoch(params: Params, done: int, count: int) -> tuple[Params, float]:
             random = np.random.default_rng([problem.seed, 1, done])
             order = random.permutation(batches.user.shape[1])
-            pace = 1 - done / self.epochs if self.decay else 1.0
+            rate_share = 1 - done / self.epochs if self.decay else 1.0
             rows, mean = _rows(model, context, params)
             sums = np.zeros(2)  # of the errors, and of their squares
-            for strata in np.arange(ways**2).reshape(ways, ways):
-                given = rows, mean, batches, order, steps, pace
+            for strata in np.arange(threads**2).reshape(threads, threads):
+                given = rows, mean, batches, order, steps, rate_share
                 descend = partial(compiled(_descend, level=3), *given)
                 passes, of_strata = zip(*in_threads(descend, strata.tolist()), strict=True)
                 rows, sums = _merge(rows, list(passes)), sums + np.sum(of_strata, 0)
@@ -149,23 +149,23 @@ class SGD(Solver):
         return jnp.asarray(np.dstack([rates, rates * penalty]).reshape(-1, 4), float)
 
 
-def _batches(problem: Problem, size: int, ways: int) -> Cells:
+def _batches(problem: Problem, size: int, threads: int) -> Cells:
     """Shuffled entries, (strata, batches, runs, width), of which `user` lacks the last axis.
 
     A run is a few entries of one user, whose row is then read and written once for all of them.
-    The `ways` strata of a round share no user and no item. Padding has weight 0.
+    The `threads` strata of a round share no user and no item. Padding has weight 0.
     """
     data, random = problem.data, np.random.default_rng([problem.seed, 0])
-    stratum = (data.item_index - data.user_index) % ways * ways + data.user_index % ways
+    stratum = (data.item_index - data.user_index) % threads * threads + data.user_index % threads
     owner = stratum.astype(np.int64) * data.n_users + data.user_index
-    counts = np.bincount(owner, minlength=ways**2 * data.n_users).reshape(ways**2, -1)
+    counts = np.bincount(owner, minlength=threads**2 * data.n_users).reshape(threads**2, -1)
     per_user = len(data) // int(np.count_nonzero(counts))
     width = max(min(per_user // _RUNS_PER_USER, size // _RUNS_PER_BATCH, _LONGEST_RUN), 1)
     runs, runs_per_batch = -(-counts // width), size // width
-    shape = ways**2, math.ceil(runs.sum(1).max() / runs_per_batch), runs_per_batch, width
+    shape = threads**2, math.ceil(runs.sum(1).max() / runs_per_batch), runs_per_batch, width
 
     order = np.argsort(owner + random.random(len(data)) / 2)  # by owner, and at random within one
-    stratum_start = math.prod(shape[1:]) * np.arange(ways**2)[:, None]
+    stratum_start = math.prod(shape[1:]) * np.arange(threads**2)[:, None]
     owner_start = stratum_start + (runs.cumsum(1) - runs) * width
     shift = owner_start.ravel() - (counts.cumsum() - counts.ravel())
     place = np.arange(len(data)) + np.repeat(shift, counts.ravel())
@@ -174,7 +174,7 @@ def _batches(problem: Problem, size: int, ways: int) -> Cells:
     def laid_out(column: np.ndarray) -> np.ndarray:
         flat = np.zeros(shape, column.dtype).ravel()
         flat[place] = column[order]
-        return flat.reshape(ways**2, -1, width)[:, shuffle].reshape(shape)
+        return flat.reshape(threads**2, -1, width)[:, shuffle].reshape(shape)
 
     weight = np.ones(len(data), np.float32) if data.weight is None else data.weight
     user, item, value, weight = map(
@@ -195,9 +195,7 @@ def _penalties(model: Conjugate, context: Context, params: Params, side: Side) -
 
 
 @jit
-def _rows(
-    model: Conjugate, context: Context, params: Params
-) -> tuple[dict[Side, _Rows], jax.Array]:
+def _rows(model: Any, context: Context, params: Params) -> tuple[dict[Side, _Rows], jax.Array]:
     """Both sides' rows, and the global mean."""
     factors = model.factors(params)
     rank, rows = factors.user_factors.shape[1], {}
@@ -213,7 +211,7 @@ def _descend(
     batches: Cells,
     order: jax.Array,
     steps: dict[Side, jax.Array],
-    pace: float,
+    rate_share: float,
     stratum: int,
 ) -> tuple[dict[Side, _Rows], jax.Array]:
     """The rows after a pass over one stratum, and (2,) the sums of its errors and their squares."""
@@ -232,7 +230,7 @@ def _descend(
         weighted_error, weight = once((cells.weight * error, cells.weight))
         changes = {}
         for side, ((factors, bias), own_steps) in own.items():
-            rate, decay, bias_rate, bias_decay = jnp.moveaxis(pace * own_steps, -1, 0)
+            rate, decay, bias_rate, bias_decay = jnp.moveaxis(rate_share * own_steps, -1, 0)
             if side == "user":  # One step sums a whole run.
                 errors, weights = weighted_error.sum(1), weight.sum(1)
                 step = rate[:, None] * jnp.einsum("rwk,rw->rk", items, weighted_error)
@@ -262,7 +260,7 @@ def _merge(rows: dict[Side, _Rows], passes: list[dict[Side, _Rows]]) -> dict[Sid
 
 
 def _finish(
-    model: Conjugate, context: Context, params: Params, rows: dict[Side, _Rows], sums: jax.Array
+    model: Any, context: Context, params: Params, rows: dict[Side, _Rows], sums: jax.Array
 ) -> tuple[Params, tuple[jax.Array, ...]]:
     """The parameters with the new rows and the global mean solved for; the objective's terms."""
     for side in SIDES:  # A row with no entries is never visited, so it is put at its mode, 0.

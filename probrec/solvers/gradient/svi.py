@@ -1,16 +1,17 @@
 """Mean-field variational inference."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.tree_util import Partial
 
-from probrec.core import Cells, Params, side_of
+from probrec.core import Cells, Params, Scalar, side_of
 from probrec.ops.backend import jit
 from probrec.ops.frozen import Frozen
+from probrec.ops.sampling import Key
 from probrec.ops.settings import Count
 from probrec.solvers.gradient.descent import Descent, check_optimizer
 from probrec.solvers.gradient.map import require_gradient_memory
@@ -19,11 +20,18 @@ from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver
 
 _DRAW_BYTES = 2**28
+
 _UPDATES, _RATE = 400, 0.055
+"""The default number of updates, and Adam's first rate for that many. The gradient's noise adds up
+as the root of the number of updates, so the rate of a longer run is lower by that much."""
+
 _FEW_ENTRIES, _BATCH_ENTRIES, _FEWEST_PASSES = 2**15, 2**16, 50
+"""With few entries compiling takes most of the time, so twice the updates cost little. A batch of
+this size has little noise beside the draw's own. Every row is updated at least once a pass."""
 
 _FLIPS = [{"user": u, "item": i, None: u * i} for u in (1, -1) for i in (1, -1)]
-"""Signs for four draws from one noise. Their mean is exact for biases and products of factors."""
+"""Signs for four antithetic draws from one noise. Each sign, and the product of a user's and an
+item's, sums to 0, so the draws' mean is exact for biases and for products of factors."""
 
 
 class MeanField(Frozen):
@@ -38,22 +46,25 @@ class MeanField(Frozen):
 
     @classmethod
     def around(cls, free: Params) -> "MeanField":
+        """Centred on `free`, with sds of a tenth of their unit, so first gradients are steady."""
         mean = jnp.concatenate([a.ravel() for a in free.values()])
         sites = tuple((name, a.shape) for name, a in free.items())
         return cls(mean, jnp.full_like(mean, math.log(0.1)), sites)
 
-    def draw(self, key: jax.Array, sign: Any = 1.0) -> Params:
+    def draw(self, key: Key, sign: Scalar = 1.0) -> Params:
         flat = self.mean + sign * jnp.exp(self.log_sd) * jax.random.normal(key, self.mean.shape)
         # Without the barrier, XLA draws the noise anew inside every operation that reads it.
-        parts = jax.lax.split(jax.lax.optimization_barrier(flat), self.sizes)
-        return {n: a.reshape(shape) for (n, shape), a in zip(self.sites, parts, strict=True)}
+        pieces = jax.lax.split(jax.lax.optimization_barrier(flat), self.sizes)
+        return {n: a.reshape(shape) for (n, shape), a in zip(self.sites, pieces, strict=True)}
 
     @property
     def sizes(self) -> list[int]:
         return [math.prod(shape) for _, shape in self.sites]
 
 
-def negative_elbo(guide: MeanField, target: Target, cells: Cells, share: Any, key: Any) -> Any:
+def negative_elbo(
+    guide: MeanField, target: Target, cells: Cells, share: Scalar, key: Key | None
+) -> jax.Array:
     """A one-draw estimate of minus the evidence lower bound."""
     if key is None:
         raise ValueError("SVI's loss is random, so a line search cannot work. Use Adam.")
@@ -63,17 +74,19 @@ def negative_elbo(guide: MeanField, target: Target, cells: Cells, share: Any, ke
     return -entropy - target.log_density(free, cells, share, for_cells, jacobian=True)
 
 
-def _elbo_holding(held: MeanField, guide: MeanField, *arguments: Any) -> Any:
+def _elbo_holding(
+    held: MeanField, guide: MeanField, target: Target, cells: Cells, share: Scalar, key: Key
+) -> jax.Array:
     """`negative_elbo`, with no gradient for the parts of the guide where `held` is true."""
     guide = jax.tree.map(lambda hold, a: jnp.where(hold, jax.lax.stop_gradient(a), a), held, guide)
-    return negative_elbo(guide, *arguments)
+    return negative_elbo(guide, target, cells, share, key)
 
 
 _around = jit(MeanField.around)
 
 
 @jit
-def _draw(guide: MeanField, target: Target, key: jax.Array, sign: Any) -> Params:
+def _draw(guide: MeanField, target: Target, key: Key, sign: Scalar) -> Params:
     return target.constrain(guide.draw(key, sign))
 
 
@@ -90,7 +103,7 @@ class SVI(Solver):
         draws: draws to keep, in antithetic fours. By default 200, or as many as fit in 256 MB.
     """
 
-    optimizer: Any | None = None
+    optimizer: optax.GradientTransformation | None = None
     steps: Count | None = None
     batch_size: Count | None = None
     draws: Count | None = None
@@ -118,12 +131,13 @@ class SVI(Solver):
 
         # First the means go near a mode, with the widths and the learned scales held: from small
         # random factors the scales would collapse to zero, and take the factors with them.
+        # That is rough work, so it takes a quarter of the steps, at a higher rate.
         scales = target.holding_scales(params).fixed
         is_scale = np.repeat([name in scales for name, _ in guide.sites], guide.sizes)
         held = guide.replace(mean=is_scale, log_sd=np.ones_like(is_scale))
         start = Descent(Partial(_elbo_holding, held), None, 1.5 * rate, -(-steps // 4), size)
         guide, _ = start.run(
-            "Start", guide, target, problem.cells, lambda n: problem.key(2, n), loop.aside()
+            "Start", guide, target, problem.cells, lambda n: problem.key(2, n), loop.preliminary()
         )
         loss = Partial(_elbo_holding, jax.tree.map(np.zeros_like, held))
         guide, history = Descent(loss, self.optimizer, rate, steps, size).run(

@@ -1,5 +1,7 @@
 """Hierarchical alternating least squares."""
 
+from typing import cast
+
 from probrec.core import PartsBased, Recommender
 from probrec.ops.settings import Count, NonNegative
 from probrec.solvers.loop import Loop
@@ -29,7 +31,7 @@ class HALS(Solver):
 
     @classmethod
     def refusal(cls, model: Recommender) -> str | None:
-        if model.has(PartsBased) and not model.quadratic:
+        if model.has(PartsBased) and not cast(PartsBased, model).quadratic:
             return "its loss is not squared error"
         return super().refusal(model)
 

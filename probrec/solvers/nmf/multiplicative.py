@@ -1,7 +1,7 @@
 """Multiplicative updates, and the alternation that they share with HALS."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from probrec.core import Context, Params, PartsBased, Side, numpyro_model
 from probrec.ops import chunks, nonnegative
 from probrec.ops.backend import jit
+from probrec.ops.frozen import PyTree
 from probrec.ops.settings import Count, NonNegative
 from probrec.solvers.layouts import layouts
 from probrec.solvers.loop import Loop
@@ -37,17 +38,23 @@ class Multiplicative(Solver):
         return alternate("Multiplicative", problem, loop, self.steps, self.tolerance, sweeps=None)
 
 
+class _State(NamedTuple):
+    params: Params
+    next_users: Params
+    objectives: np.ndarray  # the first, and the last three
+
+
 def alternate(
     label: str, problem: Problem, loop: Loop, steps: int, tolerance: float, sweeps: int | None
 ) -> Solution:
     """Update users and items in turn, by multiplying or by `sweeps` of coordinate descent."""
     model, context = problem.model, jax.device_put(problem.context)
     rank = numpyro_model.shapes(model, context)["user_factors"].shape[1]
-    problem.require_memory(8, "Use a lower rank.", extra=64.0 * rank**2)
+    problem.require_memory(8, "Use a lower rank.", dimension=rank)
     executor, by_side = layouts(problem, rank)
     constant = -model.exact_log_likelihood(problem.data)
 
-    def half_step(params: Params, side: Side) -> tuple[Params, Any]:
+    def half_step(params: Params, side: Side) -> tuple[Params, PyTree]:
         update = _prepare(model, context, params, side, sweeps)
         pieces = executor.map(nonnegative.update_shard, update, by_side[side].shards)
         return _finish(model, context, params, pieces, by_side[side].slot, side)
@@ -57,41 +64,36 @@ def alternate(
         users, terms = half_step(params, "user")
         return users, constant + add_up(terms)
 
-    def step(state: Any, done: int, count: int) -> tuple[Any, float]:
-        params, users, objectives = state
-        params = params | users
+    def step(state: _State, done: int, count: int) -> tuple[_State, float]:
+        params = state.params | state.next_users
         params |= half_step(params, "item")[0]
         users, objective = look_ahead(params)
-        objectives = [objectives[0] if done else objective, *objectives[2:], objective]
-        return (params, users, np.array(objectives)), objective
+        objectives = [state.objectives[0] if done else objective, *state.objectives[2:], objective]
+        return _State(params, users, np.array(objectives)), objective
 
-    def has_converged(state: Any, done: int) -> bool:
-        first, *last = state[2]
+    def has_converged(state: _State, done: int) -> bool:
+        first, *last = state.objectives
         return bool(done > 2 and (np.abs(np.diff(last)) < tolerance * (first - last[-1])).all())
 
     start = problem.initial()
-    (params, _, _), history = loop.run(
-        label,
-        step,
-        (start, look_ahead(start)[0], np.zeros(4)),  # the first and the last three objectives
-        steps,
-        params=lambda state: state[0],
-        until=has_converged,
+    state = _State(start, look_ahead(start)[0], np.zeros(4))
+    state, history = loop.run(
+        label, step, state, steps, params=lambda s: s.params, until=has_converged
     )
-    return Solution(params, history)
+    return Solution(state.params, history)
 
 
 @functools.partial(jit, static_argnames=("side", "sweeps"))
 def _prepare(
-    model: Any, context: Context, params: Params, side: Side, sweeps: int | None
+    model: PartsBased, context: Context, params: Params, side: Side, sweeps: int | None
 ) -> nonnegative.Update:
     return nonnegative.prepare(model.row_loss(params, context, side), sweeps, side == "user")
 
 
 @functools.partial(jit, static_argnames="side")
 def _finish(
-    model: Any, context: Context, params: Params, pieces: Any, slot: Any, side: Side
-) -> tuple[Params, Any]:
+    model: Any, context: Context, params: Params, pieces: list[PyTree], slot: jax.Array, side: Side
+) -> tuple[Params, PyTree]:
     rows, divergences = chunks.in_row_order(pieces, slot)
     terms = None
     if divergences is not None:
