@@ -42,13 +42,10 @@ class BiasRegression:
         self._data, self._values, self._weights = data, values, weights
         matrix = sparse.coo_array((weights, (data.user_index, data.item_index)), data.shape)
         self._matrix = {"user": matrix, "item": matrix.T}
-        self._row_weights = self._by_row(weights)
-        self._row_sums = self._by_row(weights * values)
-
-    def _by_row(self, terms: np.ndarray) -> dict[Side, np.ndarray]:
-        return {
-            "user": np.bincount(self._data.user_index, terms, self._data.n_users),
-            "item": np.bincount(self._data.item_index, terms, self._data.n_items),
+        self._row_weights = {side: m.sum(1) for side, m in self._matrix.items()}
+        self._row_sums = {
+            "user": np.bincount(data.user_index, weights * values, data.n_users),
+            "item": np.bincount(data.item_index, weights * values, data.n_items),
         }
 
     def _left_by(self, side: Side, other_biases: np.ndarray) -> np.ndarray:

@@ -193,11 +193,6 @@ class Context(Frozen):
         """(rows,) the total weight of each user or item."""
         return getattr(self, f"{side}_weights")
 
-    def select(self, side: Side, rows: Positions) -> Self:
-        """The context of some users, or of some items."""
-        fields = select_rows(self.fields(), side, rows)
-        return type(self)(**fields | {"extras": select_rows(self.extras, side, rows)})
-
     def blank(self) -> Self:
         """The context of one user and one item of whom nothing is known."""
 

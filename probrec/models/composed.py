@@ -14,23 +14,19 @@ from numpyro.distributions import Distribution
 from probrec.core import (
     SIDES,
     Array,
-    Augmented,
     Cells,
     Component,
-    Conjugate,
     Context,
     Factors,
-    Linked,
-    Open,
     Params,
     PartContext,
-    Path,
     Scalar,
     Side,
-    Survey,
     intake,
     opposite,
 )
+from probrec.core.capabilities import Augmented, Conjugate, Linked
+from probrec.core.hyperparameters import Open, Path, Survey
 from probrec.data import Interactions
 from probrec.models import entry_step
 from probrec.models.assumptions import Assumptions

@@ -10,20 +10,8 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.tree_util import Partial
 
-from probrec.core import (
-    SIDES,
-    Array,
-    Cells,
-    Context,
-    Open,
-    Params,
-    PartContext,
-    Path,
-    Side,
-    Survey,
-    intake,
-    opposite,
-)
+from probrec.core import SIDES, Array, Cells, Context, Params, PartContext, Side, intake, opposite
+from probrec.core.hyperparameters import Open, Path, Survey
 from probrec.data import Interactions
 from probrec.models import priors
 from probrec.models.assumptions import Assumptions

@@ -7,18 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import jax
 from numpyro.distributions import Distribution
 
-from probrec.core import (
+from probrec.core import Array, Cells, Component, Context, Lookup, Params
+from probrec.core.capabilities import (
     AllCells,
-    Array,
     Augmented,
-    Cells,
-    Component,
     Conjugate,
-    Context,
     Factored,
     Linked,
-    Lookup,
-    Params,
     PartsBased,
     Selective,
 )

@@ -98,12 +98,17 @@ def test_sampled_tiles_are_unbiased_for_the_sum_over_all_cells():
     assert estimates.mean() == pytest.approx(float(total(None)), rel=1e-5)
 
 
+def _of_rows(context, side, rows):
+    extras = select_rows(context.extras, side, rows)
+    return Context(**select_rows(context.fields(), side, rows) | {"extras": extras})
+
+
 @pytest.mark.parametrize("side", ["user", "item"])
 def test_the_parts_that_a_fold_in_sees_add_up_to_the_whole(side):
     model, context, params = at_random(pr.MNAR(pr.GaussianMF(2), 0.6), TRAIN)
     total, rows = jax.jit(pr.MNAR.absent_total), np.arange(len(context.counts(side)))[::-1]
     parts = [
-        total(model, select_rows(params, side, some), context.select(side, some), None)
+        total(model, select_rows(params, side, some), _of_rows(context, side, some), None)
         for some in (rows[:2], rows[2:])
     ]
     assert sum(parts) == pytest.approx(float(total(model, params, context, None)), rel=1e-5)

@@ -10,20 +10,8 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.tree_util import Partial
 
-from probrec.core import (
-    SIDES,
-    Array,
-    Cells,
-    Context,
-    Open,
-    Params,
-    Path,
-    Scalar,
-    Side,
-    Survey,
-    intake,
-    opposite,
-)
+from probrec.core import SIDES, Array, Cells, Context, Params, Scalar, Side, intake, opposite
+from probrec.core.hyperparameters import Open, Path, Survey
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
 from probrec.models import scales

@@ -52,7 +52,7 @@ class PartsModel(FactorModel):
         return float(np.average(self.target(data.value), weights=data.weight)) or 1e-6  # above 0
 
     def _with_count_scale(self, data: Interactions) -> Self:
-        """The model with a `count_scale`, if that is open and the counts have a heavy tail."""
+        """The model with a `count_scale`, if that was left out and the counts have a heavy tail."""
         typical = counts.typical_count(data)
         heavy = self.count_scale is None and data.value.max() > _HEAVY_TAIL * typical
         return self.replace(count_scale=typical) if heavy else self

@@ -9,20 +9,8 @@ import numpyro.distributions as dist
 from jax.tree_util import Partial
 from scipy.special import gammaln, xlogy
 
-from probrec.core import (
-    SIDES,
-    Array,
-    Cells,
-    Context,
-    Factors,
-    Open,
-    Params,
-    Path,
-    Side,
-    Survey,
-    dot,
-    opposite,
-)
+from probrec.core import SIDES, Array, Cells, Context, Factors, Params, Side, dot, opposite
+from probrec.core.hyperparameters import Open, Path, Survey
 from probrec.data import Interactions
 from probrec.models.counts import density
 from probrec.models.nmf.nonnegative_factors import (

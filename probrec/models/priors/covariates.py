@@ -67,7 +67,9 @@ def _history_on_traits(traits: np.ndarray, histories: np.ndarray, share: np.ndar
 def of_described_users(known: Params, training: Interactions, features: pd.DataFrame) -> Params:
     """The `user_traits` and `user_history` of users who have side features and no entries."""
     traits = _traits(training, "user", known["reference_users"], features) - known["typical_user"]
-    counts = _indicators(training, "user")[1]
+    counts = known["reference_users"].astype(float)  # These spare a pass over the entries.
+    if len(counts) != training.n_users or counts.sum() != len(training):
+        counts = _indicators(training, "user")[1]
     slopes = _history_on_traits(known["user_traits"], known["user_history"], counts / counts.sum())
     return {"user_traits": traits, "user_history": traits @ slopes}
 

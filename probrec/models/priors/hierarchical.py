@@ -173,9 +173,9 @@ def _weight(
     Its history is only a guess. An error of variance v in one direction, whose coefficients are b,
     adds v b b' to the row's covariance. On average that is v b'L b / (rank + 1) times L^-1.
     """
-    doubt = data.extras[f"doubt_of_{side}s"]
-    effects = coefficients[1 : 1 + len(doubt)]
-    unexplained = jnp.sum(doubt[:, None] * (effects @ precision) * effects) / (data.rank + 1)
+    variances = data.extras[f"doubt_of_{side}s"]
+    effects = coefficients[1 : 1 + len(variances)]
+    unexplained = jnp.sum(variances[:, None] * (effects @ precision) * effects) / (data.rank + 1)
     return jnp.where(data.counts(side) > 0, 1, 1 / (1 + unexplained))
 
 

@@ -10,18 +10,8 @@ import numpyro
 import numpyro.distributions as dist
 from scipy.special import ndtri
 
-from probrec.core import (
-    SIDES,
-    AllCells,
-    Array,
-    Cells,
-    Context,
-    Factored,
-    LevelDistribution,
-    Linked,
-    Params,
-    Selective,
-)
+from probrec.core import SIDES, Array, Cells, Context, LevelDistribution, Params
+from probrec.core.capabilities import AllCells, Factored, Linked, Selective
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys, has_repeats
 from probrec.data.inclusion import chosen, kept_shares, rated_share

@@ -211,7 +211,7 @@ class Tilted(Wrapper):
         cells: Cells,
         key: jax.Array | None,
         free: Params | None = None,
-        overrelaxation: float | Array = 0.0,
+        overrelaxation: float | jax.Array = 0.0,
     ) -> tuple[Params, Working, jax.Array]:
         keys = sampling.split(key, 2)
         if cells.shown is not None:

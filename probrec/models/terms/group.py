@@ -11,19 +11,9 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from probrec.core import (
-    Array,
-    Context,
-    Lookup,
-    Open,
-    Params,
-    PartContext,
-    Path,
-    Scalar,
-    Side,
-    Survey,
-)
+from probrec.core import Array, Context, Lookup, Params, PartContext, Scalar, Side
 from probrec.core.categories import Categories
+from probrec.core.hyperparameters import Open, Path, Survey
 from probrec.core.lookups import Index, as_numbers
 from probrec.core.padding import GroupEffects
 from probrec.data import Interactions, columns_of

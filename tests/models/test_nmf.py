@@ -1,4 +1,4 @@
-"""The stories of `PoissonNMF` and `GaussianNMF`, against dense formulas."""
+"""The densities of `PoissonNMF` and `GaussianNMF`, against dense formulas."""
 
 import dataclasses
 

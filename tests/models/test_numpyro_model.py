@@ -1,4 +1,4 @@
-"""A story's log prior is NumPyro's, whatever handlers it is written with."""
+"""A model's log prior is NumPyro's, whatever handlers it is written with."""
 
 import jax
 import jax.numpy as jnp
@@ -57,7 +57,7 @@ def test_a_random_subsample_counts_as_the_whole_plate():
     np.testing.assert_allclose(found, numpyros(Handled()), 1e-5)
 
 
-def test_the_callers_handlers_do_not_reach_the_story():
+def test_the_callers_handlers_do_not_reach_the_model():
     with handlers.scale(scale=3.0), handlers.trace() as outer:
         found = numpyro_model.log_prior(Handled(), CONTEXT, PARAMS)
     assert not outer
