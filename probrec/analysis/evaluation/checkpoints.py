@@ -44,6 +44,8 @@ class Checkpoint:
         self.records: dict[str, dict[str, Any]] = {}
         if Path(path).expanduser().exists():
             header, _ = npz.read(path, "a checkpoint of cross_validate")
+            if "models" not in header:
+                raise self._mismatch("it was written by `fit`, or by an earlier release")
             if header.get("experiment") != self.experiment:
                 raise self._mismatch("its folds or options differ")
             self.records = header["models"]
