@@ -21,6 +21,7 @@ from probrec.ops.executors import Devices
 from probrec.ops.frozen import PyTree
 from probrec.ops.settings import Whole, checked
 from probrec.results.fit import Fit
+from probrec.serving.new_entries import read_like
 from probrec.serving.validation import require_known_users, validation_loss
 from probrec.solvers import multiprocess
 from probrec.solvers.convergence import ConvergenceWarning
@@ -76,7 +77,7 @@ def fit(
     solver = _checked_solver(model, solver, devices)
     data = as_interactions("data", data)
     if validation is not None:
-        validation = as_interactions("validation", validation)
+        validation = as_interactions("validation", read_like(data, validation))
     seed = checked("seed", seed, Whole)
     refuse_forked()
     options = _Options(seed, progress, validation, start, checkpoint, devices)

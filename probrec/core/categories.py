@@ -7,6 +7,7 @@ import pandas as pd
 
 from probrec.data import Interactions, columns_of, locate
 from probrec.data.precision import positions_among
+from probrec.data.spellings import Spellings
 
 
 class Categories:
@@ -15,6 +16,7 @@ class Categories:
     def __init__(self, data: Interactions, column: str) -> None:
         seen = columns_of(data, [column])[column]
         self._column, self._are_numbers = column, seen.dtype.kind in "biuf"
+        self._spellings = Spellings(seen, column)
         self._entries = data.user_index, data.item_index, data.time
         self._seen_codes, values = pd.factorize(seen, sort=True)
         self._values = values if self._are_numbers else pd.Index(values)
@@ -23,6 +25,7 @@ class Categories:
         """Each value's position among the categories, or -1. Numbers match whatever their type."""
         if self._are_numbers and raw.dtype.kind in "biuf":
             return positions_among(self._values, raw)
+        raw = raw if self._are_numbers else self._spellings(raw)
         try:
             return locate(pd.Index(self._values), raw.ravel(), self._column).reshape(raw.shape)
         except ValueError as error:

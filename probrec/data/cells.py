@@ -40,8 +40,9 @@ def columns_of(cells: Interactions | Table, names: Iterable[str]) -> dict[str, n
     else:
         table, context = as_frame(cells), [name for name in names if name != "time"]
         time = _times(table, context) if "time" in names else None
+    is_raw = not isinstance(cells, Interactions)  # Theirs were converted when they were read.
     return {
-        name: seconds(time, len(table)) if name == "time" else _context(table, name)
+        name: seconds(time, len(table)) if name == "time" else _context(table, name, is_raw)
         for name in names
     }
 
@@ -52,13 +53,13 @@ def _times(frame: pd.DataFrame, context: list[str]) -> np.ndarray | None:
     return None if name is None else as_times(frame[name]).to_numpy()
 
 
-def _context(table: pd.DataFrame, name: str) -> np.ndarray:
+def _context(table: pd.DataFrame, name: str, is_raw: bool) -> np.ndarray:
     if name not in table.columns:
         raise ValueError(
             f"The context column {name!r} is missing. Give a frame that has it, or data loaded "
             f"with context=[{name!r}]."
         )
-    column = as_context(table[name])
+    column = as_context(table[name]) if is_raw else table[name].infer_objects()
     if (bad := absent(column)).any():
         raise ValueError(
             f"The context column {name!r} is missing in {bad.sum():,} row(s); the first is row "

@@ -72,8 +72,12 @@ def as_context(column: pd.Series) -> pd.Series:
         return column
     is_mixed = pd.api.types.infer_dtype(column).startswith("mixed")
     if is_mixed and any(isinstance(cell, str) for cell in column):
-        return column.map(str, na_action="ignore")
+        return column.map(_as_text, na_action="ignore")
     return column.infer_objects()
+
+
+def _as_text(cell: object) -> str:
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
 def as_labelled(column: pd.Series, labels: Mapping[Hashable, float]) -> pd.Series:

@@ -11,14 +11,13 @@ import numpy as np
 import pandas as pd
 
 from probrec.core import Cells, Generative, Side, numpyro_model
-from probrec.data import Interactions
 from probrec.ops import display
 from probrec.ops.backend import refuse_forked
 from probrec.results import export
 from probrec.serving import inspection, predicting, recommending
 from probrec.serving.cell_request import CellRequest
 from probrec.serving.fitted import Fitted, in_its_precision
-from probrec.serving.new_entries import read_entries
+from probrec.serving.new_entries import read_entries, read_like
 from probrec.solvers import convergence
 from probrec.storage import fit_file
 
@@ -87,7 +86,7 @@ class Fit(Fitted):
         )
 
     def log_density(
-        self, data: Interactions, *, rated: bool | None = None, history: Any = None
+        self, data: Any, *, rated: bool | None = None, history: Any = None
     ) -> np.ndarray:
         """Each entry's log predictive probability, or density if the values are continuous.
 
@@ -95,13 +94,14 @@ class Fit(Fitted):
         ends. Weights are not used.
 
         Args:
-            data: the entries to score.
+            data: the entries to score, as `Interactions` or a frame like the training one.
             rated: whether to take as known that the user chose the item, which says something of
                 the value under a model of selection or of counts. By default so for counts with no
                 zero and, under selection, for the training data and what a split held out of it.
             history: entries to take into account, as in `recommend`.
         """
-        return predicting.log_density(CellRequest.of(self.scorer, data, history), rated)
+        request = CellRequest.of(self.scorer, read_like(self.data, data), history)
+        return predicting.log_density(request, rated)
 
     def simulate(
         self, cells: Any = None, seed: int = 0, *, rated: bool | None = None
@@ -195,7 +195,7 @@ class Fit(Fitted):
             >>> fit.fold_in(newcomer).data.n_users, fit.data.n_users
             (201, 200)
         """
-        grown = self.scorer.fold_in(read_entries(self, data, "fold_in's data"), side)
+        grown = self.scorer.fold_in(read_entries(self.data, data, "fold_in's data"), side)
         choice = self.choice and cast(Fit, self.choice).fold_in(data, side)
         fields = {"data": grown.data, "context": grown.context, "choice": choice}
         return dataclasses.replace(self, params=self.as_params(grown.sites), **fields)

@@ -8,9 +8,10 @@ import pandas as pd
 
 from probrec.core import SIDES
 from probrec.data import Interactions, cells_of, columns_of
-from probrec.data.cleaning import as_times, require_same_unit, seconds
+from probrec.data.cleaning import as_times, seconds
 from probrec.data.columns import candidates, entries_frame, find_columns
 from probrec.data.ids import NAMELESS, as_ids
+from probrec.serving.conforming import conformed, conformed_times, conformed_values
 from probrec.serving.fitted import Fitted
 
 Columns = Mapping[str, np.ndarray]
@@ -31,7 +32,7 @@ def read_cells(fit: Fitted, cells: Any, nameless: bool = False) -> AskedCells:
     With `nameless`, a frame that has no user column is about the nameless user.
     """
     if isinstance(cells, Interactions):
-        require_time_unit(fit, cells.time)
+        cells = conformed(fit, cells) if fit.lookups else cells
         return AskedCells(*cells_of(cells), columns_of(cells, _column_names(fit)))
     frame = entries_frame("cells", cells)
     if nameless and "user" not in _sure_roles(fit.data, frame) and not candidates([*frame], "user"):
@@ -68,12 +69,6 @@ def read_context(fit: Fitted, context: Mapping[str, Any] | None) -> Columns:
     return _columns(fit, row, row.get(time_name, row.get("time")))
 
 
-def require_time_unit(fit: Fitted, time: np.ndarray | None) -> None:
-    """Refuse times that are in another unit than the training times, if the model reads them."""
-    if time is not None and fit.data.time is not None and "time" in _column_names(fit):
-        require_same_unit(fit.data.time, time)
-
-
 def _column_names(fit: Fitted) -> list[str]:
     return list({lookup.column: None for lookup in fit.lookups.values()})
 
@@ -83,10 +78,10 @@ def _columns(fit: Fitted, frame: pd.DataFrame, time: pd.Series | None) -> Column
     if not names:
         return {}
     columns = columns_of(frame, [name for name in names if name != "time"])
+    columns = {name: conformed_values(fit, name, raw) for name, raw in columns.items()}
     if "time" in names:
         times = None if time is None else as_times(time).to_numpy()
-        require_time_unit(fit, times)
-        columns["time"] = seconds(times, len(frame))
+        columns["time"] = seconds(conformed_times(fit, times), len(frame))
     return columns
 
 

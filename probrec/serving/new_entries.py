@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from collections.abc import Hashable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,9 +12,10 @@ from probrec.core.intake import as_taken
 from probrec.core.lookups import encoded
 from probrec.data import Interactions
 from probrec.data.cleaning import DIGIT_DATE, compact
-from probrec.data.columns import entries_frame
+from probrec.data.columns import as_frame, candidates, entries_frame
 from probrec.data.ids import NAMELESS, as_ids, enumerate_few, find_few
-from probrec.serving.asked_cells import require_time_unit
+from probrec.data.joining import merge_labels
+from probrec.serving.conforming import conformed
 from probrec.serving.fitted import Fitted, cached
 
 History = TypeVar("History", Interactions, Interactions | None)
@@ -32,16 +32,41 @@ _PLAIN_TYPES: dict[str, list[set[type]]] = {
 """For each role, the types of a column that needs no parsing."""
 
 
-def read_entries(fit: Fitted, given: Any, name: str) -> Interactions:
-    """`Interactions` as they are, or a frame with the training data's columns or the usual ones.
+def read_entries(training: Interactions, given: Any, name: str) -> Interactions:
+    """`Interactions`, or a frame like the training one. Repeated counts add up.
 
     Args:
         name: the argument's name, for messages.
     """
     if isinstance(given, Interactions):
+        return read_like(training, given)
+    frame, repeats = entries_frame(name, given), "sum" if training.kind == "counts" else "last"
+    return _read_plain(training, frame) or read_like(training, frame, repeats)
+
+
+def read_like(training: Interactions | None, given: Any, duplicates: str = "error") -> Any:
+    """A frame as `Interactions`, read with training's column names, context and labels.
+
+    Anything else is returned as it is, unless it has labels that disagree with those of training.
+    """
+    if training is None:
         return given
-    frame = entries_frame(name, given)
-    return _read_plain(fit.data, frame) or _read_general(fit.data, frame)
+    if isinstance(given, Interactions):
+        merge_labels(training.labels, given.labels)
+    if not hasattr(given, "columns"):
+        return given
+    frame = as_frame(given)
+    options: dict[str, Any] = {side: side for side in SIDES if side in frame}
+    options |= {
+        role: name for role, name in training.source.items() if name in frame and name not in SIDES
+    }
+    if training.time is None and not candidates(frame.columns.tolist(), "time"):
+        options["time"] = False  # No column of dates is then taken for one.
+    if training.context is None:
+        options["duplicates"] = duplicates
+    else:
+        options["context"] = [name for name in training.context if name in frame]
+    return Interactions.from_frame(frame, **options, labels=training.labels)
 
 
 def read_history(fit: Fitted, history: Any) -> Interactions | None:
@@ -49,7 +74,7 @@ def read_history(fit: Fitted, history: Any) -> Interactions | None:
     if history is None:
         return None
     if isinstance(history, list | tuple | np.ndarray | pd.Index):
-        picks = read_entries(fit, _picks_frame(fit, history), "history")
+        picks = read_entries(fit.data, _picks_frame(fit, history), "history")
         return picks if len(picks) else dataclasses.replace(picks, users=pd.Index([NAMELESS]))
     if not (isinstance(history, Interactions) or hasattr(history, "columns")):
         raise ValueError(
@@ -57,7 +82,7 @@ def read_history(fit: Fitted, history: Any) -> Interactions | None:
             f'{type(history).__name__}. Pass one such as pd.DataFrame({{"user": 7, "item": '
             "[1, 2]}), or [1, 2]."
         )
-    return read_entries(fit, history, "history")
+    return read_entries(fit.data, history, "history")
 
 
 def users_with_entries(entries: Interactions) -> pd.Index:
@@ -89,8 +114,7 @@ def accepted(fit: Fitted, entries: Interactions) -> Interactions:
     """New entries as the fit's model takes them. Any that it cannot take are refused."""
     if not fit.is_whole:
         raise ValueError("This fit holds one process's share of the data, so it cannot fold in.")
-    require_time_unit(fit, entries.time)
-    entries = as_taken(fit.model, entries, fit.data.kind)
+    entries = as_taken(fit.model, conformed(fit, entries), fit.data.kind)
     if len(entries):
         if fit.model.predicts_ratings and fit.data.has_values and not entries.has_values:
             raise ValueError(
@@ -126,7 +150,7 @@ def _latest_time(fit: Fitted) -> pd.Timestamp | float:
 def _read_plain(training: Interactions, frame: pd.DataFrame) -> Interactions | None:
     """A shortcut for a few rows that need no guessing, parsing or merging; None for any others.
 
-    It gives what `_read_general` would, which takes several times as long as the rest of a request.
+    It gives what `read_like` would, which takes several times as long as the rest of a request.
     If all the items are known, the result stays on the training catalogue.
     """
     if training.context is not None or training.labels or not 0 < len(frame) <= _FEW_ROWS:
@@ -156,19 +180,6 @@ def _read_plain(training: Interactions, frame: pd.DataFrame) -> Interactions | N
         items, item_index = enumerate_few(columns["item"], "item")
     entries = user_index, item_index, compact(value), time
     return Interactions(users, items, *entries, has_values="value" in columns, kind=training.kind)
-
-
-def _read_general(training: Interactions, frame: pd.DataFrame) -> Interactions:
-    """By `from_frame`, with the training data's column names. Repeated counts add up."""
-    names: dict[str, Any] = {
-        role: name for role, name in training.source.items() if name in frame and name not in SIDES
-    }
-    context: list[Hashable] | None = None
-    duplicates = "sum" if training.kind == "counts" else "last"
-    if training.context is not None:
-        context, duplicates = [name for name in training.context if name in frame], "error"
-    options = {"context": context, "duplicates": duplicates, "labels": training.labels}
-    return Interactions.from_frame(frame, **names | options)
 
 
 def _require_scale(fit: Fitted, entries: Interactions) -> None:

@@ -201,7 +201,7 @@ def log_likelihoods(
     """`reduce` of the (draws, entries) log probabilities of the values; see `densities`."""
     fits, draws, entries = (request.scorer.fit, *rivals), request.query.draws, request.entries
     if entries is None:
-        raise ValueError("A density needs values. Give Interactions: Interactions.from_frame(...).")
+        raise ValueError("A density needs values. Give Interactions, or a frame that has them.")
     forms = [form_of(draws), *(form_of(rival.scorer.draws) for rival in rivals)]
     if forms[0].is_discrete and (entries.value % 1).any():
         raise ValueError(

@@ -135,7 +135,7 @@ def test_the_quick_reader_agrees_with_the_general_one_or_declines(seed):
     frame = frame.drop(columns=random.choice(["value", "time"], seed % 2))
     quick, general = (
         new_entries._read_plain(grid.data(), frame),
-        new_entries._read_general(grid.data(), frame),
+        new_entries.read_like(grid.data(), frame, "last"),
     )
     kinds = {name: column.dtype.kind for name, column in frame.items()}
     if kinds.get("value") == "O" or "f" in (kinds["user"], kinds["item"]) or len(general) < 6:

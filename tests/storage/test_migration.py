@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import probrec as pr
+from probrec.core import SIDES
 from probrec.data import encode_features, from_arrays, to_arrays
 from probrec.storage import migration
 from tests.fixtures import make
@@ -44,11 +45,24 @@ def test_held_out_entries_get_the_same_means(name):
     np.testing.assert_allclose(predicted["mean"], means["mean"], atol=1e-4)
 
 
+def test_a_fit_to_codes_and_dates_that_were_read_as_numbers_answers_its_own_file():
+    fit, path = load("version_2/codes"), FOLDER / "version_2/codes.csv"
+    frame = pd.read_csv(path)
+    newcomer = frame[frame["user"] == 0].assign(user=99)
+    for each in (fit, fit.fold_in(newcomer)):
+        for cells in (frame, pr.read(path, value="rating", context=["kids", "zip"])):
+            np.testing.assert_allclose(each.predict(cells)["mean"], frame["mean"], atol=1e-4)
+    found = fit.predict(newcomer, history=newcomer)["mean"]
+    np.testing.assert_allclose(found, newcomer["mean"], atol=0.02)
+
+
 @every_file
 def test_every_answer_is_the_same(name):
     fit = load(name)
     asked, answers = make.questions(fit), recorded(name)
     if name.startswith("version_1"):
+        # Its lists were each user's best ten of the whole catalogue.
+        asked["lists"] = lambda: fit.recommend([0, 7], seen=True).sort_values([*SIDES])["score"]
         if isinstance(fit.model, pr.MNAR) and fit.data.part:
             del answers["log_joint"]  # Its likelihood was of the held-out cells too.
         if "noise_shape_of_users" in fit.params:

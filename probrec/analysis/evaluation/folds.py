@@ -10,6 +10,7 @@ from probrec.data import Interactions, as_interactions, kfold
 from probrec.data.ids import match
 from probrec.data.inclusion import only_picked
 from probrec.data.item_filters import Exclusions
+from probrec.serving.new_entries import read_like
 
 Folds = int | Iterable[Sequence[Interactions | pd.DataFrame]]
 """A number of folds, or the splits themselves."""
@@ -26,7 +27,9 @@ class Fold(NamedTuple):
     @classmethod
     def of(cls, split: Sequence[Interactions | pd.DataFrame]) -> "Fold":
         """From a split. A middle part is a history if none of its users was trained on."""
-        train, *middle, test = (as_interactions("Each part of a fold", part) for part in split)
+        name = "Each part of a fold"
+        train = as_interactions(name, split[0])
+        *middle, test = (as_interactions(name, read_like(train, part)) for part in split[1:])
         if not middle:
             return cls(train, test)
         trained, users = (p.users[p.user_counts > 0] for p in (train, *middle))

@@ -18,6 +18,7 @@ from probrec.analysis.evaluation.tidying import Results
 from probrec.analysis.selection.propensities import Propensities
 from probrec.data import Interactions, as_interactions
 from probrec.results.fit import Fit
+from probrec.serving.new_entries import read_like
 
 Estimates = dict[str, Estimate | float]
 _Given = TypeVar("_Given")
@@ -157,12 +158,14 @@ def _estimates(
 ) -> tuple[pd.Index | None, list[list[Estimates]]]:
     """The groups' labels and, for each group, the estimates of each thing that is scored."""
     groups, propensities = _beside(test, groups), _beside(test, propensities)
-    test = as_interactions("test", test)
     fits, ks = [each for each in scored if isinstance(each, Fit)], registry.lengths(k)
     if train is not None:
         train = as_interactions("train", train)
     elif fits:
         train = fits[0].data
+    test = as_interactions("test", read_like(train, test))
+    for fit in fits:
+        read_like(fit.data, test)  # It refuses other labels.
     named, ranks = registry.asked(metrics, ks)
     if unused := [name for name in listing if not (ranks and (fits or name in frames.FILTERS))]:
         raise ValueError(f"No fit is asked for lists, so {', '.join(unused)} has no use.")

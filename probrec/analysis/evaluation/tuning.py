@@ -22,6 +22,7 @@ from probrec.core.intake import as_taken
 from probrec.data import Interactions, as_interactions, split, split_users
 from probrec.fitting import fit
 from probrec.ops.settings import Count, checked
+from probrec.serving.new_entries import read_like
 from probrec.serving.validation import require_known_users
 from probrec.solvers.solver import Solver
 
@@ -206,7 +207,7 @@ def _folds(
             raise ValueError("Give folds= or validation=, not both.")
         return folds_of(data, folds, None, seed)
     if has_entries:
-        return [Fold(data, as_interactions("validation", validation), history)]
+        return [Fold(data, as_interactions("validation", read_like(data, validation)), history)]
     part, share = data.part, cast(float | None, validation)
     per_user = int(part.test) if part and part.test >= 1 else None
     if part and part.users:
