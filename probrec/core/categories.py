@@ -37,19 +37,36 @@ class Categories:
         One new category is no sign of that. Nor are many, where new ones are to be expected.
         """
         distinct = pd.unique(raw.ravel())
-        if len(distinct) < 2 or self.codes(distinct).max() >= 0:
+        if not len(distinct) or self.codes(distinct).max() >= 0:
             return
-        if not (self._continue(distinct) or self._keep_arriving):
+        if isinstance(self._values, pd.DatetimeIndex | pd.PeriodIndex | pd.IntervalIndex):
+            if not self._are_alike(pd.Index(list(distinct))):
+                raise ValueError(
+                    f"{self._contrast(raw)}. Give the training data's time zone, frequency or "
+                    "bins, as with pd.cut(column, bins=edges)."
+                )
+        elif len(distinct) > 1 and not (self._continue(distinct) or self._keep_arriving):
             raise ValueError(
                 f"{self._contrast(raw)}, and none of its {len(distinct):,} values matches. Give "
                 "the training data's codes or, if these categories are all new, one at a time."
             )
 
+    def _are_alike(self, new: pd.Index) -> bool:
+        """Whether new dates, periods or bins are of the known ones' sort, and overlap none."""
+        known = self._values
+        if type(new) is not type(known):
+            return False
+        if isinstance(known, pd.IntervalIndex):
+            return not any(known.overlaps(each).any() for each in new)
+        if isinstance(known, pd.PeriodIndex):
+            return bool(new.freq == known.freq)
+        return (new.tz is None) == (known.tz is None)
+
     def _continue(self, distinct: np.ndarray) -> bool:
-        """Whether the values are dates, or carry on from whole numbers, as those of weeks would."""
+        """Whether the values carry on from the known whole numbers, as those of weeks would."""
         known = self._values
         if not (self._are_numbers and distinct.dtype.kind in "iuf"):
-            return isinstance(known, pd.DatetimeIndex | pd.PeriodIndex | pd.IntervalIndex)
+            return False
         first, last = float(known[0]), float(known[-1])
         return not (known % 1).any() and 0 < distinct.min() - last <= max(last - first, 1)
 

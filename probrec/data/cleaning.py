@@ -205,18 +205,20 @@ def require_same_unit(known: np.ndarray, new: np.ndarray) -> None:
     """
     if known.dtype.kind == new.dtype.kind == "M":
         return
-    typical = []
-    for times in (known, new):
-        some = np.ravel(times)[:: 1 + times.size // 1000]
-        some = np.sort(some[~np.isnan(some)])
-        typical += [some[len(some) // 2 :][:1]] if len(some) else []
-    sizes = [abs(seconds(time, 1)[0]) for time in typical]
+    known, new = (np.ravel(times)[:: 1 + times.size // 1000] for times in (known, new))
+    known, new = (np.sort(times[~np.isnan(times)]) for times in (known, new))
+    if not (len(known) and len(new)):
+        return
+    sizes = np.sort(np.abs(seconds(known, len(known))))
+    sizes = sizes[min(sizes.searchsorted(0, "right"), len(sizes) - 1) :]  # 0 often means no time.
+    size = abs(seconds(typical := new[len(new) // 2 :][:1], 1)[0])
     # No two epoch times since 1973 (1e8 seconds) differ twentyfold, and any two units do. Smaller
     # times may be steps or days, which can grow by any factor.
-    if sizes and max(sizes) > max(20 * min(sizes), 1e8):
+    low, high = sizes[len(sizes) // 100], sizes[-1 - len(sizes) // 100]  # A few may be faulty.
+    if size > max(20 * high, 1e8) or low > max(20 * size, 1e8):
         raise ValueError(
-            f"The times are in different units: the known ones are like {typical[0][0]}, and these "
-            f"are like {typical[1][0]}. Give these in the same unit, or use dates for both."
+            f"The times are in different units: the known ones are like {known[len(known) // 2]}, "
+            f"and these are like {typical[0]}. Give these in the same unit, or use dates for both."
         )
 
 

@@ -381,14 +381,18 @@ class Interactions:
         Args:
             other: the entries to add.
         """
+        if self.time is not None and other.time is not None:
+            cleaning.require_same_unit(self.time, other.time)
+        return self._extended(other)
+
+    def _extended(self, other: Interactions) -> Interactions:
+        """`extend`, for times that are known to be in one unit."""
         users = append_ids(self.users, other.users, "user")
         items = append_ids(self.items, other.items, "item")
         kind = self.kind if len(self) else other.kind  # A few new values could look like either.
         old, new = replace(self, users=users, items=items, kind=kind), other.reindex(users, items)
-        if old.time is not None and new.time is not None:
-            cleaning.require_same_unit(old.time, new.time)
-            if (old.time.dtype.kind == "M") != (new.time.dtype.kind == "M"):
-                old, new = in_seconds(old), in_seconds(new)
+        if len({each.time.dtype.kind == "M" for each in (old, new) if each.time is not None}) > 1:
+            old, new = in_seconds(old), in_seconds(new)
         may_share = ((new.user_index < self.n_users) & (new.item_index < self.n_items)).any()
         scale = self.scale or other.scale
         if old.context is not None or new.context is not None:

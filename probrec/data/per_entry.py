@@ -25,18 +25,21 @@ def in_entry_order(name: str, series: pd.Series, data: Interactions) -> pd.Serie
     if all(level in side_named for level in levels):
         return _by_ids(name, series, data, [side_named[level] for level in levels])
     if len(index) == len(data) and index.dtype.kind in "iu" and index.is_unique:
+        # With one entry for each user or item, the same labels could be their ids.
+        could_be_ids = [ids for ids in cells_of(data) if ids.is_unique and ids.isin(index).all()]
         if index.min() == 0 and index.max() == len(data) - 1:
-            return series.sort_index()
-        # A column of a filtered frame keeps its order. With one entry for each user or item,
-        # though, the same labels could be their ids.
-        counted = (data.users, data.user_counts), (data.items, data.item_counts)
-        could_be_ids = any(set(index) == set(ids[counts > 0]) for ids, counts in counted)
-        if index.is_monotonic_increasing and not could_be_ids:
+            rows = series.sort_index()
+            is_column = series.name is not None
+            if is_column or all(
+                rows.equals(rows[ids].set_axis(rows.index)) for ids in could_be_ids
+            ):
+                return rows
+        elif index.is_monotonic_increasing and not could_be_ids:  # A filtered frame's column.
             return series.reset_index(drop=True)
     raise ValueError(
-        f"{name} is not indexed by the row numbers of the {len(data):,} entries. If its index "
-        'holds ids, name it with .rename_axis("user"), "item" or ["user", "item"]. If the values '
-        "are in the entries' order, pass .to_numpy()."
+        f"{name} is not clearly indexed by the row numbers of the {len(data):,} entries. If its "
+        'index holds ids, name it with .rename_axis("user"), "item" or ["user", "item"]. If the '
+        "values are in the entries' order, pass .to_numpy()."
     )
 
 

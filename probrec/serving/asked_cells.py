@@ -59,7 +59,7 @@ def read_context(fit: Fitted, context: Mapping[str, Any] | None) -> Columns:
         raise ValueError(f'context must be like {{"position": 0}}, not {context!r}.')
     known, time_name = ["time", *_context_names(fit.data)], fit.data.source.get("time", "time")
     for name, value in context.items():
-        if name not in (*known, time_name) or pd.api.types.is_list_like(value):
+        if name not in (*known, time_name) or not pd.api.types.is_hashable(value):
             raise ValueError(
                 f"context takes one value for each of some of {known}, not {name!r}: {value!r}."
             )

@@ -33,14 +33,14 @@ class Unsolved(NamedTuple):
         entries: all those of `draws.data`.
         held: for a site of groups, a mask of those that also have entries outside `draws.data`.
         stream: tells this solution's random numbers from those of others of the same fit.
-        only_draw: (users,) the one draw to solve for each user, or None for all the draws.
+        only_draw: the one draw to solve, or None for all the draws.
     """
 
     draws: Draws
     entries: Cells
     held: dict[str, np.ndarray]
     stream: tuple[int, ...]
-    only_draw: np.ndarray | None = None
+    only_draw: int | None = None
 
 
 Solve = Callable[[Unsolved, Side, np.ndarray], None]

@@ -1,6 +1,7 @@
 """Reading entries that arrive after a fit, in the way that its training data was read."""
 
 import dataclasses
+import math
 import re
 from typing import Any, TypeVar
 
@@ -13,7 +14,8 @@ from probrec.core.lookups import encoded
 from probrec.data import Interactions
 from probrec.data.cleaning import DIGIT_DATE, compact
 from probrec.data.columns import as_frame, candidates, entries_frame
-from probrec.data.ids import NAMELESS, as_ids, enumerate_few, find_few
+from probrec.data.ids import NAMELESS, enumerate_few, find_few
+from probrec.data.item_filters import as_item_list
 from probrec.data.joining import merge_labels
 from probrec.serving.conforming import conformed
 from probrec.serving.fitted import Fitted, cached
@@ -73,7 +75,7 @@ def read_history(fit: Fitted, history: Any) -> Interactions | None:
     """The argument `history=`: entries, or a list of the nameless user's picks."""
     if history is None:
         return None
-    if isinstance(history, list | tuple | np.ndarray | pd.Index):
+    if isinstance(history, list | tuple | range | np.ndarray | pd.Index | pd.Series):
         picks = read_entries(fit.data, _picks_frame(fit, history), "history")
         return picks if len(picks) else dataclasses.replace(picks, users=pd.Index([NAMELESS]))
     if not (isinstance(history, Interactions) or hasattr(history, "columns")):
@@ -129,16 +131,21 @@ def accepted(fit: Fitted, entries: Interactions) -> Interactions:
 
 def _picks_frame(fit: Fitted, items: Any) -> pd.DataFrame:
     """Picks in the order given. If training has times, they follow it, a second or a unit apart."""
-    items = as_ids(items, "item")
-    if fit.data.items.dtype != object and not all(map(pd.api.types.is_scalar, items)):
+    try:
+        items = as_item_list("history", items, fit.data.items)
+    except ValueError as error:
+        cause = str(error).split(". ")[0]
         raise ValueError(
-            "A list as history= holds item ids alone. For values or several users, give a "
-            'frame with the columns "user", "item" and "value".'
-        )
+            f"{cause}. A list as history= holds item ids alone. For values or several users, give "
+            'a frame with the columns "user", "item" and "value".'
+        ) from None
     frame = pd.DataFrame({"user": NAMELESS, "item": items})
     if fit.data.time is not None:
-        unit = pd.Timedelta(seconds=1) if fit.data.time.dtype.kind == "M" else 1
-        frame["time"] = _latest_time(fit) + unit * np.arange(1, len(items) + 1)
+        latest, steps = _latest_time(fit), np.arange(1, len(items) + 1)
+        if isinstance(latest, pd.Timestamp):
+            frame["time"] = latest + pd.Timedelta(seconds=1) * steps
+        else:  # Times are compared as float64, in which nanoseconds would round together.
+            frame["time"] = latest + math.ceil(2 * np.spacing(abs(float(latest)))) * steps
     return frame
 
 

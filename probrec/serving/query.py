@@ -12,7 +12,7 @@ from scipy import sparse
 
 from probrec.core import Cells
 from probrec.data import Interactions
-from probrec.data.cleaning import seconds
+from probrec.data.cleaning import require_same_unit, seconds
 from probrec.data.ids import locate, match
 from probrec.data.inclusion import picked
 from probrec.ops.ragged import RowIndex, owners
@@ -167,11 +167,13 @@ def with_training(training: EntriesByUser, new: Interactions, position: np.ndarr
         return new
     indptr, numbers = training.index.select(position)
     data = training.data
+    if data.time is not None and new.time is not None:
+        require_same_unit(data.time, new.time)  # A few users' own times would not show the unit.
     old = _renumbered(data, data.users, data.items, data.user_index, data.item_index).take(numbers)
     # `extend` passes over the catalogue, so it is given a catalogue of just the items that occur.
     occurring, item = np.unique(np.append(old.item_index, new.item_index), return_inverse=True)
     few, user = pd.Index(occurring), owners(indptr).astype(np.int32)
-    both = _renumbered(old, new.users, few, user, item[: len(old)]).extend(
+    both = _renumbered(old, new.users, few, user, item[: len(old)])._extended(
         _renumbered(new, new.users, few, new.user_index, item[len(old) :])
     )
     return _renumbered(both, new.users, new.items, both.user_index, occurring[both.item_index])

@@ -1,6 +1,6 @@
 """`recommend`: from a request's arguments to a query and filters, and from `top_k` to a frame."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,13 +9,14 @@ from scipy.special import ndtri
 
 from probrec.data import Interactions
 from probrec.data.ids import as_ids, match
-from probrec.data.item_filters import as_exclusions, as_item_filter
+from probrec.data.item_filters import ItemFilter, as_exclusions, as_item_filter
 from probrec.ops import executors, memory
+from probrec.ops.ragged import RowIndex
 from probrec.ops.settings import Count, NonNegative, Settings, Share, Whole
 from probrec.serving.asked_cells import read_context, read_ids
 from probrec.serving.filters import Filters, Lists, UserItems, precedence
 from probrec.serving.fitted import Fitted, cached, in_its_precision
-from probrec.serving.new_entries import named, read_history, users_with_entries
+from probrec.serving.new_entries import is_nameless, named, read_history, users_with_entries
 from probrec.serving.query import Query
 from probrec.serving.quick_frames import distinct, frame_of, taken
 from probrec.serving.scorers.scorer import Scorer
@@ -56,9 +57,48 @@ def recommend(
     """See `Fit.recommend`."""
     fit, history = scorer.fit, read_history(scorer.fit, history)
     users = _default_users(fit, history) if users is None else distinct(as_ids(users, "user"))
+    history, items = named(history, users), fit.data.items
+    candidates, exclude = (
+        as_item_filter("candidates", candidates, items),
+        as_exclusions(exclude, items),
+    )
+    if is_nameless(history):
+        _refuse_pairs(candidates, *exclude)
     thompson_seed = listing.seed if listing.by == "thompson" else None
-    query = scorer.condition(users, named(history, users), thompson_seed)
-    return lists_of(scorer, query, listing, candidates, exclude, devices)
+
+    def lists(users: pd.Index, history: Interactions | None) -> pd.DataFrame:
+        query = scorer.condition(users, history, thompson_seed)
+        return lists_of(scorer, query, listing, candidates, exclude, devices)
+
+    if thompson_seed is None or history is None or len(users) < 2:
+        return lists(users, history)
+    frame = pd.concat([lists(*each) for each in _apart(users, history)], ignore_index=True)
+    row = match(users, as_ids(frame["user"], "user"), "user")
+    return (
+        frame.assign(user=taken(users, row)).iloc[row.argsort(kind="stable")].reset_index(drop=True)
+    )
+
+
+def _apart(users: pd.Index, history: Interactions) -> Iterator[tuple[pd.Index, Interactions]]:
+    """Each user of whom the history tells, with their own entries; and then all the others.
+
+    Users who are solved together share random numbers, and may share a new group such as a day's.
+    A Thompson draw must not depend on who else is in the request, so each is solved alone.
+    """
+    position = match(history.users, users, "user")
+    index = RowIndex.of(history.user_index, history.n_users)
+    is_told = index.lengths[position] > 0 if history.user_features is None else position >= 0
+    for rows in (*np.flatnonzero(is_told)[:, None], np.flatnonzero(~is_told)):
+        if len(rows):
+            yield users[rows], history.take(index.select(position[rows])[1])
+
+
+def _refuse_pairs(*filters: ItemFilter | None) -> None:
+    if any(not isinstance(each, pd.Index | None) for each in filters):
+        raise ValueError(
+            "The history names no user, so no user's own candidates or exclusions apply. Give "
+            "plain item ids, or name the user as the first argument."
+        )
 
 
 @in_its_precision

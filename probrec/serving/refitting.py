@@ -180,15 +180,13 @@ def _tasks(
         draws.groups[site].by != side and mask[cells.columns[site]].any()
         for site, mask in free.items()
     )
-    if problem.only_draw is not None and not are_linked:
-        # Each row is solved alone, so that its random numbers do not depend on the others.
-        for place, draw in enumerate(problem.only_draw[rows]):
-            yield _Task(batch_of(np.array([place])), 1, slice(draw, draw + 1), 0)
-        return
     is_one_batch = are_linked or len(rows) == 1
     for number, some in enumerate([np.arange(len(rows))] if is_one_batch else _batches(index)):
         batch = batch_of(some)
-        for each in batch.draw_ranges(draws.n_draws, 0 if columns is None else len(columns)):
+        ranges = batch.draw_ranges(draws.n_draws, 0 if columns is None else len(columns))
+        if problem.only_draw is not None:
+            ranges = [slice(problem.only_draw, problem.only_draw + 1)]
+        for each in ranges:
             yield _Task(batch, len(some), each, number)
 
 

@@ -350,6 +350,10 @@ class Top:
         return top(request, self.k)
 
 
+def reading(config):
+    return lambda request: top(request, config.K)
+
+
 def closing_over(settings):
     return lambda request: top(request, **settings)
 
@@ -364,6 +368,7 @@ def closing_over(settings):
             (lambda request: top(request, 1)) if k == 1 else (lambda request: top(request, 10))
         ),
         lambda k: closing_over({"k": k}),
+        lambda k: reading(type("Config", (), {"K": k})),
         lambda k: Top(k).lists,
         Top,
         lambda k: type("Top", (), {"k": k, "lists": Top.lists})().lists,

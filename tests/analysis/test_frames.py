@@ -208,6 +208,10 @@ def test_a_dictionary_of_candidates_is_each_users_own(fit):
         lambda rows: pd.Series(100 - rows["rank"].to_numpy(), rows["item"].to_numpy())[::-1],
         lambda rows: shuffled(rows).set_index("item")["score"],
         lambda rows: rows["item"],
+        lambda rows: rows["item"].rename("recs"),
+        lambda rows: rows["item"].rename(None),
+        lambda rows: shuffled(rows).set_index("item")["rank"],
+        lambda rows: shuffled(rows).set_index("rank")["item"],
     ],
 )
 def test_a_users_series_is_read_by_its_index(fit, as_series):
@@ -220,8 +224,9 @@ def test_a_series_is_read_only_if_it_has_one_reading(fit):
     expected, lists = scores(fit), shuffled(fit.recommend(k=8))
     found = scores(lists.set_index(["user", "item"])["score"])
     pd.testing.assert_series_equal(found[expected.index], expected)
-    with pytest.raises(ValueError, match="list of items, or the scores"):
-        scores({0: pd.Series([5, 3, 9])})
+    for index in (None, [1, 2, 3]):
+        with pytest.raises(ValueError, match="list of items, or the scores"):
+            scores({0: pd.Series([5, 3, 9], index)})
     with pytest.raises(ValueError, match="which cells"):
         scores(pd.Series(TEST.value))
 
@@ -251,3 +256,22 @@ def test_only_a_click_is_seen():
     found = pr.evaluate(pr.fit(pr.GlobalMean(), train), test, 3, seen=True)
     assert found["also_in_train"] == 0
     assert found["novelty@3"] == pytest.approx(np.log2(3 / np.array([1, 2, 1])).mean())
+
+
+def test_groups_that_could_be_by_row_or_by_user_are_refused():
+    frame = pd.DataFrame({"user": np.arange(300) % 60, "item": np.arange(300) % 37})
+    train, test = pr.split(frame.sample(frac=1, random_state=1), 1, by="user")
+    fit, labels = pr.fit(pr.Popularity(), train), pd.Series(np.arange(len(test)) < 30)
+    with pytest.raises(ValueError, match="rename_axis"):
+        pr.evaluate(fit, test, groups=labels)
+    by_user = pr.evaluate(fit, test, groups=labels.rename_axis("user"))
+    pd.testing.assert_frame_equal(
+        by_user, pr.evaluate(fit, test, groups=test.to_frame()["user"] < 30)
+    )
+
+
+def test_a_history_that_names_no_user_is_refused(fit):
+    nameless = pr.Interactions.from_frame(pd.DataFrame({"item": [1, 2]}), user=False)
+    for history in ([1, 2], nameless):
+        with pytest.raises(ValueError, match="must name its users"):
+            pr.evaluate(fit, TEST, history=history)

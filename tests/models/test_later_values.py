@@ -69,6 +69,32 @@ def test_new_categories_are_taken_where_they_are_to_be_expected(trained, later, 
     assert lookup.encode(0, 0, np.array(later)).tolist() == [-1, -1]
 
 
+DATES = pd.to_datetime(30 * DAY, unit="D")
+
+
+@pytest.mark.parametrize(
+    ("trained", "recoded", "later"),
+    [
+        (
+            pd.cut(FRAME["amount"], 4),
+            pd.cut(FRAME["amount"][:50], 4),
+            pd.cut([30, 50], [20, 40, 60]),
+        ),
+        (
+            DATES.dt.to_period("M"),
+            DATES.dt.to_period("D"),
+            pd.period_range("2030-01", periods=2, freq="M"),
+        ),
+    ],
+)
+def test_other_bins_or_periods_are_refused_and_further_ones_are_taken(trained, recoded, later):
+    lookup = lookup_of(pr.terms.Group("bin"), FRAME.assign(bin=trained))
+    for count in (1, None):
+        with pytest.raises(ValueError, match="frequency or bins"):
+            lookup.encode(0, 0, np.asarray(recoded, object)[:count])
+    assert lookup.encode(0, 0, np.asarray(later, object)).tolist() == [-1, -1]
+
+
 @functools.cache
 def fit_by_price():
     terms = [pr.terms.Group("price", "user", 0.5)]

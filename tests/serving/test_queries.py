@@ -74,6 +74,26 @@ def test_a_thompson_draw_depends_on_the_id_and_the_seed_alone(names):
     assert len({scores(None, twins[0], seed)[100] for seed in range(8)}) >= 6
 
 
+def test_a_thompson_draw_does_not_depend_on_who_shares_a_new_group():
+    fit, entries = log.fitted("ordinal Gibbs"), log.FRAME[:10].assign(device="watch")
+    history = pd.concat([entries.assign(user=900), entries.assign(user=901, stars=1.0)])
+    options = {"k": 5, "by": "thompson", "context": log.USUAL | {"device": "watch"}}
+    together = fit.recommend([901, 3, 900], history=history, **options)
+    alone = [
+        fit.recommend(u, history=history[history["user"] == u], **options) for u in (901, 3, 900)
+    ]
+    pd.testing.assert_frame_equal(together, pd.concat(alone, ignore_index=True), atol=1e-5)
+
+
+def test_a_known_users_early_times_do_not_set_the_unit():
+    timed = FRAME.assign(time=np.arange(len(FRAME)) * 600_000)
+    fit = grid.quick_fit(pr.ItemKNN(), timed)
+    history = grid.UNLISTED[grid.UNLISTED["user"] == 1][:1].assign(time=timed["time"].max())
+    assert history["item"].item() not in fit.recommend(history=history)["item"].tolist()
+    with pytest.raises(ValueError, match="different units"):
+        fit.recommend(history=history.assign(time=1.7e12))
+
+
 def test_an_unclicked_impression_is_not_seen():
     shown = grid.cells(*np.indices((6, 5)).reshape(2, -1))
     shown["clicked"] = (shown["item"] == shown["user"] % 5).astype(int)
@@ -89,7 +109,7 @@ def test_a_list_of_items_is_one_users_picks(name):
     frame = grid.cells("me", [3, 1, 8])
     expected = fit.recommend(history=frame)
     pd.testing.assert_frame_equal(fit.recommend("me", history=[3, 1, 8]), expected)
-    nameless = fit.recommend(history=np.array([3, 1, 8]))
+    nameless = fit.recommend(history=frame["item"])
     pd.testing.assert_frame_equal(nameless.assign(user=expected["user"]), expected)
     predicted = fit.predict(expected[["item"]], history=[3, 1, 8])["mean"]
     np.testing.assert_allclose(predicted, expected["score"], atol=1e-5)
@@ -101,9 +121,26 @@ def test_a_list_of_items_is_one_users_picks(name):
         fit.recommend([1, 2], history=[3])
 
 
-def test_the_last_item_of_a_list_is_the_latest():
+@pytest.mark.parametrize(
+    "history", [np.arange(20) % 7 == 0, 4 * (np.arange(20) % 7 == 0), [0.5, 0.2], np.eye(2)]
+)
+def test_a_mask_or_a_row_of_values_is_no_list_of_items(history):
+    with pytest.raises(ValueError, match="holds item ids alone"):
+        grid.fitted("EASE", "Direct").recommend(history=history)
+
+
+def test_a_nameless_user_has_no_candidates_of_their_own():
+    fit, own = grid.fitted("EASE", "Direct"), {"me": [4]}
+    with pytest.raises(ValueError, match="name the user"):
+        fit.recommend(history=[1, 2], candidates=own)
+    assert fit.recommend("me", history=[1, 2], candidates=own)["item"].tolist() == [4]
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(0, 1), (1_700_000_000 * 10**9, 10**9)])
+def test_the_last_item_of_a_list_is_the_latest(origin, unit):
     walks = pd.DataFrame({"user": np.arange(1200) // 6, "time": np.arange(1200) % 6})
     walks["item"] = (7 * walks["user"] + walks["time"]) % 40
+    walks["time"] = origin + unit * walks["time"]
     fit = grid.quick_fit(pr.Choice(rank=2), pr.split(walks, 1, by="latest")[0])
     assert fit.recommend(history=[9, 10, 29, 30], k=1)["item"].item() == 31
     assert fit.recommend(history=[29, 30, 9, 10], k=1)["item"].item() == 11

@@ -5,6 +5,7 @@ import dataclasses
 import dis
 import functools
 import inspect
+import itertools
 import logging
 import os
 import re
@@ -24,6 +25,9 @@ from probrec.ops.frozen import Frozen
 
 Rows = list[dict[str, Any]]
 """The results of one fit: a row, or a row for each group."""
+
+_SETTINGS = int, float, str, tuple, list, dict, Frozen
+"""The types of those attributes of a class or a module that are taken for settings."""
 
 _PLAIN = Frozen, Interactions, Mapping, tuple, type, ModuleType, Enum, os.PathLike, logging.Logger
 """The types that are compared whole, and not attribute by attribute."""
@@ -115,7 +119,7 @@ def _attributes(value: object) -> Mapping[str, object] | None:
     if dataclasses.is_dataclass(value):  # Its other attributes are caches.
         names = [field.name for field in dataclasses.fields(value)]
     # A class may hold settings too. Its methods count only if the object is what gets called.
-    kinds = (int, float, str, tuple, list, dict, Frozen, *[FunctionType] * callable(value))
+    kinds = (*_SETTINGS, *[FunctionType] * callable(value))
     members = inspect.getmembers_static(type(value), lambda member: isinstance(member, kinds))
     found = {name: each for name, each in members if name[0] != "_" or name == "__call__"}
     found |= {name: getattr(value, name, None) for name in names}
@@ -129,19 +133,25 @@ def _variables(function: FunctionType) -> dict[str, object]:
     """
     code = function.__code__
     found = {"(code)": code, "(defaults)": (function.__defaults__, function.__kwdefaults__)}
-    for name in _global_names(code) & function.__globals__.keys():
+    for name in _names(code, "LOAD_GLOBAL") & function.__globals__.keys():
         value = function.__globals__[name]
         is_imported = isinstance(value, FunctionType) and value.__module__ != function.__module__
         found[name] = value.__qualname__ if is_imported else value
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # The variable may have no value yet.
             found[name] = cell.cell_contents
+    # A module, a class or a function may hold settings too, as in `config.K`.
+    holders = {n: v for n, v in found.items() if isinstance(v, ModuleType | type | FunctionType)}
+    for (name, holder), attribute in itertools.product(holders.items(), _names(code, "LOAD_ATTR")):
+        if isinstance(value := inspect.getattr_static(holder, attribute, None), _SETTINGS):
+            found[f"{name}.{attribute}"] = value
     return found
 
 
-def _global_names(code: CodeType) -> set[str]:
-    names = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-    inner = (_global_names(each) for each in code.co_consts if isinstance(each, CodeType))
+def _names(code: CodeType, operation: str) -> set[str]:
+    """Those that the code, or any within it, loads by one operation."""
+    names = {step.argval for step in dis.get_instructions(code) if step.opname == operation}
+    inner = (_names(each, operation) for each in code.co_consts if isinstance(each, CodeType))
     return names.union(*inner)
 
 

@@ -18,7 +18,7 @@ from probrec.analysis.evaluation.tidying import Results
 from probrec.analysis.selection.propensities import Propensities
 from probrec.data import Interactions, as_interactions
 from probrec.results.fit import Fit
-from probrec.serving.new_entries import read_like
+from probrec.serving.new_entries import is_nameless, read_like
 
 Estimates = dict[str, Estimate | float]
 _Given = TypeVar("_Given")
@@ -166,6 +166,9 @@ def _estimates(
     test = as_interactions("test", read_like(train, test))
     for fit in fits:
         read_like(fit.data, test)  # It refuses other labels.
+    is_table = hasattr(history, "columns") or isinstance(history, Interactions | None)
+    if not is_table or (isinstance(history, Interactions) and is_nameless(history)):
+        raise ValueError('Here a history must name its users. Give a frame with a "user" column.')
     named, ranks = registry.asked(metrics, ks)
     if unused := [name for name in listing if not (ranks and (fits or name in frames.FILTERS))]:
         raise ValueError(f"No fit is asked for lists, so {', '.join(unused)} has no use.")

@@ -137,10 +137,10 @@ class Task:
             cause = (
                 f"{never:,} user(s) have too few entries to be held out"
                 if never
-                else f"that is not known for the {test.part}"
+                else f"that is not recorded for this {test.part}"
             )
             raise ValueError(
                 f"propensities= needs each rating's chance of being in the test, and {cause}. Make "
-                'the test with split(by="random") or kfold, or leave propensities= out.'
+                'the test yourself with split(by="random") or kfold, or leave propensities= out.'
             )
         return 1 / (chances[test.user_index] * of_entries(test, self.propensities))

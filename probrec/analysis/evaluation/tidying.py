@@ -92,33 +92,55 @@ def _as_table(given: Results, test: Interactions, items: pd.Index) -> pd.DataFra
         )
     lists = [(user, own) for user, own in given.items() if np.size(own)]
     series = [own for _, own in lists if isinstance(own, pd.Series)]
-    are_scores = bool(series) and _are_scores(series, test, items)
+    role = _role_of_values(series, test, items) if series else "item"
     rows = []
     for user, own in lists:
-        if isinstance(own, Mapping) or (are_scores and isinstance(own, pd.Series)):
-            listed, scores = map(list, zip(*own.items(), strict=True))
-            rows.append({"user": user, "item": listed, "score": scores})
+        if isinstance(own, Mapping):
+            columns = {"item": list(own), "score": list(own.values())}
+        elif isinstance(own, pd.Series) and role != "item":
+            columns = {"item": own.index.tolist(), role: own.tolist()}
+        elif isinstance(own, pd.Series) and _is_rank(own.index.name):
+            columns = {"item": own.tolist(), "rank": own.index.tolist()}
         else:
-            listed = list(own) if pd.api.types.is_list_like(own) else [own]
-            rows.append({"user": user, "item": listed})
+            columns = {"item": list(own) if pd.api.types.is_list_like(own) else [own]}
+        rows.append({"user": user} | columns)
     return pd.DataFrame(rows)
 
 
-def _are_scores(lists: list[pd.Series], test: Interactions, items: pd.Index) -> bool:
-    """Whether some users' Series are scores indexed by item. If not, their values are the items."""
-    first = lists[0]
-    is_item_column = first.name is not None and (
-        first.name == test.source.get("item") or bool(candidates([first.name], "item"))
-    )
-    if is_item_column or not pd.api.types.is_numeric_dtype(first.infer_objects()):
-        return False
-    for own in lists:
-        is_numbered = own.index.name is None and own.index.equals(pd.RangeIndex(len(own)))
-        if not is_numbered or own.dropna().duplicated().any() or (own % 1 > 0).any():
-            return True
-    if pd.RangeIndex(max(map(len, lists))).isin(items).all():
-        raise ValueError(
-            "Each user's Series could be a list of items, or the scores of the items 0, 1, 2 and "
-            "so on. Pass its .tolist() for a list, or its .to_dict() for scores."
+def _is_rank(name: Hashable) -> bool:
+    return name is not None and bool(re.fullmatch("|".join(_NAMES["rank"]), plain(name)))
+
+
+def _role_of_values(lists: list[pd.Series], test: Interactions, items: pd.Index) -> str:
+    """What some users' Series hold: "item", or else the "score" or "rank" of the index's items."""
+
+    def names_items(name: Hashable) -> bool:
+        return name is not None and (
+            name == test.source.get("item") or bool(candidates([name], "item"))
         )
-    return False
+
+    first, whole = lists[0], pd.concat(lists).infer_objects()
+    number = "rank" if _is_rank(first.name) else "score"
+    if not pd.api.types.is_numeric_dtype(whole):
+        return "item"
+    if names_items(first.index.name) or names_items(first.name):
+        return number if names_items(first.index.name) else "item"
+    is_named_number = number == "rank" or re.fullmatch(_NAMES["score"][0], plain(first.name))
+    has_repeats = any(own.dropna().duplicated().any() for own in lists)
+    if is_named_number or has_repeats or (whole % 1 > 0).any():
+        return number
+    # The names do not tell. Either side may hold some unknown items, so their shares decide.
+    if whole.index.isin(items).mean() <= 0.5:
+        return "item"
+    runs = [own.index for own in lists], [whole.index]
+    is_numbered = any(
+        all(index.equals(pd.RangeIndex(start, start + len(index))) for index in each)
+        for each in runs
+        for start in (0, 1)
+    )
+    if whole.isin(items).mean() > 0.5 and (is_numbered or first.name is not None):
+        raise ValueError(
+            "Each user's Series could be a list of items, or the scores of the items in its "
+            "index. Pass its .tolist() for a list, or its .to_dict() for scores."
+        )
+    return number

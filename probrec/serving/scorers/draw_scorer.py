@@ -70,7 +70,9 @@ class DrawScorer(Scorer):
                 problem.draws, "user", np.flatnonzero(with_features & ~query.known)
             )
         if len(new):
-            self.solve(problem._replace(only_draw=query.chosen_draw), "user", query.changed)
+            if query.chosen_draw is not None and len(query.users) == 1:
+                problem = problem._replace(only_draw=query.chosen_draw.item())
+            self.solve(problem, "user", query.changed)
         return query
 
     @functools.cached_property

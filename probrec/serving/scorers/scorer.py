@@ -115,7 +115,8 @@ class Scorer(abc.ABC):
         self, query: Query, rows: np.ndarray, row: np.ndarray, item: np.ndarray
     ) -> np.ndarray:
         """`cells` for a few users. Here `row` is a position in `rows`."""
-        return np.where(item >= 0, self.table(query, rows, slice(None))[row, item], 0)
+        unknown = self.context.center if self.fit.model.predicts_ratings else 0
+        return np.where(item >= 0, self.table(query, rows, slice(None))[row, item], unknown)
 
     def blocks(self, count: int) -> Iterator[slice]:
         """`count` users, as many at a time as have `block_cells` cells."""
@@ -142,7 +143,7 @@ class Scorer(abc.ABC):
         """The query of some distinct users, given their training entries and any in `history`.
 
         Args:
-            thompson_seed: for Thompson sampling. Only each user's chosen draw is then solved.
+            thompson_seed: for Thompson sampling. Only a lone user's chosen draw is then solved.
         """
         if history is None:
             position = self.fit.positions(users, "user")
