@@ -59,6 +59,10 @@ def fields_of_table(
     columns |= {f"context {at}": frame[name] for at, name in enumerate(context)}
     columns |= _id_columns(columns, options)
     options = _with_ordered_labels(options._replace(labels=labels), columns.get("value"))
+    labels, note = options.labels, frame.attrs.get("probrec") or {}
+    is_own = source.get("value") == "value" and columns["value"].dtype.kind == "f"
+    if labels and is_own and note.get("labels") == [*labels.values()]:
+        options = options._replace(labels=None)  # `to_frame` has applied them already.
     unrated_ids = {}
     if options.unrated is not None:
         is_unrated = _equal_to(columns["value"], options.unrated, options.labels)
@@ -81,7 +85,7 @@ def fields_of_table(
     kind: kinds.Kind | None = "counts"
     if "value" in source:
         kind = _kind(frame, source["value"], entries["value"], options, shape[0] * shape[1])
-        fields["labels"] = options.labels
+        fields["labels"] = labels
     elif duplicates == "error":
         duplicates = "sum"
 
@@ -146,6 +150,7 @@ def _id_columns(columns: Columns, options: Options) -> Columns:
         if side in as_text:
             ids[side] = column.astype("string")
         elif catalogue is None or getattr(column.dtype, "categories", None) is not catalogue:
+            cleaning.refuse_several_ids(column, side)
             ids[side] = cleaning.without_placeholders(column)
     return ids
 

@@ -18,21 +18,29 @@ DATE = (
     rf"(\d{{1,4}}[-/](\d\d?|{_MONTH})[-/]\d{{1,4}}|\d\d?\.\d\d?\.\d{{4}}|\d{{4}}\.\d\d?\.\d\d?"
     rf"|\d\d\.\d\d\.\d\d|\d\d? \d\d?, \d{{4}})([ T,].*)?"
     rf"|([A-Za-z]+,? )?(\d\d?[a-z.]* {_MONTH}|{_MONTH} \d\d?[a-z]*),? (.* )?\d{{2,4}}\b.*"
-    rf"|\d*{_MONTH}[ -]?\d{{4}}"
+    rf"|\d*{_MONTH}[ -]?\d{{4}}|\d{{8}}[ T]\d\d:?\d\d.*"
 )
 """Text with a day, a month and a year in figures, or with a month's name and a year."""
 
 DIGIT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d\d){0,3}"
 """A date such as 20220430, perhaps followed by the hour, the minute and the second."""
 
-NO_NUMBER = r"NA|N/A|n/a|<NA>|NaN|nan|NULL|null|None|\\N|#N/A|#[A-Z/0]+[!?]"
-"""What programs write for a missing number, and a spreadsheet's errors such as #DIV/0!."""
+NO_NUMBER = r"NA|N/A|n/a|<NA>|NaN|nan|NULL|null|None|\\N|#N/A N/A|#[^\x00-@\[-~][^\sa-z]*"
+"""What programs write for a missing number, and a spreadsheet's errors in any language.
 
-_WHOLE = r"-?\d+(\.0)?"
+Those are "#" and capitals or letters beyond ASCII, as in #DIV/0!, #NV and #¡VALOR!.
+"""
+
+GAPS = "\u00a0\u202f"
+"""The no-break spaces that some locales put between thousands."""
+
+_WHOLE = rf"-?\d+(\.0|([,{GAPS}]\d{{3}})*)"
 _NO_ID = (
-    rf"(?i:{NO_NUMBER}|-?inf(inity)?|[-?.]+"
-    r"|[<(]?(n\.?a\.?|nat|null|nil|none|not set|missing|unknown|undefined|anonymous|guest)[>)]?)"
+    rf"{NO_NUMBER}|(?i:-?inf(inity)?|[-?.]+|[<(]\D+[>)]|not?[ _]\D+|\\n"
+    r"|#?n[./]?a\.?|na[nt]|null|nil|none|missing|unknown|undefined|anonymous|guest)"
 )
+# Several ids of one series: "N1 N2" and "11,12,13", but not the name "R2 D2".
+_SEVERAL = r"(?P<series>[A-Za-z]{1,3})\d+(-\d)?([ ,;|]+(?P=series)\d+(-\d)?)+|\d+([ ,;]+\d+){2,}"
 
 
 def absent(column: pd.Series) -> np.ndarray:
@@ -66,6 +74,17 @@ def without_placeholders(column: pd.Series) -> pd.Series:
     return column.mask(column.isin(distinct[is_word]))
 
 
+def refuse_several_ids(column: pd.Series, side: str) -> None:
+    """Refuse a column whose cells are lists of ids. A title may look so, but not many titles."""
+    first = column.iloc[:100].tolist() if column.dtype.kind in "OU" else []
+    lists = [*filter(re.compile(f"(?!{_WHOLE}$)(?:{_SEVERAL})").fullmatch, map(str, first))]
+    if len(lists) > 0.3 * len(first):
+        raise ValueError(
+            f"The {side} id {lists[0][:40]!r} holds several values. Give each id a row of its own, "
+            f'or pass text_ids="{side}" if each such cell is a single id.'
+        )
+
+
 def as_context(column: pd.Series) -> pd.Series:
     """A context column with one type. Numbers that stand among text become text."""
     if column.dtype != object:
@@ -80,18 +99,27 @@ def _as_text(cell: object) -> str:
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
+def meaning(cell: object) -> float | str:
+    """A cell or a label as a number if it spells one, so that 1, "1.0" and "TRUE" are alike."""
+    text = str(cell).strip()
+    try:
+        return float({"true": "1", "false": "0"}.get(text.lower(), text))
+    except ValueError:
+        return text
+
+
 def as_labelled(column: pd.Series, labels: Mapping[Hashable, float]) -> pd.Series:
-    """The number that `labels` gives each cell. If the labels are words, numbers stay."""
-    if column.dtype.kind in "iuf" and not any(re.fullmatch(_WHOLE, str(key)) for key in labels):
-        labels = {number: number for number in column.dropna().unique()} | dict(labels)
-    by_text = {str(label): number for label, number in labels.items()}
+    """The number that `labels` gives each cell. Under labels that are words, numbers stay."""
     codes, distinct = column.factorize()
-    found = [labels.get(cell, by_text.get(str(cell).strip(), np.nan)) for cell in distinct]
+    cells, known = [*map(meaning, distinct)], {meaning(key): n for key, n in labels.items()}
+    found: list[object] = [*map(labels.get, distinct, (known.get(c, np.nan) for c in cells))]
+    if {*map(type, known)} == {str} and {*map(type, cells)} == {float}:
+        found = [*cells]
     numbers = pd.Series(np.array([*found, np.nan], float)[codes], column.index, name=column.name)
     if (bad := numbers.isna().to_numpy() & ~absent(column)).any():
         raise ValueError(
-            f"The value {column.iloc[bad.argmax()]!r} in {place(column, bad)} is not one of the "
-            f"labels {list(labels)}. Add it to labels=, or leave its rows out with unrated=."
+            f"The value {str(column.iloc[bad.argmax()])!r} in {place(column, bad)} is not one of "
+            f"the labels {list(labels)}. Add it to labels=, or leave its rows out with unrated=."
         )
     return numbers
 

@@ -1,12 +1,13 @@
 """Finding which columns of a table hold the user, item, value, time and weight."""
 
 import re
+import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
 
-from probrec.data.cleaning import DATE, DIGIT_DATE
+from probrec.data.cleaning import DATE, DIGIT_DATE, NO_NUMBER, meaning
 
 USER = "user|customer|member|reviewer|reader|listener|visitor|viewer|account|client|rater|person"
 ITEM = "item|movie|film|product|book|artist|song|track|album|game|anime|article|video|joke|recipe"
@@ -41,11 +42,15 @@ _ACTION = (
 _ID_LIKE = r"(?!paid|valid).*(id|key|code|ur[il]|asin|sku|slug|ref)|isbn\d+|ean|upc|doi|t?const"
 _ROW_LABEL = r"(^|[\W_])(id|Id|ID)(:token)?$|[a-z](Id|ID)$|^Unnamed: 0$|^index$|^$"
 _DESCRIPTION = r".*(name|title|text|comment|summary|description|tag|genre|category|url|date|time)s?"
-_NOT_AN_ID = (
-    r".*(year|age|price|votes?|count|position|rank|duration|rating|score|review|country|device)s?"
-    "|(category|brand|event|author|director).*"
+# The next three are words of a name, as "year" is of "release_year".
+_FACT = (
+    "(year|age|gender|price|vote|count|position|rank|duration|rating|score|review|country|device"
+    "|category|brand|event|author|director|text|comment|summary|description|tag|genre|date|time"
+    f"|runtime|note|remark|unnamed|index|{_ACTION})s?"
 )
-_NOT_THE_TIME = r".*(release|publi|birth|born|dob|signup|regist|join|expir|premier).*"
+_TIME_WORD = ".*(date|time|day|hour)s?|dat|dt|ds|when|ymd|y+m+d+|at|on"
+_NOT_AN_EVENT = "(release|publi|birth|born|dob|sign|regist|join|expir|premier|launch).*|since|aired"
+_DATE_OR_CODE = r"\d+(\.0)?|\d\d?([-.]\d\d?){2}"  # 20190101 may be an invoice, 10.11.12 a version.
 _VALUE = (
     r"(?:[-+$€£]?[\d.,]*\d\.?(e[-+]?\d+| ?(%|/ ?\d+|stars?))?"
     "|true|false|yes|no|(dis)?liked?|love|hate|up|down|good|bad|positive|negative)"
@@ -89,6 +94,12 @@ def plain(name: Hashable) -> str:
     return re.sub(rf"\(.*\)|\[.*\]|{_TYPE}|[\W_]", "", str(name)).casefold()
 
 
+def words_of(name: Hashable) -> list[str]:
+    """The words of a column's name in lower case, and then all of it as one word."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", re.sub(_TYPE, "", str(name)))
+    return [*map(str.lower, words), plain(name)]
+
+
 def brief(names: Iterable[object]) -> str:
     """A list of names or cells, cut short for a message."""
     text = repr(list(names))
@@ -117,7 +128,8 @@ def find_columns(
     """The column of each role in `given` that the frame has. Two candidates for one are refused.
 
     `given` maps a role to a column's name, to None (find it) or to False (there is none). `labels`
-    are words by which the value column can be recognised.
+    are words by which the value column is recognised. If none holds them, it may hold numbers or
+    be absent, as in a request, unless other words would then be ignored.
     """
     columns = list(frame.columns)
     chosen = {role: name for role, name in given.items() if name is not None and name is not False}
@@ -125,9 +137,11 @@ def find_columns(
     if len(set(found.values())) < len(found):
         raise ValueError(f"One column cannot serve twice: {found}. Name a different one for each.")
     sought = [role for role in given if given[role] is None]
+    if (words := {*map(meaning, labels)}) and given["value"] is False:
+        raise ValueError("labels= needs a column of words. Name it with value=.")
     for role in sought:
         spare = [name for name in columns if name not in found.values()]
-        matches = _contenders(frame, spare, role, set(map(str, labels)))
+        matches = _contenders(frame, found, role, words)
         if not matches and (role == "user" or (role == "item" and given["user"] is False)):
             matches = _matching(spare, LAST_RESORT[role])
         if len(matches) > 1:
@@ -140,13 +154,22 @@ def find_columns(
             found[role] = matches[0]
     spare = [name for name in columns if name not in found.values()]
     for side in ("user", "item"):
-        if side in sought and (side not in found or _rivals(found[side], side, spare)):
+        if side in sought and (side not in found or _has_rival(frame, found, side)):
             one = ", or with user=False if every row is one person's" * (side == "user")
             raise ValueError(
                 f"Cannot tell which of the columns {brief(columns)} holds the {side}. "
                 f'Give the table a column "{side}", or load the data with {side}='
                 f"{'' if side in found else one}."
             )
+    value = [found["value"]] if "value" in found else []
+    if words and "value" in sought and not _labelled(frame, value, words):
+        for name in spare:
+            if _holds(frame, name, r"\D+") and not re.fullmatch(_DESCRIPTION, plain(name)):
+                raise ValueError(
+                    f"No column holds the words of labels=, and {name!r} holds others: "
+                    f"{brief(sorted(_cells(frame, name)))}. Label those, or name the values with "
+                    "value=."
+                )
     if "value" in sought and "value" not in found:
         _refuse_unclaimed_values(frame, found, spare)
         if "weight" in found and "weight" in sought:
@@ -155,34 +178,43 @@ def find_columns(
 
 
 def _contenders(
-    frame: pd.DataFrame, spare: list[Hashable], role: str, labels: set[str]
+    frame: pd.DataFrame, found: Mapping[str, Hashable], role: str, labels: set[float | str]
 ) -> list[Hashable]:
     """The spare columns that could take a role: those with a clear name, or else all that fit."""
-    if role == "value" and labels and (worded := [n for n in spare if labels & _cells(frame, n)]):
+    spare = [name for name in frame.columns if name not in found.values()]
+    if role == "value" and labels and (worded := _labelled(frame, spare, labels)):
         return worded
     matches = candidates(spare, role)
     if role not in ("value", "time") or _matching(matches, _NAMES[role][0]):
         return matches
     if role == "value":
         return matches and matches + _matching(spare, _ACTION)
-    unlikely = matches + _matching(spare, f"{_NOT_THE_TIME}|{_ID_LIKE}")
-    others = (name for name in spare if name not in unlikely)
-    return matches + [name for name in others if _holds(frame, name, f"{DATE}|{DIGIT_DATE}")]
+    # A date that belongs to the user or the item is not the time. Rows show that only where ids
+    # recur, and in a short history they do not, so the name is asked too.
+    unlikely = matches + _matching(spare, _ID_LIKE) + _with_word(spare, _NOT_AN_EVENT)
+    dates = [name for name in spare if name not in unlikely and _holds_dates(frame, name)]
+    return matches + [name for name in dates if not _is_attribute(frame, name, found, distinct=2)]
 
 
-def _rivals(name: Hashable, side: str, spare: list[Hashable]) -> list[Hashable]:
-    """The spare columns that could hold a side's ids instead of the one with this name.
+def _has_rival(frame: pd.DataFrame, found: Mapping[str, Hashable], side: str) -> bool:
+    """Whether a spare column could hold a side's ids instead of the one that was found.
 
-    A clear name has none. A bare "title" or "name" could be anything's, so every unfamiliar column
-    is its rival. The rivals of other vague names are the columns that are named like ids.
+    A clear name has no rival, and a vague one has the columns that are named like ids. A bare
+    "title" or "name" could be anything's: every column is its rival, unless that column's name or
+    its rows show it to be a fact about the entry.
     """
-    if _matching([name], _NAMES[side][0]):
-        return []
-    unfamiliar = [other for other in spare if not _matching([other], _NOT_AN_ID)]
-    if plain(name) not in ("title", "name"):
-        return _matching(unfamiliar, _ID_LIKE)
-    described = _matching(unfamiliar, f"{_DESCRIPTION}|{_ACTION}|(note|remark)s?|unnamed0|index")
-    return _matching(spare, _ID_LIKE) + [other for other in unfamiliar if other not in described]
+    if _matching([found[side]], _NAMES[side][0]):
+        return False
+    spare = [name for name in frame.columns if name not in found.values()]
+    facts, like_ids = _with_word(spare, _FACT), _matching(spare, _ID_LIKE)
+    if plain(found[side]) not in ("title", "name"):
+        return any(name not in facts for name in like_ids)
+    others = [name for name in spare if name not in facts or plain(name).endswith("name")]
+    return bool(like_ids) or not all(_is_attribute(frame, name, found) for name in others)
+
+
+def _with_word(names: Iterable[Hashable], pattern: str) -> list[Hashable]:
+    return [name for name in names if any(re.fullmatch(pattern, word) for word in words_of(name))]
 
 
 def _matching(names: Iterable[Hashable], pattern: str) -> list[Hashable]:
@@ -190,14 +222,33 @@ def _matching(names: Iterable[Hashable], pattern: str) -> list[Hashable]:
 
 
 def _cells(frame: pd.DataFrame, name: Hashable) -> set[str]:
-    """The distinct texts in the first rows of a column, without blanks."""
+    """The distinct texts in the first rows of a column, without blanks and words for them."""
     column = frame.iloc[:_SAMPLE, list(frame.columns).index(name)]
-    return {str(cell).strip() for cell in column.dropna().tolist()} - {"", "NA"}
+    texts = {str(cell).strip() for cell in column.dropna().tolist()}
+    return {text for text in texts if text and not re.fullmatch(NO_NUMBER, text)}
 
 
 def _holds(frame: pd.DataFrame, name: Hashable, pattern: str) -> bool:
     cells = _cells(frame, name)
     return bool(cells) and all(re.fullmatch(pattern, cell) for cell in cells)
+
+
+def _labelled(
+    frame: pd.DataFrame, names: list[Hashable], labels: set[float | str]
+) -> list[Hashable]:
+    return [name for name in names if labels & {*map(meaning, _cells(frame, name))}]
+
+
+def _holds_dates(frame: pd.DataFrame, name: Hashable) -> bool:
+    """Whether at least half of a column's first cells are dates. Codes need a time's name."""
+    cells = _cells(frame, name)
+    dates = [cell for cell in cells if re.fullmatch(rf"{DATE}|{DIGIT_DATE}(\.0)?", cell)]
+    if not dates or (_holds(frame, name, _DATE_OR_CODE) and not _with_word([name], _TIME_WORD)):
+        return False
+    if not _holds(frame, name, r"[\d.]+"):  # pandas cannot read 2022043012 without its format.
+        with warnings.catch_warnings(action="ignore"):  # It warns of time zones that it ignores.
+            dates = pd.to_datetime(dates, "coerce", format="mixed", utc=True).dropna()
+    return 2 * len(dates) >= len(cells)
 
 
 def named(columns: list[Hashable], role: str, name: Hashable) -> Hashable:
@@ -217,11 +268,13 @@ def _refuse_unclaimed_values(
     frame: pd.DataFrame, found: Mapping[str, Hashable], spare: list[Hashable]
 ) -> None:
     """Ratings under an unfamiliar name, or in words, must not pass for a list of bare events."""
-    ids = [frame[found[side]] for side in ("user", "item") if side in found]
     suspects = []
     for name, column in frame.drop(columns=list(found.values())).items():
-        is_dates = column.dtype.kind == "M" or _holds(frame, name, f"{DATE}|{DIGIT_DATE}")
-        if is_dates or re.search(_ROW_LABEL, str(name)):
+        if (
+            column.dtype.kind == "M"
+            or _holds_dates(frame, name)
+            or re.search(_ROW_LABEL, str(name))
+        ):
             continue
         cells = column.dropna()
         cells = (cells.head(1) if cells.dtype.kind in "biuf" else cells).astype(str)
@@ -230,7 +283,7 @@ def _refuse_unclaimed_values(
         # A lone title such as "300" or "Up" among many does not make a column one of values.
         has_values = texts.str.fullmatch(_VALUE).sum() > (len(texts) / 2 if describes else 0)
         has_grades = 1 < len(texts) <= _MOST_GRADES and not describes
-        if has_values or (has_grades and not any(_is_attribute(column, side) for side in ids)):
+        if has_values or (has_grades and not _is_attribute(frame, name, found)):
             suspects.append(name)
     if suspects:
         raise ValueError(
@@ -240,8 +293,22 @@ def _refuse_unclaimed_values(
         )
 
 
-def _is_attribute(column: pd.Series, ids: pd.Series) -> bool:
-    """Whether a column describes a user or an item: it is the same in each id's several rows."""
-    rows = column.astype(str).groupby(ids.factorize()[0])
-    repeated_rows = len(column) - rows.ngroups  # Fewer than five may agree by chance.
-    return bool(repeated_rows >= 5 and rows.nunique().max() == 1)
+def _is_attribute(
+    frame: pd.DataFrame, name: Hashable, found: Mapping[str, Hashable], distinct: int = 1
+) -> bool:
+    """Whether a column describes the users or the items: it is the same in each id's several rows.
+
+    It must also have so many `distinct` values. One date throughout is a day's log.
+    """
+
+    def is_constant_by(side: str, rows: pd.DataFrame) -> bool:
+        cells = rows.iloc[:, list(rows.columns).index(name)].astype(str)
+        return bool(cells.groupby(rows[found[side]].factorize()[0]).nunique().max() == 1)
+
+    # The first rows usually show that it is not, and then the others need not be read.
+    for side in (side for side in ("user", "item") if side in found):
+        if is_constant_by(side, frame.head(10 * _SAMPLE)) and is_constant_by(side, frame):
+            repeated_rows = frame[found[side]].duplicated().sum()  # Under five may agree by chance.
+            if repeated_rows >= 5 and frame[[name]].astype(str).nunique().max() >= distinct:
+                return True
+    return False

@@ -170,6 +170,7 @@ class Interactions:
         """The entries with raw ids: user, item, value, and time, weight and context if present.
 
         The frame's `attrs` hold the kind, which `from_frame` takes if the values are unchanged.
+        They also keep it from applying the same labels twice.
         """
         user, item = self.users.take(self.user_index), self.items.take(self.item_index)
         frame = pd.DataFrame({"user": user, "item": item, "value": self.value.astype(np.float64)})
@@ -179,7 +180,8 @@ class Interactions:
             frame["weight"] = self.weight.astype(np.float64)
         if self.context is not None:
             frame = frame.join(self.context)
-        frame.attrs["probrec"] = {"kind": self.kind, "total": float(self.value.sum(dtype=float))}
+        total, labels = float(self.value.sum(dtype=float)), [*(self.labels or {}).values()]
+        frame.attrs["probrec"] = {"kind": self.kind, "total": total, "labels": labels}
         return frame
 
     def to_sparse(self) -> sparse.csr_array:

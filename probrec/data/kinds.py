@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from probrec.data.columns import ITEM, USER, plain
+from probrec.data.columns import ITEM, USER, words_of
 
 Kind = Literal["ratings", "counts"]
 
@@ -34,8 +34,7 @@ def require_kind(kind: Kind | None, what: str) -> Kind:
 
 def kind_named(name: Hashable) -> Kind | None:
     """The kind of values that a column of this name holds, if the name tells."""
-    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))]
-    words.append(plain(name))
+    words = words_of(name)
     ratings = any(re.fullmatch(f"({USER}|{ITEM})?({_RATING_WORD})", word) for word in words)
     counts = any(re.fullmatch(_COUNT_WORD, word) for word in words)
     return None if ratings == counts else "ratings" if ratings else "counts"

@@ -140,7 +140,7 @@ def test_the_remedy_for_mismatched_id_types_works(load):
         ("user,item\n1,2\nuser,item\n3,4\n", {}, [(1, 2, 1), (3, 4, 1)]),
         ("user,item,rating,time\n1,2,3,\n", {}, [(1, 2, 3)]),
         ("user,item,rating,tags\n1,2,3,a|b\n4,5,1\n", {}, [(1, 2, 3), (4, 5, 1)]),
-        ('user,item,rating,text\n1,2,3,"a\n7,8,9,b"\n', {}, [(1, 2, 3)]),
+        ('user,item,rating,text\n1,2,3,"a\n7,8,9,b"\n', {"quotes": True}, [(1, 2, 3)]),
         ("user,item,rating\n1,2,NA\n,2,3\n1,3,4\n", {"missing": "drop"}, [(1, 3, 4)]),
         ("user;item;plays\n1;2;1.234\n", {"decimal": ","}, [(1, 2, 1234)]),
         ("user;item;plays\n1;2;1.234\n", {"decimal": "."}, [(1, 2, 1.234)]),
@@ -269,7 +269,25 @@ def test_small_and_large_numbers_are_exact(load):
     assert entries(load(text + "4,2,NA,1\n", missing="drop")) == rows
 
 
-@pytest.mark.parametrize("gap", ["NA", "NaN", "NULL", "n/a", "\\N", "Infinity", "#N/A", "#DIV/0!"])
+@pytest.mark.parametrize(
+    "gap",
+    [
+        "NA",
+        "NaN",
+        "NULL",
+        "n/a",
+        "\\N",
+        "Infinity",
+        "#N/A",
+        "#DIV/0!",
+        "#¡VALOR!",
+        "#¿NOMBRE?",
+        "#ЗНАЧ!",
+        "#NV",
+        "(blank)",
+        "(en blanco)",
+    ],
+)
 def test_a_placeholder_among_whole_number_ids_is_a_missing_id(tmp_path, gap):
     path = tmp_path / "ratings.csv"
     path.write_text(f"user,item,rating\n1,a,4\n{gap},a,3\n2,{gap},5\n,a,1\n")
@@ -393,6 +411,8 @@ def test_each_cell_takes_its_role(load, text, options, expected):
         (",101,102,103 / 1,5,,4 / 2,4,, / 3,1,1,1", 'layout="wide"'),
         ("user,Up,Heat / ann,5,3 / bo,4,1", 'layout="wide"'),
         ("0 11 12 13 / 1 12 / 2 11 13 18 19", 'layout="lists"'),
+        ("".join(f"{n}{' 7' * (1 + n // 40)} / " for n in range(130)), 'layout="lists"'),
+        ("user items / 0 11 12 13 / 1 12", 'layout="lists"'),
         ("0 11 12 / 1 12 / 2 11 13", 'layout="lists"'),
         ("0\t11,12,13 / 1\t12,14,15,16", 'layout="lists"'),
         ("1 2 / 0 " + " ".join(map(str, range(3000))), 'layout="lists"'),

@@ -70,6 +70,31 @@ def bands(sep):
             {},
             [("c1", "0663713001", 1, DAY)],
         ),
+        ("user,item,when / 1,2,20191001 00:00:00", {"value": False}, [(1, 2, 1, DAY)]),
+        ("user,title,genres,release_year,rating / 1,Up,A|B,2009,4", {}, [(1, "Up", 4)]),
+        ("ann,Up,like / bob,Name,like", {"value": False}, [("ann", "Up", 1), ("bob", "Name", 1)]),
+        (
+            "Title / Apollo 13 / I, Tonya / #Alive / Film",
+            {"user": False},
+            [(NAMELESS, title, 1) for title in ("Apollo 13", "I, Tonya", "#Alive", "Film")],
+        ),
+        (
+            "ann,R2 D2,Up / bob,Her",
+            {"layout": "lists"},
+            [("ann", "R2 D2", 1), ("ann", "Up", 1), ("bob", "Her", 1)],
+        ),
+        (
+            r'"User-ID";"ISBN";"Book-Rating" / "7";"0155\"";"5" / "8";"\"044X\"";"7"',
+            {},
+            [(7, '0155"', 5), (8, '"044X"', 7)],
+        ),
+        ('user,item,rating,text / 1,2,3,"Good, cheap / Yes, I would, twice, too"', {}, [(1, 2, 3)]),
+        (
+            'user,item,text,rating / al,Up,"Good, cheap / Yes, I would, too",4',
+            {},
+            [("al", "Up", 4)],
+        ),
+        ('text,user,item,rating / "Good / film",1,2,3', {}, [(1, 2, 3)]),
         ("SessionId,ItemId,Time / 4,7,10.5", {}, [(4, 7, 1, 10.5)]),
         ("session_id,user_id,item_id / 4,5,7", {}, [(5, 7, 1)]),
         (
@@ -99,6 +124,42 @@ def test_a_file_with_one_reading_is_read(load, text, options, expected):
             {},
             {"quotes": True},
             [(1, 2, 3)],
+        ),
+        (
+            'user,item,rating,title / 1,2,3,"Open / 1,3,4,Mix 12" / 2,2,5,x',
+            {},
+            {"quotes": False},
+            [(1, 2, 3), (1, 3, 4), (2, 2, 5)],
+        ),
+        (
+            'user,item,plays / al,"Open,3 / bo,Mix 12",4',
+            {},
+            {"quotes": False},
+            [("al", '"Open', 3), ("bo", 'Mix 12"', 4)],
+        ),
+        *[
+            (f"user,{name},title,rating / 1,Ritz,Great,5", {}, {"item": name}, [(1, "Ritz", 5)])
+            for name in ("hotel_name", "appName", "event_name", "package", "page", "beverage")
+        ],
+        *[
+            (f"1,2,{rating},881250949", given, {"value": 2}, [(1, 2, rating, 881250949)])
+            for rating in (85, -7.5, 300)
+            for given in ({"time": 3}, {"user": 0, "item": 1, "time": 3})
+        ],
+        ("1,2,-7.5,881250949", {"user": 0, "item": 1}, {"value": 2}, [(1, 2, -7.5)]),
+        ("1,2,85,fine,881250949", {"time": 4}, {"value": 2}, [(1, 2, 85, 881250949)]),
+        ('user,item / "1,014",10 / NA,11', {}, {"missing": "drop"}, [(1014, 10, 1)]),
+        (
+            "customer_id,article_id,t_dat / 1,2,2019-10-01 / 1,3,NULL",
+            {"value": False},
+            {"missing": "drop"},
+            [(1, 2, 1, DAY)],
+        ),
+        (
+            "al,Up,Her,It / bo,Up",
+            {"value": False},
+            {"layout": "lists"},
+            [("al", "Up", 1), ("al", "Her", 1), ("al", "It", 1), ("bo", "Up", 1)],
         ),
         (VIDEOS, {"time": "date"}, {"value": "is_click"}, [(0, 1, 1, epoch("2022-04-30"))]),
         (VIDEOS, {"value": "is_like"}, {"time": "time_ms"}, [(0, 1, 0, 1651300000000)]),
@@ -167,6 +228,104 @@ def test_a_layout_that_would_misread_is_neither_advised_nor_taken(load, text):
     assert "layout=" not in str(refusal.value)
     with pytest.raises(ValueError, match="row of its own"):
         load(text, layout="lists")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "order_id,product_id,add_to_cart_order,reordered / 1,2,1,0 / 2,3,1,0",
+        "u1\tm1\tAlpha\tRock\tUS / u2\tm2\tBeta\tPop\tUK",
+        "1,501,25203,4,7 / 2,502,47561,5,9",
+    ],
+)
+def test_a_long_table_is_not_advised_another_layout(load, text):
+    with pytest.raises(ValueError, match="user=") as refusal:
+        load(text)
+    assert "layout=" not in str(refusal.value)
+
+
+def test_a_bare_matrix_is_advised_to_be_wide(load):
+    matrix = np.random.default_rng(0).integers(0, 6, (8, 40))
+    text = " / ".join(" ".join(map(str, row)) for row in matrix)
+    with pytest.raises(ValueError, match='layout="wide"'):
+        load(text)
+    with pytest.raises(ValueError, match=r"user=False.*header=False"):
+        load(text, layout="wide")
+    data = load(text, layout="wide", user=False, header=False, unrated=0)
+    np.testing.assert_array_equal(data.to_sparse().toarray(), matrix)
+
+
+def test_rows_with_commas_in_their_titles_do_not_vanish_between_quotes(load):
+    rows = '1,1,30,"Open / 1,2,12,Earth, Wind / 2,1,7,Crosby, Stills / 2,3,9,Mix 12"'
+    with pytest.raises(ValueError, match=r"row 2.*quotes="):
+        load(f"user,item,plays,title / {rows}")
+
+
+@pytest.fixture(params=["file", "frame"])
+def either(request, load):
+    def from_text(text, **options):
+        return from_frame(pd.read_csv(io.StringIO(text.replace(" / ", "\n"))), **options)
+
+    return load if request.param == "file" else from_text
+
+
+WORDS = {"view": 1, "buy": 5}
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("user,item,event,quantity / 1,2,View,3 / 1,3,Buy,2", {"labels": WORDS}, "'Buy', 'View'"),
+        ("user,item,event / 1,2,View", {"labels": WORDS}, "No column holds the words"),
+        ("user,item,event / 1,2,view", {"labels": WORDS, "value": False}, "value="),
+        ("user,item,rating / 1,2,0.5 / 1,3,2.5", {"labels": {0.5: 5, 1.5: 7}}, "'2.5' in row"),
+        ("user,item / 1,N1 N2 N3", {}, 'several values.*text_ids="item"'),
+    ],
+)
+def test_files_and_frames_are_refused_alike(either, text, options, message):
+    with pytest.raises(ValueError, match=message):
+        either(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "values"),
+    [
+        ("user,item,event,quantity / 1,2,view,3 / 1,3,buy,2", WORDS, [1, 5]),
+        ("user,item,rating / 1,2,5 / 1,3,1", WORDS, [5, 1]),
+        ("user,item / 1,2", WORDS, [1]),
+        ("user,item,rating / 1,2,1.0 / 1,3,2.0", {1: 5, 2: 1}, [5, 1]),
+        ("user,item,liked / 1,2,TRUE / 1,3,FALSE", {True: 5, False: 1}, [5, 1]),
+    ],
+)
+def test_labels_apply_alike_to_files_and_frames_and_only_once(either, text, labels, values):
+    data = either(text, labels=labels)
+    assert data.value.tolist() == values
+    assert from_frame(data.to_frame()[:1], labels=labels).value.tolist() == values[:1]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "is_time"),
+    [
+        ("opened", [f"2019-10-1{n // 4}" for n in range(12)], False),  # One for each user.
+        ("opened", [f"2019-10-1{n % 4}" for n in range(12)], False),  # One for each item.
+        ("opened", [f"2019-10-1{n % 5}" for n in range(12)], True),
+        ("opened", ["2019-10-10"] * 12, True),
+        ("member_since", ["2019-10-10"], False),
+        ("launch_date", ["2019-10-10"], False),
+        ("invoice", ["20190101", "20190102"], False),
+        ("app_version", ["10.11.12", "10.12.01"], False),
+        ("size", ["34-26-36"], False),
+        ("part", ["2019-45-77"], False),
+    ],
+)
+def test_only_dates_of_the_entries_are_the_time(either, name, cells, is_time):
+    rows = (f"{n // 4},{n % 4},3,{cell}" for n, cell in enumerate(cells))
+    assert (either(" / ".join([f"user,item,rating,{name}", *rows])).time is not None) == is_time
+
+
+def test_a_title_is_the_item_beside_columns_that_it_determines(either):
+    rows = (f"{n // 2},{['Up,Pixar', 'Her,Warner'][n % 2]},4" for n in range(12))
+    assert either(" / ".join(["user,title,studio,rating", *rows])).items.tolist() == ["Her", "Up"]
 
 
 def test_an_error_lists_the_spare_columns_and_picks_none(load):

@@ -10,10 +10,10 @@ from statistics import mode
 import numpy as np
 import pandas as pd
 
-from probrec.data.cleaning import DATE, matches
+from probrec.data.cleaning import DATE, NO_NUMBER, matches
 from probrec.data.columns import LAST_RESORT, candidates, plain
-from probrec.data.files.parsing import CODES, TEXT, is_number
-from probrec.data.files.roles import COLUMNS, other_layouts
+from probrec.data.files.parsing import TEXT, is_number
+from probrec.data.files.roles import COLUMNS, LISTS, are_lists
 from probrec.ops.executors import on_cores
 
 _PIECE = r"(?s).{1,5000000}[^\n]*\n?|\A"  # Whole lines, for one thread to parse.
@@ -22,11 +22,15 @@ _SEPARATORS = ("\t", "::", ";", ",", "|", " ")  # A tie goes to the earlier one.
 _QUOTED = r'"(?:[^"]++|"")*+"'
 _OPENED = rf"(?<![^\s,;:|]){_QUOTED}"  # At the start of a cell.
 # In a group, or pandas 2 anchors only the first alternative.
-_COMMENT = r"(?:%|//|#(?:[^A-Z]|[A-Z][a-z]|$))"  # Not a spreadsheet's error, such as #N/A.
+_COMMENT = r"(?:%|//|#(?:[\x00-@\[-~]|[A-Z][a-z]|$))"  # Not a spreadsheet's error, such as #N/A.
 
 
 def find_separator(text: str, given: Mapping[str, Hashable], quotes: bool | None) -> str:
     """Of the separators that split most rows, the one that shows a header or most numbers."""
+    first, *others = text.split("\n", 100)[:100]
+    is_split = 2 * sum(bool(re.search(r"[\t;|]|,\S", line)) for line in others) >= len(others)
+    if given["user"] is False and not is_split and _is_header([first, ""], given):
+        return "\n"  # One person's items alone, whose titles may hold spaces and commas.
     rows_split, evidence = {}, {}
     for sep in _SEPARATORS:
         if rows := [cells for cells in _first_rows(text, sep, quotes) if any(cells[1:])]:
@@ -49,7 +53,9 @@ def table(
 
     Titles, comments, blank rows and repeats of the header are left out.
     """
-    grid = _grid(text, sep, quotes)
+    grid = _grid(text, sep.replace("\n", "\t"), quotes)
+    if sep == "\n":
+        return grid.iloc[1:, :1].dropna().set_axis([grid.iloc[0, 0]], axis=1)
     head = grid.iloc[:100, :COLUMNS].fillna("").to_numpy().tolist()
     rows = {n: [cell.strip() for cell in cells] for n, cells in enumerate(head, 1)}
     rows = {n: cells[:width] for n, cells in rows.items() if (width := _width(cells))}
@@ -57,8 +63,7 @@ def table(
     # Cells that have a row to themselves, with their numbers blanked: "7:" or "Film 7" is a block.
     alone = [re.sub(r"\d+", "0", cells[0]) for cells in body if len(cells) == 1]
     if "0:" in alone or (len(body[0]) == 1 and "0" in alone[0] and alone[0] in alone[1:]):
-        lists = other_layouts(grid, ["lists"]) if "0" in alone else ""
-        raise ValueError(f"An id stands alone above other rows. Put it on each row{lists}.")
+        raise ValueError("An id stands alone above other rows. Put it on each row.")
     width, numeric = mode(map(len, reversed(body))), is_number(body[-1][0])
     entries = [n for n, cells in rows.items() if not _is_title(cells, width, numeric, header)]
     # Of two such rows together, the first is a title that mentions users and items.
@@ -75,10 +80,10 @@ def table(
     grid = _entries(grid.loc[start:], names, numeric)
     width = len(names) or _width(grid.iloc[:100, :-1].notna().any().tolist())
     if (too_long := grid.iloc[:, width:].notna().any(axis=1)).any():
-        lists = other_layouts(grid, ["lists"]) if len(names) < 3 else ""
+        lists = len(names) < 3 and grid["0"].is_unique and are_lists(grid, may_lack_cells=True)
         raise ValueError(
             f"Row {too_long.idxmax()} has {width + 1} cells or more, where {width} are expected. "
-            f"Put a cell with {sep!r} in quotes{lists}."
+            f"Put a cell with {sep!r} in quotes{f', or {LISTS}' * bool(lists)}."
         )
     labels = [name or f"Unnamed: {at}" for at, name in enumerate(names)]
     return grid.iloc[:, :width].set_axis(labels or pd.RangeIndex(width), axis=1)
@@ -99,28 +104,27 @@ def lists(text: str, sep: str, header: bool | None, given: Mapping[str, Hashable
     cells = cells.iloc[int(header or named) :]
     frame = pd.DataFrame({"user": cells.str[0], "item": cells.str[1:]}).explode("item").dropna()
     frame = frame.astype(TEXT).apply(lambda ids: ids.str.replace(r'^ *"|"$', "", regex=True))
-    bad = matches(frame["item"], rf"\d+(:[\d.]+|\.\d*[1-9])|{DATE}|{CODES}")
-    if bad.any():
-        raise ValueError(
-            f"Row {frame.index[bad][0]} holds values, a date or several ids in one cell. Give each "
-            "entry a row of its own."
-        )
+    if (bad := matches(frame["item"], rf"\d+(:[\d.]+|\.\d*[1-9])|{DATE}")).any():
+        row = frame.index[bad][0]
+        raise ValueError(f"Row {row} holds values or a date. Give each entry a row of its own.")
     return frame
 
 
 def _grid(text: str, sep: str, quotes: bool | None) -> pd.DataFrame:
     """Every row, in one column more than the first rows have, so that a longer row shows."""
     quotes = quotes if len(sep) == 1 else False
-    widths = [len(cells) for cells in _first_rows(text, sep, quotes)]
+    if quotes is not False and re.search(rf'\\""[{re.escape(sep)}\n]"\w', text):
+        text = text.replace('\\"', '""')  # Such a cell ends only if backslashes escape the marks.
+    width = max(map(len, _first_rows(text, sep, quotes))) + 1
     byte = sep if len(sep.encode()) == 1 else "\x01"  # The fast parser takes no other.
-    numbers = byte.join(map(str, range(max(widths) + 1)))
+    numbers = byte.join(map(str, range(width)))
 
     def parse(piece: re.Match[str]) -> pd.DataFrame:
         return pd.read_csv(
             io.BytesIO(f"{numbers}\n{piece[0].replace(sep, byte)}".encode()),
             sep=r"\s+" if sep == " " else byte,
             quoting=csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL,
-            usecols=range(max(widths) + 1),
+            usecols=range(width),
             index_col=False,
             skipinitialspace=text.find(" ", *piece.span()) >= 0,  # Slower, so only if need be.
             **_VERBATIM,
@@ -132,40 +136,38 @@ def _grid(text: str, sep: str, quotes: bool | None) -> pd.DataFrame:
     with suppress(pd.errors.ParserError):  # A quote left open, which is found below.
         grid = pd.concat(on_cores(parse, pieces), ignore_index=True)
     if grid.empty or (quoted and len(grid) <= text.count("\n", 0, -1)):
-        _check_quotes(text, sep, quotes, mode([n for n in widths[::-1] if n > 1] or [1]))
+        _check_quotes(text, sep, "(?!)" if quotes else _row_start(grid, text, sep))
     return grid.set_axis(pd.RangeIndex(1, len(grid) + 1, name="row"))
 
 
-def _check_quotes(text: str, sep: str, quotes: bool | None, width: int) -> None:
-    """Refuse a quotation mark that is left open, or a pair of them that would swallow rows."""
-    remedy = "Pass quotes=False if quotation marks are ordinary characters in this file"
+def _row_start(grid: pd.DataFrame, text: str, sep: str) -> str:
+    """A pattern for a row's first three cells. Each has a digit and no space if its column does."""
+    gap, cells = r"[ \t]+" if sep == " " else re.escape(sep), []
+    gap += " *" * (f"{sep} " in text[: text.find("\n")])  # Otherwise only prose has such a space.
+    for _, column in grid.iloc[:100, :-1].iloc[int(len(grid) > 1) :, :3].items():
+        code = rf'[^\s\d{sep}]*\d[^\s{sep}]*|"?(?:{NO_NUMBER})?"?'
+        is_code = column.count() and matches(column.dropna(), r"\S*\d\S*").mean() > 0.5
+        cells.append(f"(?:{code})" if is_code else rf"(?! )[^\n{sep}]*")
+    return gap.join(cells) + rf"(?![^\n{sep}])"
+
+
+def _check_quotes(text: str, sep: str, row_start: str) -> None:
+    """Refuse a quotation mark left open, or a pair that joins lines which both start like rows."""
     end = r"\s" if sep == " " else re.escape(sep) + r"\n"
-    # Each match skips the cells of one line, up to a cell of several lines or a stray mark.
-    short = rf' *+(?:"(?:[^"\n]++|"")*+"|(?!"))[^{end}]*+(?:[{end}]|\Z)'
-    long = rf"(?P<cell>{_QUOTED}) *(?![^{end}])(?=(?P<rest>.*))"
-    as_rows: list[int] = []
-    as_prose = 0
-    for match in re.finditer(rf'(?:{short})*+ *(?:{long}|(?P<stray>")|\Z)', text):
-        if match["stray"]:
-            row = text.count("\n", 0, match.end()) + 1
-            raise ValueError(f"Row {row} has a stray quotation mark. {remedy}, or else close it.")
-        if (cell := match["cell"]) and not quotes and as_prose < 1000:  # So many lines settle it.
-            # Prose has any number of separators in a line, and no tab. Rows have `width` cells.
-            start = text.rfind("\n", 0, match.start("cell")) + 1
-            lines = text[start : match.end("rest")].split("\n")
-            first, *others = (len(line.split(sep.strip(" ") or None)) == width for line in lines)
-            # One line break in a row's last cell is everyday CSV, whatever follows it.
-            is_usual = sep == "," and len(others) == 1 and sep not in cell.partition("\n")[0]
-            rows = sum(others) if first and not is_usual else 0
-            rows = len(others) if sep == "\t" and sep in cell else rows
-            as_rows += [start] * rows
-            as_prose += len(others) - rows
-    if as_rows and len(as_rows) >= as_prose:
-        row = text.count("\n", 0, as_rows[0]) + 1
-        raise ValueError(
-            f"A quotation mark in row {row} encloses lines that look like rows. {remedy}, or "
-            "quotes=True if those lines are one cell."
-        )
+    line, prose = r'"(?:[^"\n]++|"")*+"', rf'"(?:[^"\n]++|""|\n(?!{row_start}))*+"'
+    harmless = rf' *+(?:{prose} *+|(?:{line}|(?!"))[^{end}]*+)(?:[{end}]|\Z)'
+    doubtful = rf'(?P<cell>{_QUOTED}) *(?![^{end}])|(?P<stray>")'
+    remedy = "Pass quotes=False if quotation marks are ordinary characters in this file"
+    for match in re.finditer(rf"(?:{harmless})*+ *(?:{doubtful}|\Z)", text):
+        start = text.rfind("\n", 0, match.start(match.lastgroup or 0)) + 1
+        if match["stray"] or (match["cell"] and re.compile(row_start).match(text, start)):
+            row = text.count("\n", 0, start) + 1
+            raise ValueError(
+                f"Row {row} has a stray quotation mark. {remedy}, or else close it."
+                if match["stray"]
+                else f"A quotation mark in row {row} encloses lines that look like rows. {remedy}, "
+                "or quotes=True if those lines are one cell."
+            )
 
 
 def _entries(grid: pd.DataFrame, names: list[str], numeric: bool) -> pd.DataFrame:
@@ -200,8 +202,8 @@ def _is_header(cells: list[str], given: Mapping[str, Hashable]) -> bool:
         return False
     named = {role for role, name in given.items() if name and str(name).casefold() in folded}
     named |= {role for role in given if candidates(cells, role)}
-    for side, pattern in LAST_RESORT.items():
-        named |= {side for cell in cells if re.fullmatch(pattern, plain(cell))}
+    side = "item" if given["user"] is False else "user"
+    named |= {side for cell in cells if re.fullmatch(LAST_RESORT[side], plain(cell))}
     needed = 1 if given["user"] is False and len(cells) > 1 and "item" in named else 2
     return len(named) >= needed and bool(named & {"user", "item"})
 

@@ -6,17 +6,13 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from probrec.data.cleaning import BOOLEANS, DATE, NO_NUMBER, matches, without_placeholders
+from probrec.data.cleaning import BOOLEANS, DATE, GAPS, NO_NUMBER, matches, without_placeholders
 
 TEXT = "utf8[pyarrow]"
 
-CODES = r"[A-Za-z]{1,3}\d+(-\d)?([ ,;|]+[A-Za-z]{1,3}\d+(-\d)?)+|\d+([ ,;|]+\d+){2,}"
-"""Several ids in one cell, such as "N1 N2" or "11,12,13"."""
-
-_GAPS = "\u00a0\u202f"  # The no-break spaces that some locales put between thousands.
 # Ways to write integers: 1014, 1014.0, 1,014 and 1 014. In each, a number has only one form.
 _SPELLINGS = [r"0|-?[1-9]\d*", r"(0|-?[1-9]\d*)\.0"]
-_SPELLINGS += [rf"0|[1-9]\d{{0,2}}({mark}\d{{3}})*" for mark in "," + _GAPS]
+_SPELLINGS += [rf"0|[1-9]\d{{0,2}}({mark}\d{{3}})*" for mark in "," + GAPS]
 
 
 def is_number(cell: str) -> bool:
@@ -77,10 +73,7 @@ def _ids(text: pd.Series, side: str) -> pd.Series:
     text = _integers(without_placeholders(text), _SPELLINGS)
     if text.dtype.kind in "iu":
         return text
-    bad = matches(text, r"\d([.,]\d+)?[eE]\+\d+|\[[\d'{].*\]|\{'.*")
-    if matches(text.head(100), CODES).mean() > 0.3:  # A title may look so, but not many titles.
-        bad = matches(text, CODES)
-    if bad.any():
+    if (bad := matches(text, r"\d([.,]\d+)?[eE]\+\d+|\[[\d'{].*\]|\{'.*")).any():
         raise ValueError(
             f"The {side} id {_first(text[bad])} is rounded, or holds several values. Export one "
             f'whole id to a row, or pass text_ids="{side}" if each such cell is a single id.'
@@ -91,7 +84,7 @@ def _ids(text: pd.Series, side: str) -> pd.Series:
 def _integers(text: pd.Series, spellings: list[str]) -> pd.Series:
     """Integers if all are written in one of the spellings, so that no two merge. Else the text."""
     if any(matches(text.dropna(), spelling).all() for spelling in spellings):
-        digits = text.str.replace(rf"\.0$|[,{_GAPS}]", "", regex=True)
+        digits = text.str.replace(rf"\.0$|[,{GAPS}]", "", regex=True)
         whole = pd.to_numeric(digits.fillna("0").astype(object), errors="coerce")
         if whole.dtype.kind in "iu":  # Otherwise some id has more than 64 bits.
             return whole.convert_dtypes().mask(text.isna())
@@ -127,7 +120,7 @@ def _numbers(text: pd.Series, role: str, decimal: str | None, point_is_decimal: 
 
 def floats(text: pd.Series, decimal: str = ".") -> pd.Series:
     """The cells that are numbers under one decimal mark, and NaN for the others."""
-    group, text = ".,".strip(decimal), text.str.strip().str.replace(f"[{_GAPS}]", "", regex=True)
+    group, text = ".,".strip(decimal), text.str.strip().str.replace(f"[{GAPS}]", "", regex=True)
     whole = rf"\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+"
     fits = matches(text, rf"[-+]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?")
     plain = text.where(fits).str.replace(group, "").str.replace(",", ".")

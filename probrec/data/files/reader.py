@@ -102,11 +102,9 @@ def read(
         if isinstance(table.columns, pd.RangeIndex):
             if header is None:
                 roles.refuse_header(table)
-            if layout is None:
-                roles.refuse_lists(table, may_lack_cells=options.get("missing") == "drop")
+            if layout is None and roles.are_lists(table, options.get("missing") == "drop"):
+                raise ValueError(f'The rows seem to be lists: {roles.LISTS}, else layout="long".')
         table, names, extras = roles.assign(table, given, context, words or ())
-        if words and "value" not in names:
-            raise ValueError("No column holds the words of labels=. Name it with value=.")
         if table.index.name or layout == "wide":  # Only the rows of a text file are numbered.
             kept_as_text = [*as_text, "value"] if words else as_text
             types = {name: "text" if role in kept_as_text else role for role, name in names.items()}
@@ -115,6 +113,7 @@ def read(
                 roles.refuse_remarks(table[names["user"]], table[names["item"]])
         options |= {role: names.get(role, False) for role in given}
         options["context"] = None if context is None else extras
+        words = words if "value" in names else None
         data = Interactions.from_frame(table, labels=words, text_ids=text_ids, **options)
         if not len(data):
             raise ValueError("The file has no rows of data.")

@@ -8,15 +8,17 @@ import pandas as pd
 
 from probrec.data.cleaning import DATE, DIGIT_DATE, NO_NUMBER, matches
 from probrec.data.columns import brief, candidates, find_columns, named
-from probrec.data.files.parsing import CODES, TEXT, floats, is_number
+from probrec.data.files.parsing import TEXT, floats, is_number
 
 ROWS, COLUMNS = 300, 30  # This much of a table shows its form, however large it is.
 
 # A date, or epoch time of nine digits or more, which a spreadsheet may write as 8.8E+08.
 _TIME = rf"{DATE}|{DIGIT_DATE}|\d{{9,}}([.,]\d*)?|\d[.,]\d+[eE]\+?(0?[89]|1\d)"
+LISTS = 'pass layout="lists" if each row is a user and then that user\'s items'
 _NAME = r"\D+|(?i:col(umn)?|field|var|_c|v|x)[ _]?\d"
 _REMARK = r"(?i)(grand |sub)?totals?:?|sum|count|average|mean|end|eof|rows|records"
-_MOST_STARS = 10  # The top of the usual rating scales.
+_MOST_STARS, _MOST_POINTS = 10, 100  # The tops of the usual rating scales, and of the widest.
+_FIRST_YEAR = 1900  # Numbers from here up may be years or ids.
 
 
 def assign(
@@ -56,39 +58,21 @@ def from_wide(table: pd.DataFrame, user: Hashable) -> pd.DataFrame:
     return long[~matches(long["value"], NO_NUMBER)]
 
 
-def other_layouts(table: pd.DataFrame, layouts: Sequence[str] = ("wide", "lists")) -> str:
-    """The advice to pass those of the layouts that fit the cells after the first column.
-
-    Both have one row for each user. A wide table then holds values, and a list ids of one sort.
-    """
-    head, advice = table.iloc[:ROWS, :COLUMNS], ""
-    body = head.iloc[1:] if len(head) > 1 else head  # The first row may be a header.
-    cells = body.iloc[:, 1:].melt()["value"].dropna().str.strip()
-    if head.shape[1] < 3 or not head.iloc[:, 0].dropna().is_unique:
-        return advice
-    if "wide" in layouts and matches(cells, rf"[-+]?\d{{1,6}}([.,]\d+)?|{NO_NUMBER}").all():
-        advice += ', or pass layout="wide" if each item has a column'
-    are_words = not matches(cells, rf"[\d.]+|{DATE}|{CODES}").any()
-    if "lists" in layouts and (are_words or matches(cells, r"\d{1,8}").all()):
-        advice += ', or pass layout="lists" if each row is a user and then that user\'s items'
-    return advice
-
-
-def refuse_lists(table: pd.DataFrame, may_lack_cells: bool) -> None:
-    """Refuse rows with no header that seem to be a user and any number of items."""
+def are_lists(table: pd.DataFrame, may_lack_cells: bool = False) -> bool:
+    """Whether each row is a user and then any number of ids of one sort."""
     head = table.iloc[:ROWS]
     head = head[head.count(axis=1) > 1]
-    widths, one_row_each = head.count(axis=1), head[0].is_unique
-    # Entries may differ by one cell, if some lack their value.
-    allowed = 0 if one_row_each and not may_lack_cells else 1
-    is_ragged = widths.max() - widths.min() > allowed
-    is_ragged = is_ragged and other_layouts(head.drop_duplicates(0), ["lists"])
-    is_packed = widths.max() == 2 and _mostly(head[1], r"\[?\d+([ ,;|]+\d+){2,}\]?")
-    if is_ragged or (one_row_each and is_packed):
-        raise ValueError(
-            "The rows seem to list different numbers of items. If each is a user and then that "
-            'user\'s items, pass layout="lists"; if each is one entry, layout="long".'
-        )
+    widths, one_row_each = head.count(axis=1), head.iloc[:, 0].is_unique
+    spread, cells = (
+        widths.max() - widths.min(),
+        head.iloc[:, 1:COLUMNS].stack().dropna().str.strip(),
+    )
+    if widths.max() == 2:
+        return one_row_each and _mostly(cells, r"\[?\d+([ ,;|]+\d+){2,}\]?")
+    is_series = cells.str.replace(r"\d{1,8}$", "", regex=True).nunique() == 1  # Such as i7, i12.
+    if spread == 1:  # Entries also differ by one cell, if some lack their value.
+        return is_series and one_row_each and not may_lack_cells
+    return spread > 1 and (is_series or not matches(cells, rf"[\d.]+|{DATE}").any())
 
 
 def refuse_header(table: pd.DataFrame) -> None:
@@ -112,8 +96,8 @@ def refuse_header(table: pd.DataFrame) -> None:
     if may_be_header:
         raise ValueError(
             f"The first row, {brief(row)}, may be a header. If so, pass header=True with the "
-            f"columns of user= and item={other_layouts(table, ['wide'])}. If it is data, pass "
-            "header=False."
+            f"columns of user= and item= (user=False for one person's rows){_wide_advice(table)}. "
+            "If it is data, pass header=False."
         )
 
 
@@ -136,13 +120,8 @@ def _by_position(
     others = [at for at in free if at not in times]
     positions = {role: at for role, at in given.items() if at is not None and at is not False}
     if positions and positions != {"user": 1, "item": 0}:
-        # No column is taken unasked, but one that stands where the values would is not dropped in
-        # silence: ratings or, if it is alone and only the ids are named, any numbers.
-        only_ids, is_alone = positions.keys() <= {"user", "item"}, len(others) == 1
-        if found["value"] is None and others and (only_ids or is_alone):
-            top = np.inf if only_ids and is_alone else _MOST_STARS
-            if floats(head[others[0]]).between(0, top, "right").mean() > 0.2:
-                problem = f"the columns {free} have no role"
+        if found["value"] is None and _may_be_ratings(head[others], found["time"] is None):
+            problem = f"the columns {free} have no role"
         found = {role: False if at is None else at for role, at in found.items()}
     if found["value"] is None and free:
         if len(others) > 2 - bool(times) or len(times) > 1:
@@ -156,10 +135,10 @@ def _by_position(
     if names := [name for name in taken if isinstance(name, str)]:
         problem = f"so no columns {names}"
     if problem:
-        layouts = "" if positions else other_layouts(head)
+        wide = "" if positions else _wide_advice(table)
         raise ValueError(
             f"Found no header above {brief(head.iloc[0].fillna(''))}, and {problem}. Give "
-            f"positions from 0 as user=, item=, time= and value= (value=False for events){layouts}."
+            f"positions from 0 as user=, item=, time= and value= (value=False for events){wide}."
         )
     return found
 
@@ -186,7 +165,7 @@ def refuse_remarks(user: pd.Series, item: pd.Series) -> None:
 def _unlike_values(user: pd.Series | None, head: pd.DataFrame) -> str:
     """Why the columns may not be a value and perhaps a time. `user` is a guessed column."""
     value, *time = (floats(head[at]) for at in head)
-    if value.min() >= 1900:
+    if value.min() >= _FIRST_YEAR:
         return f"column {value.name} may hold ids, years or dates"
     stars = value.max() <= _MOST_STARS
     low_times = any(column.max() <= _MOST_STARS for column in time)
@@ -199,6 +178,27 @@ def _unlike_values(user: pd.Series | None, head: pd.DataFrame) -> str:
         if highest >= 2 - len(time) and (time or highest <= len(user)):
             return f"column {user.name} may hold row numbers"
     return ""
+
+
+def _may_be_ratings(spare: pd.DataFrame, only_ids_named: bool) -> bool:
+    """Whether columns that are left without a role hold numbers that should not go in silence."""
+    sizes = [floats(spare[at]).abs() for at in spare]
+    whole = [column for column in sizes if column.mod(0.5).gt(0).mean() < 0.5]
+    # A lone column may hold counts. Among several, large numbers are ids, and two columns of
+    # fractions are a latitude and a longitude.
+    top = _MOST_POINTS if len(sizes) > 1 else np.inf if only_ids_named else _FIRST_YEAR
+    sizes = whole if len(sizes) - len(whole) == 2 else sizes
+    return any(column.between(0, top, "right").mean() > 0.2 for column in sizes)
+
+
+def _wide_advice(table: pd.DataFrame) -> str:
+    """The advice to read a table of numbers as wide, if it has no names that a long one has."""
+    head, names = table.iloc[1:ROWS, 1:COLUMNS], table.iloc[0].fillna("").str.strip().tolist()
+    is_bare = table.shape[1] > COLUMNS and all(map(is_number, names))
+    has_items = _is_corner(names[0]) or (not is_number(names[0]) and all(map(is_number, names[1:])))
+    are_values = matches(head.stack().dropna(), rf"[-+]?\d{{1,6}}([.,]\d+)?|{NO_NUMBER}").all()
+    fits = are_values and (is_bare or (has_items and len(names) > 2 and table[0].is_unique))
+    return ', or pass layout="wide" if each item has a column' * bool(fits)
 
 
 def _label(table: pd.DataFrame, name: Hashable) -> Hashable:
