@@ -53,17 +53,17 @@ def guessed(model: Any, data: Interactions, posterior: bool = True) -> Any:
     model = model.replace(
         **{n: guessed(m, data, posterior) for n, m in _inner_models(model).items()}
     )
-    survey = Survey(data, Context.of(data, model.extras(data)), model.readings)
-    return _Search(model, _to_choose(model, survey, posterior)).candidate()[0]
+    summary = Survey(data, Context.of(data, model.extras(data)), model.readings)
+    return _Search(model, _to_choose(model, summary, posterior)).candidate()[0]
 
 
 def _inner_models(model: Model) -> dict[str, Model]:
     return {name: inner for name, inner in model.fields().items() if isinstance(inner, Model)}
 
 
-def _to_choose(model: Model, survey: Survey, posterior: bool) -> dict[Path, Open]:
+def _to_choose(model: Model, summary: Survey, posterior: bool) -> dict[Path, Open]:
     """The hyperparameters that were left out, and that the solver will not learn."""
-    return {p: o for p, o in model.open_settings(survey).items() if not (posterior and o.learned)}
+    return {p: o for p, o in model.open_settings(summary).items() if not (posterior and o.learned)}
 
 
 def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str, Any]) -> Any:
@@ -79,31 +79,31 @@ def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str
             **{name: found[name] for name in found.keys() & model.fields().keys()}
         )
     trials = Trials(dataclasses.replace(problem, model=model), record)
-    survey = Survey(data, problem.context, model.readings)
+    summary = Survey(data, problem.context, model.readings)
 
     def validate(candidate: Model) -> float:
         before, after = _settings(model), _settings(candidate)
-        filled = _Search(candidate, _to_choose(candidate, survey, posterior)).candidate()[0]
+        filled = _Search(candidate, _to_choose(candidate, summary, posterior)).candidate()[0]
         return trials.loss(filled, {n: v for n, v in after.items() if n not in before})
 
     if isinstance(model, Model) and not posterior:
         model = model.settle(data, validate)
-    left_out = _to_choose(model, survey, posterior)
+    left_out = _to_choose(model, summary, posterior)
     for path in [path for path in left_out if left_out[path].is_size and path[-1] in earlier]:
         model = replaced(model, path, earlier[str(path[-1])])
-        left_out = _to_choose(model, survey, posterior)
+        left_out = _to_choose(model, summary, posterior)
     search = _Search(model, left_out)
     if any(o.trials or o.is_noise for o in left_out.values()) and trials.split:
         if posterior and model.predicts_ratings and list(left_out) == [("rank",)]:
-            return model.replace(rank=_rank_of_ridge_fits(problem, survey, record))
+            return model.replace(rank=_rank_of_ridge_fits(problem, summary, record))
         search.run(trials)
     model = search.candidate()[0]
     return model if isinstance(model, Model) else model.calibrated(data, trials.estimates(model))
 
 
-def _rank_of_ridge_fits(problem: Problem, survey: Survey, record: Record) -> int:
+def _rank_of_ridge_fits(problem: Problem, summary: Survey, record: Record) -> int:
     """The best rank for ridge fits. A posterior is too slow for trials, and may have no mode."""
-    data = dataclasses.replace(problem.data, value=survey.values, scale=None, event_log=None)
+    data = dataclasses.replace(problem.data, value=summary.values, scale=None, event_log=None)
     plain = Problem(GaussianMF(), data, Context.of(data), problem.seed, (), problem.devices)
     return _chosen(plain, False, record, {}).fields()["rank"]
 

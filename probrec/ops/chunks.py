@@ -6,7 +6,7 @@ run of blocks that holds whole rows, each in a numbered slot. There are three ti
 - Short rows make many groups of one block.
 - Long rows make one group of many blocks for each shard, so they never set the block size.
 - A kernel of several passes must gather long rows again in each. It may therefore ask for a
-  middle tier, whose groups are one larger block.
+  middle tier, whose groups are one larger block. That saves up to a tenth of a sweep.
 
 The arrays' shapes follow from the number of rows and, roughly, of entries, so that folds of the
 same data share compiled code. A run-time number says how much is in use, and the rest is skipped.
