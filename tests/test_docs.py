@@ -57,7 +57,9 @@ def test_links_lead_somewhere(page):
 def test_the_compatibility_table_is_what_fit_checks():
     table = (ROOT / "docs/choosing.md").read_text()
     for name, model in grid.MODELS.items():
-        if hasattr(pr, name) and isinstance(model(), pr.Model):
+        if model().fitted_apart:  # The page says that it has its rating model's row.
+            assert pr.solvers_for(model()) == pr.solvers_for(model().ratings)
+        elif hasattr(pr, name) and isinstance(model(), pr.Model):
             default, *others = (s for s in pr.solvers_for(model()) if hasattr(pr, s))
             assert f"| `{name}` | {default} | {', '.join(others)} |" in table
 
