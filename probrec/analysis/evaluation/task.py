@@ -137,7 +137,7 @@ class Task:
             cause = (
                 f"{never:,} user(s) have too few entries to be held out"
                 if never
-                else f"that is not recorded for this {test.part}"
+                else f"that is not known for this {test.part}"
             )
             raise ValueError(
                 f"propensities= needs each rating's chance of being in the test, and {cause}. Make "
