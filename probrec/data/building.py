@@ -46,7 +46,7 @@ def fields_of_table(
     if options.kind is not None:
         checked("kind", options.kind, kinds.Kind)
     context = _context_names(frame, options.context, given, options.duplicates)
-    labels = checked_labels(options.labels)
+    labels: Mapping[Hashable, float] | None = checked_labels(options.labels)
     source = find_columns(frame.drop(columns=context) if context else frame, given, labels or ())
     if "time" in source and _is_empty(frame[source["time"]]):
         del source["time"]

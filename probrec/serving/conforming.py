@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from collections.abc import Hashable
 from typing import cast
 
 import numpy as np
@@ -40,13 +39,13 @@ def conformed_times(fit: Fitted, time: np.ndarray | None) -> np.ndarray | None:
     return time
 
 
-def conformed_values(fit: Fitted, column: Hashable, raw: np.ndarray) -> np.ndarray:
+def conformed_values(fit: Fitted, column: str, raw: np.ndarray) -> np.ndarray:
     """The values of one of the training data's context columns, in that form."""
     return _spellings(fit, column)(raw)
 
 
 @cached
-def _spellings(fit: Fitted, column: Hashable) -> Spellings:
+def _spellings(fit: Fitted, column: str) -> Spellings:
     return Spellings(columns_of(fit.data, [column])[column], column)
 
 

@@ -124,7 +124,7 @@ class _Voting(Scorer):
 
     def _strengths(self, value: np.ndarray) -> np.ndarray:
         scale = self.model.implicit and self.model.count_scale
-        return counts.strength(value, scale) if scale else value.astype(float)
+        return np.asarray(counts.strength(value, scale)) if scale else value.astype(float)
 
     def _entries_of(self, histories: Histories) -> _Entries:
         model, users, mean = self.model, len(histories.user), self.params["global_mean"]
