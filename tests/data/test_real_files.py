@@ -1,5 +1,6 @@
 """Files in the forms of public data sets. Each remedy that an error suggests is followed."""
 
+import csv
 import io
 import re
 
@@ -253,6 +254,21 @@ def test_a_bare_matrix_is_advised_to_be_wide(load):
         load(text, layout="wide")
     data = load(text, layout="wide", user=False, header=False, unrated=0)
     np.testing.assert_array_equal(data.to_sparse().toarray(), matrix)
+
+
+@pytest.mark.parametrize("sep", ",;\t")
+@pytest.mark.parametrize("ids", ["{}", "u{}", "name"])
+@pytest.mark.parametrize("at", range(4))
+def test_reviews_are_read_and_stray_quotes_refused_in_any_column(load, sep, ids, at):
+    frame = pd.DataFrame({"user": map(ids.format, range(8)), "item": range(8), "rating": 4})
+    frame = frame.assign(timestamp=10**9)
+    frame.insert(at, "text", ["Good, cheap\nWell, I give it, 5, or so\n10/10", "A\nfilm"] * 4)
+    assert load(frame.to_csv(sep=sep, index=False)).items.tolist() == [*range(8)]
+    frame["text"] = ["t0", "t1", '"Open Band', 'Mix 12"', "t4", "t5", "t6", "t7"]
+    text = frame.to_csv(sep=sep, index=False, quoting=csv.QUOTE_NONE, quotechar="'")
+    with pytest.raises(ValueError, match="quotes=False"):
+        load(text)
+    assert load(text, quotes=False).items.tolist() == [*range(8)]
 
 
 def test_rows_with_commas_in_their_titles_do_not_vanish_between_quotes(load):

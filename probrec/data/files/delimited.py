@@ -141,21 +141,28 @@ def _grid(text: str, sep: str, quotes: bool | None) -> pd.DataFrame:
 
 
 def _row_start(grid: pd.DataFrame, text: str, sep: str) -> str:
-    """A pattern for a row's first three cells. Each has a digit and no space if its column does."""
-    gap, cells = r"[ \t]+" if sep == " " else re.escape(sep), []
+    """A pattern for a row's first three cells: each has a digit and no space if its column does.
+
+    The cell with the quotation mark may hold anything. It is not the first, as it is in the last
+    line of most reviews, unless the first column has the cells of several lines.
+    """
+    end, gap = r"\n" + re.escape(sep), r"[ \t]+" if sep == " " else re.escape(sep)
     gap += " *" * (f"{sep} " in text[: text.find("\n")])  # Otherwise only prose has such a space.
-    for _, column in grid.iloc[:100, :-1].iloc[int(len(grid) > 1) :, :3].items():
-        code = rf'[^\s\d{sep}]*\d[^\s{sep}]*|"?(?:{NO_NUMBER})?"?'
-        is_code = column.count() and matches(column.dropna(), r"\S*\d\S*").mean() > 0.5
-        cells.append(f"(?:{code})" if is_code else rf"(?! )[^\n{sep}]*")
-    return gap.join(cells) + rf"(?![^\n{sep}])"
+    code = rf'[^\s\d{end}]*\d[^\s{end}]*|{NO_NUMBER}|[^"{end}]*"[^"{end}]*|'
+    first = grid.iloc[:100, :-1].iloc[int(len(grid) > 1) :, :3]  # The top row may be a header.
+    are_codes = (2 * matches(first[at], r"\S*\d\S*").sum() > first[at].count() for at in first)
+    cells = gap.join(f"(?! )(?:{code if is_code else f'[^{end}]*'})" for is_code in are_codes)
+    in_first = grid.empty or grid["0"].str.contains("\n", regex=False).any()
+    is_long = f"(?={f'[^{end}]*+{gap}' * (first.shape[1] - 1)})"  # Dismisses most prose quickly.
+    return is_long + ("" if in_first else rf'(?![^{end}]*")') + rf"{cells}(?![^{end}])"
 
 
 def _check_quotes(text: str, sep: str, row_start: str) -> None:
     """Refuse a quotation mark left open, or a pair that joins lines which both start like rows."""
     end = r"\s" if sep == " " else re.escape(sep) + r"\n"
-    line, prose = r'"(?:[^"\n]++|"")*+"', rf'"(?:[^"\n]++|""|\n(?!{row_start}))*+"'
-    harmless = rf' *+(?:{prose} *+|(?:{line}|(?!"))[^{end}]*+)(?:[{end}]|\Z)'
+    line, prose = r'"(?:[^"\n]++|"")*+"', rf'"[^"\n]*+(?:(?:""|\n(?!{row_start}))[^"\n]*+)*+"'
+    # Each match skips the cells that raise no doubt, so that Python sees only the others.
+    harmless = rf'[^"]*[{end}]| *+(?:{prose} *+|(?:{line}|(?!"))[^{end}]*+)(?:[{end}]|\Z)'
     doubtful = rf'(?P<cell>{_QUOTED}) *(?![^{end}])|(?P<stray>")'
     remedy = "Pass quotes=False if quotation marks are ordinary characters in this file"
     for match in re.finditer(rf"(?:{harmless})*+ *(?:{doubtful}|\Z)", text):
