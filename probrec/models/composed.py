@@ -203,7 +203,7 @@ class Composed(FactorModel):
         if key is not None or side == "item":  # ALS may skip the users' residuals.
             change = noise_precision(now) / noise_precision(params)  # since they were measured
             gradient = (change * residuals.errors).sum()
-            precision = (change * residuals.precision).sum()
+            precision = (change * residuals.mass).sum()
             now |= intercept.shifted(now, intercept.shift(now, gradient, precision, deviates[0]))
         if prior.has_biases():
             # The data fixes only the sum of the mean and the biases, so updating them in turn mixes

@@ -44,7 +44,7 @@ class Residuals(NamedTuple):
 
     errors: jax.Array  # precision times error
     squares: jax.Array  # precision times squared error
-    precision: jax.Array  # over the observed cells
+    mass: jax.Array  # the precisions of the observed cells
 
 
 class Working(Frozen):

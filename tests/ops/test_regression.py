@@ -94,7 +94,7 @@ def test_steps_short_of_the_mode_report_the_residuals_of_where_they_stop(entries
     row, column, value, weight = entries
     precision = weight * (1 + value**2) * given.row_precision[row] * given.column_precision[column]
     error = value - given.offset[column] - (rows[row] * given.columns[column]).sum(1)
-    for power, found in enumerate([residuals.precision, residuals.errors, residuals.squares]):
+    for power, found in enumerate([residuals.mass, residuals.errors, residuals.squares]):
         expected = np.bincount(row, precision * error**power, N)
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-3)
 
