@@ -73,6 +73,7 @@ def bands(sep):
         ),
         ("user,item,when / 1,2,20191001 00:00:00", {"value": False}, [(1, 2, 1, DAY)]),
         ("user,title,genres,release_year,rating / 1,Up,A|B,2009,4", {}, [(1, "Up", 4)]),
+        ("Movies / Title, Rating / Up, 4", {"user": False}, [(NAMELESS, "Up", 4)]),
         ("ann,Up,like / bob,Name,like", {"value": False}, [("ann", "Up", 1), ("bob", "Name", 1)]),
         (
             "Title / Apollo 13 / I, Tonya / #Alive / Film",

@@ -27,10 +27,10 @@ _COMMENT = r"(?:%|//|#(?:[\x00-@\[-~]|[A-Z][a-z]|$))"  # Not a spreadsheet's err
 
 def find_separator(text: str, given: Mapping[str, Hashable], quotes: bool | None) -> str:
     """Of the separators that split most rows, the one that shows a header or most numbers."""
-    first, *others = text.split("\n", 100)[:100]
-    is_split = 2 * sum(bool(re.search(r"[\t;|]|,\S", line)) for line in others) >= len(others)
-    if given["user"] is False and not is_split and _is_header([first, ""], given):
-        return "\n"  # One person's items alone, whose titles may hold spaces and commas.
+    first, *others = text[:10_000].splitlines()
+    have_cells = sum(bool(re.search(r"[\t,;|]|::| [\d.]+$", line)) for line in others)
+    if given["user"] is False and 2 * have_cells <= len(others) and _is_header([first, ""], given):
+        return "\n"  # One person's items alone. Some titles hold a comma or end in a number.
     rows_split, evidence = {}, {}
     for sep in _SEPARATORS:
         if rows := [cells for cells in _first_rows(text, sep, quotes) if any(cells[1:])]:
@@ -41,7 +41,10 @@ def find_separator(text: str, given: Mapping[str, Hashable], quotes: bool | None
             numbers = mode(sum(map(is_number, cells)) for cells in usual)
             evidence[sep] = _is_header(usual[0], given), sep == "\t" and width > 2, numbers
     if not rows_split:
-        raise ValueError("Found only one column, and no item. Name the separator with sep=.")
+        raise ValueError(
+            "Found only one column. Name the separator with sep=. For one person's items, put "
+            'the header "item" above them and pass user=False.'
+        )
     enough = 0.7 * max(rows_split.values())  # Titles and comments need not split.
     return max((sep for sep in rows_split if rows_split[sep] >= enough), key=evidence.__getitem__)
 
