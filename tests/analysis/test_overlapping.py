@@ -27,6 +27,16 @@ def test_the_report_counts_what_a_dense_product_does(ratings, side, monkeypatch)
         assert row["if_uniform"] == pytest.approx(chance[others].mean(), abs=0.02)
 
 
+@pytest.mark.parametrize("side", ["user", "item"])
+def test_a_cell_with_several_entries_is_shared_once(ratings, side):
+    frame = ratings[0].to_frame()[["user", "item", "value"]]
+    thrice = pd.concat([frame.assign(day=day) for day in "abc"])
+    repeated = pr.Interactions.from_frame(thrice, context=["day"])
+    assert len(repeated) == 3 * len(frame)
+    once = pr.Interactions.from_frame(frame)
+    pd.testing.assert_frame_equal(pr.overlap(repeated, side), pr.overlap(once, side))
+
+
 def test_a_sample_of_many_users_finds_the_share_of_pairs():
     user = np.arange(3000)
     data = pr.Interactions.from_frame(pd.DataFrame({"user": user, "item": user % 2, "value": 0}))

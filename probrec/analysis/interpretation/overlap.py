@@ -30,10 +30,10 @@ def overlap(data: Interactions, side: Side = "user") -> pd.DataFrame:
     """
     checked("side", side, Side)
     require_entries("data", data, may_be_empty=True)
-    matrix = sparse.coo_array(
-        (np.ones(len(data), np.int32), (data.user_index, data.item_index)), data.shape
-    )
-    matrix = (matrix if side == "user" else matrix.T).tocsr()
+    # Booleans add up by "or", so a cell that has several entries counts once.
+    cells = data.user_index, data.item_index
+    has_entry = sparse.coo_array((np.ones(len(data), bool), cells), data.shape)
+    matrix = (has_entry if side == "user" else has_entry.T).tocsr().astype(np.int32)
     matrix = matrix[np.diff(matrix.indptr) > 0]
     (rows, columns), counts, transposed = matrix.shape, np.diff(matrix.indptr), matrix.T.tocsr()
     if rows < 2:
