@@ -44,7 +44,7 @@ def test_imports_point_one_way():
                 assert LAYERS.index(parts[0]) <= LAYERS.index(layer), (path, parts)
 
 
-def check_no_imports_run_in_a_circle():
+def test_no_imports_run_in_a_circle():
     names = {path.relative_to(ROOT.parent).with_suffix("").parts: path for path in MODULES}
     names = {name[:-1] if name[-1] == "__init__" else name: path for name, path in names.items()}
 
