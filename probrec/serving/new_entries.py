@@ -62,6 +62,16 @@ def read_like(training: Interactions | None, given: Any, duplicates: str = "erro
     options |= {
         role: name for role, name in training.source.items() if name in frame and name not in SIDES
     }
+    # Where training's ids are text, so are these, even if they look like NA or like several ids.
+    texts = [
+        side
+        for side in SIDES
+        if side in options
+        and all(
+            map(pd.api.types.is_string_dtype, (getattr(training, f"{side}s"), frame[options[side]]))
+        )
+    ]
+    options["text_ids"] = texts[0] if len(texts) == 1 else bool(texts)
     if training.time is None and not candidates(frame.columns.tolist(), "time"):
         options["time"] = False  # No column of dates is then taken for one.
     if training.context is None:

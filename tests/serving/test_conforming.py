@@ -76,3 +76,10 @@ def test_an_untimed_fit_takes_no_column_of_a_history_for_the_time():
     fit, history = grid.fitted("GaussianMF", "ALS"), grid.FRAME[:3].assign(user=99)
     dated = history.assign(added="01/02/2020", watched="03/04/2020")
     pd.testing.assert_frame_equal(fit.recommend(history=dated), fit.recommend(history=history))
+
+
+def test_ids_that_training_took_as_text_are_text_in_a_history():
+    frame = pd.DataFrame({"user": ["NA", "17", "17"], "item": ["N1 N2", "N1 N2", "N3 N4"]})
+    fit = grid.quick_fit(pr.Popularity(), pr.Interactions.from_frame(frame, text_ids=True))
+    lists = fit.recommend(history=pd.concat([frame[:2], frame[:1]]))
+    assert lists[["user", "item"]].to_numpy().tolist() == [["NA", "N3 N4"]]
