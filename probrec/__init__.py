@@ -53,8 +53,7 @@ from probrec.solvers.gradient.map import MAP
 from probrec.solvers.gradient.nuts import NUTS
 from probrec.solvers.gradient.sgd import SGD
 from probrec.solvers.gradient.svi import SVI
-from probrec.solvers.nmf.hals import HALS
-from probrec.solvers.nmf.multiplicative import Multiplicative
+from probrec.solvers.nmf_updates import HALS, Multiplicative
 from probrec.testing import check_model
 
 __version__ = "0.2.0"

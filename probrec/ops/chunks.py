@@ -29,6 +29,8 @@ from probrec.ops.executors import Executor, join
 from probrec.ops.frozen import PyTree
 
 _WIDTHS = (4, 8, 16, 32, 64)
+"""The entries that a chunk may have. Each divides `ALIGNMENT`, so that blocks can be aligned."""
+
 _CHUNK_OVERHEAD = 6
 """What a chunk costs beyond its entries, in entries."""
 

@@ -8,7 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -28,33 +28,6 @@ T = TypeVar("T")
 
 _thread = threading.local()
 _mesh_lock = threading.Lock()
-
-
-class Executor(Protocol):
-    """Where shards live and how a kernel reaches them."""
-
-    level: int
-    """The level of optimization at which it compiles kernels."""
-
-    @property
-    def shards(self) -> int:
-        """How many shards there are in all."""
-
-    @property
-    def local(self) -> Sequence[int]:
-        """The shards that this process holds."""
-
-    def place(self, stacked: PyTree) -> PyTree:
-        """Move host arrays of shape (local shards, ...) to where the kernel will run."""
-
-    def map(self, kernel: Kernel, shared: PyTree, placed: PyTree) -> list[PyTree]:
-        """The kernel's results for all shards, in pieces that `join` puts together."""
-
-    def scatter(self, entries: PyTree) -> PyTree:
-        """Divide whole host arrays, whose length is a multiple of `shards`, for `whole`."""
-
-    def whole(self, function: Kernel, shared: PyTree, scattered: PyTree) -> PyTree:
-        """`function` of all the scattered entries at once. XLA divides the work among devices."""
 
 
 def join(pieces: list[T]) -> T:
@@ -100,6 +73,35 @@ def in_threads(function: Callable[[S], T], arguments: Sequence[S], at_once: bool
     return _map(call, arguments)
 
 
+class Inline:
+    """One shard, whose kernels become a part of the compiled function that calls them.
+
+    It is the simplest executor. `Threads` and `Mesh` have the same attributes and methods.
+
+    Attributes:
+        level: of the optimization with which kernels are compiled.
+        shards, local: how many shards there are in all, and which of them this process holds.
+    """
+
+    level, shards, local = 0, 1, range(1)
+
+    def place(self, stacked: PyTree) -> PyTree:
+        """Move host arrays of shape (local shards, ...) to where the kernel will run."""
+        return jax.tree.map(lambda a: a[0], stacked)
+
+    def map(self, kernel: Kernel, shared: PyTree, placed: PyTree) -> list[PyTree]:
+        """The kernel's results for all shards, in pieces that `join` puts together."""
+        return [kernel(shared, placed)]
+
+    def scatter(self, entries: PyTree) -> PyTree:
+        """Divide whole host arrays, whose length is a multiple of `shards`, for `whole`."""
+        return entries
+
+    def whole(self, function: Kernel, shared: PyTree, scattered: PyTree) -> PyTree:
+        """`function` of all the scattered entries at once. On a mesh, XLA divides the work."""
+        return function(shared, scattered)
+
+
 class Threads:
     """Python threads that call one executable, each on its shard.
 
@@ -122,24 +124,6 @@ class Threads:
 
     def whole(self, function: Kernel, shared: PyTree, scattered: PyTree) -> PyTree:
         return compiled(function, level=self.level, long_loops=self.level > 0)(shared, scattered)
-
-
-class Inline:
-    """One shard, whose kernels become a part of the compiled function that calls them."""
-
-    level, shards, local = 0, 1, range(1)
-
-    def place(self, stacked: PyTree) -> PyTree:
-        return jax.tree.map(lambda a: a[0], stacked)
-
-    def map(self, kernel: Kernel, shared: PyTree, placed: PyTree) -> list[PyTree]:
-        return [kernel(shared, placed)]
-
-    def scatter(self, entries: PyTree) -> PyTree:
-        return entries
-
-    def whole(self, function: Kernel, shared: PyTree, scattered: PyTree) -> PyTree:
-        return function(shared, scattered)
 
 
 class Mesh:
@@ -187,6 +171,10 @@ class Mesh:
 
     def whole(self, function: Kernel, shared: PyTree, scattered: PyTree) -> PyTree:
         return self._call(_replicating(function, self.mesh), shared, scattered)
+
+
+Executor = Inline | Threads | Mesh
+"""Where shards live, and how a kernel reaches them."""
 
 
 @contextlib.contextmanager

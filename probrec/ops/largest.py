@@ -10,6 +10,7 @@ def largest(table: np.ndarray, k: int, precedence: np.ndarray) -> tuple[np.ndarr
     highest of the piles' peaks is a floor that few more than k values reach.
     """
     rows, width = table.shape
+    # With 2 sqrt(width k) piles, far more than k, two of the k largest seldom share one.
     depth = max(int((width / k) ** 0.5 / 2), 1)
     piles, rest = divmod(width, depth)
     peaks = np.fmax.reduce(table[:, rest:].reshape(rows, depth, piles), axis=1, initial=-np.inf)

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from probrec.ops import linalg
-from probrec.ops.backend import full_precision, precision
 from probrec.ops.chunks import Groups, Total, map_groups, take, with_padding_row
 from probrec.ops.frozen import Frozen, PyTree
 
@@ -54,7 +53,6 @@ def prepare(loss: RowLoss, sweeps: int | None, measure: bool) -> Update:
         return jnp.append(jnp.broadcast_to(penalty / loss.precision, len(loss.rows)), 0)[:, None]
 
     columns = loss.columns
-    gram = jnp.matmul(columns.T, columns, precision=precision())
     padded = loss.replace(
         rows=with_padding_row(loss.rows),
         columns=with_padding_row(columns),
@@ -63,7 +61,7 @@ def prepare(loss: RowLoss, sweeps: int | None, measure: bool) -> Update:
         slope=per_row(loss.slope),
         count=loss.count / loss.precision,
     )
-    unlisted = loss.background * (gram if loss.quadratic else columns.sum(0))
+    unlisted = loss.background * (columns.T @ columns if loss.quadratic else columns.sum(0))
     return Update(padded, unlisted, _FLOOR * columns.mean(), sweeps, measure)
 
 
@@ -74,9 +72,6 @@ class _Block(NamedTuple):
 
     def combine(self, amounts: jax.Array) -> jax.Array:
         return jnp.einsum("cwk,cw->ck", self.design, jnp.broadcast_to(amounts, self.value.shape))
-
-    def gram(self, amounts: jax.Array) -> jax.Array:
-        return linalg.gram(self.design, amounts)
 
 
 def _sums(update: Update, block: _Block, rows: jax.Array) -> PyTree:
@@ -104,7 +99,7 @@ def _sums(update: Update, block: _Block, rows: jax.Array) -> PyTree:
     if loss.background and not weight.ndim:
         positive = None
     elif update.sweeps:
-        positive = block.gram(excess)
+        positive = linalg.gram(design, excess)
     else:
         positive = block.combine(excess * fitted if loss.quadratic else excess)
     negative = block.combine(weight * amount)
@@ -150,5 +145,4 @@ def update_shard(update: Update, shard: list[Groups]) -> tuple[jax.Array, jax.Ar
         below = positive + unlisted + ridge * rows + jnp.maximum(slope, 0)
         return jnp.maximum(jnp.where(below > 0, above / below, rows), update.floor), divergence
 
-    with full_precision():
-        return map_groups(shard, load, solve)
+    return map_groups(shard, load, solve)

@@ -9,7 +9,6 @@ import numpy as np
 import scipy.linalg
 
 from probrec.ops import linalg, sampling
-from probrec.ops.backend import full_precision
 from probrec.ops.chunks import Groups, Total, map_groups, take
 from probrec.ops.frozen import Frozen, PyTree
 from probrec.ops.sampling import Key
@@ -77,10 +76,6 @@ class Basis(Frozen):
         return cls(forward, forward.T @ prior, np.maximum(spectrum, floor))
 
 
-def _gram(given: RowConditional) -> jax.Array:
-    return given.columns.T @ given.columns if given.background else 0 * given.prior_precision
-
-
 def _shares(column_counts: jax.Array) -> jax.Array:
     return (column_counts / jnp.maximum(column_counts.sum(), 1))[:, None]
 
@@ -88,63 +83,49 @@ def _shares(column_counts: jax.Array) -> jax.Array:
 def moments(given: RowConditional, column_counts: jax.Array) -> jax.Array:
     """(2, D, D): the prior's precision, and the background's or else a typical observed entry's."""
     weighted = given.columns if given.background else _shares(column_counts) * given.columns
-    with full_precision():
-        return jnp.stack([given.prior_precision, given.columns.T @ weighted])
+    return jnp.stack([given.prior_precision, given.columns.T @ weighted])
 
 
 class Regression(Frozen):
     """The kernel's input: a conditional, and how to solve it."""
 
     given: RowConditional
-    measure: bool  # whether to return residuals
     gram: jax.Array | np.ndarray  # (D, D): the background's precision; for CG its diagonal
     noise: jax.Array | None = None  # (n, D): normal, to draw instead of taking the mode
     overshoot: float | jax.Array = 1.0  # the step, as a multiple of the step to the mode
     basis: Basis | None = None  # for CG, that of `given`
     steps: int = 0  # of CG
+    measure: bool = True  # for CG, whether to return residuals
     typical: float | jax.Array = 0.0  # (D,): for CG, the mean square of an observed entry's column
     working: Working | None = None
 
     @classmethod
-    def exact(
-        cls,
-        given: RowConditional,
-        measure: bool,
-        key: Key | None = None,
-        overrelaxation: float = 0.0,
-    ) -> Self:
+    def exact(cls, given: RowConditional, key: Key | None, overrelaxation: float) -> Self:
         """The exact mode or, given a key, an exact draw.
 
         With an overrelaxation a (Adler, 1981), a row z whose conditional mean is m becomes
         m - a (z - m) + sqrt(1 - a^2) noise. That is 1 + a times the step to the mode, plus the
         noise. The variance stays, as a^2 + (1 - a^2) = 1, so the conditional is invariant.
         """
-        with full_precision():
-            gram = _gram(given)
+        gram = given.columns.T @ given.columns if given.background else 0 * given.prior_precision
         if key is None:
-            return cls(given, measure, gram)
+            return cls(given, gram)
         noise = jnp.sqrt(1 - overrelaxation**2) * sampling.normal(key, given.rows.shape)
-        return cls(given, measure, gram, noise, 1 + overrelaxation)
+        return cls(given, gram, noise, 1 + overrelaxation)
 
     @classmethod
     def by_steps(
-        cls,
-        given: RowConditional,
-        measure: bool,
-        basis: Basis,
-        steps: int,
-        column_counts: jax.Array,
+        cls, given: RowConditional, measure: bool, basis: Basis, steps: int, counts: jax.Array
     ) -> Self:
-        """Some steps of CG from the present rows toward the mode."""
-        with full_precision():
-            given = given.replace(
-                rows=given.rows @ basis.inverse.T,
-                columns=given.columns @ basis.forward,
-                prior_mean=None if given.prior_mean is None else given.prior_mean @ basis.inverse.T,
-            )
-        typical = (_shares(column_counts) * given.columns**2).sum(0)
+        """Some steps of CG from the present rows toward the mode. `counts` are the columns'."""
+        given = given.replace(
+            rows=given.rows @ basis.inverse.T,
+            columns=given.columns @ basis.forward,
+            prior_mean=None if given.prior_mean is None else given.prior_mean @ basis.inverse.T,
+        )
+        typical = (_shares(counts) * given.columns**2).sum(0)
         gram = basis.gram * given.background
-        return cls(given, measure, gram, basis=basis, steps=steps, typical=typical)
+        return cls(given, gram, basis=basis, steps=steps, measure=measure, typical=typical)
 
 
 class _Block(NamedTuple):
@@ -246,7 +227,7 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
             noise = None if problem.noise is None else take(problem.noise, row)
             system = scale[..., None] * gram + prior
             rows += linalg.cholesky_solve(system, problem.overshoot * gradient, noise)
-            return rows, measured(total(_Block.residuals, rows), rows) if problem.measure else None
+            return rows, measured(total(_Block.residuals, rows), rows)
 
         def multiply(z: jax.Array) -> tuple[jax.Array, jax.Array]:
             product, fit = total(lambda b, z: (b.product(z), b.weighted_fit(z)), z)
@@ -275,6 +256,5 @@ def solve_shard(problem: Regression, shard: list[Groups]) -> tuple[jax.Array, Re
         errors -= scale[:, 0] * fit
         return rows + step, Residuals(errors, jnp.maximum(squares, 0), precision)
 
-    with full_precision():
-        rows, residuals = map_groups(shard, load, solve)
-        return (rows if problem.basis is None else rows @ problem.basis.forward.T), residuals
+    rows, residuals = map_groups(shard, load, solve)
+    return (rows if problem.basis is None else rows @ problem.basis.forward.T), residuals

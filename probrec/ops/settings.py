@@ -18,9 +18,9 @@ from probrec.ops.frozen import Frozen
 
 
 class Bound(NamedTuple):
-    """A condition on a numeric setting, and how to say it."""
+    """A condition on a setting, and how to say it."""
 
-    holds: Callable[[float], bool]
+    holds: Callable[[Any], bool]
     words: str
 
 
@@ -34,7 +34,8 @@ Share = Annotated[float, Bound(lambda x: 0 < x < 1, "a fraction between 0 and 1"
 def checked(name: str, value: Any, annotation: Any) -> Any:
     """`value` as the type that `annotation` states, or a `ValueError` that says what is allowed.
 
-    Numbers, booleans, literals and unions of these are checked; other types pass as they are.
+    Numbers, booleans, literals, types with a `Bound` and unions of these are checked; other types
+    pass as they are.
     """
     if isinstance(value, jax.core.Tracer):  # It was checked before it was traced.
         return value
@@ -59,6 +60,8 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
             if isinstance(value, list | tuple | np.ndarray):
                 return tuple(checked(name, entry, arguments[0]) for entry in value)
             allowed.append("a sequence")
+        elif bound and not bound.holds(value):
+            allowed.append(bound.words)
         elif value is not None:
             return value
     raise ValueError(f"{name} must be {' or '.join(allowed) or 'given'}, not {value!r}.")

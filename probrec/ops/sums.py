@@ -63,9 +63,9 @@ def _sum(term: Term, shape: tuple[int, int], rows: jax.Array, columns: jax.Array
     return jnp.where((rows < shape[0]) & (columns < shape[1]), values, 0).sum()
 
 
-def blocked_sum(term: Term, shape: tuple[int, int], block_cells: int = _BLOCK_CELLS) -> jax.Array:
+def blocked_sum(term: Term, shape: tuple[int, int]) -> jax.Array:
     """The exact sum. It and its gradient hold one block of whole rows at a time."""
-    blocks = _deal(shape[0], -(-shape[0] // max(block_cells // shape[1], 1)))
+    blocks = _deal(shape[0], -(-shape[0] // max(_BLOCK_CELLS // shape[1], 1)))
 
     def block(rows: jax.Array) -> jax.Array:
         return _sum(term, shape, rows[:, None], jnp.arange(shape[1])[None])

@@ -1,1 +1,1 @@
-"""Ways to fit a model, one algorithm to a file."""
+"""Ways to fit a model."""

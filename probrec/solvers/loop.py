@@ -50,7 +50,8 @@ class Checkpoint:
             "history": position.history,
             "finished": position.finished,
         }
-        npz.write(self.path, header | {"seal": _checksum(header, arrays)}, arrays)
+        # Nothing but a checksum can tell whether a state is valid.
+        npz.write(self.path, header | {"seal": fingerprint(repr(header), arrays)}, arrays)
 
     def save_if_possible(self, position: Position) -> None:
         """Save, or warn if the disk is full or the folder is gone. The run goes on."""
@@ -78,15 +79,10 @@ class Checkpoint:
                 "Give another path, or delete the file to start again."
             )
         checksum = header.pop("seal", None)
-        if checksum != _checksum(header, arrays):
+        if checksum != fingerprint(repr(header), arrays):
             raise ValueError(f"{self.path} has changed since it was written. Delete it.")
         state, best = jax.tree.unflatten(template, [arrays[name] for name in shapes])
         return Position(state, best, header["history"], header["finished"])
-
-
-def _checksum(header: dict[str, object], arrays: dict[str, np.ndarray]) -> str:
-    """A digest of a checkpoint's contents, since nothing else can tell if a state is valid."""
-    return fingerprint(repr(header), arrays)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,6 +110,7 @@ class Loop:
         *,
         stride: int = 1,
         tolerance: float = 0.0,
+        relative: bool = False,
         params: Callable[[State], Params] | None = None,
         until: Callable[[State, int], bool] | None = None,
         remedy: str = "Use a stronger prior, or rescale the values.",
@@ -125,6 +122,7 @@ class Loop:
                 state and the objective. Its randomness must depend on its arguments alone, and
                 the state must be a pytree of arrays, for a checkpoint to resume exactly.
             tolerance: stop once the objective moves by less than this in a step, twice running.
+            relative: whether `tolerance` is a share of all the gains since the first step.
             params: a state's parameters, for `validate`. Then the best state is returned.
             until: `(state, done)` says whether to stop.
             remedy: what to advise if the objective stops being finite.
@@ -154,7 +152,7 @@ class Loop:
                     waited = _since_best(history) if validating else 0
                     finished = (
                         waited >= _PATIENCE
-                        or _has_converged(history, tolerance)
+                        or _has_converged(history, tolerance, relative)
                         or (until is not None and until(state, done))
                     )
                     best = state if validating and not waited else position.best
@@ -177,8 +175,9 @@ def _since_best(history: list[list[float]]) -> int:
     return len(history) - 1 - int(np.argmin([row[2] for row in history]))
 
 
-def _has_converged(history: list[list[float]], tolerance: float) -> bool:
+def _has_converged(history: list[list[float]], tolerance: float, relative: bool) -> bool:
     if len(history) < 3:
         return False
     steps, changes = np.diff(history[-3:], axis=0).T[:2]
-    return bool((np.abs(changes) < tolerance * steps).all())
+    unit = history[0][1] - history[-1][1] if relative else 1
+    return bool((np.abs(changes) < tolerance * unit * steps).all())

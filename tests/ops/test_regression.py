@@ -76,7 +76,7 @@ def solve(problem, entries):
 @pytest.mark.parametrize("steps", [None, D])
 def test_modes_equal_dense_ridge_regressions(entries, background, steps):
     given = conditional(background)
-    problem = regression.Regression.exact(given, True)
+    problem = regression.Regression.exact(given, None, 0.0)
     if steps:
         counts = np.bincount(entries[1])
         basis = regression.Basis.of(regression.moments(given, counts))
@@ -102,7 +102,7 @@ def test_steps_short_of_the_mode_report_the_residuals_of_where_they_stop(entries
 @pytest.mark.parametrize("overrelaxation", [0.0, 0.6])
 def test_a_draw_is_the_mode_plus_whitened_noise(entries, overrelaxation):
     given = conditional(False)
-    problem = regression.Regression.exact(given, False, jax.random.key(0), overrelaxation)
+    problem = regression.Regression.exact(given, jax.random.key(0), overrelaxation)
     mode, system, _ = dense(given, entries)
     deviation = solve(problem, entries)[0] - (mode - overrelaxation * (given.rows - mode))
     noise = np.sqrt(1 - overrelaxation**2) * jax.random.normal(jax.random.key(0), (N, D))

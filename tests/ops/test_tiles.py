@@ -24,9 +24,11 @@ def assert_same(found, expected):
 
 
 @pytest.mark.parametrize("block_cells", [1, 100, 10_000])
-def test_the_blocked_sum_and_its_gradient_are_exact(block_cells):
+def test_the_blocked_sum_and_its_gradient_are_exact(block_cells, monkeypatch):
+    monkeypatch.setattr(sums, "_BLOCK_CELLS", block_cells)
+
     def total(factors):
-        return sums.blocked_sum(lambda *cell: term(factors, *cell), SHAPE, block_cells)
+        return sums.blocked_sum(lambda *cell: term(factors, *cell), SHAPE)
 
     assert_same(jax.jit(jax.value_and_grad(total))(FACTORS), jax.value_and_grad(dense)(FACTORS))
 

@@ -212,9 +212,8 @@ def _beside(test: Interactions | pd.DataFrame, given: _Given) -> _Given:
         return given
     if given.index.names != test.index.names or not test.index.isin(given.index).all():
         return given
-    return (given if given.index.equals(test.index) else given.loc[test.index]).reset_index(
-        drop=True
-    )
+    aligned = given if given.index.equals(test.index) else given.loc[test.index]
+    return aligned.reset_index(drop=True)
 
 
 def _answers(task: Task, scored: Fit | Results) -> Answers:

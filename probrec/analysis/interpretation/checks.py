@@ -164,11 +164,8 @@ def implicit_against_ratings(
     train, test = split(data, seed=seed)
     fit = fit_model(model, _as_events(train), solver, seed=seed, progress=False)
 
-    request, user, random = (
-        CellRequest.of(fit.scorer, test),
-        test.user_index,
-        np.random.default_rng(seed),
-    )
+    request, user = CellRequest.of(fit.scorer, test), test.user_index
+    random = np.random.default_rng(seed)
     score, rated = request.scores(), _as_events(data).to_sparse()
     wins, contests = np.zeros((2, len(test)))
     for _ in range(_RIVALS):

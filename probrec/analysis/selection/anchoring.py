@@ -4,14 +4,14 @@ import dataclasses
 import functools
 import math
 import warnings
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from probrec.analysis.selection.propensities import require_anchor
 from probrec.analysis.selection.tilting import Inference, Tilting
-from probrec.core import Augmented, Conjugate, Context, visits_entries
+from probrec.core import Conjugate, Context
 from probrec.data import Interactions, cells_of, locate, require_entries
 from probrec.data.cleaning import cell_keys
 from probrec.data.inclusion import chosen
@@ -21,7 +21,7 @@ from probrec.models.mf import MF
 from probrec.models.selection.mnar import require_rating_model
 from probrec.ops.settings import Whole, checked
 from probrec.results.fit import Fit
-from probrec.solvers.blocks.gibbs import Gibbs
+from probrec.solvers.blocks.gibbs import Gibbs, can_carry_weights
 from probrec.solvers.convergence import ConvergenceWarning
 from probrec.solvers.gradient.svi import SVI
 from probrec.solvers.solver import Solver
@@ -116,9 +116,7 @@ def fit_ratings(
     The tilt's uncertainty outweighs what remains of the Monte Carlo error, so the chains are not
     run until they converge. The tilted fit's notes have the check of its predictions.
     """
-    is_whole = data.weight is None or np.isin(data.weight, (0, 1)).all()
-    has_latents = visits_entries(model) and cast(Augmented, model).draws_latents()
-    if solver is not None or not model.has(Conjugate) or (has_latents and not is_whole):
+    if solver is not None or not (model.has(Conjugate) and can_carry_weights(model, data.weight)):
         return fit(model, data, solver or SVI(), **options)
     solver = next(run for most, run in _RUNS.items() if len(data) <= most)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

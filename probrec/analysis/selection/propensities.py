@@ -23,7 +23,7 @@ PropensityFunction = Callable[[Interactions], np.ndarray]
 Propensities: TypeAlias = PropensityFunction | Table | pd.Series | np.ndarray | Sequence[float]
 
 _EFFECT_SCALE = 1.0  # The prior standard deviation of a user's or an item's effect, in logits.
-_MOST_BINS = 12  # Half stars have 10 levels. Ratings with more values count as continuous.
+FEW_LEVELS = 12  # Half stars have 10 levels. Ratings with more values count as continuous.
 _RATINGS_PER_BIN = 30  # They give a bin's share of the anchor a relative error of about 20%.
 _FOLDS = 5  # Each fold's model sees 80% of the picks, and is nearly as good as one that sees all.
 
@@ -146,8 +146,8 @@ def _by_value(data: Interactions, anchor: Interactions) -> PropensityFunction:
     require_anchor(data, anchor)
     levels = np.unique(np.append(data.value, anchor.value).astype(np.float32))
     borders = (levels[1:] + levels[:-1]) / 2
-    if len(levels) > _MOST_BINS:
-        bins = int(np.clip(len(anchor) // _RATINGS_PER_BIN, 2, _MOST_BINS))
+    if len(levels) > FEW_LEVELS:
+        bins = int(np.clip(len(anchor) // _RATINGS_PER_BIN, 2, FEW_LEVELS))
         borders = np.quantile(anchor.value, np.arange(1, bins) / bins)
 
     def shares(sample: Interactions) -> np.ndarray:

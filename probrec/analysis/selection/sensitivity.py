@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from probrec.analysis.evaluation.estimates import Estimate, with_errors
 from probrec.analysis.selection import all_cells
-from probrec.analysis.selection.propensities import estimate_propensities
+from probrec.analysis.selection.propensities import FEW_LEVELS, estimate_propensities
 from probrec.core import SIDES, Selective
 from probrec.data import Interactions, require_entries
 from probrec.data.inclusion import chosen
@@ -24,7 +24,6 @@ from probrec.serving.cell_request import CellRequest
 from probrec.solvers.solver import Solver
 
 _USERS = 250  # whose lists are compared. They give the overlap to about 0.01.
-_MOST_LEVELS = 12  # Half stars have 10 levels. Ratings with more values count as continuous.
 _SHORTLIST = 20  # times k, from the untilted list. Items seldom rise to the top k from lower.
 
 Curve = Callable[[float], np.ndarray]
@@ -82,7 +81,7 @@ def sensitivity(
 
     # Both yield, for each slope: the population mean, the lists, and predictions of `asked`.
     def refitted() -> Iterator[tuple[float, pd.DataFrame, list[np.ndarray]]]:
-        has_few = data.levels is not None and len(data.levels) <= _MOST_LEVELS
+        has_few = data.levels is not None and len(data.levels) <= FEW_LEVELS
         model = ratings or (OrdinalMF() if has_few else GaussianMF(rank=10))
         for slope in tqdm(slopes, "Slopes", disable=not progress):
             # With one seed, the fits share their random numbers and differ by the slope alone.

@@ -80,6 +80,10 @@ class Tilting:
     def _n_draws(self) -> int:
         return self.base.n_draws if self.base.is_posterior else _DRAWS
 
+    @property
+    def _base_draws(self) -> Params:
+        return self.base.scorer.draws.on_device()
+
     @functools.cached_property
     def _constants(self) -> Params:
         """`extras` with a row for unknown ids, and a tilt of 0 for each user and item."""
@@ -97,9 +101,7 @@ class Tilting:
 
     def _predicted(self, shared: Params, cells: Cells) -> tuple[np.ndarray, ...]:
         """Each cell's predictive mean, its derivative in the tilt, and its variance."""
-        moments = _moments(
-            self.model, self.base.scorer.draws.on_device(), self._constants | shared, cells
-        )
+        moments = _moments(self.model, self._base_draws, self._constants | shared, cells)
         means, derivatives, variances = np.array(moments, float)
         return means.mean(0), derivatives.mean(0), means.var(0) + variances.mean(0)
 
@@ -116,7 +118,7 @@ class Tilting:
         prior_mean, unravel = ravel_pytree(start)
         prior_sds = np.array([np.hstack([prior[name].sd for name in start]) for prior in priors])
         stride = 1 | self.base.n_draws // _AVERAGED  # odd, as SVI's draws come in fours
-        draws = {name: a[::stride] for name, a in self.base.scorer.draws.on_device().items()}
+        draws = {name: a[::stride] for name, a in self._base_draws.items()}
         cells = self._cells(anchor)
 
         def sites(offset: np.ndarray) -> Params:
@@ -145,7 +147,7 @@ class Tilting:
     @in_its_precision
     def as_rated(self, inference: Inference, shown: Interactions, seed: int) -> np.ndarray:
         """(entries,) `Tilted.as_rated`, under one draw of the rating model."""
-        params = {name: a[-1] for name, a in self.base.scorer.draws.on_device().items()}
+        params = {name: a[-1] for name, a in self._base_draws.items()}
         params |= self._constants | inference.center
         return np.asarray(_as_rated(self.model, params, self._cells(shown), random_key(seed, 3)))
 
@@ -175,13 +177,7 @@ class Tilting:
 
         quantiles = special.ndtri((random.permutation(count) + 0.5) / count)  # stratified
         targets = inference.mean + inference.mean_se * quantiles
-        given = (
-            self.base.scorer.draws.on_device(),
-            self._constants,
-            draws,
-            targets,
-            self._population(anchor),
-        )
+        given = self._base_draws, self._constants, draws, targets, self._population(anchor)
         tilt, mean, ratings, shares = jax.device_get(_match_means(self.model, *given))
         rated = chosen(self.base.data)
         draws |= {"tilt": tilt, "population_mean": mean}

@@ -2,14 +2,13 @@
 
 from typing import Literal
 
-import jax
 import numpy as np
 import pandas as pd
 
-from probrec.core import SIDES, AllCells, Conjugate, Context, Params, padding
-from probrec.ops.backend import compiled, one_blas_thread
+from probrec.core import SIDES, AllCells, Conjugate, Params, padding
+from probrec.ops.backend import one_blas_thread
 from probrec.ops.settings import Count, NonNegative
-from probrec.solvers.blocks.sweeps import State, Sweeper, row_dimension
+from probrec.solvers.blocks.sweeps import State, Sweeper, ridge_penalties, row_dimension
 from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver
 
@@ -103,7 +102,7 @@ def _annealing(problem: Problem, state: State) -> list[float]:
     context = problem.context
     if problem.model.has(AllCells):  # Every row then has many cells.
         return []
-    penalty = float(compiled(_penalty, level=0)(problem.model, context, state.params))
+    penalty = float(ridge_penalties(problem, state.params, "user")[:, 0].mean())
     spread = context.spread if state.working is None else np.std(np.asarray(state.working.value))
     counts = [np.count_nonzero(context.counts(side)) for side in SIDES]
     critical = spread * sum(np.sqrt(context.user_weights.sum() / n) for n in counts)
@@ -111,10 +110,3 @@ def _annealing(problem: Problem, state: State) -> list[float]:
         return []
     penalties = critical * _SCHEDULE
     return (penalties[penalties > penalty] / penalty).tolist()
-
-
-def _penalty(model: Conjugate, context: Context, params: Params) -> jax.Array:
-    """The ridge penalty on a typical user's first factor."""
-    given = model.conditional(params, context, "user")
-    weight = 1.0 if given.prior_weight is None else given.prior_weight.mean()
-    return weight * given.prior_precision[0, 0] / given.terms(context.center)[0]

@@ -1,11 +1,11 @@
 """Blocked Gibbs sampling."""
 
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 import numpy as np
 
-from probrec.core import Conjugate, Params, padding, visits_entries
+from probrec.core import Augmented, Conjugate, Params, Recommender, padding, visits_entries
 from probrec.ops import executors
 from probrec.ops.backend import one_blas_thread
 from probrec.ops.settings import Bound, Count, Whole
@@ -66,7 +66,11 @@ class Gibbs(Solver):
         return default if self.overrelaxation is None else self.overrelaxation
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
-        _check_weights(problem)
+        if not can_carry_weights(problem.model, problem.data.weight):
+            raise ValueError(
+                "Under this likelihood Gibbs draws one latent value for each entry, which cannot "
+                "carry a weight. Use SVI or NUTS, or a Gaussian likelihood."
+            )
         most_fit = _MOST_DRAWS * self.chains * problem.parameter_bytes() <= _DRAW_BYTES
         draws = self.draws or (_MOST_DRAWS if most_fit else _FEWEST_DRAWS)
         remedy = (
@@ -137,15 +141,10 @@ class Gibbs(Solver):
         return Solution(kept, history, {"lp": log_joint})
 
 
-def _check_weights(problem: Problem) -> None:
-    model, weight = problem.model, problem.data.weight
-    if weight is None or not (visits_entries(model) and model.draws_latents()):
-        return
-    if not np.isin(weight, (0, 1)).all():
-        raise ValueError(
-            "Under this likelihood Gibbs draws one latent value for each entry, which cannot "
-            "carry a weight. Use SVI or NUTS, or a Gaussian likelihood."
-        )
+def can_carry_weights(model: Recommender, weight: np.ndarray | None) -> bool:
+    """Whether Gibbs can fit entries of these weights. A latent value counts once, or not at all."""
+    has_latents = visits_entries(model) and cast(Augmented, model).draws_latents()
+    return weight is None or not has_latents or bool(np.isin(weight, (0, 1)).all())
 
 
 def _halved(kept: np.ndarray) -> np.ndarray:

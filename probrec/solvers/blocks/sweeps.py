@@ -263,6 +263,19 @@ def row_dimension(problem: Problem) -> int:
     return jax.eval_shape(lambda p: model.conditional(p, context, "user").rows, params).shape[1]
 
 
+def ridge_penalties(problem: Problem, params: Params, side: Side) -> np.ndarray:
+    """(rows, 2) the ridge penalty on each row's first value, a factor, and on its last, a bias."""
+    penalties = compiled(_penalties, "side", level=0)
+    return np.asarray(penalties(problem.model, problem.context, params, side))
+
+
+def _penalties(model: Conjugate, context: Context, params: Params, side: Side) -> jax.Array:
+    given = model.conditional(params, context, side)
+    weight = jnp.ones(len(given.rows)) if given.prior_weight is None else given.prior_weight
+    ends = jnp.diag(given.prior_precision)[jnp.array([0, -1])]
+    return weight[:, None] * ends / given.terms(context.center)[0]
+
+
 def _padded(cells: Cells, length: int, shards: int) -> Cells:
     """The entries, then copies of the last that have no weight, to `length` or a little more."""
     multiple = math.lcm(_ENTRY_MULTIPLE, shards)
@@ -292,7 +305,7 @@ def _prepare_exact(
     prior_multiple: float,
 ) -> Regression:
     given = _with_prior_times(model.conditional(params, context, side), prior_multiple)
-    return Regression.exact(given, True, key, overrelaxation)
+    return Regression.exact(given, key, overrelaxation)
 
 
 def _moments(

@@ -1,7 +1,7 @@
 """Gradient descent with optax on a loss of the entries, in full or in mini-batches."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,10 @@ from probrec.core import Cells, Scalar
 from probrec.ops.backend import jit
 from probrec.ops.frozen import Frozen, PyTree
 from probrec.ops.sampling import Key
+from probrec.ops.settings import Bound
 from probrec.solvers.gradient.target import Target
 from probrec.solvers.loop import Loop
+from probrec.solvers.solver import Problem
 
 Loss = Callable[[PyTree, Target, Cells, Scalar, Key | None], jax.Array]
 """`loss(variables, target, cells, share, key)`: a module-level function, so it compiles once."""
@@ -27,13 +29,10 @@ _ENTRIES_PER_CALL = 2_000_000
 
 REMEDY = "Lower the optimizer's learning rate, or leave the optimizer out to use the default."
 
-
-def check_optimizer(optimizer: object) -> None:
-    """Refuse what is not an optax optimizer."""
-    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
-        raise ValueError(
-            f"optimizer must be an optax optimizer, such as optax.adam(0.01), not {optimizer!r}."
-        )
+Optimizer = Annotated[
+    optax.GradientTransformation,
+    Bound(lambda x: isinstance(x, optax.GradientTransformation), "an optax optimizer"),
+]
 
 
 class Descent(Frozen):
@@ -106,18 +105,21 @@ class Descent(Frozen):
         label: str,
         variables: PyTree,
         target: Target,
-        cells: Cells,
-        keys: Callable[[int], jax.Array],
+        problem: Problem,
+        stream: tuple[int, ...],
         loop: Loop,
         **options: Any,
     ) -> tuple[PyTree, pd.DataFrame]:
-        """Descend from `variables`. The history has each call's mean loss; see `Loop.run`."""
-        entries, target = len(cells.user), jax.device_put(target)
+        """Descend from `variables`, with keys from one `stream` of the problem's.
+
+        The history has each call's mean loss. `options` are those of `Loop.run`.
+        """
+        cells, entries, target = problem.cells, len(problem.data), jax.device_put(target)
         size = min(self.batch_size or entries, entries)
         descent = self.replace(steps=float(self.steps))
 
         def advance(state: State, done: int, count: int) -> tuple[State, jax.Array]:
-            key, batches = keys(done), None
+            key, batches = problem.key(*stream, done), None
             if size < entries:
                 random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
                 order = random.permutation(entries)

@@ -1,14 +1,13 @@
 """The posterior's mode, by any optax optimizer."""
 
 import jax
-import optax
 from jax.tree_util import Partial
 
 from probrec.core import Cells, Params, Scalar
 from probrec.ops.backend import jit
 from probrec.ops.sampling import Key
 from probrec.ops.settings import Count, NonNegative
-from probrec.solvers.gradient.descent import REMEDY, Descent, check_optimizer
+from probrec.solvers.gradient.descent import REMEDY, Descent, Optimizer
 from probrec.solvers.gradient.target import Target
 from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver
@@ -38,14 +37,10 @@ class MAP(Solver):
         tolerance: stop once a pass gains less than this for each entry. 0 runs every pass.
     """
 
-    optimizer: optax.GradientTransformation | None = None
+    optimizer: Optimizer | None = None
     steps: Count | None = None
     batch_size: Count | None = None
     tolerance: NonNegative = 1e-7
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_optimizer(self.optimizer)
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         require_gradient_memory(problem, self.batch_size, copies=8)
@@ -61,8 +56,8 @@ class MAP(Solver):
             "MAP",
             start,
             target,
-            problem.cells,
-            lambda done: problem.key(1, done),
+            problem,
+            (1,),
             loop,
             tolerance=self.tolerance * len(problem.data),
             params=lambda state: target.constrain(state[0]),

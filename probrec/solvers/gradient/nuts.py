@@ -134,12 +134,6 @@ def _warm_start(problem: Problem, loop: Loop, chain: int) -> Params:
     params = problem.initial(chain)
     target = Target(problem.model, problem.context, {}).holding_scales(params)
     descent = Descent(Partial(negative_log_joint), None, _START_RATE, _START_STEPS)
-    free, _ = descent.run(
-        "Start",
-        target.unconstrain(params),
-        target,
-        problem.cells,
-        lambda done: problem.key(2, chain, done),
-        loop.preliminary(),
-    )
+    start = target.unconstrain(params)
+    free, _ = descent.run("Start", start, target, problem, (2, chain), loop.preliminary())
     return target.constrain(free)

@@ -24,6 +24,7 @@ from probrec.ops.chunks import take
 from probrec.ops.executors import in_threads
 from probrec.ops.regression import Residuals
 from probrec.ops.settings import Count, Positive
+from probrec.solvers.blocks.sweeps import ridge_penalties
 from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver, add_up
 
@@ -142,8 +143,7 @@ class SGD(Solver):
             spread = max(context.spread, np.abs(data.value - context.center).max() / 4)
             rates = np.array([_RATE / spread, _RATE]) / unit
         rates = rates * np.minimum(1, _MOST_REPEATS * unit / load)
-        penalty = np.asarray(_penalties(problem.model, context, params, side))
-        penalty = penalty / np.where(weights > 0, weights, 1)
+        penalty = ridge_penalties(problem, params, side) / np.where(weights > 0, weights, 1)
         # One batch's penalty may at most halve a row, or it could overshoot zero.
         rates = np.minimum(rates, 0.5 / (penalty * load))
         return jnp.asarray(np.dstack([rates, rates * penalty]).reshape(-1, 4), float)
@@ -183,15 +183,6 @@ def _batches(problem: Problem, size: int, threads: int) -> Cells:
     return Cells(
         *map(jnp.asarray, (user[..., 0], item)), *(jnp.asarray(a, float) for a in (value, weight))
     )
-
-
-@partial(jit, static_argnames="side")
-def _penalties(model: Conjugate, context: Context, params: Params, side: Side) -> jax.Array:
-    """(rows, 2) the ridge penalties of the factors and the bias, from the rows' conditional."""
-    given = model.conditional(params, context, side)
-    weight = jnp.ones(len(given.rows)) if given.prior_weight is None else given.prior_weight
-    ends = jnp.diag(given.prior_precision)[jnp.array([0, -1])]
-    return weight[:, None] * ends / given.terms(context.center)[0]
 
 
 @jit

@@ -5,21 +5,21 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.tree_util import Partial
 
 from probrec.core import Cells, Params, Scalar, side_of
-from probrec.ops.backend import jit
+from probrec.ops.backend import jit, once
 from probrec.ops.frozen import Frozen
 from probrec.ops.sampling import Key
 from probrec.ops.settings import Count
-from probrec.solvers.gradient.descent import Descent, check_optimizer
+from probrec.solvers.gradient.descent import Descent, Optimizer
 from probrec.solvers.gradient.map import require_gradient_memory
 from probrec.solvers.gradient.target import Target
 from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver
 
 _DRAW_BYTES = 2**28
+"""By default the kept draws take no more than this, so that a large fit is still easy to hold."""
 
 _UPDATES, _RATE = 400, 0.055
 """The default number of updates, and Adam's first rate for that many. The gradient's noise adds up
@@ -53,8 +53,7 @@ class MeanField(Frozen):
 
     def draw(self, key: Key, sign: Scalar = 1.0) -> Params:
         flat = self.mean + sign * jnp.exp(self.log_sd) * jax.random.normal(key, self.mean.shape)
-        # Without the barrier, XLA draws the noise anew inside every operation that reads it.
-        pieces = jax.lax.split(jax.lax.optimization_barrier(flat), self.sizes)
+        pieces = jax.lax.split(once(flat), self.sizes)
         return {n: a.reshape(shape) for (n, shape), a in zip(self.sites, pieces, strict=True)}
 
     @property
@@ -103,16 +102,12 @@ class SVI(Solver):
         draws: draws to keep, in antithetic fours. By default 200, or as many as fit in 256 MB.
     """
 
-    optimizer: optax.GradientTransformation | None = None
+    optimizer: Optimizer | None = None
     steps: Count | None = None
     batch_size: Count | None = None
     draws: Count | None = None
 
     posterior = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_optimizer(self.optimizer)
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         draws = self.draws or 4 * int(np.clip(_DRAW_BYTES / problem.parameter_bytes() / 4, 5, 50))
@@ -136,13 +131,10 @@ class SVI(Solver):
         is_scale = np.repeat([name in scales for name, _ in guide.sites], guide.sizes)
         held = guide.replace(mean=is_scale, log_sd=np.ones_like(is_scale))
         start = Descent(Partial(_elbo_holding, held), None, 1.5 * rate, -(-steps // 4), size)
-        guide, _ = start.run(
-            "Start", guide, target, problem.cells, lambda n: problem.key(2, n), loop.preliminary()
-        )
+        guide, _ = start.run("Start", guide, target, problem, (2,), loop.preliminary())
         loss = Partial(_elbo_holding, jax.tree.map(np.zeros_like, held))
-        guide, history = Descent(loss, self.optimizer, rate, steps, size).run(
-            "SVI", guide, target, problem.cells, lambda n: problem.key(1, n), loop
-        )
+        descent = Descent(loss, self.optimizer, rate, steps, size)
+        guide, history = descent.run("SVI", guide, target, problem, (1,), loop)
         kept: Params = {}
         signs = [
             np.repeat([flip[side_of(n)] for n, _ in guide.sites], guide.sizes) for flip in _FLIPS

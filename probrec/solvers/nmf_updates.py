@@ -1,12 +1,11 @@
-"""Multiplicative updates, and the alternation that they share with HALS."""
+"""Solvers for non-negative factors, which update the users and the items in turn."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
-import numpy as np
 
-from probrec.core import Context, Params, PartsBased, Side, numpyro_model
+from probrec.core import Context, Params, PartsBased, Recommender, Side, numpyro_model
 from probrec.ops import chunks, nonnegative
 from probrec.ops.backend import jit
 from probrec.ops.frozen import PyTree
@@ -35,16 +34,45 @@ class Multiplicative(Solver):
     lacking = "its factors are not non-negative"
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
-        return alternate("Multiplicative", problem, loop, self.steps, self.tolerance, sweeps=None)
+        return _alternate("Multiplicative", problem, loop, self.steps, self.tolerance, sweeps=None)
+
+
+class HALS(Solver):
+    """Finds the MAP of non-negative factors under squared error, solving for one at a time.
+
+    It needs far fewer steps than `Multiplicative`, and gives exact zeros. The objective, minus
+    the log joint, never rises. After Cichocki and Phan (2009).
+
+    Args:
+        steps: the most steps; each updates the users, then the items.
+        tolerance: stop once a step gains less than this share of all gains since the first.
+            0 runs every step.
+        sweeps: passes over a row's factors for each pass over its entries.
+    """
+
+    steps: Count = 200
+    tolerance: NonNegative = 1e-4
+    sweeps: Count = 3
+
+    needs = PartsBased
+    lacking = "its factors are not non-negative"
+
+    @classmethod
+    def refusal(cls, model: Recommender) -> str | None:
+        if model.has(PartsBased) and not cast(PartsBased, model).quadratic:
+            return "its loss is not squared error"
+        return super().refusal(model)
+
+    def solve(self, problem: Problem, loop: Loop) -> Solution:
+        return _alternate("HALS", problem, loop, self.steps, self.tolerance, self.sweeps)
 
 
 class _State(NamedTuple):
     params: Params
     next_users: Params
-    objectives: np.ndarray  # the first, and the last three
 
 
-def alternate(
+def _alternate(
     label: str, problem: Problem, loop: Loop, steps: int, tolerance: float, sweeps: int | None
 ) -> Solution:
     """Update users and items in turn, by multiplying or by `sweeps` of coordinate descent."""
@@ -68,17 +96,12 @@ def alternate(
         params = state.params | state.next_users
         params |= half_step(params, "item")[0]
         users, objective = look_ahead(params)
-        objectives = [state.objectives[0] if done else objective, *state.objectives[2:], objective]
-        return _State(params, users, np.array(objectives)), objective
-
-    def has_converged(state: _State, done: int) -> bool:
-        first, *last = state.objectives
-        return bool(done > 2 and (np.abs(np.diff(last)) < tolerance * (first - last[-1])).all())
+        return _State(params, users), objective
 
     start = problem.initial()
-    state = _State(start, look_ahead(start)[0], np.zeros(4))
+    state = _State(start, look_ahead(start)[0])
     state, history = loop.run(
-        label, step, state, steps, params=lambda s: s.params, until=has_converged
+        label, step, state, steps, tolerance=tolerance, relative=True, params=lambda s: s.params
     )
     return Solution(state.params, history)
 
