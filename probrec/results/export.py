@@ -14,7 +14,14 @@ from probrec.serving.asked_cells import read_cells
 from probrec.serving.cell_request import CellRequest
 from probrec.serving.draws import Draws, score_of
 from probrec.serving.fitted import Fitted, in_its_precision
-from probrec.serving.new_entries import is_nameless, named, read_history, users_with_entries
+from probrec.serving.new_entries import (
+    Entries,
+    History,
+    is_nameless,
+    named,
+    read_history,
+    users_with_entries,
+)
 from probrec.serving.quick_frames import distinct
 from probrec.serving.scorers.scorer import Scorer
 from probrec.solvers import convergence
@@ -34,8 +41,8 @@ Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 @in_its_precision
 def to_arviz(
     scorer: Scorer,
-    cells: Any,
-    history: Any,
+    asked: Entries | None,
+    given: History | None,
     log_likelihood: bool,
     posterior_predictive: bool,
     factors: bool,
@@ -47,17 +54,17 @@ def to_arviz(
         fit.require_generative("The pointwise log likelihood, and so LOO,")
     if posterior_predictive:
         fit.require_generative("A posterior predictive simulation")
-    history, query = read_history(fit, history), None
+    history, query = read_history(fit, given), None
     if history is not None:  # One query serves the cells, and the entries of all its users.
-        cells = history if cells is None else cells
-        users = distinct(read_cells(fit, cells, is_nameless(history)).user)
-        given = named(history, users)
-        query = scorer.condition(append_ids(users, users_with_entries(given), "user"), given)
-    if cells is None:
+        asked = history if asked is None else asked
+        users = distinct(read_cells(fit, asked, is_nameless(history)).user)
+        theirs = named(history, users)
+        query = scorer.condition(append_ids(users, users_with_entries(theirs), "user"), theirs)
+    if asked is None:
         draws, cells = scorer.draws, fit.monitored
         ids = fit.data.users[cells.user], fit.data.items[cells.item]
     else:
-        request = CellRequest.of(scorer, cells, history, query)
+        request = CellRequest.of(scorer, asked, history, query)
         draws, cells, ids = request.query.draws, request.cells, request.asked[:2]
     frame = pd.DataFrame(dict(zip(SIDES, ids, strict=True)))
     _require_memory(draws, len(frame), log_likelihood + posterior_predictive, factors)

@@ -3,23 +3,29 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, cast
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, Literal, TypeAlias, cast
 
 import jax
 import numpy as np
 import pandas as pd
 
 from probrec.core import Cells, Generative, Side, numpyro_model
+from probrec.data.ids import Ids
+from probrec.data.item_filters import as_exclusions, as_item_filter
 from probrec.ops import display
-from probrec.ops.backend import refuse_forked
+from probrec.ops.executors import Devices
 from probrec.results import export
 from probrec.serving import inspection, predicting, recommending
 from probrec.serving.cell_request import CellRequest
+from probrec.serving.draws import Draws
 from probrec.serving.fitted import Fitted, in_its_precision
-from probrec.serving.new_entries import read_entries, read_like
+from probrec.serving.new_entries import Entries, History, read_entries, read_like
 from probrec.solvers import convergence
 from probrec.storage import fit_file
+
+Items: TypeAlias = Hashable | Ids | Mapping[Any, Ids] | Entries
+"""The argument `candidates=` or `exclude=`: items for every user, or each user's own."""
 
 
 class Fit(Fitted):
@@ -41,12 +47,12 @@ class Fit(Fitted):
 
     def predict(
         self,
-        cells: Any,
+        cells: Entries,
         interval: float | None = None,
         of: Literal["rating", "mean"] = "rating",
         *,
         rated: bool = False,
-        history: Any = None,
+        history: History | None = None,
     ) -> pd.DataFrame:
         """Predict the values of some cells.
 
@@ -74,7 +80,7 @@ class Fit(Fitted):
         return predicting.predict(request, interval, of)
 
     def probabilities(
-        self, cells: Any, *, rated: bool = False, history: Any = None
+        self, cells: Entries, *, rated: bool = False, history: History | None = None
     ) -> pd.DataFrame:
         """Each level's probability under an ordinal model: a row a cell, a column a level.
 
@@ -86,7 +92,7 @@ class Fit(Fitted):
         )
 
     def log_density(
-        self, data: Any, *, rated: bool | None = None, history: Any = None
+        self, data: Entries, *, rated: bool | None = None, history: History | None = None
     ) -> np.ndarray:
         """Each entry's log predictive probability, or density if the values are continuous.
 
@@ -104,7 +110,7 @@ class Fit(Fitted):
         return predicting.log_density(request, rated)
 
     def simulate(
-        self, cells: Any = None, seed: int = 0, *, rated: bool | None = None
+        self, cells: Entries | None = None, seed: int = 0, *, rated: bool | None = None
     ) -> np.ndarray:
         """Values from the posterior predictive distribution, of shape (draws, cells).
 
@@ -118,12 +124,12 @@ class Fit(Fitted):
 
     def recommend(
         self,
-        users: Any = None,
+        users: Ids | Hashable = None,
         k: int = 10,
         *,
-        history: Any = None,
-        candidates: Any = None,
-        exclude: Any = None,
+        history: History | None = None,
+        candidates: Items | None = None,
+        exclude: Items | None = None,
         seen: bool = False,
         by: Literal["mean", "upper", "lower", "thompson"] = "mean",
         interval: float = 0.9,
@@ -131,7 +137,7 @@ class Fit(Fitted):
         tail_quota: int = 0,
         seed: int = 0,
         context: Mapping[str, Any] | None = None,
-        devices: Sequence[Any] | None = None,
+        devices: Devices | None = None,
     ) -> pd.DataFrame:
         """Each user's best `k` items of the catalogue; fewer if fewer are left.
 
@@ -171,14 +177,12 @@ class Fit(Fitted):
             >>> len(fit.recommend(history=newcomer, k=5)), len(fit.recommend(history=[3, 5], k=5))
             (5, 5)
         """
-        listing = recommending.Listing(
-            k, by, interval, popularity_penalty, tail_quota, seen, seed, context
-        )
-        return recommending.recommend(
-            self.scorer, users, history, listing, candidates, exclude, devices
-        )
+        items, options = self.data.items, (k, by, interval, popularity_penalty, tail_quota, seen)
+        filters = as_item_filter("candidates", candidates, items), as_exclusions(exclude, items)
+        listing = recommending.Listing(*options, seed, context, *filters, devices)
+        return recommending.recommend(self.scorer, users, history, listing)
 
-    def fold_in(self, data: Any, side: Side | None = None) -> "Fit":
+    def fold_in(self, data: Entries, side: Side | None = None) -> "Fit":
         """A new fit that also knows `data`, with all other rows and shared parameters unchanged.
 
         Groups that only those users or items have, such as a newcomer's sittings or a new category,
@@ -200,7 +204,7 @@ class Fit(Fitted):
         fields = {"data": grown.data, "context": grown.context, "choice": choice}
         return dataclasses.replace(self, params=self.as_params(grown.sites), **fields)
 
-    def similar_items(self, item: Any, k: int = 10) -> pd.DataFrame:
+    def similar_items(self, item: Ids | Hashable, k: int = 10) -> pd.DataFrame:
         """The `k` items nearest to one item, or to each of a list, by the cosine of the factors.
 
         Neighbour models use their own similarity. In a list, items with no entries are skipped.
@@ -216,7 +220,7 @@ class Fit(Fitted):
         """
         return inspection.similar(self.scorer, "item", item, k)
 
-    def similar_users(self, user: Any, k: int = 10) -> pd.DataFrame:
+    def similar_users(self, user: Ids | Hashable, k: int = 10) -> pd.DataFrame:
         """Like `similar_items`, for users.
 
         Args:
@@ -226,7 +230,12 @@ class Fit(Fitted):
         return inspection.similar(self.scorer, "user", user, k)
 
     def explain(
-        self, user: Any, item: Any, context: Mapping[str, Any] | None = None, *, history: Any = None
+        self,
+        user: Hashable,
+        item: Hashable,
+        context: Mapping[str, Any] | None = None,
+        *,
+        history: History | None = None,
     ) -> pd.DataFrame:
         """One score as a sum of parts: mean, biases, terms, latent part and the user's own items.
 
@@ -241,7 +250,7 @@ class Fit(Fitted):
         """
         return inspection.explain(self.scorer, user, item, context, history)
 
-    def factors(self, side: Side = "item", *, history: Any = None) -> pd.DataFrame:
+    def factors(self, side: Side = "item", *, history: History | None = None) -> pd.DataFrame:
         """The users' or items' biases and factors, indexed by raw id.
 
         Args:
@@ -252,12 +261,12 @@ class Fit(Fitted):
 
     def to_arviz(
         self,
-        cells: Any = None,
+        cells: Entries | None = None,
         *,
         log_likelihood: bool = False,
         posterior_predictive: bool = False,
         factors: bool = False,
-        history: Any = None,
+        history: History | None = None,
     ) -> Any:
         """The posterior for ArviZ: identified quantities, sampler statistics and observed data.
 
@@ -283,21 +292,15 @@ class Fit(Fitted):
         fit_file.write(self, path, exact)
 
     @in_its_precision
-    def log_joint(self) -> Any:
+    def log_joint(self) -> float | np.ndarray:
         """The model's log density of the parameters and the data; (chain, draw) for a posterior."""
         if not self.model.has(Generative):
             raise ValueError(
                 f"{type(self.model).__name__} is no generative model, so it has no log joint."
             )
-        draws, cells = self.draws, jax.device_put(Cells.of(self.data, self.lookups))
-        values = [
-            float(
-                numpyro_model.log_joint(
-                    self.model, self.context, {n: draws[n][d] for n in draws}, cells
-                )
-            )
-            for d in range(self.n_draws)
-        ]
+        cells = jax.device_put(Cells.of(self.data, self.lookups))
+        draws = map(Draws.of(self).draw, range(self.n_draws))
+        values = [float(numpyro_model.log_joint(self.model, self.context, d, cells)) for d in draws]
         return np.reshape(values, self.chain_shape) if self.is_posterior else values[0]
 
     @functools.cached_property
@@ -306,7 +309,6 @@ class Fit(Fitted):
         """The convergence check of an MCMC fit; None for other fits."""
         if not self.solver.markov:
             return None
-        refuse_forked()
         divergences = int(np.sum((self.stats or {}).get("diverging", 0)))
         return convergence.diagnose(self.model, self.monitored, self.params, divergences)
 

@@ -13,6 +13,7 @@ from probrec.data.columns import candidates, entries_frame, find_columns
 from probrec.data.ids import NAMELESS, as_ids
 from probrec.serving.conforming import conformed, conformed_times, conformed_values
 from probrec.serving.fitted import Fitted
+from probrec.serving.new_entries import Entries
 
 Columns = Mapping[str, np.ndarray]
 """The raw time and context by name. Each has one value for all cells, or one for each cell."""
@@ -26,7 +27,7 @@ class AskedCells(NamedTuple):
     columns: Columns
 
 
-def read_cells(fit: Fitted, cells: Any, nameless: bool = False) -> AskedCells:
+def read_cells(fit: Fitted, cells: Entries, nameless: bool = False) -> AskedCells:
     """The cells of `Interactions` or of a frame, with the columns that the fit's model reads.
 
     With `nameless`, a frame that has no user column is about the nameless user.
@@ -41,7 +42,7 @@ def read_cells(fit: Fitted, cells: Any, nameless: bool = False) -> AskedCells:
     return AskedCells(*read_ids(fit, frame), _columns(fit, frame, time))
 
 
-def read_ids(fit: Fitted, cells: Any) -> tuple[pd.Index, pd.Index]:
+def read_ids(fit: Fitted, cells: Entries) -> tuple[pd.Index, pd.Index]:
     """The raw user and item of each row of `Interactions` or of a frame."""
     if isinstance(cells, Interactions):
         return cells_of(cells)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from probrec.data import Interactions
 from probrec.data.ids import match
 from probrec.ops.settings import checked
 from probrec.serving.asked_cells import AskedCells, read_cells
-from probrec.serving.new_entries import is_nameless, named, read_history
+from probrec.serving.new_entries import Entries, History, is_nameless, named, read_history
 from probrec.serving.query import Query
 from probrec.serving.quick_frames import distinct
 from probrec.serving.scorers.scorer import Scorer
@@ -37,10 +37,14 @@ class CellRequest:
 
     @classmethod
     def of(
-        cls, scorer: Scorer, cells: Any, history: Any = None, query: Query | None = None
+        cls,
+        scorer: Scorer,
+        cells: Entries,
+        given: History | None = None,
+        query: Query | None = None,
     ) -> Self:
-        """From a call's arguments. A `query` that has the cells' users takes `history`'s place."""
-        history = read_history(scorer.fit, history)
+        """From a call's arguments. A `query` that has the cells' users replaces the history."""
+        history = read_history(scorer.fit, given)
         asked = read_cells(scorer.fit, cells, is_nameless(history))
         if query is None:
             users = distinct(asked.user)

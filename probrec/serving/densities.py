@@ -15,13 +15,15 @@ import numpyro.distributions as dist
 from jax.scipy.special import logsumexp
 from jax.scipy.stats import norm
 
-from probrec.core import LevelDistribution
+from probrec.core import Array, LevelDistribution, Scalar
 from probrec.data import Interactions
 from probrec.ops import quadrature, standard_normal
 
+Tilt = Callable[[jax.Array], jax.Array]
+
 
 def bins(
-    data: Interactions, trained: Sequence[Interactions], levels: Sequence[Any] = ()
+    data: Interactions, trained: Sequence[Interactions], levels: Sequence[Array] = ()
 ) -> np.ndarray | None:
     """(2, entries) the ends of the interval that each value stands for; None if it is continuous.
 
@@ -62,10 +64,10 @@ class Observed(NamedTuple):
     """
 
     cell: Any
-    tilt: Callable[[Any], jax.Array] | None = None
-    floor: Any = None
+    tilt: Tilt | None = None
+    floor: float | None = None
 
-    def log_prob(self, value: Any, *ends: Any) -> jax.Array:
+    def log_prob(self, value: jax.Array, *ends: Scalar) -> jax.Array:
         """The log probability of each value's bin, given its two `ends`; else the log density."""
         cell, tilt = self.cell, self.tilt or jnp.zeros_like
         if ends and isinstance(cell, LevelDistribution):
@@ -75,7 +77,7 @@ class Observed(NamedTuple):
         low = ends[0] if self.floor is None else jnp.maximum(ends[0], self.floor)
         return _log_mass(cell, low, ends[1], self.tilt) - self._log_above_floor()
 
-    def _log_above_floor(self) -> Any:
+    def _log_above_floor(self) -> Scalar:
         if self.floor is None:
             return 0.0
         if isinstance(self.cell, dist.Poisson):  # Its `log_prob` rounds a tiny mean away.
@@ -108,10 +110,11 @@ class Observed(NamedTuple):
         return jax.lax.while_loop(lambda state: (state[2] > 0).any(), step, (1, counts, left))[1]
 
 
-def _log_mass(cell: Any, low: Any, high: Any, tilt: Any = None) -> jax.Array:
+def _log_mass(cell: Any, low: Scalar, high: Scalar, tilt: Tilt | None = None) -> jax.Array:
     """That of a continuous distribution in an interval, with its density times exp(tilt)."""
     if tilt is None and isinstance(cell, dist.Normal):
         a, b = ((end - cell.loc) / cell.scale for end in (low, high))
+        # A difference of two nearly equal CDFs would cancel, so there it is density times width.
         narrow = norm.logpdf((a + b) / 2) + jnp.log((high - low) / cell.scale)
         return jnp.where(b - a < 0.01, narrow, standard_normal.log_mass(a, b))
     values, log_masses = quadrature.points(cell, low, high)

@@ -5,23 +5,19 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Hashable
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
 from probrec.core import Cells, Context, Lookup, Params, Side, described
 from probrec.data import Interactions, columns_of, locate
+from probrec.data.ids import Ids
 from probrec.ops.backend import refuse_forked
 from probrec.solvers import convergence
 from probrec.solvers.solver import Solver
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-class _HasContext(Protocol):
-    @property
-    def context(self) -> Context: ...
 
 
 def cached(function: Function) -> Function:
@@ -38,10 +34,10 @@ def cached(function: Function) -> Function:
 
 
 def in_its_precision(function: Function) -> Function:
-    """Run a function in the floating-point precision that its first argument's data needs."""
+    """Run a function in the precision that the `context` of its first argument needs."""
 
     @functools.wraps(function)
-    def precise(owner: _HasContext, *arguments: object, **named: object) -> object:
+    def precise(owner: Any, *arguments: object, **named: object) -> object:
         refuse_forked()
         with owner.context.precision():
             return function(owner, *arguments, **named)
@@ -114,9 +110,14 @@ class Fitted:
         return convergence.monitored_cells(self.data, self.context, self.lookups)
 
     @functools.cached_property
+    def holds_user(self) -> np.ndarray:
+        """(users,) whether this process holds all of each one's training entries."""
+        return self.data.user_counts == self.context.user_counts
+
+    @functools.cached_property
     def is_whole(self) -> bool:
         """False if other processes hold some of the training entries."""
-        return bool((self.data.user_counts == self.context.user_counts).all())
+        return bool(self.holds_user.all())
 
     @functools.cached_property
     def typical_context(self) -> dict[str, Any]:
@@ -128,7 +129,7 @@ class Fitted:
             for name, values in series.items()
         }
 
-    def positions(self, ids: Any, side: Side) -> np.ndarray:
+    def positions(self, ids: Ids, side: Side) -> np.ndarray:
         """The positions of raw user or item ids in the catalogue; -1 for an id that it lacks."""
         refuse_forked()
         return locate(getattr(self.data, f"{side}s"), ids, side)

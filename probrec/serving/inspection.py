@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from probrec.core import Side
-from probrec.data.ids import as_ids
+from probrec.data.ids import Ids, as_ids
 from probrec.ops import executors
 from probrec.ops.backend import one_blas_thread
 from probrec.ops.largest import largest
@@ -16,7 +16,7 @@ from probrec.serving import factor_draws
 from probrec.serving.asked_cells import read_context
 from probrec.serving.filters import Lists, precedence
 from probrec.serving.fitted import Fitted, cached, in_its_precision
-from probrec.serving.new_entries import named, read_history, users_with_entries
+from probrec.serving.new_entries import History, named, read_history, users_with_entries
 from probrec.serving.quick_frames import distinct, frame_of, taken
 from probrec.serving.scorers.scorer import Scorer
 
@@ -25,10 +25,10 @@ _BLOCK_VALUES = 2**21
 
 
 @in_its_precision
-def factors(scorer: Scorer, side: Side, history: Any) -> pd.DataFrame:
+def factors(scorer: Scorer, side: Side, given: History | None) -> pd.DataFrame:
     """See `Fit.factors`."""
     checked("side", side, Side)
-    draws, history = scorer.draws, read_history(scorer.fit, history)
+    draws, history = scorer.draws, read_history(scorer.fit, given)
     if history is not None:
         if side == "item":
             raise ValueError(
@@ -44,12 +44,12 @@ def factors(scorer: Scorer, side: Side, history: Any) -> pd.DataFrame:
 
 
 @in_its_precision
-def similar(scorer: Scorer, side: Side, ids: Any, k: int) -> pd.DataFrame:
+def similar(scorer: Scorer, side: Side, asked: Ids | Hashable, k: int) -> pd.DataFrame:
     """See `Fit.similar_items`."""
-    fit, k, ids = scorer.fit, checked("k", k, Count), distinct(as_ids(ids, side))
+    fit, k, ids = scorer.fit, checked("k", k, Count), distinct(as_ids(asked, side))
     positions, informed = _known_positions(fit, side, ids), fit.informed(side)
-    asked, size = np.flatnonzero(informed[positions]), len(informed)
-    if len(ids) and not len(asked):
+    usable, size = np.flatnonzero(informed[positions]), len(informed)
+    if len(ids) and not len(usable):
         raise ValueError(
             f"The {side} {ids.tolist()[0]!r} has no training entry, so nothing is known to be "
             "like it. Give it entries with fit.fold_in."
@@ -61,7 +61,7 @@ def similar(scorer: Scorer, side: Side, ids: Any, k: int) -> pd.DataFrame:
         return largest(table, min(k, size), precedence(size))
 
     height = max(_BLOCK_VALUES // size, 1)
-    blocks = [positions[asked[begin : begin + height]] for begin in range(0, len(asked), height)]
+    blocks = [positions[usable[begin : begin + height]] for begin in range(0, len(usable), height)]
     with one_blas_thread():
         # The first block is alone, so that what the scorer keeps is computed once.
         found = [*map(nearest, blocks[:1]), *executors.in_threads(nearest, blocks[1:])]
@@ -69,7 +69,7 @@ def similar(scorer: Scorer, side: Side, ids: Any, k: int) -> pd.DataFrame:
     similarities, neighbours = map(np.concatenate, zip(*found or [nothing], strict=True))
     row, rank = listed = np.nonzero(similarities > -np.inf)
     columns = {
-        "query": taken(ids, asked[row]),
+        "query": taken(ids, usable[row]),
         side: taken(getattr(fit.data, f"{side}s"), neighbours[listed]),
         "rank": rank + 1,
         "similarity": similarities[listed].astype(float),
@@ -80,7 +80,11 @@ def similar(scorer: Scorer, side: Side, ids: Any, k: int) -> pd.DataFrame:
 
 @in_its_precision
 def explain(
-    scorer: Scorer, user: Hashable, item: Hashable, context: Mapping[str, Any] | None, history: Any
+    scorer: Scorer,
+    user: Hashable,
+    item: Hashable,
+    context: Mapping[str, Any] | None,
+    history: History | None,
 ) -> pd.DataFrame:
     """See `Fit.explain`."""
     fit, users = scorer.fit, as_ids([user], "user")

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,20 @@ from probrec.core.intake import as_taken
 from probrec.core.lookups import encoded
 from probrec.data import Interactions
 from probrec.data.cleaning import DIGIT_DATE, compact
-from probrec.data.columns import as_frame, candidates, entries_frame
-from probrec.data.ids import NAMELESS, enumerate_few, find_few
+from probrec.data.columns import Table, as_frame, candidates, entries_frame
+from probrec.data.ids import NAMELESS, Ids, enumerate_few, find_few
 from probrec.data.item_filters import as_item_list
 from probrec.data.joining import merge_labels
 from probrec.serving.conforming import conformed
 from probrec.serving.fitted import Fitted, cached
 
-History = TypeVar("History", Interactions, Interactions | None)
+Entries: TypeAlias = Interactions | Table
+"""Entries as a request may give them."""
+
+History: TypeAlias = Entries | Ids
+"""The argument `history=`: entries, or the ids of the items that one user picked."""
+
+_Read = TypeVar("_Read", Interactions, Interactions | None)
 
 _FEW_ROWS = 500
 """Up to this many rows are read more quickly as Python lists than by pandas."""
@@ -34,7 +40,7 @@ _PLAIN_TYPES: dict[str, list[set[type]]] = {
 """For each role, the types of a column that needs no parsing."""
 
 
-def read_entries(training: Interactions, given: Any, name: str) -> Interactions:
+def read_entries(training: Interactions, given: Entries, name: str) -> Interactions:
     """`Interactions`, or a frame like the training one. Repeated counts add up.
 
     Args:
@@ -81,7 +87,7 @@ def read_like(training: Interactions | None, given: Any, duplicates: str = "erro
     return Interactions.from_frame(frame, **options, labels=training.labels)
 
 
-def read_history(fit: Fitted, history: Any) -> Interactions | None:
+def read_history(fit: Fitted, history: History | None) -> Interactions | None:
     """The argument `history=`: entries, or a list of the nameless user's picks."""
     if history is None:
         return None
@@ -110,7 +116,7 @@ def is_nameless(history: Interactions | None) -> bool:
     return history is not None and history.n_users == 1 and history.users[0] == NAMELESS
 
 
-def named(history: History, users: pd.Index) -> History:
+def named(history: _Read, users: pd.Index) -> _Read:
     """The history. A nameless one becomes that of the one user whom the request names."""
     if history is None or not is_nameless(history) or NAMELESS in users or not len(users):
         return history
@@ -139,7 +145,7 @@ def accepted(fit: Fitted, entries: Interactions) -> Interactions:
     return entries
 
 
-def _picks_frame(fit: Fitted, items: Any) -> pd.DataFrame:
+def _picks_frame(fit: Fitted, items: Ids) -> pd.DataFrame:
     """Picks in the order given. If training has times, they follow it, a second or a unit apart."""
     try:
         items = as_item_list("history", items, fit.data.items)

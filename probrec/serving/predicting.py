@@ -16,7 +16,7 @@ from probrec.core import SIDES, AllCells, Cells, Generative, LevelDistribution, 
 from probrec.data.inclusion import is_selected_like
 from probrec.ops import memory
 from probrec.ops.backend import compiled
-from probrec.ops.settings import Share, checked
+from probrec.ops.settings import Share, Whole, checked
 from probrec.serving import densities
 from probrec.serving.cell_request import CellRequest
 from probrec.serving.draws import Draws, mean_of_draws, score_of
@@ -163,7 +163,9 @@ def probabilities(request: CellRequest) -> pd.DataFrame:
     return pd.DataFrame(table, index, pd.Index(_levels(draws), name="level"))
 
 
-def _level_probabilities(model: Generative, params: Params, key: None, cells: Cells) -> Any:
+def _level_probabilities(
+    model: Generative, params: Params, key: None, cells: Cells
+) -> list[jax.Array]:
     return cells.apply(model.cell, params).chances
 
 
@@ -222,7 +224,7 @@ def log_likelihoods(
 @in_its_precision
 def simulate(request: CellRequest, seed: int, rated: bool | None = None) -> np.ndarray:
     """(draws, cells) a simulated value of each cell under each draw."""
-    draws, cells = request.query.draws, _with_shown(request)
+    draws, cells, seed = request.query.draws, _with_shown(request), checked("seed", seed, Whole)
     size = 8 * draws.n_draws * len(cells.user)
     memory.require(size, "This simulation", "Simulate fewer cells.", on_device=False)
     request.scorer.fit.require_generative("Simulation")
@@ -243,11 +245,8 @@ class _Observation:
     @classmethod
     def of(cls, request: CellRequest, rated: bool | None) -> Self:
         """For a request's cells. `rated` is as in `Fit.log_density`."""
-        model, training, entries = (
-            request.scorer.fit.model,
-            request.scorer.fit.data,
-            request.entries,
-        )
+        fit, entries = request.scorer.fit, request.entries
+        model, training = fit.model, fit.data
         checked("rated", rated, bool | None)
         if model.has(Selective):
             if rated is None:

@@ -1,6 +1,6 @@
 """`recommend`: from a request's arguments to a query and filters, and from `top_k` to a frame."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -8,15 +8,22 @@ import pandas as pd
 from scipy.special import ndtri
 
 from probrec.data import Interactions
-from probrec.data.ids import as_ids, match
-from probrec.data.item_filters import ItemFilter, as_exclusions, as_item_filter
+from probrec.data.ids import Ids, as_ids, match
+from probrec.data.item_filters import Exclusions, ItemFilter
 from probrec.ops import executors, memory
+from probrec.ops.executors import Devices
 from probrec.ops.ragged import RowIndex
 from probrec.ops.settings import Count, NonNegative, Settings, Share, Whole
 from probrec.serving.asked_cells import read_context, read_ids
 from probrec.serving.filters import Filters, Lists, UserItems, precedence
 from probrec.serving.fitted import Fitted, cached, in_its_precision
-from probrec.serving.new_entries import is_nameless, named, read_history, users_with_entries
+from probrec.serving.new_entries import (
+    History,
+    is_nameless,
+    named,
+    read_history,
+    users_with_entries,
+)
 from probrec.serving.query import Query
 from probrec.serving.quick_frames import distinct, frame_of, taken
 from probrec.serving.scorers.scorer import Scorer
@@ -33,7 +40,7 @@ _GUARDED_PLACES = 2**14
 
 
 class Listing(Settings):
-    """How lists are made; see `Fit.recommend`."""
+    """How lists are made; see `Fit.recommend`. The two filters have been read by `item_filters`."""
 
     k: Count = 10
     by: Literal["mean", "upper", "lower", "thompson"] = "mean"
@@ -42,41 +49,35 @@ class Listing(Settings):
     tail_quota: Whole = 0
     seen: bool = False
     seed: Whole = 0
-    context: Any | None = None
+    context: Mapping[str, Any] | None = None
+    candidates: ItemFilter | None = None
+    exclude: Exclusions = Exclusions()
+    devices: Devices | None = None
 
 
 def recommend(
-    scorer: Scorer,
-    users: Any,
-    history: Any,
-    listing: Listing,
-    candidates: Any = None,
-    exclude: Any = None,
-    devices: Sequence[Any] | None = None,
+    scorer: Scorer, asked: Ids | Hashable, given: History | None, listing: Listing
 ) -> pd.DataFrame:
-    """See `Fit.recommend`."""
-    fit, history = scorer.fit, read_history(scorer.fit, history)
-    users = _default_users(fit, history) if users is None else distinct(as_ids(users, "user"))
-    history, items = named(history, users), fit.data.items
-    candidates, exclude = (
-        as_item_filter("candidates", candidates, items),
-        as_exclusions(exclude, items),
-    )
-    if is_nameless(history):
-        _refuse_pairs(candidates, *exclude)
+    """See `Fit.recommend`. `asked` and `given` are its `users` and `history`."""
+    fit, history = scorer.fit, read_history(scorer.fit, given)
+    users = _default_users(fit, history) if asked is None else distinct(as_ids(asked, "user"))
+    history, filters = named(history, users), (listing.candidates, *listing.exclude)
+    if is_nameless(history) and not all(isinstance(each, pd.Index | None) for each in filters):
+        raise ValueError(
+            "The history names no user, so no user's own candidates or exclusions apply. Give "
+            "plain item ids, or name the user as the first argument."
+        )
     thompson_seed = listing.seed if listing.by == "thompson" else None
 
     def lists(users: pd.Index, history: Interactions | None) -> pd.DataFrame:
-        query = scorer.condition(users, history, thompson_seed)
-        return lists_of(scorer, query, listing, candidates, exclude, devices)
+        return lists_of(scorer, scorer.condition(users, history, thompson_seed), listing)
 
     if thompson_seed is None or history is None or len(users) < 2:
         return lists(users, history)
     frame = pd.concat([lists(*each) for each in _apart(users, history)], ignore_index=True)
     row = match(users, as_ids(frame["user"], "user"), "user")
-    return (
-        frame.assign(user=taken(users, row)).iloc[row.argsort(kind="stable")].reset_index(drop=True)
-    )
+    frame["user"] = taken(users, row)
+    return frame.iloc[row.argsort(kind="stable")].reset_index(drop=True)
 
 
 def _apart(users: pd.Index, history: Interactions) -> Iterator[tuple[pd.Index, Interactions]]:
@@ -93,25 +94,10 @@ def _apart(users: pd.Index, history: Interactions) -> Iterator[tuple[pd.Index, I
             yield users[rows], history.take(index.select(position[rows])[1])
 
 
-def _refuse_pairs(*filters: ItemFilter | None) -> None:
-    if any(not isinstance(each, pd.Index | None) for each in filters):
-        raise ValueError(
-            "The history names no user, so no user's own candidates or exclusions apply. Give "
-            "plain item ids, or name the user as the first argument."
-        )
-
-
 @in_its_precision
-def lists_of(
-    scorer: Scorer,
-    query: Query,
-    listing: Listing,
-    candidates: Any = None,
-    exclude: Any = None,
-    devices: Sequence[Any] | None = None,
-) -> pd.DataFrame:
+def lists_of(scorer: Scorer, query: Query, listing: Listing) -> pd.DataFrame:
     """The frame of the lists of a query's users."""
-    query, filters = _prepared(scorer, query, listing, candidates, exclude, devices)
+    query, filters = _prepared(scorer, query, listing)
     places = len(query.users) * min(listing.k, filters.size)
     if places > _GUARDED_PLACES:
         remedy = "Ask for fewer users at a time, or a lower k."
@@ -129,16 +115,9 @@ def lists_of(
 
 
 @in_its_precision
-def all_scores(
-    scorer: Scorer,
-    query: Query,
-    listing: Listing,
-    candidates: Any = None,
-    exclude: Any = None,
-    devices: Sequence[Any] | None = None,
-) -> np.ndarray:
+def all_scores(scorer: Scorer, query: Query, listing: Listing) -> np.ndarray:
     """(users, items) the scores that lists go by, and NaN where an item could not be listed."""
-    query, filters = _prepared(scorer, query, listing, candidates, exclude, devices)
+    query, filters = _prepared(scorer, query, listing)
     scores, items = top_k(scorer, query, filters.size, filters._replace(ordered=False))
     table = np.full((len(query.users), scorer.fit.data.n_items + 1), np.nan)
     np.put_along_axis(table, np.where(scores > -np.inf, items, -1), scores, 1)
@@ -161,18 +140,10 @@ def _default_users(fit: Fitted, history: Interactions | None) -> pd.Index:
     """Those of the history or, without one, all whose entries this process holds."""
     if history is not None:
         return users_with_entries(history)
-    data = fit.data
-    return data.users if fit.is_whole else data.users[data.user_counts == fit.context.user_counts]
+    return fit.data.users if fit.is_whole else fit.data.users[fit.holds_user]
 
 
-def _prepared(
-    scorer: Scorer,
-    query: Query,
-    listing: Listing,
-    candidates: Any,
-    exclude: Any,
-    devices: Sequence[Any] | None,
-) -> tuple[Query, Filters]:
+def _prepared(scorer: Scorer, query: Query, listing: Listing) -> tuple[Query, Filters]:
     """Check a request's arguments, and put each in the query or in the filters."""
     fit, sds = scorer.fit, None
     if listing.by != "mean":
@@ -181,14 +152,10 @@ def _prepared(
         sds = float(ndtri((1 + listing.interval) / 2)) * (1 if listing.by == "upper" else -1)
     if listing.tail_quota > listing.k:
         raise ValueError(f"tail_quota is {listing.tail_quota}, more than k={listing.k}. Lower it.")
-    if executors.spans_processes(devices):
+    if executors.spans_processes(listing.devices):
         raise ValueError("Each process lists for its own users. Give it jax.local_devices().")
-    if not fit.is_whole:
-        held = fit.data.user_counts == fit.context.user_counts
-        if not held[query.position[query.position >= 0]].all():
-            raise ValueError(
-                "Another process holds some of these users' entries. Ask that process."
-            )
+    if not (fit.is_whole or fit.holds_user[query.position[query.position >= 0]].all()):
+        raise ValueError("Another process holds some of these users' entries. Ask that process.")
 
     context = read_context(fit, listing.context)
     nobody = np.zeros((0, 1), int)
@@ -196,24 +163,23 @@ def _prepared(
     chosen = query.chosen_draw
     if listing.by == "thompson" and chosen is None:
         chosen = scorer.random_draws(query.users, listing.seed)
-    query = query._replace(context=context, sds=sds, chosen_draw=chosen, devices=devices)
-    return query, _filters(fit, query, listing, candidates, exclude)
+    query = query._replace(context=context, sds=sds, chosen_draw=chosen, devices=listing.devices)
+    return query, _filters(fit, query, listing)
 
 
-def _filters(fit: Fitted, query: Query, listing: Listing, candidates: Any, exclude: Any) -> Filters:
+def _filters(fit: Fitted, query: Query, listing: Listing) -> Filters:
     items, only, barred, adjustment = None, None, [], None
     if not listing.seen:
         picks = query.inner or query  # Its history may hold picks that have no rating.
         barred.append(UserItems(picks.entries.index, picks.entries.seen, picks.slot))
 
-    candidates = as_item_filter("candidates", candidates, fit.data.items)
-    if isinstance(candidates, pd.Index):
-        positions = fit.positions(candidates, "item")
+    if isinstance(listing.candidates, pd.Index):
+        positions = fit.positions(listing.candidates, "item")
         items = np.unique(positions[positions >= 0])
-    elif candidates is not None:
-        only = _pairs(fit, query, candidates)
+    elif listing.candidates is not None:
+        only = _pairs(fit, query, listing.candidates)
 
-    for excluded in as_exclusions(exclude, fit.data.items):
+    for excluded in listing.exclude:
         if isinstance(excluded, pd.Index):
             items = np.arange(fit.data.n_items) if items is None else items
             items = items[~np.isin(items, fit.positions(excluded, "item"))]

@@ -105,15 +105,6 @@ class Batch(NamedTuple):
         return [slice(begin, begin + length) for begin in begins]
 
 
-class _Task(NamedTuple):
-    """A batch under some of the draws. `number` gives it random numbers of its own."""
-
-    batch: Batch
-    n_rows: int
-    draws: slice
-    number: int
-
-
 def refit(problem: Unsolved, side: Side, wanted: np.ndarray) -> None:
     """`Scorer.solve` for a generative model: by the rows' conditional, or else by gradients."""
     draws, model, other = problem.draws, problem.draws.model, opposite(side)
@@ -132,22 +123,37 @@ def refit(problem: Unsolved, side: Side, wanted: np.ndarray) -> None:
     kernel = compiled(by_conditional, "side", level=int(not is_toy), long_loops=long_loops)
     key = draws.key(*problem.stream)
 
-    def solve(task: _Task) -> Params:
-        batch, some = task.batch, task.draws
+    def solve(task: tuple[int, Batch, slice]) -> Params:
+        """A batch under some of the draws. Its number gives it random numbers of its own."""
+        number, batch, some = task
         given = selected({name: a[some] for name, a in draws.sites.items()}, batch.rows)
-        random = None if key is None else (key, task.number * draws.n_draws + np.r_[some])
+        random = None if key is None else (key, number * draws.n_draws + np.r_[some])
         arguments = model, batch.context, given, batch.cells, batch.listed, random
         if not is_conjugate:
             return by_descent(*arguments, n_spare, side)
         masks = {site: mask[batch.rows[site]] for site, mask in free.items()}
         return kernel(*arguments, masks, None if gram is None else gram[some], side)
 
-    tasks = list(_tasks(problem, cells, side, wanted.nonzero()[0], free, columns))
-    for task, solved in zip(tasks, executors.in_threads(solve, tasks), strict=True):
-        for name, values in solved.items():
-            places = task.batch.rows[name if name in free else side]
-            kept = free[name][places] if name in free else slice(task.n_rows)
-            draws.sites[name][task.draws, places[kept]] = np.asarray(values)[:, kept]
+    tasks, sizes, rows = [], [], wanted.nonzero()[0]
+    index = RowIndex.of(rows.searchsorted(getattr(cells, side)), len(rows))
+    # Rows that share a group which is solved too must be in one batch.
+    is_one_batch = len(rows) == 1 or any(
+        draws.groups[site].by != side and mask[cells.columns[site]].any()
+        for site, mask in free.items()
+    )
+    for number, some in enumerate([np.arange(len(rows))] if is_one_batch else _batches(index)):
+        batch = Batch.of(draws, cells, side, rows[some], *index.select(some), columns)
+        ranges = batch.draw_ranges(draws.n_draws, 0 if columns is None else len(columns))
+        if problem.only_draw is not None:
+            ranges = [slice(problem.only_draw, problem.only_draw + 1)]
+        tasks += [(number, batch, each) for each in ranges]
+        sizes.append(len(some))
+
+    for (number, batch, each), new in zip(tasks, executors.in_threads(solve, tasks), strict=True):
+        for name, values in new.items():
+            places = batch.rows[name if name in free else side]
+            kept = free[name][places] if name in free else slice(sizes[number])  # not the padding
+            draws.sites[name][each, places[kept]] = np.asarray(values)[:, kept]
 
 
 def _free_groups(problem: Unsolved, is_wanted: np.ndarray) -> dict[str, np.ndarray]:
@@ -159,35 +165,6 @@ def _free_groups(problem: Unsolved, is_wanted: np.ndarray) -> dict[str, np.ndarr
         mask[-1] = False  # It stands for any unseen group.
         free[site] = mask & ~problem.held.get(site, np.False_)
     return free
-
-
-def _tasks(
-    problem: Unsolved,
-    cells: Cells,
-    side: Side,
-    rows: np.ndarray,
-    free: dict[str, np.ndarray],
-    columns: np.ndarray | None,
-) -> Iterator[_Task]:
-    """The work of solving `rows`, whose entries are `cells`."""
-    draws, index = problem.draws, RowIndex.of(rows.searchsorted(getattr(cells, side)), len(rows))
-
-    def batch_of(some: np.ndarray) -> Batch:
-        return Batch.of(draws, cells, side, rows[some], *index.select(some), columns)
-
-    # Rows that share a group which is solved too must be in one batch.
-    are_linked = len(rows) > 1 and any(
-        draws.groups[site].by != side and mask[cells.columns[site]].any()
-        for site, mask in free.items()
-    )
-    is_one_batch = are_linked or len(rows) == 1
-    for number, some in enumerate([np.arange(len(rows))] if is_one_batch else _batches(index)):
-        batch = batch_of(some)
-        ranges = batch.draw_ranges(draws.n_draws, 0 if columns is None else len(columns))
-        if problem.only_draw is not None:
-            ranges = [slice(problem.only_draw, problem.only_draw + 1)]
-        for each in ranges:
-            yield _Task(batch, len(some), each, number)
 
 
 def _batches(index: RowIndex) -> Iterator[np.ndarray]:

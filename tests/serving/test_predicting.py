@@ -87,6 +87,12 @@ def test_bare_ids_are_shown_the_frame_to_pass(arguments):
         grid.fitted("GlobalMean", "Direct").predict(*arguments)
 
 
+@pytest.mark.parametrize("seed", [None, -1, 1.5])
+def test_a_simulation_needs_a_whole_seed(posterior, seed):
+    with pytest.raises(ValueError, match="seed must be a whole number"):
+        posterior.simulate(seed=seed)
+
+
 def test_a_point_fit_gives_no_uncertainty(ratings):
     fit = pr.fit(pr.GaussianMF(2, 0.6, 0.5, 0.4), ratings[0], progress=False)
     with pytest.raises(ValueError, match="needs a posterior"):

@@ -250,8 +250,7 @@ class FitAnswers(Answers):
         """Those of `lists_of`, for some of the test's users."""
         options = {"context": self.fit.typical_context, **self.task.listing}
         query = self._query.of_users(self.task.test.users[users])
-        others = [options.pop(name, None) for name in ("candidates", "exclude", "devices")]
-        return self.fit.scorer, query, Listing(k, **options), *others
+        return self.fit.scorer, query, Listing(k, **options)
 
     def listed(self, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         lists = lists_of(*self._arguments(self.task.ranked, k))

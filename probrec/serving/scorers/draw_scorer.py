@@ -51,10 +51,8 @@ class DrawScorer(Scorer):
 
     def solve_users(self, query: Query, new: Interactions) -> Query:
         entries, with_features = query.entries.data, described(self.context.extras, new, "user")
-        problem, has_features = (
-            folding.for_users(self.draws, entries, query.position),
-            with_features.any(),
-        )
+        problem = folding.for_users(self.draws, entries, query.position)
+        has_features = with_features.any()
         query = query._replace(draws=problem.draws, informed=query.informed | with_features)
         if not (self._has_user_rows and (len(new) or has_features)):
             return query
@@ -66,9 +64,8 @@ class DrawScorer(Scorer):
             return query._replace(draws=folding.for_users(grown, entries, position).draws)
         problem.draws.context.extras.update(extras)
         if has_features:  # A user with no entries is drawn from the prior, given the features.
-            folding.fill_from_prior(
-                problem.draws, "user", np.flatnonzero(with_features & ~query.known)
-            )
+            blank = np.flatnonzero(with_features & ~query.known)
+            folding.fill_from_prior(problem.draws, "user", blank)
         if len(new):
             if query.chosen_draw is not None and len(query.users) == 1:
                 problem = problem._replace(only_draw=query.chosen_draw.item())

@@ -8,8 +8,9 @@ taken at the mean of the other parameters. A summary is used only if it agrees w
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,6 @@ from probrec.ops.largest import largest
 from probrec.serving.asked_cells import Columns
 from probrec.serving.draws import Draws, score_of
 from probrec.serving.filters import Items, precedence
-from probrec.serving.fitted import cached
 from probrec.serving.scorers.products import Product, item_vectors, user_vectors
 
 _FEWEST_SCORES = 2**25
@@ -44,6 +44,9 @@ _LISTED_CELLS = 2**14
 """So many cells' vectors are gathered at a time, to stay in the cache."""
 
 _NODES, _WEIGHTS = np.array([-1, 0, 1]) * 3**0.5, np.array([1, 4, 1]) / 6  # Gauss-Hermite
+
+_LATEST: MutableMapping[Draws, tuple[str, "Summary | None"]] = weakref.WeakKeyDictionary()
+"""The latest context and its summary. Requests at ever new times would otherwise fill memory."""
 
 
 class Summary(NamedTuple):
@@ -117,19 +120,13 @@ def if_worthwhile(draws: Draws, n_users: int, n_items: int, context: Columns) ->
         return None
     if not draws.model.has(Factored):
         return None
-    # Only the latest context's is kept, since requests at ever new times would fill the memory.
-    kept, key = _kept(draws), repr({name: a.tolist() for name, a in context.items()})
-    latest = kept.get("latest")
+    key = repr({name: a.tolist() for name, a in context.items()})
+    latest = _LATEST.get(draws)
     if latest is None or latest[0] != key:
         with one_blas_thread():
             summary = _summary(draws, context)
-        latest = kept["latest"] = key, summary if _is_accurate(draws, summary, context) else None
+        latest = _LATEST[draws] = key, summary if _is_accurate(draws, summary, context) else None
     return latest[1]
-
-
-@cached
-def _kept(draws: Draws) -> dict[str, tuple[str, Summary | None]]:
-    return {}
 
 
 def _summary(draws: Draws, context: Columns) -> Summary:
@@ -197,7 +194,7 @@ def _variance(
     By Nystrom's method it is C pinv(W) R, where W is the block that the two share.
     """
     users, items = (random.permutation(len(vectors))[:_LANDMARKS] for vectors in mean)
-    strips: list[tuple[Any, Any]] = [(users, slice(None)), (slice(None), items)]
+    strips: list[tuple[Items, Items]] = [(users, slice(None)), (slice(None), items)]
     centers = [mean.table(*strip) for strip in strips]
     rows, columns = sums = [np.zeros_like(center) for center in centers]
     for draw in predictors:

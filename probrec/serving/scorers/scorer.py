@@ -147,7 +147,8 @@ class Scorer(abc.ABC):
         """
         if history is None:
             position = self.fit.positions(users, "user")
-            return self._query(users, position, np.zeros(len(users), bool), self.entries, position)
+            changed, informed = np.zeros(len(users), bool), self._informed(position)
+            return Query(users, position, changed, informed, self.entries, self.draws, position)
 
         # The history's other users are solved too, since they may share a new group with these.
         history = accepted(self.fit, history)
@@ -158,8 +159,9 @@ class Scorer(abc.ABC):
         # A newcomer's id may be of any type, such as "me" among numbers.
         position = match(self.fit.data.users, everyone, "user")
         joined = with_training(self.entries, new, position)
-        entries, slot = EntriesByUser(joined, joined.user_counts), np.arange(len(everyone))
-        query = self._query(everyone, position, new.user_counts > 0, entries, slot.astype(np.int32))
+        entries, changed = EntriesByUser(joined, joined.user_counts), new.user_counts > 0
+        informed, slot = changed | self._informed(position), np.arange(len(changed), dtype=np.int32)
+        query = Query(everyone, position, changed, informed, entries, self.draws, slot)
         if thompson_seed is not None:
             query = query._replace(chosen_draw=self.random_draws(everyone, thompson_seed))
         if history.user_features is not None:
@@ -167,16 +169,8 @@ class Scorer(abc.ABC):
         query = self.solve_users(query, new)
         return query if everyone is users else query.of_users(users)
 
-    def _query(
-        self,
-        users: pd.Index,
-        position: np.ndarray,
-        changed: np.ndarray,
-        entries: EntriesByUser,
-        slot: np.ndarray,
-    ) -> Query:
-        informed = changed | ((position >= 0) & self.fit.informed("user")[position])
-        return Query(users, position, changed, informed, entries, self.draws, slot)
+    def _informed(self, position: np.ndarray) -> np.ndarray:
+        return (position >= 0) & self.fit.informed("user")[position]
 
     def solve_users(self, query: Query, new: Interactions) -> Query:
         """The query with its users' parameters. A scorer that reads their entries needs none.
