@@ -50,9 +50,8 @@ def choose(
 
 def guessed(model: Any, data: Interactions, posterior: bool = True) -> Any:
     """An adapted model or a baseline, with first guesses for all that `choose` would fill in."""
-    model = model.replace(
-        **{n: guessed(m, data, posterior) for n, m in _inner_models(model).items()}
-    )
+    inner = {name: guessed(each, data, posterior) for name, each in _inner_models(model).items()}
+    model = model.replace(**inner)
     summary = Survey(data, Context.of(data, model.extras(data)), model.readings)
     return _Search(model, _to_choose(model, summary, posterior)).candidate()[0]
 
@@ -75,9 +74,7 @@ def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str
     model, data = problem.model.replace(**inner), problem.data
     for stage in problem.stages().values():  # So is one that it builds on, with its own settings.
         found = _chosen(stage, False, record, {}).fields()
-        model = model.replace(
-            **{name: found[name] for name in found.keys() & model.fields().keys()}
-        )
+        model = model.replace(**{name: found[name] for name in model.fields() if name in found})
     trials = Trials(dataclasses.replace(problem, model=model), record)
     summary = Survey(data, problem.context, model.readings)
 

@@ -22,7 +22,8 @@ _TYPICAL_GAIN = 0.4
 """About the nDCG of a user whose list has a hit."""
 
 _MOST_SPLITS, _ENOUGH = 4, 10_000
-"""Further splits are fitted until so many entries are held out, unless the data are large."""
+"""Further splits are fitted until so many entries are held out. With twenty times as many entries
+in all, one split is enough: it holds out a tenth, of which some cannot be validated on."""
 
 
 @dataclasses.dataclass

@@ -24,11 +24,10 @@ from probrec.core.context import (
     Side,
     described,
     opposite,
-    select_rows,
     side_of,
 )
 from probrec.core.factors import Factors, dot
 from probrec.core.hyperparameters import Open, Path, Survey
 from probrec.core.level_distribution import LevelDistribution
 from probrec.core.lookups import Lookup
-from probrec.core.recommender import Generative, Recommender, Validate
+from probrec.core.recommender import Generative, Recommender

@@ -124,6 +124,14 @@ class Component(Settings):
         """The arrays that a cell takes besides its user and item, given the training data."""
         return merged(part.lookups(data) for part in self.parts())
 
+    def group_sites(self) -> dict[str, str]:
+        """The sites that have a value for each group of cells, and a last one for unseen groups.
+
+        Each comes with the name of the extra that holds its groups' users or items, and -1 for
+        padding. The prior must take the site's length from that, and give the padding no density.
+        """
+        return merged(part.group_sites() for part in self.parts())
+
     def units(self, data: Context) -> Params:
         """The typical size of real-valued sites, which scales starts and optimiser steps.
 

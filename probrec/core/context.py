@@ -45,12 +45,6 @@ def side_of(name: str) -> Side | None:
     return next((side for side in SIDES if name.startswith(f"{side}_")), None)
 
 
-def select_rows(arrays: Params, side: Side, rows: Positions, axis: int = 0) -> Params:
-    """The arrays, with only some rows of those that belong to `side`."""
-    index = (slice(None),) * axis + (rows,)
-    return {name: a[index] if side_of(name) == side else a for name, a in arrays.items()}
-
-
 def described(extras: Params, data: Interactions, side: Side) -> np.ndarray:
     """(rows,) whether the model has side features for each user, or for each item.
 

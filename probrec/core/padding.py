@@ -4,12 +4,11 @@ Each fold of the same data has its own number of sittings, say. A padding row ha
 density. It goes just before the last row, which stays that of any unseen group.
 """
 
-import abc
 from collections.abc import Callable
 
 import numpy as np
 
-from probrec.core.component import Component, merged
+from probrec.core.component import Component
 from probrec.core.context import Context, Params
 from probrec.ops.backend import shareable
 from probrec.ops.buckets import bucket
@@ -18,37 +17,13 @@ _FEW_GROUPS = 2**14
 """Up to this many groups cost little beside the entries, so their number is rounded up coarsely."""
 
 
-class GroupEffects(Component, abc.ABC):
-    """A part with a site that has a value for each group of cells, and one for unseen groups."""
-
-    @property
-    @abc.abstractmethod
-    def site(self) -> str:
-        """The name of that site."""
-
-    @property
-    @abc.abstractmethod
-    def owners_extra(self) -> str:
-        """The name of the extra that holds each group's user or item, and -1 for padding.
-
-        The prior must take the site's length from it, and give the padding no density.
-        """
-
-
-def group_sites(model: Component) -> dict[str, str]:
-    """For each `GroupEffects` within a model, its `site` and its `owners_extra`."""
-    if isinstance(model, GroupEffects):
-        return {model.site: model.owners_extra}
-    return merged(group_sites(part) for part in model.parts())
-
-
 def _padded_size(groups: int) -> int:
     return bucket(groups, coarse=_FEW_GROUPS)
 
 
 def sites(model: Component, params: Params, size: Callable[[int], int] = _padded_size) -> Params:
     """`params`, or draws of them, with `size(n)` rows for groups where there were n."""
-    names = [name for name in group_sites(model) if name in params]
+    names = [name for name in model.group_sites() if name in params]
     return params | {n: _resized(params[n], size(params[n].shape[-1] - 1)) for n in names}
 
 
@@ -59,13 +34,13 @@ def context(model: Component, whole: Context, size: Callable[[int], int] = _padd
         groups = size(len(owners))
         return np.append(owners, np.full(groups, -1, owners.dtype))[:groups]
 
-    changed = {name: resized(whole.extras[name]) for name in group_sites(model).values()}
+    changed = {name: resized(whole.extras[name]) for name in model.group_sites().values()}
     return whole.replace(extras=whole.extras | changed)
 
 
 def trimmed(model: Component, params: Params, unpadded: Context) -> Params:
     """`params` without their padding."""
-    sizes = {site: len(unpadded.extras[owners]) for site, owners in group_sites(model).items()}
+    sizes = {site: len(unpadded.extras[owners]) for site, owners in model.group_sites().items()}
     return params | {site: _resized(params[site], size) for site, size in sizes.items()}
 
 

@@ -4,7 +4,7 @@ import abc
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import numpy as np
@@ -68,20 +68,13 @@ class Recommender(Component, abc.ABC):
             data = replace(data, value=values, scale=None)
         self.adapt(data)
 
-    def score(self, params: Params, user: Array, item: Array) -> Any:
+    def score(self, params: Params, user: Array, item: Array) -> Array:
         """The unclipped prediction at positions that broadcast against each other."""
         raise NotImplementedError(f"{type(self).__name__} must define `score`, or a `scorer`.")
 
 
 class Generative(Recommender):
-    """A joint distribution of parameters and values: what the solvers need of a `Model`.
-
-    Other Parameters: Arguments that the methods share
-        data: the training `Interactions`, or their summary, a `Context`, as annotated.
-        params: the values of the sites by name, for one draw.
-        user, item: positions in the catalogues, as arrays that broadcast against each other.
-        columns: the cells' time and context, by name.
-    """
+    """A joint distribution of parameters and values: what the solvers need of a `Model`."""
 
     default_solver = "SVI"
 
@@ -122,7 +115,7 @@ class Generative(Recommender):
         the start of the data. A category is its place among the sorted training values.
         """
 
-    def score(self, params: Params, user: Array, item: Array, **columns: Array) -> Any:
+    def score(self, params: Params, user: Array, item: Array, **columns: Array) -> Array:
         return self.cell(params, user, item, **columns).mean
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:
@@ -141,13 +134,15 @@ class Generative(Recommender):
     def lookups(self, data: Interactions) -> dict[str, Lookup]:
         return super().lookups(data) | {n: plain_lookup(data, n) for n in self.own_columns()}
 
-    def settle(self, data: Interactions, validate: "Validate") -> Self:
+    def settle(self, data: Interactions, validate: Callable[[Self], float]) -> Self:
         """The model after a search of your own, which runs before a point solver does.
 
         Whatever is then still among its `open_settings` is chosen as usual.
 
         Args:
-            validate: fits a candidate model to most of `data`, and returns its loss on the rest.
+            validate: fits a candidate model to most of `data`, and returns its loss on the rest:
+                the RMSE if it predicts ratings, else minus the nDCG. On too little data every loss
+                is the same.
         """
         return self
 
@@ -160,8 +155,3 @@ class Generative(Recommender):
             names: the sites to choose from.
         """
         return super().identified(name for name in names if self.parts() or not side_of(name))
-
-
-Validate = Callable[[Any], float]
-"""Fits a candidate model to most of the training data and returns its loss on the rest: RMSE if
-it predicts ratings, else minus nDCG. On too little data every loss is the same."""

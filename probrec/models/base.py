@@ -2,13 +2,14 @@
 
 import abc
 from collections.abc import Iterable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
 
 from probrec.core import (
     AllCells,
+    Array,
     Augmented,
     Cells,
     Conjugate,
@@ -89,7 +90,7 @@ class FactorModel(Model):
         """By name, what time and context add to the affinity, for `explain`."""
         return {}
 
-    def affinity(self, params: Params, user: Any, item: Any) -> jax.Array:
+    def affinity(self, params: Params, user: Array, item: Array) -> jax.Array:
         """The mean, the biases and the factors' inner product, summed."""
         return self.factors(params).affinity(user, item)
 

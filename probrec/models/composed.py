@@ -153,11 +153,8 @@ class Composed(FactorModel):
 
     def conditional(self, params: Params, data: Context, side: Side) -> RowConditional:
         """A regression of the values on the other side's factors and a constant, for the bias."""
-        (likelihood, prior, _), data, other = (
-            self.assumptions(),
-            self.part_context(data),
-            opposite(side),
-        )
+        likelihood, prior, _ = self.assumptions()
+        data, other = self.part_context(data), opposite(side)
         rows, columns = prior.rows(params, data, side), prior.rows(params, data, other).values
         offset = jnp.full(len(columns), params["global_mean"]) if "global_mean" in params else None
         if prior.has_biases():

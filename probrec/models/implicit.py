@@ -68,7 +68,7 @@ class _Frequency(priors.Normal):
         return (data.counts(side) + self.cell_weight * cells) ** self.exponent
 
     def units(self, data: Context) -> Params:
-        return dict.fromkeys(super().units(data), 0.3)
+        return dict.fromkeys(super().units(data), 0.3)  # Many products add up to 1 at most.
 
 
 class ImplicitMF(Composed):
@@ -111,7 +111,8 @@ class ImplicitMF(Composed):
 
     def _rows_prior(self) -> _Frequency:
         share = 1.0 if self.alpha is None else 1 / (1 + self.alpha)
-        return _Frequency(self.prior_scale, None, False, False, self.frequency_exponent, share)
+        exponent = self.frequency_exponent
+        return _Frequency(self.prior_scale, biases=False, exponent=exponent, cell_weight=share)
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:
         confidence, preference = self.terms(cells.value)
@@ -166,7 +167,8 @@ class ImplicitMF(Composed):
         most = 2 * rank if len(data) > _MANY_ENTRIES else rank
         smaller = tuple(size for size in (1, 4, 16) if size < rank)
         # The first alpha lies halfway, on a log scale, between counting an entry like an empty
-        # cell and giving the entries as much weight as all the empty cells.
+        # cell and giving the entries as much weight as all the empty cells. A step of alpha is a
+        # factor of 2.5, and one of the scale is a factor of 1.5 in the penalty, 1 / scale^2.
         return self._left_out(
             rank=Open(lambda _: rank, 2, 2, learned=False, most=most, fallbacks=smaller),
             alpha=Open(lambda _: density(data) ** -0.5 / strength(), 0.4, 5, learned=False),

@@ -89,7 +89,7 @@ class Wrapper(Model):
     def cell(self, params: Params, user: Array, item: Array, **columns: Array) -> Distribution:
         return self.ratings.cell(params, user, item, **columns)
 
-    def score(self, params: Params, user: Array, item: Array, **columns: Array) -> jax.Array:
+    def score(self, params: Params, user: Array, item: Array, **columns: Array) -> Array:
         return self.ratings.score(params, user, item, **columns)
 
     def log_prob(self, params: Params, cells: Cells) -> jax.Array:

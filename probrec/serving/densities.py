@@ -67,7 +67,7 @@ class Observed(NamedTuple):
     tilt: Tilt | None = None
     floor: float | None = None
 
-    def log_prob(self, value: jax.Array, *ends: Scalar) -> jax.Array:
+    def log_prob(self, value: jax.Array, *ends: Any) -> jax.Array:
         """The log probability of each value's bin, given its two `ends`; else the log density."""
         cell, tilt = self.cell, self.tilt or jnp.zeros_like
         if ends and isinstance(cell, LevelDistribution):

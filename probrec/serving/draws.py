@@ -118,7 +118,7 @@ class Draws:
         for side in SIDES:
             extras[f"number_of_{side}s"] = real.type(self.context.size(side))
         for site in rows.keys() - SIDES:  # The number of groups is read, but not whose they are.
-            extras[padding.group_sites(self.model)[site]] = np.zeros(len(rows[site]) - 1, real)
+            extras[self.model.group_sites()[site]] = np.zeros(len(rows[site]) - 1, real)
         return Context(**selected(vars(self.context), rows, 0) | {"extras": extras})
 
     def rows_of(self, side: Side, positions: np.ndarray) -> Params:

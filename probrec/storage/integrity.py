@@ -69,7 +69,7 @@ def check(fit: Fitted, built_in: bool) -> None:
         _check_shapes(fit.params, dict(_declared_shapes(fit)), "iuf")
 
 
-def _require(holds: Any, fault: str) -> None:
+def _require(holds: object, fault: str) -> None:
     if not holds:
         raise ValueError(fault)
 

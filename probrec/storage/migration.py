@@ -68,11 +68,7 @@ def _restate_uneven_noise(fit: dict[str, Any], arrays: dict[str, np.ndarray]) ->
 
 
 _STEPS: dict[int, list[Step]] = {
-    1: [
-        _forget_held_out_cells,
-        _keep_barred_features_whole,
-        _restate_uneven_noise,
-    ]
+    1: [_forget_held_out_cells, _keep_barred_features_whole, _restate_uneven_noise]
 }
 """For each earlier version, the steps that turn it into the next, in order."""
 

@@ -4,7 +4,7 @@ Every draw is kept, so chains, diagnostics and fold-in are as they were. Each va
 its own grid, which spans its draws. The roundings are independent, and average out as draws do.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -21,6 +21,7 @@ _MOST_ERROR = 0.1
 """The rounding in one draw's prediction, in posterior standard deviations: 1% more variance."""
 
 _DRAWS_CHECKED = 25
+"""Of each chain. So many give a standard deviation within a sixth, which is near enough."""
 
 
 class Rounded(NamedTuple):
@@ -32,7 +33,7 @@ class Rounded(NamedTuple):
     log: bool
 
     @classmethod
-    def of(cls, draws: np.ndarray, kind: Any) -> Self:
+    def of(cls, draws: np.ndarray, kind: type[np.unsignedinteger]) -> Self:
         low, high = draws.min((0, 1)), draws.max((0, 1))
         scaled = np.log if (log := bool(low.min() > 0)) else np.asarray
         low, codes, top = scaled(low), np.empty(draws.shape, kind), np.iinfo(kind).max
@@ -57,9 +58,8 @@ class Rounded(NamedTuple):
 def rounded_sites(fit: Fitted) -> dict[str, Rounded]:
     """The large sample sites in the fewest bits that change no answer; none if 16 would."""
     large = [n for n, a in fit.params.items() if fit.is_posterior and a.nbytes > _LARGE_BYTES]
-    if not (
-        large and (names := sorted({*large} & numpyro_model.elementwise(fit.model, fit.context)))
-    ):
+    names = large and sorted({*large} & numpyro_model.elementwise(fit.model, fit.context))
+    if not names:
         return {}
     draws = fit.params[names[0]].shape[1]
     some = np.s_[:, :: -(-draws // _DRAWS_CHECKED)]
@@ -76,7 +76,7 @@ def rounded_sites(fit: Fitted) -> dict[str, Rounded]:
     return {}
 
 
-def _answers(fit: Fitted, params: Params) -> tuple[np.ndarray, list[Any]]:
+def _answers(fit: Fitted, params: Params) -> tuple[np.ndarray, list[jax.Array]]:
     """(2, chains, draws, cells) means and variances; and the derived sites that `load` checks."""
     moments = np.stack(convergence.monitor(fit.model, fit.monitored, params), dtype=float)
     draws = {name: np.concatenate(a) for name, a in params.items()}

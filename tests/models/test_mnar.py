@@ -10,9 +10,10 @@ import pytest
 from scipy import integrate, special, stats
 
 import probrec as pr
-from probrec.core import Cells, Context, numpyro_model, select_rows
+from probrec.core import Cells, Context, numpyro_model
 from probrec.models.likelihoods.levels import OrderedLevels
 from probrec.models.selection.probit import Selection, log_cdf
+from probrec.serving.draws import selected
 
 TRUTH = pr.simulate_selection(23, 17, slope=0.4, density=0.4, noise=1.2, stars=True)
 TRAIN = pr.split(TRUTH.observed, test=0.3)[0]
@@ -99,8 +100,8 @@ def test_sampled_tiles_are_unbiased_for_the_sum_over_all_cells():
 
 
 def _of_rows(context, side, rows):
-    extras = select_rows(context.extras, side, rows)
-    return Context(**select_rows(context.fields(), side, rows) | {"extras": extras})
+    extras = selected(context.extras, {side: rows}, 0)
+    return Context(**selected(context.fields(), {side: rows}, 0) | {"extras": extras})
 
 
 @pytest.mark.parametrize("side", ["user", "item"])
@@ -108,7 +109,7 @@ def test_the_parts_that_a_fold_in_sees_add_up_to_the_whole(side):
     model, context, params = at_random(pr.MNAR(pr.GaussianMF(2), 0.6), TRAIN)
     total, rows = jax.jit(pr.MNAR.absent_total), np.arange(len(context.counts(side)))[::-1]
     parts = [
-        total(model, select_rows(params, side, some), _of_rows(context, side, some), None)
+        total(model, selected(params, {side: some}, 0), _of_rows(context, side, some), None)
         for some in (rows[:2], rows[2:])
     ]
     assert sum(parts) == pytest.approx(float(total(model, params, context, None)), rel=1e-5)

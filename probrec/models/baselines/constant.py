@@ -1,16 +1,16 @@
 """The baselines that every method must beat."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 
-from probrec.core import Params, intake
+from probrec.core import Array, Params, intake
 from probrec.data import Interactions
 from probrec.models.base import Baseline
 from probrec.models.baselines import offsets
 
 
-def _everywhere(score: Any, user: Any, item: Any) -> Any:
+def _everywhere(score: Array, user: Array, item: Array) -> Array:
     return jnp.broadcast_to(score, jnp.broadcast_shapes(user.shape, item.shape))
 
 
@@ -27,7 +27,7 @@ class GlobalMean(Baseline):
     def estimate(self, data: Interactions) -> Params:
         return {"global_mean": offsets.mean_value(data)}
 
-    def score(self, params: Params, user: Any, item: Any) -> Any:
+    def score(self, params: Params, user: Array, item: Array) -> Array:
         return _everywhere(params["global_mean"], user, item)
 
 
@@ -41,5 +41,5 @@ class Popularity(Baseline):
         picks = data.take(data.value > 0) if data.kind == "counts" else data  # not returns
         return {"item_popularity": picks.item_counts}
 
-    def score(self, params: Params, user: Any, item: Any) -> Any:
+    def score(self, params: Params, user: Array, item: Array) -> Array:
         return _everywhere(params["item_popularity"][item], user, item)

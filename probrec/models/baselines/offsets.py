@@ -1,7 +1,5 @@
 """The means and shrunken biases that direct methods take off the values first."""
 
-from typing import Any
-
 import numpy as np
 
 from probrec.core import Params, Side, opposite
@@ -28,7 +26,9 @@ def relative_weights(data: Interactions) -> np.ndarray:
     return np.ones(len(data)) if data.weight is None else data.weight / unit_weight(data)
 
 
-def means(row: Any, rows: int, values: Any, weights: Any, penalty: float = 0) -> np.ndarray:
+def means(
+    row: np.ndarray, rows: int, values: np.ndarray, weights: np.ndarray, penalty: float = 0
+) -> np.ndarray:
     """(rows,) each row's weighted mean of `values`, as if it had `penalty` more zeros."""
     total = np.bincount(row, weights, rows) + penalty
     return np.bincount(row, weights * values, rows) / np.where(total > 0, total, 1)

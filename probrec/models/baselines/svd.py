@@ -1,12 +1,12 @@
 """The truncated SVD of a matrix whose holes are filled in."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
-from probrec.core import Factors, Params, Side, intake, opposite
+from probrec.core import Array, Factors, Params, Side, intake, opposite
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
 from probrec.models import counts
@@ -110,7 +110,7 @@ class ImputedSVD(Baseline):
     def factors(self, params: Params) -> Factors:
         return Factors.of(params)
 
-    def score(self, params: Params, user: Any, item: Any) -> Any:
+    def score(self, params: Params, user: Array, item: Array) -> Array:
         return self.factors(params).affinity(user, item)
 
     def scorer(self, fit: Fitted) -> DrawScorer:

@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -182,7 +182,7 @@ class _Voting(Scorer):
             sums[:, column] = poll(similarity, amounts[:, own], model.k, model.negative)
         return sums
 
-    def _divisor(self, total_weight: np.ndarray) -> Any:
+    def _divisor(self, total_weight: np.ndarray) -> np.ndarray:
         """What the votes are divided by, given the sum of their weights."""
         total = total_weight + self.model.base_weight if not self.model.implicit else np.ones(())
         return np.where(total > 0, total, 1)
@@ -253,11 +253,8 @@ class ByUsers(_Voting):
 
         def table(rows: np.ndarray) -> np.ndarray:
             users = histories.user[rows]
-            return (
-                among[users]
-                if histories.trained[rows].all()
-                else among.of_rows(matrix[rows], users)
-            )
+            is_trained = histories.trained[rows].all()
+            return among[users] if is_trained else among.of_rows(matrix[rows], users)
 
         return _Neighbourhood(self.training, self._numbers, table)
 

@@ -15,7 +15,6 @@ from probrec.core import Array, Context, Lookup, Params, PartContext, Scalar, Si
 from probrec.core.categories import Categories
 from probrec.core.hyperparameters import Open, Path, Survey
 from probrec.core.lookups import Index, as_numbers
-from probrec.core.padding import GroupEffects
 from probrec.data import Interactions, columns_of
 from probrec.data.precision import as_known
 from probrec.models.intercept import Intercept, gaussian_step
@@ -34,7 +33,7 @@ _FOUND = weakref.WeakKeyDictionary()
 """Finding the groups sorts the entries, and a fit asks for them several times."""
 
 
-class Group(Block, GroupEffects):
+class Group(Block):
     """Adds an effect ~ Normal(0, scale^2) for each value of a column.
 
     The site `effect_of_<name>` has a row for each group in the training data, and a last one with
@@ -185,6 +184,9 @@ class Group(Block, GroupEffects):
 
     def lookups(self, data: Interactions) -> dict[str, Lookup]:
         return {self.site: self._groups(data)[0]}
+
+    def group_sites(self) -> dict[str, str]:
+        return {self.site: self.owners_extra}
 
     def extras(self, data: Interactions) -> Params:
         return {self.owners_extra: self._groups(data)[1]}
