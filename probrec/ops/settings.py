@@ -132,7 +132,7 @@ class Settings(Frozen):
 
 def _brief(value: object) -> str:
     """A setting as it is shown: parts in full, and a long sequence of numbers by its ends."""
-    if isinstance(value, tuple):
+    if type(value) is tuple:  # An optimizer is a named tuple, of functions.
         shown = [_brief(entry) for entry in value]
         if len(shown) > 6 and not isinstance(value[0], Settings):
             shown[2:-1] = ["..."]
