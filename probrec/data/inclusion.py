@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from probrec.data.cleaning import cell_keys
 from probrec.data.ids import match
@@ -29,6 +30,14 @@ def only_picked(data: Interactions) -> Interactions:
     """The entries that `picked` marks."""
     mask = picked(data)
     return data if mask is None else data.take(mask)
+
+
+def one_for_each_cell(data: Interactions) -> Interactions:
+    """The first entry of each cell. Only data with a context may have several."""
+    if data.context is None:
+        return data
+    keys = cell_keys(data.user_index, data.item_index, data.shape)
+    return data.take(~pd.Index(keys).duplicated())
 
 
 def is_click_log(data: Interactions) -> bool:
@@ -84,7 +93,8 @@ def rated_share(data: Interactions) -> float:
     """The estimated share of all cells that were rated by choice, kept off 0 and 1."""
     users, items = kept_shares(data)
     cells = data.n_users * items.sum()
-    return float((min(chosen(data).user_counts @ (1 / users), cells) + 0.5) / (cells + 1))
+    rated = one_for_each_cell(chosen(data)).user_counts @ (1 / users)
+    return float((min(rated, cells) + 0.5) / (cells + 1))
 
 
 def inclusion_chances(data: Interactions) -> np.ndarray:

@@ -13,6 +13,21 @@ DATA = TRUTH.observed
 CHANCES = TRUTH.propensities[DATA.user_index, DATA.item_index].astype(float)
 
 
+def test_naive_bayes_counts_a_cell_with_several_entries_as_one_rated_cell():
+    frame, anchor = DATA.to_frame()[["user", "item", "value"]], TRUTH.sample(200)
+    thrice = pd.concat([frame.assign(day=day) for day in "abc"])
+    repeated = pr.Interactions.from_frame(thrice, context=["day"])
+    found = pr.estimate_propensities(repeated, anchor=anchor)(repeated)
+    # Bayes' rule, with half an entry added to each count.
+    given_rated, overall = (
+        (counts := np.bincount(d.value.astype(int), minlength=6)[1:] + 0.5) / counts.sum()
+        for d in (repeated, anchor)
+    )
+    rated = (len(frame) + 0.5) / (repeated.n_users * repeated.n_items + 1)
+    expected = (rated * given_rated / overall)[repeated.value.astype(int) - 1]
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
 def test_logistic_propensities_equal_a_dense_logistic_regression():
     user, item = np.indices(DATA.shape).reshape(2, -1)
     rated = DATA.to_sparse().toarray().ravel() > 0
