@@ -392,3 +392,21 @@ def test_a_frame_is_taken_as_training_data():
     np.testing.assert_allclose(*(each["ndcg@10"] for each in runs))
     trials = [pr.tune(pr.ItemKNN(), d, k=[5], **QUIET).trials for d in (PLAYS, PLAYS.to_frame())]
     pd.testing.assert_frame_equal(*trials)
+
+
+def test_tune_takes_the_length_of_its_lists_from_the_options(counts):
+    train, test = counts[:2]
+    trials = pr.tune(pr.ItemKNN(), train, k=[5], validation=test, options={"k": 3}).trials
+    expected = pr.evaluate(pr.fit(pr.ItemKNN(k=5), train), test, 3)["ndcg@3"]
+    assert trials["ndcg@3"].tolist() == [expected]
+
+
+@pytest.mark.parametrize("options", [{"k": [3, 5]}, {"metrics": "hit"}, {"groups": "activity"}])
+def test_tune_refuses_options_that_give_several_numbers(counts, options):
+    with pytest.raises(ValueError, match="compared by one number"):
+        pr.tune(pr.ItemKNN(), counts[0], k=[5], options=options)
+
+
+def test_cross_validate_refuses_no_seeds(counts):
+    with pytest.raises(ValueError, match="seeds is empty"):
+        pr.cross_validate({"popular": pr.Popularity()}, counts[0], 2, seeds=[])

@@ -76,6 +76,8 @@ def cross_validate(
             )
     seeds = list(seeds) if isinstance(seeds, Iterable) and not isinstance(seeds, Mapping) else seeds
     given = checked("seeds", seeds, Count | tuple[Whole, ...])
+    if not given:
+        raise ValueError("seeds is empty. Give some, or how many to use.")
     seeds = range(seed, seed + given) if isinstance(given, int) else dict.fromkeys(given)
     named, ranks = registry.asked(options.get("metrics"), registry.lengths(options.get("k", 10)))
     divided = folds_of(data, folds, by, seed)

@@ -80,7 +80,8 @@ def tune(
         history: the known entries of the users of `validation`, if they are not in `data`.
         folds: in place of `validation`, a number of folds or a list of splits to average over, as
             in `cross_validate`.
-        metric: one of `evaluate`'s; by default "rmse" for ratings and else "ndcg@10".
+        metric: one of `evaluate`'s; by default "rmse" for ratings and else "ndcg". Lists have
+            the length in its name, or else the `k` of `options`, or 10.
         options: further arguments of `evaluate`, such as `{"threshold": 3}`.
         trials: how many Optuna makes, if there is a `Range`.
         seed: for the split, the fits and the search.
@@ -104,9 +105,14 @@ def tune(
     for fold in divided:
         if fold.history is None:
             require_known_users(adapted, fold.train, fold.test)
-    metric = metric or ("rmse" if adapted.predicts_ratings else "ndcg@10")
-    (goal,), ranks = registry.asked([metric], [10])
     options = with_filters_read(options or {}, data.items)
+    metric = metric or ("rmse" if adapted.predicts_ratings else "ndcg")
+    (goal, *others), ranks = registry.asked([metric], registry.lengths(options.get("k")) or [10])
+    if others or "metrics" in options or options.get("groups") is not None:
+        raise ValueError(
+            'Trials are compared by one number. Name it with metric=, as in "ndcg@20", and leave '
+            "metrics and groups out of options."
+        )
     models, rows, losses, unknown_shares = [], [], [], []
 
     def loss(changes: dict[str, Any]) -> float:
