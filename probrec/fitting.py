@@ -35,6 +35,7 @@ def solvers_for(model: Recommender) -> list[str]:
     Args:
         model: a model or a baseline.
     """
+    _require_model(model)
     names = [name for name, solver in known_solvers().items() if not solver.refusal(model)]
     return sorted(names, key=lambda name: name != model.default_solver)
 
@@ -110,6 +111,8 @@ def _check_options(model: Recommender, solver: Solver, options: _Options) -> Non
             f"{type(model).__name__} is computed in one go. Leave out validation=, start= and "
             "checkpoint=."
         )
+    if devices is not None and not len(devices):
+        raise ValueError("devices= is empty. Give jax.devices(), or leave it out.")
     if executors.spans_processes(devices):
         if model.fitted_apart:
             raise ValueError(
@@ -193,12 +196,16 @@ def _solved(problem: Problem, solver: Solver, options: _Options) -> Fit:
     return wrap(*solver.solve(problem, loop))
 
 
-def _checked_solver(model: Recommender, solver: Solver | None, devices: Devices | None) -> Solver:
-    """The solver, or the model's default one. A pair that cannot work is refused."""
+def _require_model(model: object) -> None:
     if not isinstance(model, Recommender):
         raise ValueError(
             f"The first argument must be a model, such as GaussianMF(), not {model!r}."
         )
+
+
+def _checked_solver(model: Recommender, solver: Solver | None, devices: Devices | None) -> Solver:
+    """The solver, or the model's default one. A pair that cannot work is refused."""
+    _require_model(model)
     solver = known_solvers()[model.default_solver]() if solver is None else solver
     if not isinstance(solver, Solver):
         raise ValueError(f"The third argument must be a solver, such as ALS(), not {solver!r}.")

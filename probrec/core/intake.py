@@ -48,6 +48,7 @@ def check_weights(data: Interactions) -> None:
         return
     total, squares = data.weight.sum(dtype=float), np.square(data.weight, dtype=float).sum()
     rows = np.count_nonzero(data.user_counts) + np.count_nonzero(data.item_counts)
+    # The weight of a typical observation is squares / total. Small means under a quarter.
     if 4 * squares < total < rows:
         raise ValueError(
             f"A weight is a number of observations, and these {len(data):,} add up to "

@@ -19,7 +19,7 @@ hide others. If they are many, less will do, since more are then likely to lie j
 
 
 def open_rank(survey: Survey) -> Open:
-    """A rank with a fifth more directions than stand out from noise, or with room for weak ones.
+    """A rank with a fifth more directions than stand out from noise, or enough for some weak ones.
 
     A spare direction costs only time, so trials look for more only where many may be hidden.
     """

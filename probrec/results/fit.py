@@ -87,9 +87,8 @@ class Fit(Fitted):
         Args:
             cells, rated, history: as in `predict`.
         """
-        return predicting.probabilities(
-            CellRequest.of(self.scorer, cells, history).given_rated(rated)
-        )
+        request = CellRequest.of(self.scorer, cells, history).given_rated(rated)
+        return predicting.probabilities(request)
 
     def log_density(
         self, data: Entries, *, rated: bool | None = None, history: History | None = None

@@ -216,9 +216,8 @@ def log_likelihoods(
     if own is not None and np.isin(entries.value.astype(own.dtype), own).all():
         ends = None  # Each value has the probability of its level.
     cells = _with_shown(request)._replace(value=entries.value)
-    return draws.map(
-        _Observation.of(request, rated), reduce, cells, *([] if ends is None else ends)
-    )
+    arrays = [] if ends is None else list(ends)
+    return draws.map(_Observation.of(request, rated), reduce, cells, *arrays)
 
 
 @in_its_precision
@@ -273,6 +272,5 @@ class _Observation:
 
 def _with_shown(request: CellRequest) -> Cells:
     shown = None if request.entries is None else request.entries.shown
-    return request.cells._replace(
-        shown=np.zeros(len(request.row), bool) if shown is None else shown
-    )
+    shown = np.zeros(len(request.row), bool) if shown is None else shown
+    return request.cells._replace(shown=shown)

@@ -152,6 +152,8 @@ def _prepared(scorer: Scorer, query: Query, listing: Listing) -> tuple[Query, Fi
         sds = float(ndtri((1 + listing.interval) / 2)) * (1 if listing.by == "upper" else -1)
     if listing.tail_quota > listing.k:
         raise ValueError(f"tail_quota is {listing.tail_quota}, more than k={listing.k}. Lower it.")
+    if listing.devices is not None and not len(listing.devices):
+        raise ValueError("devices= is empty. Give jax.local_devices(), or leave it out.")
     if executors.spans_processes(listing.devices):
         raise ValueError("Each process lists for its own users. Give it jax.local_devices().")
     if not (fit.is_whole or fit.holds_user[query.position[query.position >= 0]].all()):

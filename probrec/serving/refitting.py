@@ -27,7 +27,7 @@ _WIDTH, _CHUNKS = 32, 256
 short history then wastes little on padding, and a batch's factors stay in the cache."""
 
 _FEW_ENTRIES = 2**11
-"""A posterior of so few is a toy, whose requests would not repay seconds of optimizing."""
+"""For a posterior of so few entries, seconds of compiler optimization would not be repaid."""
 
 _ENTRIES_AT_ONCE = 2**15
 """Draws are solved side by side until they have this many entries in all, which bounds memory."""
@@ -118,9 +118,9 @@ def refit(problem: Unsolved, side: Side, wanted: np.ndarray) -> None:
         n_spare = len(columns) - size
 
     gram = unobserved_gram(draws, side) if draws.source is None else items_gram(draws.source)
-    is_toy = draws.is_posterior and len(draws.trained.data) <= _FEW_ENTRIES
-    long_loops = draws.is_posterior and not is_toy
-    kernel = compiled(by_conditional, "side", level=int(not is_toy), long_loops=long_loops)
+    is_small = draws.is_posterior and len(draws.trained.data) <= _FEW_ENTRIES
+    long_loops = draws.is_posterior and not is_small
+    kernel = compiled(by_conditional, "side", level=int(not is_small), long_loops=long_loops)
     key = draws.key(*problem.stream)
 
     def solve(task: tuple[int, Batch, slice]) -> Params:

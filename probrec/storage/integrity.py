@@ -162,7 +162,7 @@ def _check_sites(fit: Fitted, leading: Shape) -> None:
         _check_array(f"params/{name}", draws[name], draws[name].shape)
         _require(_suits(draws[name], support), f"params/{name} is outside its prior's support")
     for name, afresh in derived.items():
-        clear = np.abs(afresh) > 1e-4 * np.abs(afresh).max(initial=0)
+        clear = np.abs(afresh) > 1e-4 * np.abs(afresh).max(initial=0)  # Rounding may flip the rest.
         agrees = (np.sign(draws[name]) == np.sign(afresh)) & np.isfinite(draws[name])
         _require(agrees[clear].all(), f"params/{name} is not what the model makes it")
 

@@ -93,6 +93,15 @@ def test_a_simulation_needs_a_whole_seed(posterior, seed):
         posterior.simulate(seed=seed)
 
 
+def test_no_devices_and_a_class_for_a_model_are_refused(posterior):
+    with pytest.raises(ValueError, match="devices= is empty"):
+        posterior.recommend(devices=[])
+    with pytest.raises(ValueError, match="devices= is empty"):
+        pr.fit(posterior.model, posterior.data, devices=[])
+    with pytest.raises(ValueError, match="must be a model"):
+        pr.solvers_for(pr.MF)
+
+
 def test_a_point_fit_gives_no_uncertainty(ratings):
     fit = pr.fit(pr.GaussianMF(2, 0.6, 0.5, 0.4), ratings[0], progress=False)
     with pytest.raises(ValueError, match="needs a posterior"):

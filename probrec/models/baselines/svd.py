@@ -78,7 +78,7 @@ class ImputedSVD(Baseline):
         return sparse.csr_array((values * offsets.relative_weights(data), cells), data.shape)
 
     def estimate(self, data: Interactions) -> Params:
-        size = 8.0 * 6 * min(self.rank, *data.shape) * sum(data.shape)
+        size = 8.0 * 6 * min(self.rank, *data.shape) * sum(data.shape)  # six copies of the factors
         memory.require(size, f"Fitting {self!r}", "Use a lower rank.")
         if self.fill == "biases":
             params = offsets.ridge_biases(data)

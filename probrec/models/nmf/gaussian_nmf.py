@@ -146,7 +146,7 @@ class GaussianNMF(PartsModel):
 
     def starts(self, data: Context) -> Params:
         scales = {
-            "noise_scale": 0.7 * self._noise_guess(data),
+            "noise_scale": 0.7 * self._noise_guess(data),  # half of the variance explained
             "prior_scale": data.extras["typical_factor"] * (0.5 if self.masked else 2.0),
         }
         return super().starts(data) | scales
