@@ -188,7 +188,7 @@ def _contenders(
     if role not in ("value", "time") or _matching(matches, _NAMES[role][0]):
         return matches
     if role == "value":
-        return matches and matches + _matching(spare, _ACTION)
+        return matches and list(dict.fromkeys(matches + _matching(spare, _ACTION)))
     # A date that belongs to the user or the item is not the time. Rows show that only where ids
     # recur, and in a short history they do not, so the name is asked too.
     unlikely = matches + _matching(spare, _ID_LIKE) + _with_word(spare, _NOT_AN_EVENT)
