@@ -97,5 +97,7 @@ def test_a_history_counts_a_repeated_cell_once():
 def test_context_of_another_type_than_in_training_is_named():
     group = pr.terms.Group("shelf")
     lookup = group.lookups(log.data(frame=FRAME.assign(shelf="7"), context=["shelf"]))[group.site]
-    with pytest.raises(ValueError, match=r"'shelf' held values like '7'.* like 7\. Convert"):
+    assert lookup.encode(0, 0, np.array([7])).tolist() == [0]  # The same code, read as a number.
+    lookup = group.lookups(log.data(frame=FRAME.assign(shelf="A"), context=["shelf"]))[group.site]
+    with pytest.raises(ValueError, match=r"'shelf' held values like 'A'.* like 7\. Convert"):
         lookup.encode(0, 0, np.array([7]))
