@@ -177,8 +177,9 @@ class Fit(Fitted):
             (5, 5)
         """
         items, options = self.data.items, (k, by, interval, popularity_penalty, tail_quota, seen)
-        filters = as_item_filter("candidates", candidates, items), as_exclusions(exclude, items)
-        listing = recommending.Listing(*options, seed, context, *filters, devices)
+        only = as_item_filter("candidates", candidates, items)
+        barred = None if exclude is None else as_exclusions(exclude, items)
+        listing = recommending.Listing(*options, seed, context, only, barred, devices)
         return recommending.recommend(self.scorer, users, history, listing)
 
     def fold_in(self, data: Entries, side: Side | None = None) -> "Fit":

@@ -51,7 +51,7 @@ class Listing(Settings):
     seed: Whole = 0
     context: Mapping[str, Any] | None = None
     candidates: ItemFilter | None = None
-    exclude: Exclusions = Exclusions()
+    exclude: Exclusions | None = None
     devices: Devices | None = None
 
 
@@ -61,7 +61,7 @@ def recommend(
     """See `Fit.recommend`. `asked` and `given` are its `users` and `history`."""
     fit, history = scorer.fit, read_history(scorer.fit, given)
     users = _default_users(fit, history) if asked is None else distinct(as_ids(asked, "user"))
-    history, filters = named(history, users), (listing.candidates, *listing.exclude)
+    history, filters = named(history, users), (listing.candidates, *(listing.exclude or ()))
     if is_nameless(history) and not all(isinstance(each, pd.Index | None) for each in filters):
         raise ValueError(
             "The history names no user, so no user's own candidates or exclusions apply. Give "
@@ -181,7 +181,7 @@ def _filters(fit: Fitted, query: Query, listing: Listing) -> Filters:
     elif listing.candidates is not None:
         only = _pairs(fit, query, listing.candidates)
 
-    for excluded in listing.exclude:
+    for excluded in listing.exclude or ():
         if isinstance(excluded, pd.Index):
             items = np.arange(fit.data.n_items) if items is None else items
             items = items[~np.isin(items, fit.positions(excluded, "item"))]
