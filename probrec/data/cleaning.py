@@ -243,7 +243,7 @@ def require_same_unit(known: np.ndarray, new: np.ndarray) -> None:
     # No two epoch times since 1973 (1e8 seconds) differ twentyfold, and any two units do. Smaller
     # times may be steps or days, which can grow by any factor.
     low, high = sizes[len(sizes) // 100], sizes[-1 - len(sizes) // 100]  # A few may be faulty.
-    if size > max(20 * high, 1e8) or low > max(20 * size, 1e8):
+    if size and (size > max(20 * high, 1e8) or low > max(20 * size, 1e8)):  # 0 suits any unit.
         raise ValueError(
             f"The times are in different units: the known ones are like {known[len(known) // 2]}, "
             f"and these are like {typical[0]}. Give these in the same unit, or use dates for both."

@@ -9,6 +9,7 @@ import pandas as pd
 from probrec.core import SIDES, Cells, Factored, Params, Side, numpyro_model, side_of
 from probrec.data.ids import append_ids
 from probrec.ops import memory
+from probrec.ops.settings import checked
 from probrec.serving import factor_draws, predicting
 from probrec.serving.asked_cells import read_cells
 from probrec.serving.cell_request import CellRequest
@@ -50,6 +51,9 @@ def to_arviz(
     """See `Fit.to_arviz`."""
     fit = scorer.fit
     fit.require_posterior("An ArviZ export")
+    checked("log_likelihood", log_likelihood, bool)
+    checked("posterior_predictive", posterior_predictive, bool)
+    checked("factors", factors, bool)
     if log_likelihood:
         fit.require_generative("The pointwise log likelihood, and so LOO,")
     if posterior_predictive:

@@ -52,7 +52,7 @@ def write(fit: Fitted, path: str | os.PathLike[str], exact: bool) -> None:
 
 def read(path: str | os.PathLike[str], classes: type | Iterable[type] = ()) -> dict[str, Any]:
     """The fields of the `Fitted` in a file. Nothing that the file names is imported or run."""
-    supplied = [classes] if isinstance(classes, type) else list(classes)
+    supplied = list(classes) if isinstance(classes, Iterable) else [classes]
     registry = _registry(supplied)
     refuse_forked()
     header, arrays = npz.read(path, _WHAT)

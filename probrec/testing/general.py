@@ -16,7 +16,8 @@ def require(holds: bool | np.bool_ | jax.Array, otherwise: str) -> None:
 
 def close(a: ArrayLike, b: ArrayLike) -> bool:
     """Whether two arrays agree up to single precision's error in a sum of many terms."""
-    return np.shape(a) == np.shape(b) and np.allclose(a, b, rtol=0, atol=1e-4 * np.abs(b).max())
+    a, b = np.asarray(a), np.asarray(b)
+    return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=1e-4 * np.abs(b).max())
 
 
 def grid(problem: Problem) -> tuple[np.ndarray, np.ndarray]:

@@ -440,5 +440,10 @@ def test_times_in_another_unit_are_refused():
     for known, new in [(seconds * 1000, dates), (dates, seconds * 1000), (steps, dates)]:
         with pytest.raises(ValueError, match="different units"):
             require_same_unit(known, new)
-    for known, new in [(seconds, dates), (steps, steps + 1e6), (seconds, np.array([np.nan]))]:
+    for known, new in [
+        (seconds, dates),
+        (steps, steps + 1e6),
+        (dates, steps[:1]),
+        (seconds, np.array([np.nan])),
+    ]:
         assert require_same_unit(known, new) is None

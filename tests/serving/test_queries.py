@@ -74,6 +74,7 @@ def test_a_thompson_draw_depends_on_the_id_and_the_seed_alone(names):
     assert len({scores(None, twins[0], seed)[100] for seed in range(8)}) >= 6
 
 
+@pytest.mark.slow
 def test_a_thompson_draw_does_not_depend_on_who_shares_a_new_group():
     fit, entries = log.fitted("ordinal Gibbs"), log.FRAME[:10].assign(device="watch")
     history = pd.concat([entries.assign(user=900), entries.assign(user=901, stars=1.0)])

@@ -235,7 +235,7 @@ def _counts(sample: Sample, ranks: bool) -> Estimates:
     counts: Estimates = {"threshold": sample.task.threshold} if ranks else {}
     counts["entries"] = entries.sum()
     if ranks:
-        counts |= {"users_ranked": users.sum(), "users_skipped": int(np.sum(present & ~users))}
+        counts |= {"users_ranked": int(users.sum()), "users_skipped": int(np.sum(present & ~users))}
     with contextlib.suppress(UnavailableError):
         cold = {side: support == 0 for side, support in answers.support.items()}
         unknown = cold["user"][test.user_index] | cold["item"][test.item_index]
