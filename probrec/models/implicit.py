@@ -140,7 +140,7 @@ class ImplicitMF(Composed):
             chosen_freely = self.alpha is None and data.value.min() < data.value.max()
             confidence = "log" if chosen_freely or self.count_scale else "linear"
         if confidence == "linear" or self.count_scale:
-            return self.replace(confidence=confidence)
+            return self if self.confidence else self.replace(confidence=confidence)
         return self.replace(confidence="log", count_scale=typical_count(data))
 
     def conditional(self, params: Params, data: Context, side: Side) -> RowConditional:

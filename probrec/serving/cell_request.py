@@ -13,7 +13,7 @@ from probrec.ops.settings import checked
 from probrec.serving.asked_cells import AskedCells, read_cells
 from probrec.serving.new_entries import Entries, History, is_nameless, named, read_history
 from probrec.serving.query import Query
-from probrec.serving.quick_frames import distinct
+from probrec.serving.quick_frames import numbered
 from probrec.serving.scorers.scorer import Scorer
 
 
@@ -47,9 +47,11 @@ class CellRequest:
         history = read_history(scorer.fit, given)
         asked = read_cells(scorer.fit, cells, is_nameless(history))
         if query is None:
-            users = distinct(asked.user)
+            row, users = numbered(asked.user)
             query = scorer.condition(users, named(history, users))
-        row, item = match(query.users, asked.user, "user"), scorer.fit.positions(asked.item, "item")
+        else:
+            row = match(query.users, asked.user, "user")
+        item = scorer.fit.positions(asked.item, "item")
         entries = cells if isinstance(cells, Interactions) else None
         return cls(scorer, query._replace(context=asked.columns), asked, row, item, entries)
 

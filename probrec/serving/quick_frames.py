@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probrec.data.ids import as_ids
+
 
 def frame_of(columns: dict[str, Any]) -> pd.DataFrame:
     """A frame that owns these arrays. Most of the usual way's time goes on the columns' names."""
@@ -29,3 +31,11 @@ def taken(catalogue: pd.Index, positions: np.ndarray) -> Any:
 def distinct(ids: pd.Index) -> pd.Index:
     """Each id once, in the order given."""
     return ids.unique() if len(ids) > 1 else ids
+
+
+def numbered(ids: pd.Index) -> tuple[np.ndarray, pd.Index]:
+    """Each user id's position among the `distinct` ones, and those."""
+    if len(ids) == 1:
+        return np.zeros(1, int), ids
+    positions, found = ids.factorize()
+    return positions, as_ids(found, "user")

@@ -108,8 +108,8 @@ class Batch(NamedTuple):
 def refit(problem: Unsolved, side: Side, wanted: np.ndarray) -> None:
     """`Scorer.solve` for a generative model: by the rows' conditional, or else by gradients."""
     draws, model, other = problem.draws, problem.draws.model, opposite(side)
-    is_conjugate, is_wanted = model.has(Conjugate), wanted[getattr(problem.entries, side)]
-    cells = problem.entries if is_wanted.all() else problem.entries.take(is_wanted)
+    is_conjugate, is_wanted = model.has(Conjugate), wanted.take(getattr(problem.entries, side))
+    cells = problem.entries if wanted.all() else problem.entries.take(is_wanted.nonzero()[0])
     free = _free_groups(problem, is_wanted) if is_conjugate else {}
     columns, n_spare = None, 0
     if model.has(AllCells) and not is_conjugate:  # The loss reads the whole other side.
