@@ -173,7 +173,7 @@ def as_times(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
         attempts = [_dates(text, first, order, cell_by_cell) for order in orders]
         readings = [attempt for attempt in attempts if not attempt.hasnans]
         if readings and readings[0].equals(readings[-1]):
-            dates = np.full(len(column), np.datetime64("NaT"), readings[0].dtype)
+            dates = np.full(len(column), "NaT", readings[0].dtype)
             dates[present] = readings[0].to_numpy()[codes]
             return pd.Series(dates, column.index, name=column.name)
         if readings:
