@@ -34,11 +34,11 @@ def read_cells(fit: Fitted, cells: Entries, nameless: bool = False) -> AskedCell
     """
     if isinstance(cells, Interactions):
         cells = conformed(fit, cells) if fit.lookups else cells
-        return AskedCells(*cells_of(cells), columns_of(cells, _column_names(fit)))
+        return AskedCells(*cells_of(cells), columns_of(cells, fit.columns_read))
     frame = entries_frame("cells", cells)
     if nameless and "user" not in _sure_roles(fit.data, frame) and not candidates([*frame], "user"):
         frame = frame.assign(user=NAMELESS)
-    time = _time_column(fit.data, frame) if "time" in _column_names(fit) else None
+    time = _time_column(fit.data, frame) if "time" in fit.columns_read else None
     return AskedCells(*read_ids(fit, frame), _columns(fit, frame, time))
 
 
@@ -70,12 +70,8 @@ def read_context(fit: Fitted, context: Mapping[str, Any] | None) -> Columns:
     return _columns(fit, row, row.get(time_name, row.get("time")))
 
 
-def _column_names(fit: Fitted) -> list[str]:
-    return list({lookup.column: None for lookup in fit.lookups.values()})
-
-
 def _columns(fit: Fitted, frame: pd.DataFrame, time: pd.Series | None) -> Columns:
-    names = _column_names(fit)
+    names = fit.columns_read
     if not names:
         return {}
     columns = columns_of(frame, [name for name in names if name != "time"])

@@ -14,11 +14,11 @@ from probrec.serving.fitted import Fitted, cached
 
 
 def conformed(fit: Fitted, entries: Interactions) -> Interactions:
-    """The entries with their times and context in that form."""
+    """The entries with their times, and the context that the model reads, in that form."""
     time, context = conformed_times(fit, entries.time), entries.context
-    if context is not None and fit.data.context is not None:
-        shared = context.columns.intersection(fit.data.context.columns)
-        for name, raw in columns_of(entries, shared).items():
+    if context is not None:
+        read = [name for name in fit.columns_read if name in context]
+        for name, raw in columns_of(entries, read).items():
             if (values := conformed_values(fit, name, raw)) is not raw:
                 context = context.copy()
                 context[name] = values
@@ -34,7 +34,7 @@ def conformed_times(fit: Fitted, time: np.ndarray | None) -> np.ndarray | None:
     if (digits := _date_digits(fit)) and not _are_digit_dates(time):
         dates = pd.Series(pd.to_datetime(seconds(time, len(time)), unit="s"))
         time = dates.dt.strftime("%Y%m%d%H%M%S"[: digits - 2]).astype(float).to_numpy()
-    if any(lookup.column == "time" for lookup in fit.lookups.values()):
+    if "time" in fit.columns_read:
         require_same_unit(fit.data.time, time)
     return time
 

@@ -97,6 +97,11 @@ class Fitted:
         return self.model.lookups(self.data)
 
     @functools.cached_property
+    def columns_read(self) -> list[str]:
+        """The names of the context columns, and perhaps "time", that the model reads."""
+        return list({lookup.column: None for lookup in self.lookups.values()})
+
+    @functools.cached_property
     def scorer(self) -> Any:
         """The model's `Scorer` for this fit, which answers every request."""
         # It gets a copy: if the two held each other, a dropped fit's arrays would not be freed.
@@ -122,7 +127,7 @@ class Fitted:
     @functools.cached_property
     def typical_context(self) -> dict[str, Any]:
         """For the columns that the model reads: the latest time, and the commonest values."""
-        columns = columns_of(self.data, {lookup.column for lookup in self.lookups.values()})
+        columns = columns_of(self.data, self.columns_read)
         series = {name: pd.Series(values) for name, values in columns.items()}
         return {
             name: values.max() if name == "time" else values.value_counts().index[0]

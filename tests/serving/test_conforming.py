@@ -83,3 +83,14 @@ def test_ids_that_training_took_as_text_are_text_in_a_history():
     fit = grid.quick_fit(pr.Popularity(), pr.Interactions.from_frame(frame, text_ids=True))
     lists = fit.recommend(history=pd.concat([frame[:2], frame[:1]]))
     assert lists[["user", "item"]].to_numpy().tolist() == [["NA", "N3 N4"]]
+
+
+def test_a_context_column_that_the_model_does_not_read_may_have_gaps():
+    terms = [pr.terms.Group("device", scale=0.5)]
+    model = pr.MF(1, pr.likelihoods.Gaussian(0.5), pr.priors.Normal(0.6, 0.6), terms)
+    fit = grid.quick_fit(model, log.data("amount", context=["device", "slot/page"]), pr.ALS())
+    whole = log.FRAME[:5].assign(user=99)[["user", "item", "amount", "when", "device", "slot/page"]]
+    gappy, full = fit.fold_in(whole.drop(columns="slot/page")), fit.fold_in(whole)
+    pd.testing.assert_frame_equal(gappy.predict(gappy.data), full.predict(full.data))
+    request = {"history": whole.assign(user=100), "context": {"device": "tv"}}
+    pd.testing.assert_frame_equal(gappy.recommend(**request), full.recommend(**request))
