@@ -16,18 +16,20 @@ class Categories:
     def __init__(self, data: Interactions, column: str) -> None:
         seen = columns_of(data, [column])[column]
         self._column, self._are_numbers = column, seen.dtype.kind in "biuf"
-        self._spellings = Spellings(seen, column)
         self._entries = data.user_index, data.item_index, data.time
         self._seen_codes, values = pd.factorize(seen, sort=True)
         self._values = values if self._are_numbers else pd.Index(values)
+        self._spellings = Spellings(values, column)
 
     def codes(self, raw: np.ndarray) -> np.ndarray:
         """Each value's position among the categories, or -1. Numbers match whatever their type."""
         if self._are_numbers and raw.dtype.kind in "biuf":
             return positions_among(self._values, raw)
         raw = raw if self._are_numbers else self._spellings(raw)
+        # An index is not wrapped again, since pandas would then rebuild its hash table.
+        known = pd.Index(self._values) if self._are_numbers else self._values
         try:
-            return locate(pd.Index(self._values), raw.ravel(), self._column).reshape(raw.shape)
+            return locate(known, raw.ravel(), self._column).reshape(raw.shape)
         except ValueError as error:
             raise ValueError(f"{self._contrast(raw)}. Convert it.") from error
 

@@ -66,15 +66,19 @@ class LevelDistribution(dist.Distribution):
         mean = self.mean
         return self.expect([(level - mean) ** 2 for level in self.levels])
 
+    @property
+    def _midpoints(self) -> jax.Array:
+        return (self.levels[1:] + self.levels[:-1]) / 2
+
     def index(self, value: ArrayLike) -> jax.Array:
         """The position of the level nearest to each value."""
-        midpoints = (self.levels[1:] + self.levels[:-1]) / 2
-        return jnp.searchsorted(midpoints, value, method="compare_all")
+        return jnp.searchsorted(self._midpoints, value, method="compare_all")
 
     def nearest(self, value: ArrayLike) -> tuple[jax.Array, jax.Array]:
         """The positions of the first and last nearest level, which differ only at a midpoint."""
-        midpoints = (self.levels[1:] + self.levels[:-1]) / 2
-        return self.index(value), jnp.searchsorted(midpoints, value, "right", method="compare_all")
+        return self.index(value), jnp.searchsorted(
+            self._midpoints, value, "right", method="compare_all"
+        )
 
     def log_prob_between(
         self,
@@ -96,7 +100,7 @@ class LevelDistribution(dist.Distribution):
             log_weight: the logarithm of a factor for each level's probability.
         """
         levels, top = self.levels, len(self.levels) - 1
-        edges = jnp.pad((levels[1:] + levels[:-1]) / 2, 1, constant_values=(-jnp.inf, jnp.inf))
+        edges = jnp.pad(self._midpoints, 1, constant_values=(-jnp.inf, jnp.inf))
         step = jnp.ptp(levels) / top if top else 1.0
 
         def log_prob_from(k: jax.Array) -> jax.Array:

@@ -25,8 +25,6 @@ class RowIndex(NamedTuple):
     @classmethod
     def of(cls, row: np.ndarray, rows: int) -> Self:
         """From the row of each entry."""
-        if rows == 1:  # A lone user's request makes two such indexes.
-            return cls(np.array([0, len(row)]), np.array([len(row), 0]), None)
         lengths = np.bincount(row, minlength=rows + 1)
         order = None
         if (row[1:] < row[:-1]).any():  # Sorting keys is far quicker than a stable argsort.

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import jax
 import numpy as np
 
-from probrec.core import SIDES, Cells, Context, Lookup, Side, described, opposite, side_of
+from probrec.core import SIDES, Cells, Context, Lookup, Params, Side, described, opposite, side_of
 from probrec.core.lookups import encoded
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys
@@ -67,7 +67,8 @@ def for_users(trained: Draws, data: Interactions, position: np.ndarray) -> Unsol
     # other times or in other contexts, unless each group belongs to one user.
     sites, lookups = trained.sites | trained.rows_of("user", position), dict(trained.lookups)
     held, own = {}, trained.model.lookups(data) if trained.groups else {}
-    for site, source in _sources(trained, data, own, position).items():
+    entries = Cells.of(data, lookups | {site: own[site] for site in trained.groups})
+    for site, source in _sources(trained, data, own, entries, position).items():
         lookups[site] = own[site].followed_by(trained.groups[site])
         if own[site].by != "user":
             source = np.append(source, np.arange(trained.groups[site].size))
@@ -75,7 +76,7 @@ def for_users(trained: Draws, data: Interactions, position: np.ndarray) -> Unsol
         sites[site] = trained.sites[site].take(np.append(source, -1), 1)
     known = trained.is_posterior, trained.seed
     draws = Draws(trained.model, data, context, sites, lookups, *known, source=trained)
-    return Unsolved(draws, Cells.of(data, lookups), held, stream=(1,))
+    return Unsolved(draws, entries, held, stream=(1,))
 
 
 def fold_in(trained: Draws, new: Interactions, side: Side | None, solve: Solve) -> Draws:
@@ -85,11 +86,12 @@ def fold_in(trained: Draws, new: Interactions, side: Side | None, solve: Solve) 
     new = new.reindex(data.users, data.items)
     wanted = _rows_to_solve(trained.context, new, side)
     draws = _grown(trained, data, new, set(wanted))
+    entries = Cells.of(data, draws.lookups)
+    draws.sites.update(_regrouped(trained, draws, entries, new))
 
     are_linked = len(wanted) == 2 and (
         (wanted["user"][data.user_index] & wanted["item"][data.item_index]).any()
     )
-    entries = Cells.of(data, draws.lookups)
     for turn, which in enumerate(list(wanted) * (_ALTERNATIONS if are_linked else 1)):
         solve(Unsolved(draws, entries, {}, (len(data), turn)), which, wanted[which])
     return draws
@@ -149,7 +151,13 @@ def _grown(trained: Draws, data: Interactions, new: Interactions, to_solve: set[
                 sites[name] = np.concatenate([old, spare], axis=1)
             fill_from_prior(draws, side, np.append(sizes[side] + np.arange(added[side]), redrawn))
 
-    for site, source in _sources(trained, data, lookups, np.arange(data.n_users)).items():
+    return draws
+
+
+def _regrouped(trained: Draws, grown: Draws, entries: Cells, new: Interactions) -> Params:
+    """The sites of groups, rearranged for the groups that the `entries` of `grown` form."""
+    data, lookups, sites = grown.data, grown.lookups, {}
+    for site, source in _sources(trained, data, lookups, entries, np.arange(data.n_users)).items():
         before, now = trained.groups[site], lookups[site]
         # An entry with no time is a group by itself. It keeps its effect unless it was replaced.
         alone = trained.data.user_index[before.alone], trained.data.item_index[before.alone]
@@ -158,7 +166,7 @@ def _grown(trained: Draws, data: Interactions, new: Interactions, to_solve: set[
         kept = before.size - len(before.alone) + np.flatnonzero(~is_replaced)
         source[now.size - len(now.alone) :][: len(kept)] = kept
         sites[site] = trained.sites[site].take(np.append(source, -1), 1)
-    return draws
+    return sites
 
 
 def _extended(trained: Draws, data: Interactions, new: Interactions) -> Context:
@@ -189,18 +197,22 @@ def _extended(trained: Draws, data: Interactions, new: Interactions) -> Context:
 
 
 def _sources(
-    trained: Draws, data: Interactions, lookups: dict[str, Lookup], position: np.ndarray
+    trained: Draws,
+    data: Interactions,
+    lookups: dict[str, Lookup],
+    entries: Cells,
+    position: np.ndarray,
 ) -> dict[str, np.ndarray]:
     """For each site of groups, the fit's group that each group of `data` continues.
 
     It is -1 for a new group, which so starts from the site's last row, that of any unseen group.
 
     Args:
-        lookups: those of `data`.
+        lookups, entries: those of `data`.
         position: (users,) the place in training of each user of `data`.
     """
     if not trained.groups:
         return {}
-    now = Cells.of(data, {site: lookups[site] for site in trained.groups}).columns
+    now = entries.columns
     before = encoded(trained.groups, data, position[data.user_index], data.item_index)
     return {site: lookups[site].earlier_groups(now[site], before[site]) for site in before}

@@ -15,7 +15,7 @@ from probrec.data import Interactions, cells_of, locate
 from probrec.data.cleaning import cell_keys
 from probrec.data.columns import as_frame
 from probrec.data.ids import append_ids, match
-from probrec.data.inclusion import one_for_each_cell, only_picked, picked
+from probrec.data.inclusion import one_for_each_cell, only_picked
 from probrec.results.fit import Fit
 from probrec.serving import predicting
 from probrec.serving.cell_request import CellRequest
@@ -176,9 +176,8 @@ class Answers(abc.ABC):
     @cached_property
     def popularity(self) -> np.ndarray:
         """The number of users who rated or picked each item of the training catalogue."""
-        if self.train.context is None and picked(self.train) is None:
-            return self.counts("item")
-        return one_for_each_cell(only_picked(self.train)).item_counts
+        once = one_for_each_cell(only_picked(self.train))
+        return self.counts("item") if once is self.train else once.item_counts
 
 
 def is_in(mask: sparse.csr_array, user: np.ndarray, item: np.ndarray) -> np.ndarray:

@@ -120,9 +120,13 @@ class FrameAnswers(Answers):
         cells = pd.Series(np.r_[self.keys, self.tested])
         both = pd.concat([given, test.context], join="inner", ignore_index=True)
         by = [column for name, column in both.items() if name != "time"]
-        is_repeat = np.r_[cells[:size].duplicated(), cells[size:].duplicated()]
+
+        def has_tested_repeats() -> bool:
+            is_repeat = np.r_[cells[:size].duplicated(), cells[size:].duplicated()]
+            return bool(cells[is_repeat].isin(self.tested).any())
+
         # Only repeats need their times. Otherwise a time may as well be that of the request.
-        if "time" in given and cells[is_repeat].isin(self.tested).any():
+        if "time" in given and has_tested_repeats():
             ours = columns_of(test, ["time"])["time"]
             theirs = columns_of(self.frame[[*SIDES]].assign(time=given["time"].array), ["time"])
             if not pd.Index(theirs["time"]).isin(ours).any():

@@ -17,6 +17,7 @@ from probrec.analysis.evaluation.task import Task, UnavailableError
 from probrec.analysis.evaluation.tidying import Results
 from probrec.analysis.selection.propensities import Propensities
 from probrec.data import Interactions, as_interactions
+from probrec.data.joining import merge_labels
 from probrec.results.fit import Fit
 from probrec.serving.new_entries import is_nameless, read_like
 
@@ -165,7 +166,7 @@ def _estimates(
         train = fits[0].data
     test = as_interactions("test", read_like(train, test))
     for fit in fits:
-        read_like(fit.data, test)  # It refuses other labels.
+        merge_labels(fit.data.labels, test.labels)  # It refuses labels that disagree.
     is_table = hasattr(history, "columns") or isinstance(history, Interactions | None)
     if not is_table or (isinstance(history, Interactions) and is_nameless(history)):
         raise ValueError('Here a history must name its users. Give a frame with a "user" column.')

@@ -153,10 +153,11 @@ def curves(base: Fit, *cell_sets: Interactions | pd.DataFrame) -> list[Curve]:
             return lambda slope: means - (1 - p) * slope * to_logits * variances
         table = base.probabilities(cells).clip(lower=0)
         rated, levels = table.to_numpy(), table.columns.to_numpy()
+        logs, of_rated = np.log(rated + 1e-12), p * (rated @ levels)
 
         def over_levels(slope: float) -> np.ndarray:
-            logits = np.log(rated + 1e-12) - np.outer(slope * to_logits, levels)
-            return p * (rated @ levels) + (1 - p) * (special.softmax(logits, axis=1) @ levels)
+            logits = logs - np.outer(slope * to_logits, levels)
+            return of_rated + (1 - p) * (special.softmax(logits, axis=1) @ levels)
 
         return over_levels
 

@@ -244,9 +244,6 @@ class TableScorer(Scorer):
     def table(self, query: Query, rows: np.ndarray, items: Items) -> np.ndarray:
         return self.scores(query.slot[rows], items)
 
-    def for_strangers(self, query: Query, k: int, filters: Filters) -> Scorer:
-        return self
-
     def tiling(self, query: Query, n_users: int, n_items: int, k: int) -> Tiling:
         # A tile is much wider than a list, so that merging the tiles' lists costs little.
         widest = max(_TILE_WIDTH, _TILE_CELLS // n_users, 8 * k)
