@@ -34,6 +34,7 @@ class Options(NamedTuple):
     missing: str
     dayfirst: bool | None
     text_ids: bool | str
+    ordered: bool
 
 
 def fields_of_table(
@@ -48,7 +49,8 @@ def fields_of_table(
     context = _context_names(frame, options.context, given, options.duplicates)
     labels: Mapping[Hashable, float] | None = checked_labels(options.labels)
     source = find_columns(frame.drop(columns=context) if context else frame, given, labels or ())
-    if "time" in source and _is_empty(frame[source["time"]]):
+    check_ordered(options.ordered, given["time"])
+    if "time" in source and (options.ordered or _is_empty(frame[source["time"]])):
         del source["time"]
     if "value" not in source and (options.kind == "ratings" or options.unrated is not None):
         raise ValueError(
@@ -58,6 +60,8 @@ def fields_of_table(
     columns = {role: frame[name] for role, name in source.items()}
     columns |= {f"context {at}": frame[name] for at, name in enumerate(context)}
     columns |= _id_columns(columns, options)
+    if options.ordered:
+        columns["time"] = pd.Series(np.arange(len(frame)), frame.index)
     options = _with_ordered_labels(options._replace(labels=labels), columns.get("value"))
     labels, note = options.labels, frame.attrs.get("probrec") or {}
     is_own = source.get("value") == "value" and columns["value"].dtype.kind == "f"
@@ -98,6 +102,15 @@ def fields_of_table(
         entries = repeats.merge(keys, entries, duplicates, keep_events=kind == "counts")
     scale = checked_scale(options.scale, entries["value"])
     return fields | entries | {"kind": kind, "scale": scale}
+
+
+def check_ordered(ordered: bool, time: Hashable) -> None:
+    """Refuse two sources of time: the order of the rows, and a column that `time` names."""
+    if checked("ordered", ordered, bool) and time is not None and time is not False:
+        raise ValueError(
+            f"ordered=True takes the order of the rows as the time, and time={time!r} names a "
+            "column for it. Leave one out."
+        )
 
 
 def text_sides(text_ids: bool | str) -> list[str]:

@@ -90,6 +90,7 @@ class Interactions:
         labels: Mapping[Any, float] | None = None,
         dayfirst: bool | None = None,
         text_ids: bool | str = False,
+        ordered: bool = False,
     ) -> Interactions:
         """From a pandas or polars frame with a row for each rating or event.
 
@@ -112,6 +113,8 @@ class Interactions:
                 Categorical needs none: its categories are the ratings 1, 2, 3, ...
             dayfirst: whether 01/02/2024 is 1 February. By default another row must show it.
             text_ids: "user", "item" or True (both): take those ids as text, just as written.
+            ordered: take the order of the rows as the time: 0, 1, 2, ... A column of times is
+                then ignored.
 
         Examples:
             >>> df = pd.DataFrame({"user": ["a", "a", "b"], "item": [1, 2, 1], "rating": [5, 3, 4]})
@@ -121,9 +124,8 @@ class Interactions:
         """
         given = {"user": user, "item": item, "value": value, "time": time, "weight": weight}
         ids = {"user": users, "item": items}
-        options = building.Options(
-            context, ids, kind, labels, unrated, scale, duplicates, missing, dayfirst, text_ids
-        )
+        reading = (duplicates, missing, dayfirst, text_ids, ordered)
+        options = building.Options(context, ids, kind, labels, unrated, scale, *reading)
         return cls(**building.fields_of_table(as_frame(df), given, options))
 
     @classmethod

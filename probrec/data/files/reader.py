@@ -15,7 +15,7 @@ from typing import IO, Any, Literal
 
 import pandas as pd
 
-from probrec.data.building import checked_labels, text_sides
+from probrec.data.building import check_ordered, checked_labels, text_sides
 from probrec.data.files import delimited, parsing, roles
 from probrec.data.interactions import Interactions, in_seconds
 from probrec.ops.executors import on_cores
@@ -44,6 +44,7 @@ def read(
     quotes: bool | None = None,
     text_ids: bool | str = False,
     labels: Mapping[Any, float] | None = None,
+    ordered: bool = False,
     **options: Any,
 ) -> Interactions:
     """Read delimited text, JSON lines, xlsx, Parquet or Feather: plain, .gz, .bz2, .xz or .zip.
@@ -70,6 +71,8 @@ def read(
             if they seem to enclose whole rows.
         text_ids: "user", "item" or True (both): keep those ids as text even if all are integers.
         labels: the number that each word of the value column stands for.
+        ordered: take the order of the rows as the time: 0, 1, 2, ... With layout="lists" it is
+            each item's place in its user's list. A column of times is then ignored.
         options: `kind`, `unrated`, `users`, `items`, `scale`, `duplicates`, `missing` and
             `dayfirst`, as in `from_frame`.
 
@@ -83,6 +86,9 @@ def read(
     checked("layout", layout or "long", Literal["long", "wide", "lists"])
     checked("decimal", decimal or ".", Literal[".", ","])
     checked("quotes", quotes, bool | None)
+    check_ordered(ordered, time)
+    if ordered and layout == "wide":
+        raise ValueError('A table with layout="wide" has no order of entries. Leave ordered= out.')
     as_text, words = text_sides(text_ids), checked_labels(labels)
     try:
         table = _load(path, encoding, keep_index=layout == "wide")
@@ -105,6 +111,8 @@ def read(
             if layout is None and roles.are_lists(table, options.get("missing") == "drop"):
                 raise ValueError(f'The rows seem to be lists: {roles.LISTS}, else layout="long".')
         table, names, extras = roles.assign(table, given, context, words or ())
+        if ordered:
+            names.pop("time", None)
         if table.index.name or layout == "wide":  # Only the rows of a text file are numbered.
             kept_as_text = [*as_text, "value"] if words else as_text
             types = {name: "text" if role in kept_as_text else role for role, name in names.items()}
@@ -112,6 +120,11 @@ def read(
             if "user" in names and "user" not in as_text:
                 roles.refuse_remarks(table[names["user"]], table[names["item"]])
         options |= {role: names.get(role, False) for role in given}
+        if ordered and layout == "lists":  # One line does not come after another in time.
+            table["time"] = table.groupby("user", sort=False, dropna=False).cumcount().to_numpy()
+            options["time"] = "time"
+        else:
+            options["ordered"] = ordered
         options["context"] = None if context is None else extras
         words = words if "value" in names else None
         data = Interactions.from_frame(table, labels=words, text_ids=text_ids, **options)
