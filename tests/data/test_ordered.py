@@ -25,7 +25,7 @@ def test_the_rows_of_a_file_are_in_order(tmp_path):
     (path := tmp_path / "log.csv").write_text("user,item,date\n1,9,x\n2,8,x\n1,4,x\n2,9,x\n")
     data = read(path, ordered=True)
     assert data.time.tolist() == [0, 1, 2, 3]
-    assert sequences(split(data, 1, by="time")[1]) == {1: [4], 2: [9]}
+    assert sequences(split(data, 0.5, by="time")[1]) == {1: [4], 2: [9]}
     with pytest.raises(ValueError, match="Leave one out"):
         read(path, time="date", ordered=True)
     with pytest.raises(ValueError, match="no order"):
