@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from probrec.data.feature_columns import floats, is_numeric, tags
+
 MIN_COUNT = 3  # A category seen fewer times says too little to get a column.
 MAX_WIDTH = 2000  # The matrix is dense, and models solve systems of its width.
-_NUMERIC = ("integer", "floating", "mixed-integer-float", "boolean", "decimal")
 
 
 def encode_features(frame: pd.DataFrame, reference: pd.DataFrame | None = None) -> np.ndarray:
@@ -22,7 +23,7 @@ def encode_features(frame: pd.DataFrame, reference: pd.DataFrame | None = None) 
         raise ValueError("Two feature columns have the same name. Rename or drop one.")
     if absent := [name for name in reference.columns if name not in frame.columns]:
         raise ValueError(f"The features lack the columns {absent}. Add them, even if empty.")
-    shares = {name: _shares(seen) for name, seen in reference.items() if not _is_numeric(seen)}
+    shares = {name: _shares(seen) for name, seen in reference.items() if not is_numeric(seen)}
     widths = {name: len(shares[name]) if name in shares else 1 for name in reference.columns}
     if (width := sum(widths.values())) > MAX_WIDTH:
         widest = max(widths, key=widths.__getitem__)
@@ -42,51 +43,23 @@ def encode_features(frame: pd.DataFrame, reference: pd.DataFrame | None = None) 
     return encoded
 
 
-def _is_numeric(column: pd.Series) -> bool:
-    return column.dtype.kind in "biufmM" or pd.api.types.infer_dtype(column.dropna()) in _NUMERIC
-
-
-def _floats(column: pd.Series) -> np.ndarray:
-    try:
-        numbers = pd.to_numeric(column.dt.as_unit("s") if column.dtype.kind in "mM" else column)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"The feature {column.name!r} must hold numbers ({error}).") from error
-    floats = np.where(column.isna(), np.nan, numbers.to_numpy(np.float64, na_value=np.nan))
-    if np.isinf(floats).any():
-        raise ValueError(f"The feature {column.name!r} has infinite values. Replace them by NaN.")
-    return floats
-
-
 def _standardised(column: pd.Series, reference: pd.Series) -> np.ndarray:
-    seen = _floats(reference.dropna())
+    seen = floats(reference.dropna())
     if not len(seen) or seen.min() == seen.max():
         return np.zeros(len(column))
     spread = 1 if np.isin(seen, (0, 1)).all() else seen.std()
-    return np.nan_to_num((_floats(column) - seen.mean()) / spread)
-
-
-def _split(cell: object) -> object:
-    is_joined = isinstance(cell, str) and "|" in cell
-    return list(filter(None, map(str.strip, str(cell).split("|")))) if is_joined else cell
-
-
-def _tags(column: pd.Series) -> pd.Series:
-    """Each value of each row once, indexed by the row's position."""
-    tags = column.reset_index(drop=True).astype(object).map(_split).explode().dropna()
-    return tags[
-        ~pd.DataFrame({"row": tags.index, "tag": pd.factorize(tags)[0]}).duplicated().values
-    ]
+    return np.nan_to_num((floats(column) - seen.mean()) / spread)
 
 
 def _shares(reference: pd.Series) -> pd.Series:
     """For each common category, the share of the described rows that have it."""
-    counts = _tags(reference).value_counts(sort=False)
+    counts = tags(reference).value_counts(sort=False)
     common = counts[counts >= MIN_COUNT].sort_index(key=lambda values: values.map(str))
     return common / max(reference.notna().sum(), 1)
 
 
 def _write_indicators(block: np.ndarray, column: pd.Series, shares: pd.Series) -> None:
     block[column.notna().to_numpy()] = -shares.to_numpy(np.float32)
-    tags = _tags(column)
-    places = shares.index.astype(object).get_indexer(pd.Index(tags, dtype=object))
-    block[tags.index[places >= 0], places[places >= 0]] += 1
+    values = tags(column)
+    places = shares.index.astype(object).get_indexer(pd.Index(values, dtype=object))
+    block[values.index[places >= 0], places[places >= 0]] += 1
