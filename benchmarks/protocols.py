@@ -62,13 +62,7 @@ def _events(data):
 
 
 def _sequences(name):
-    """A row for each number after the first of a line, in the file's order."""
-    rows = [(int(user), int(item)) for user, *items in _lines(name) for item in items]
-    return pd.DataFrame(rows, columns=["user", "item"])
-
-
-def _in_order(frame):
-    return pr.Interactions.from_frame(frame.assign(time=frame.groupby("user").cumcount()))
+    return pr.read(_path(f"{name}/sequences.txt"), layout="lists", ordered=True)
 
 
 def _last_out(data, validation):
@@ -80,7 +74,7 @@ def _last_out(data, validation):
 
 def beauty(validation=False):
     """Amazon Beauty, each user's last pick. A day's picks are in the file's order."""
-    return _last_out(_in_order(_sequences("beauty/sequences.txt")), validation)
+    return _last_out(_sequences("beauty"), validation)
 
 
 def beauty_attributes(validation=False):
@@ -93,14 +87,17 @@ def beauty_attributes(validation=False):
 
 def beauty_shuffled(validation=False):
     """Amazon Beauty with each day's picks in a random order, since the file's order flatters."""
-    frame = _sequences("beauty/sequences.txt").assign(day=_sequences("beauty/times.txt")["item"])
+    lines = zip(_lines("beauty/sequences.txt"), _lines("beauty/times.txt"), strict=True)
+    rows = [(a[0], *pick) for a, b in lines for pick in zip(a[1:], b[1:], strict=True)]
+    frame = pd.DataFrame(rows, columns=["user", "item", "day"]).astype(int)
     frame = frame.sample(frac=1, random_state=0).sort_values(["user", "day"], kind="stable")
-    return _last_out(_in_order(frame[["user", "item"]]), validation)
+    frame = frame[["user", "item"]].assign(time=frame.groupby("user").cumcount())
+    return _last_out(pr.Interactions.from_frame(frame), validation)
 
 
 def ml_1m_sequences(validation=False):
     """MovieLens 1M as the papers on the next item use it, each user's last pick."""
-    return _last_out(_in_order(_sequences("ml-1m-sequences/sequences.txt")), validation)
+    return _last_out(_sequences("ml-1m-sequences"), validation)
 
 
 def ml_100k_last(validation=False):
