@@ -131,10 +131,16 @@ def yoochoose(validation=False):
 # Items and users with no picks
 
 
+def _kept(ids, validation):
+    """Which ids are in use. Validation drops those of the test."""
+    return (ids % 5 != 0) | (not validation)
+
+
 def _cold(picks, side, features, validation):
     """(train, test, the cold ids), which are the multiples of 5, or for validation those plus 1."""
-    if validation:
-        picks, features = picks[picks[side] % 5 != 0], features[features.index % 5 != 0]
+    picks = picks[_kept(picks[side], validation)]
+    if not (kept := _kept(features.index, validation)).all():
+        features = features[kept]
     cold = features.index[features.index % 5 == int(validation)]
     train, test = picks[~picks[side].isin(cold)], picks[picks[side].isin(cold)]
     if side == "item":
@@ -148,14 +154,13 @@ def _ml_100k_picks():
 
 
 def citeulike_words():
-    """A sparse frame of how often each article has each word."""
+    """A sparse matrix of how often each article has each word, and the words."""
     words = [" ".join(line) for line in _lines("citeulike-t/vocabulary.dat")]
     articles = _lines("citeulike-t/mult.dat")
     item, word, count = np.transpose(
         [(n, *map(int, pair.split(":"))) for n, line in enumerate(articles) for pair in line[1:]]
     )
-    counts = sparse.csc_matrix((count, (item, word)), (len(articles), len(words)))
-    return pd.DataFrame.sparse.from_spmatrix(counts, columns=words)
+    return sparse.csr_matrix((count, (item, word)), (len(articles), len(words))), words
 
 
 def citeulike_cold(validation=False):
@@ -163,7 +168,11 @@ def citeulike_cold(validation=False):
     lines = _lines("citeulike-t/users.dat")
     rows = [(user, int(item)) for user, line in enumerate(lines) for item in line[1:]]
     picks = pd.DataFrame(rows, columns=["user", "item"])
-    train, test, cold = _cold(picks, "item", citeulike_words(), validation)
+    counts, words = citeulike_words()
+    # SciPy drops rows far more quickly than a frame of 20,000 sparse columns does.
+    ids = np.flatnonzero(_kept(np.arange(counts.shape[0]), validation))
+    features = pd.DataFrame.sparse.from_spmatrix(counts[ids], ids, words)
+    train, test, cold = _cold(picks, "item", features, validation)
     return Case(train, test, _at(20, "ndcg", "recall", candidates=cold))
 
 
