@@ -5,11 +5,13 @@ import dataclasses
 import functools
 import importlib.util
 import multiprocessing
+import re
 import resource
 import sys
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from unittest import mock
 
 import jax
@@ -85,8 +87,11 @@ def compilations():
 
 
 def peak_megabytes():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    """Of this process alone. On Linux, `ru_maxrss` starts from that of the parent process."""
+    if sys.platform == "linux":
+        status = Path("/proc/self/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def in_new_process(function, *arguments, source=None):
