@@ -150,8 +150,20 @@ class Generative(Recommender):
         """Those of the sites that are identified, so that chains should agree on them.
 
         By default these are the shared sites, since factors can rotate and change no prediction.
+        If this method is not overridden, row sites of one number, such as biases, count too.
 
         Args:
             names: the sites to choose from.
         """
         return super().identified(name for name in names if self.parts() or not side_of(name))
+
+    def identified_sites(self, draws: Params) -> list[str]:
+        """`identified`, given the sites' draws, which show the row sites of one number."""
+        named = self.identified(list(draws))
+        if self.parts():
+            inner = [part for part in self.parts() if isinstance(part, Generative)]
+            for model in inner:
+                named += set(model.identified_sites(draws)) - set(model.identified(list(draws)))
+        elif type(self).identified is Generative.identified:
+            named += [name for name, a in draws.items() if side_of(name) and a.ndim == 2]
+        return [name for name in draws if name in named]

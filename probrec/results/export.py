@@ -180,7 +180,7 @@ def _posterior(
 def _identified(fit: Fitted) -> list[str]:
     """The sites that the model calls identified, less constants, whose R-hat is undefined."""
     draws, sampled = fit.draws, numpyro_model.sampled(fit.model, fit.context)
-    sites = {name: draws[name] for name in fit.model.identified(list(draws))}
+    sites = {name: draws[name] for name in fit.model.identified_sites(draws)}
     return [n for n, a in sites.items() if a.size and (n in sampled or (a != a[0]).any())]
 
 

@@ -5,6 +5,8 @@ import uuid
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from scipy import stats
@@ -213,6 +215,32 @@ def test_a_hierarchical_fit_gives_predictions_and_mean_noise():
     weights = p["user_noise_weight"][..., user] * p["item_noise_weight"][..., item]
     noise = (p["noise_scale"][..., None] ** -2 * weights) ** -0.5
     np.testing.assert_allclose(posterior["noise_sd"], noise.mean(-1), rtol=1e-5)
+
+
+class Own(pr.Model):
+    def prior(self, data):
+        for side, rows in (("user", data.n_users), ("item", data.n_items)):
+            numpyro.sample(f"{side}_b", dist.Normal().expand([rows]))
+            numpyro.sample(f"{side}_v", dist.Normal().expand([rows, 2]))
+
+    def cell(self, params, user, item):
+        product = (params["user_v"][user] * params["item_v"][item]).sum(-1)
+        return dist.Normal(params["user_b"][user] + params["item_b"][item] + product, 1.0)
+
+
+class Declared(Own):
+    def identified(self, names):
+        return ["item_b"]
+
+
+def test_an_own_models_row_sites_of_one_number_are_exported_unless_it_says_otherwise(post):
+    names = {"_b": "_bias", "_v": "_factors"}
+    params = {s + n: post.params[s + old] for s in ("user", "item") for n, old in names.items()}
+    for model, rows in ((Own(), {"user_b", "item_b"}), (Declared(), {"item_b"})):
+        posterior = dataclasses.replace(post, model=model, params=params).to_arviz().posterior
+        assert set(posterior.data_vars) - {"prediction", "noise_sd"} == rows
+        assert posterior["item_b"].dims == ("chain", "draw", "item")
+        np.testing.assert_array_equal(posterior["item_b"], params["item_b"])
 
 
 def test_constants_are_left_out():
