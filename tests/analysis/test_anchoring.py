@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from scipy import special
 import probrec as pr
 from probrec.analysis.selection import all_cells
 from probrec.analysis.selection.tilting import Tilting
+from probrec.solvers import convergence
 from tests import grid
 
 TRUTH = pr.simulate_selection(150, 80, rank=2, density=0.25)
@@ -146,6 +148,20 @@ def test_the_anchor_stays_marked_when_saved_folded_in_and_exported(joined, tmp_p
     assert loaded.to_arviz(log_likelihood=True).log_likelihood.sizes["entry"] == len(fit.data)
     grown = loaded.fold_in(held_out.take([0]))
     np.testing.assert_array_equal(grown.data.shown, [*fit.data.shown, False])
+
+
+def test_the_default_run_goes_on_and_warns_if_it_never_converges(monkeypatch):
+    """The anchor is large enough for a second fit, which runs for longer than the first."""
+    diagnose, checks = convergence.diagnose, itertools.count()
+
+    def failing_after_the_first_fit(*arguments):
+        return diagnose(*arguments)._replace(r_hat=1.0 if next(checks) < 2 else 2.0)
+
+    monkeypatch.setattr(convergence, "diagnose", failing_after_the_first_fit)
+    monkeypatch.setattr("probrec.solvers.blocks.gibbs._MOST_SWEEPS", 400)
+    with pytest.warns(pr.ConvergenceWarning, match="R-hat reaches 2"):
+        fit = anchored(TRUTH.observed, TRUTH.sample(400), ratings=pr.GaussianMF(rank=2))
+    assert fit.params["tilt_coefficients"].shape[:2] == fit.chain_shape == (2, 400)
 
 
 @pytest.mark.slow

@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -22,20 +20,12 @@ from probrec.models.selection.mnar import require_rating_model
 from probrec.ops.settings import Whole, checked
 from probrec.results.fit import Fit
 from probrec.solvers.blocks.gibbs import Gibbs, can_carry_weights
-from probrec.solvers.convergence import ConvergenceWarning
 from probrec.solvers.gradient.svi import SVI
 from probrec.solvers.solver import Solver
 
 FEWEST = 10  # ratings in an anchor. With fewer, their variance is little more than a guess.
 _ENOUGH_FOR_A_LEVEL = 100  # ratings. They give a typical level's share to about 10%.
 _WORTH_A_REFIT = 0.05  # of the training data's size. A smaller anchor hardly moves the factors.
-
-_RUNS = {
-    30_000: Gibbs(draws=200, thin=2),
-    150_000: Gibbs(draws=200),
-    math.inf: Gibbs(warmup=70, draws=100),
-}
-"""The default solver for up to each number of entries. Larger data gets a shorter run."""
 
 
 def fit_anchored(
@@ -60,7 +50,7 @@ def fit_anchored(
             refit; the anchor's ratings do not join its data.
         anchor: ratings of randomly shown items, at least 10; `plan_anchor` helps to choose a size.
         ratings: the model of the self-selected ratings; by default `MF()`.
-        solver: for `ratings`. By default a run of Gibbs whose length is fixed or, where Gibbs
+        solver: for `ratings`. By default `Gibbs()`, which runs until it converges or, where Gibbs
             cannot serve, SVI. A point solver gives a point estimate of the tilt too.
         seed: for the solver, and for the draws of the tilt.
         progress: whether to show progress bars.
@@ -111,16 +101,9 @@ def fit_anchored(
 def fit_ratings(
     model: Model, data: Interactions, solver: Solver | None = None, **options: Any
 ) -> Fit:
-    """`fit`, by default with a posterior whose cost is bounded.
-
-    The tilt's uncertainty outweighs what remains of the Monte Carlo error, so the chains are not
-    run until they converge. The tilted fit's notes have the check of its predictions.
-    """
-    if solver is not None or not (model.has(Conjugate) and can_carry_weights(model, data.weight)):
-        return fit(model, data, solver or SVI(), **options)
-    solver = next(run for most, run in _RUNS.items() if len(data) <= most)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return fit(model, data, solver, **options)
+    """`fit`, by default with a posterior, even for a model whose own default is a point."""
+    suits_gibbs = model.has(Conjugate) and can_carry_weights(model, data.weight)
+    return fit(model, data, solver or (Gibbs() if suits_gibbs else SVI()), **options)
 
 
 def _new_entries(train: Interactions, anchor: Interactions) -> Interactions:

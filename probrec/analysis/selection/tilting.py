@@ -160,7 +160,9 @@ class Tilting:
         `tilt` is solved so that each draw has a draw of the population mean. Drawn on its own, it
         would add the rating model's uncertainty about that mean, which the anchor has removed.
         """
-        cells, draws, count = self._cells(anchor), dict(inference.draws), self._n_draws
+        cells, count = self._cells(anchor), self._n_draws
+        # The inference may come from an earlier fit, which kept another number of draws.
+        draws = {name: a[np.arange(count) % len(a)] for name, a in inference.draws.items()}
         means, derivatives, variances = self._predicted(inference.center, cells)
         errors = anchor.value - means
         errors -= errors.mean()
