@@ -9,6 +9,7 @@ import pytest
 import probrec as pr
 from probrec.ops import mixing
 from probrec.solvers import convergence
+from tests import grid
 
 TERMS = [pr.terms.Linear("x"), pr.terms.Group("y", scale=0.5)]
 
@@ -77,6 +78,18 @@ def test_a_run_that_fails_the_rule_says_what_to_do(ratings, solver, advice):
         fit = pr.fit(pr.GaussianMF(rank=2), ratings[0], solver, progress=False)
     assert not fit.diagnostics.converged
     assert "not converged" in repr(fit)
+
+
+def test_thinning_does_not_undo_overrelaxation(ratings):
+    """Given a fixed scale, the bias of a user with no entries is an autoregression of its own."""
+    train = ratings[0].take(ratings[0].user_index >= 20)
+    model, errors = pr.GaussianMF(2, 0.6, 0.5, 0.5), {}
+    for thin in (1, 2, 4):
+        fit = grid.quick_fit(model, train, pr.Gibbs(2, 10, 50, thin, overrelaxation=0.85))
+        errors[thin] = np.sqrt(np.mean(fit.params["user_factors"][..., :20, :].mean(1) ** 2))
+    # Independent draws would give 0.5 / sqrt(50), and even strides of 2 about 2.5 times that.
+    assert errors[2] < 1.15 * errors[1]
+    assert errors[4] < 0.8 * 0.5 / np.sqrt(50)
 
 
 def test_one_divergence_fails_the_rule():

@@ -42,7 +42,7 @@ class Gibbs(Solver):
         draws: draws to keep from each chain. Left out, the run goes on until it passes the
             convergence check, for up to 3,200 sweeps, and is thinned to 200 draws or, if the
             check needs them and they take under 1 GB, to 400.
-        thin: sweeps for each kept draw. It lengthens a run without using more memory.
+        thin: sweeps for each kept draw, on average. It lengthens a run without using more memory.
         overrelaxation: minus the correlation of a row's draw with its last value, given the
             rest (Adler, 1981). The posterior is the same, and chains mix faster. 0 is plain Gibbs.
             By default 0.7, or 0.85 where working values are drawn too, since they damp it.
@@ -92,7 +92,7 @@ class Gibbs(Solver):
 
         def sweep(state: _State, done: int, count: int) -> tuple[_State, float]:
             kept, thin, since = state.kept, int(state.thin), done + 1 - self.warmup
-            if since > draws * thin:  # Keep every other draw, and go on for as long again.
+            if since > draws * thin:  # Keep half of the draws, and go on for as long again.
                 kept, thin = {name: _halved(a) for name, a in kept.items()}, 2 * thin
 
             def advance(chain: int) -> Scored:
@@ -100,10 +100,11 @@ class Gibbs(Solver):
                 return sweeper.advance(state.chains[chain], Keys.of(keys))
 
             swept = each_chain(advance)
+            number = (since - 1) // thin
             for chain, (_, params, objective) in enumerate(swept):
-                if since > 0 and since % thin == 0:
+                if since > 0 and since == _sweep_of_draw(number, thin):
                     for name, value in draw(params, -objective).items():
-                        kept[name][chain, since // thin - 1] = value
+                        kept[name][chain, number] = value
             objective = float(np.mean([each.objective for each in swept]))
             return _State([each.state for each in swept], kept, thin), objective
 
@@ -111,7 +112,8 @@ class Gibbs(Solver):
             count = (done - self.warmup) // state.thin
             some: slice | np.ndarray = slice(count)
             if _FEWEST_DRAWS < count < draws:  # Results compile once for each number of draws.
-                some = np.linspace(0, count - 1, _FEWEST_DRAWS).round().astype(int)
+                pairs = np.linspace(0, count // 2 - 1, _FEWEST_DRAWS // 2).round().astype(int)
+                some = (2 * pairs[:, None] + [0, 1]).ravel()  # for the reason in `_sweep_of_draw`
             return {name: a[:, some] for name, a in state.kept.items()}
 
         def converged(state: _State, done: int) -> bool:
@@ -147,8 +149,17 @@ def can_carry_weights(model: Recommender, weight: np.ndarray | None) -> bool:
     return weight is None or not has_latents or bool(np.isin(weight, (0, 1)).all())
 
 
+def _sweep_of_draw(number: int, thin: int) -> int:
+    """The sweep after warmup, counted from 1, that gives the draw of a number, counted from 0.
+
+    Overrelaxation makes values an odd number of sweeps apart err in opposite directions, and values
+    an even number apart in the same one. So an even stride is one less and one more, in turn.
+    """
+    return (number + 1) * thin - (number % 2 if thin % 2 == 0 else 0)
+
+
 def _halved(kept: np.ndarray) -> np.ndarray:
-    """Every other draw, moved to the front of an array of the same shape."""
-    halved = np.zeros(kept.shape, kept.dtype)
-    halved[:, : kept.shape[1] // 2] = kept[:, 1::2]
+    """The draws that a stride of 2 keeps, moved to the front of an array of the same shape."""
+    halved, count = np.zeros(kept.shape, kept.dtype), kept.shape[1] // 2
+    halved[:, :count] = kept[:, [_sweep_of_draw(number, 2) - 1 for number in range(count)]]
     return halved
