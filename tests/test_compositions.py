@@ -123,9 +123,25 @@ def test_an_unknown_group_is_integrated_out(change, site):
     found, usual = (fit.predict(each, 0.9, of="mean") for each in (cells, SOME))
     place = CellRequest.of(fit.scorer, SOME).cells.columns[f"effect_of_{site}"]
     effects, scale = fit.draws[f"effect_of_{site}"], fit.draws[f"scale_of_{site}"]
-    error = 4 * np.sqrt(np.mean(scale**2) / fit.n_draws)
+    error = 4 * np.sqrt(np.var(scale) / fit.n_draws)  # Pairs of draws cancel but for their scales.
     np.testing.assert_allclose(found["mean"], usual["mean"] - effects.mean(0)[place], atol=error)
     assert found["sd"].mean() > max(usual["sd"].mean(), 0.85 * scale.mean())
+
+
+@slow
+@pytest.mark.parametrize(
+    ("when", "together"),
+    [(np.nan, 1), (1.8e9 + np.array([0, 20]), 2), (1.8e9 + np.array([0, 86_400]), 1)],
+    ids=["no time", "one sitting", "two sittings"],
+)
+def test_simulated_cells_share_an_unseen_sitting_only_if_they_are_in_it(when, together):
+    fit = log.fitted("student Gibbs")
+    scale = np.full_like(fit.params["scale_of_drift_1"], 100)  # It swamps all else.
+    fit = dataclasses.replace(fit, params=fit.params | {"scale_of_drift_1": scale})
+    cells = grid.cells(np.arange(40).repeat(2), 0).assign(**USUAL, when=np.resize(when, 80))
+    values = fit.simulate(cells)
+    assert values.std() == pytest.approx(100, rel=0.05)
+    assert values.mean(1).std() == pytest.approx(100 * np.sqrt(together / 80), rel=0.15)
 
 
 def newcomers(value):

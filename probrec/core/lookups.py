@@ -12,6 +12,13 @@ from probrec.data import Interactions, columns_of
 Index = np.ndarray | int
 """Positions in a catalogue, with -1 for an unknown id."""
 
+DRAW_NUMBER = "number of the draw"
+"""In a request to a posterior, this is among each draw's parameters. It seeds unseen groups."""
+
+INDEPENDENT_GROUPS = "independent_groups"
+"""The extra of a fit whose predictions give unseen groups effects of their own. One that was saved
+without it keeps its answers, which took the site's last row for each. Simulations never do."""
+
 
 class Lookup(NamedTuple):
     """The encoding of one raw column, time or context, as an array of numbers.
@@ -20,10 +27,12 @@ class Lookup(NamedTuple):
         convert: takes the cells' users, items and raw values, which broadcast against each other.
         groups: for an array of group numbers, the raw value of each group. The array indexes the
             site of the lookup's name. That site has one more row, the last, for any unseen group.
+            A posterior's unseen groups are told apart by `unseen_groups`.
         alone: the training entries that lack the column. Each is a group of its own, and their
             rows follow those of the `groups`.
         by: "user" or "item", if each group belongs to one.
         check: refuses raw values that make no sense. It runs only if no cell is in any group.
+        regroup: like `convert`, but numbers the groups that the given cells form by themselves.
     """
 
     column: str
@@ -32,6 +41,7 @@ class Lookup(NamedTuple):
     alone: np.ndarray = np.zeros(0, int)
     by: str | None = None
     check: Callable[[np.ndarray], None] | None = None
+    regroup: Callable[[Index, Index, np.ndarray], np.ndarray] | None = None
 
     def encode(self, user: Index, item: Index, raw: np.ndarray) -> np.ndarray:
         """The array for some cells."""
@@ -81,6 +91,37 @@ def encoded(
         return {}
     raw = columns_of(table, {lookup.column: None for lookup in lookups.values()})
     return {name: each.encode(user, item, raw[each.column][rows]) for name, each in lookups.items()}
+
+
+def unseen(site: str) -> str:
+    """The name of the column that tells a site's unseen groups apart."""
+    return f"unseen {site}"
+
+
+def unseen_groups(
+    lookups: Mapping[str, Lookup],
+    columns: Mapping[str, np.ndarray],
+    user: np.ndarray,
+    item: np.ndarray,
+    raw: Mapping[str, np.ndarray] | None = None,
+) -> dict[str, np.ndarray]:
+    """For each site of groups, a number above 0 for each cell's unseen group, or 0 for a seen one.
+
+    One cell's distribution does not depend on which others share its group. So by default each user
+    or item has one unseen group, and a cell's answer does not depend on the rest of its request.
+
+    Args:
+        columns: the cells' arrays under the `lookups`.
+        raw: the cells' raw columns, to find the groups that a joint simulation needs.
+    """
+    numbers = {}
+    for site, lookup in lookups.items():
+        if lookup.groups is not None:
+            group = item if lookup.by == "item" else user
+            if raw is not None and lookup.regroup:
+                group = lookup.regroup(user, item, raw[lookup.column])
+            numbers[unseen(site)] = np.where(columns[site] < 0, group + 2, 0).astype(np.int32)
+    return numbers
 
 
 def of_training(

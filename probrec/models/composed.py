@@ -121,8 +121,7 @@ class Composed(FactorModel):
         added: Params = {}
         for block in self.assumptions().blocks:
             if block.site in columns:  # A cell that nobody rated has no time or context.
-                value = block.value(params, columns[block.site])
-                added[block.label] = added.get(block.label, 0) + value
+                added[block.label] = added.get(block.label, 0) + block.addend(params, columns)
         return added
 
     def factors(self, params: Params) -> Factors:

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+from scipy.special import ndtri
 
-from probrec.ops.backend import once
+from probrec.ops.backend import jit, once
 
 Key = jax.Array
 """A JAX random key."""
@@ -20,6 +21,9 @@ _TRIES = 8
 
 _ROTATIONS, _PARITY = ((13, 15, 26, 6), (17, 29, 16, 24)), 0x1BD11BDA
 """The constants of Threefry-2x32."""
+
+_QUANTILE_BITS = 12
+"""A table of 2^12 normal quantiles has a variance within 0.1% of 1, and stays in the cache."""
 
 
 def random_key(seed: int, *stream: int) -> jax.Array:
@@ -117,6 +121,26 @@ def wishart_root(
     bartlett = jnp.tril(normal, -1) + jnp.diag(jnp.sqrt(2 * gamma))
     upper, solve = jnp.linalg.cholesky(inverse_scale).T, jax.scipy.linalg.solve_triangular
     return solve(upper, bartlett, lower=False), solve(bartlett, upper, lower=True)
+
+
+@jit
+def paired_normals(numbers: ArrayLike, draw: ArrayLike, stream: ArrayLike) -> jax.Array:
+    """Standard normal values that depend only on their whole `numbers`, the draw and the stream.
+
+    Draws 2k and 2k + 1 have opposite values, so a mean over the draws has no Monte Carlo error from
+    them. Each is the quantile that MurmurHash3's finalizer picks, which is far cheaper than a
+    generator with an inverse error function.
+    """
+
+    def mixed(bits: jax.Array) -> jax.Array:
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+            bits = (bits ^ bits >> shift) * np.uint32(factor)
+        return bits
+
+    numbers, draw, stream = (jnp.asarray(a).astype(np.uint32) for a in (numbers, draw, stream))
+    bits = mixed(mixed(numbers) ^ mixed(stream + (draw >> 1)))
+    quantiles = jnp.asarray(ndtri((np.arange(2**_QUANTILE_BITS) + 0.5) / 2**_QUANTILE_BITS))
+    return jnp.where(draw & 1, -1, 1) * quantiles[bits >> (32 - _QUANTILE_BITS)]
 
 
 def cell_uniforms(row: np.ndarray, column: np.ndarray | int, width: int, seed: int) -> np.ndarray:

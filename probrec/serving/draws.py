@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.core import SIDES, Cells, Context, Lookup, Params, Side, padding, side_of
+from probrec.core.lookups import DRAW_NUMBER, INDEPENDENT_GROUPS, unseen_groups
 from probrec.data import Interactions
 from probrec.ops import executors
 from probrec.ops.backend import compiled, shareable
@@ -81,9 +82,15 @@ class Draws:
         """Those of `lookups` that index a site with a row for each group."""
         return {site: each for site, each in self.lookups.items() if each.groups is not None}
 
+    @functools.cached_property
+    def _numbers(self) -> Params:
+        """What the effects of a posterior's unseen groups need, besides the sites."""
+        is_needed = self.is_posterior and self.groups
+        return {DRAW_NUMBER: np.arange(self.n_draws, dtype=np.int32)} if is_needed else {}
+
     def draw(self, number: int) -> Params:
         """The parameters of one draw."""
-        return {name: a[number] for name, a in self.sites.items()}
+        return {name: a[number] for name, a in (self.sites | self._numbers).items()}
 
     def given_rated(self) -> "Draws":
         """For a `Selective` model: the same draws, for items that their users chose."""
@@ -110,6 +117,8 @@ class Draws:
                 encoded[name] = np.broadcast_to(lookup.encode(user, item, raw), user.shape)
             else:
                 encoded[name] = lookup.encode(user, item, raw[None])
+        if self.is_posterior and INDEPENDENT_GROUPS in self.context.extras:
+            encoded |= unseen_groups(self.groups, encoded, user, item)
         return Cells(user, item, columns=encoded)
 
     def context_of(self, rows: Rows) -> Context:
@@ -136,7 +145,7 @@ class Draws:
         """
         groups = {site: cells.columns[site] for site in self.groups}
         sites = selected(self.sites, {site: a.ravel() for site, a in groups.items()})
-        sites |= self.rows_of("user", cells.user.ravel())
+        sites |= self._numbers | self.rows_of("user", cells.user.ravel())
         if all_items:
             sites |= self.trained._padded("item")
         else:
@@ -149,7 +158,8 @@ class Draws:
 
     def on_device(self) -> Params:
         """All the sites, padded, with the row for unknown ids last."""
-        return self._padded(None) | self._padded("user") | self.trained._padded("item")
+        rows = self._padded("user") | self.trained._padded("item")
+        return self._numbers | self._padded(None) | rows
 
     @in_its_precision
     def map(

@@ -13,6 +13,7 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from probrec.core import SIDES, AllCells, Cells, Generative, LevelDistribution, Params, Selective
+from probrec.core.lookups import unseen_groups
 from probrec.data.inclusion import is_selected_like
 from probrec.ops import memory
 from probrec.ops.backend import compiled
@@ -227,6 +228,10 @@ def simulate(request: CellRequest, seed: int, rated: bool | None = None) -> np.n
     size = 8 * draws.n_draws * len(cells.user)
     memory.require(size, "This simulation", "Simulate fewer cells.", on_device=False)
     request.scorer.fit.require_generative("Simulation")
+    if draws.is_posterior:
+        asked = request.row, request.item, request.query.context
+        apart = unseen_groups(draws.groups, cells.columns, *asked)
+        cells = cells._replace(columns=cells.columns | apart)
     return draws.map(_Observation.of(request, rated), np.transpose, cells, seed=seed).T
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.core import Cells, Context, Generative, Lookup, Params, padding
-from probrec.core.lookups import encoded
+from probrec.core.lookups import DRAW_NUMBER, encoded, unseen, unseen_groups
 from probrec.data import Interactions
 from probrec.ops import executors, mixing
 from probrec.ops.backend import compiled
@@ -22,6 +22,9 @@ An error of 5% of the predictive spread adds only 0.25% to a prediction's mean s
 
 _MONITORED = 400
 """Cells to monitor. The 5% that may fail are then 20, so no single cell decides."""
+
+_UNTIMED = 100
+"""If the model reads times, this many more cells have none. The rule is applied to them apart."""
 
 _BATCH_BYTES, _DRAWS_AT_ONCE = 2**25, 25
 """Draws are scored in batches of one size, which bounds the memory and compiles once."""
@@ -89,22 +92,25 @@ def monitored_cells(data: Interactions, context: Context, lookups: dict[str, Loo
     """Distinct cells of users and items with entries, the same on every call.
 
     Half are drawn in proportion to activity, as test cells are, and half evenly. Each has the time
-    and the context of one of its user's entries.
+    and the context of one of its user's entries, but some are in no group of times.
     """
     random = np.random.default_rng(0)
+    timed = [n for n, each in lookups.items() if each.groups is not None and each.column == "time"]
+    count = _MONITORED + _UNTIMED * bool(timed)
 
     def rows(counts: np.ndarray) -> np.ndarray:
         weights = [np.asarray(w, float) for w in (counts, counts > 0)]
-        return np.concatenate(
-            [random.choice(len(w), _MONITORED // 2, p=w / w.sum()) for w in weights]
-        )
+        return np.concatenate([random.choice(len(w), count // 2, p=w / w.sum()) for w in weights])
 
     user, item = np.unique([rows(context.user_counts), rows(context.item_counts)], axis=1)
     if not lookups:
         return Cells(user, item)
     entry = np.zeros(data.n_users, int)
     np.maximum.at(entry, data.user_index, np.arange(len(data)))
-    return Cells(user, item, columns=encoded(lookups, data, user, item, entry[user]))
+    columns = encoded(lookups, data, user, item, entry[user])
+    is_untimed = np.arange(len(user)) % (count // _UNTIMED) == 1
+    columns |= {name: np.where(is_untimed, -1, columns[name]) for name in timed}
+    return Cells(user, item, columns=columns | unseen_groups(lookups, columns, user, item))
 
 
 def _moments(model: Generative, params: Params, cells: Cells) -> tuple[jax.Array, jax.Array]:
@@ -120,7 +126,10 @@ def _moments(model: Generative, params: Params, cells: Cells) -> tuple[jax.Array
 def monitor(model: Generative, cells: Cells, params: Params) -> tuple[np.ndarray, np.ndarray]:
     """The cells' predictions and noise variances, each (chains, draws, cells)."""
     chains, draws = next(iter(params.values())).shape[:2]
-    count, cells = len(cells.user), jax.tree.map(lambda a: np.resize(a, _MONITORED), cells)
+    count, cells = (
+        len(cells.user),
+        jax.tree.map(lambda a: np.resize(a, _MONITORED + _UNTIMED), cells),
+    )
 
     size = sum(a[0, 0].nbytes for a in params.values())
     at_once = int(np.clip(_BATCH_BYTES // size, 1, _DRAWS_AT_ONCE))
@@ -130,6 +139,7 @@ def monitor(model: Generative, cells: Cells, params: Params) -> tuple[np.ndarray
         for begin in range(0, draws, at_once):
             numbers = np.arange(begin, begin + at_once).clip(max=draws - 1)
             some = padding.sites(model, {name: a[chain, numbers] for name, a in params.items()})
+            some[DRAW_NUMBER] = (chain * draws + numbers).astype(np.int32)
             batches.append(np.stack(compiled(_moments)(model, some, cells)))
         return np.hstack(batches)[:, :draws, :count]
 
@@ -147,5 +157,10 @@ def diagnose(model: Generative, cells: Cells, params: Params, divergences: int =
         r_hat, ess = mixing.r_hat(means), mixing.effective_size(means)
         variance = means.var((0, 1), dtype=float)
         error = np.sqrt(variance / ess / (variance + np.nan_to_num(variances.mean((0, 1)))))
-    worst = [np.quantile(x, SHARE, method="higher") for x in (r_hat, error, -ess)]
+    is_unseen = np.zeros(len(r_hat), bool)
+    for site in model.group_sites():
+        is_unseen |= cells.columns[unseen(site)] > 0
+    found = np.array([r_hat, error, -ess])
+    kinds = [found[:, some] for some in (is_unseen, ~is_unseen) if some.any()]
+    worst = np.max([np.quantile(each, SHARE, axis=1, method="higher") for each in kinds], axis=0)
     return Diagnostics(chains, draws, divergences, *np.abs(worst).tolist())

@@ -58,3 +58,13 @@ def test_keys_and_random_values_are_those_of_jax():
     assert (keys == jax.random.split(key, 3)).all()
     np.testing.assert_allclose(uniform, jax.random.uniform(key, (50, 3)), atol=1e-6)
     np.testing.assert_allclose(normal, jax.random.normal(key, (150,)), atol=1e-4)
+
+
+def test_paired_normals_are_independent_but_for_the_two_draws_of_a_pair():
+    numbers, draws = np.arange(200), np.arange(2000)[:, None]
+    values, others = (np.asarray(sampling.paired_normals(numbers, draws, n)) for n in (0, 2**30))
+    np.testing.assert_array_equal(values[::2], -values[1::2])
+    assert stats.kstest(values[::2, :20].ravel(), "norm").pvalue > 0.001
+    for table in (np.hstack([values[::2], others[::2]]), values[::2].T):
+        correlations = np.corrcoef(table.T)[np.triu_indices(table.shape[1], 1)]
+        assert np.abs(correlations).max() < 6 / np.sqrt(len(table))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import weakref
+import zlib
 from collections.abc import Iterable
 from typing import Self
 
@@ -10,18 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 
 from probrec.core import Array, Context, Lookup, Params, PartContext, Scalar, Side
 from probrec.core.categories import Categories
 from probrec.core.hyperparameters import Open, Path, Survey
-from probrec.core.lookups import Index, as_numbers
+from probrec.core.lookups import DRAW_NUMBER, INDEPENDENT_GROUPS, Index, as_numbers, unseen
 from probrec.data import Interactions, columns_of
 from probrec.data.precision import as_known
 from probrec.models.intercept import Intercept, gaussian_step
 from probrec.models.priors import Prior
 from probrec.models.terms.grouping import Grouping
 from probrec.models.terms.term import SPARE_DEVIATES, Block
-from probrec.ops import metropolis
+from probrec.ops import metropolis, sampling
 from probrec.ops.backend import once
 from probrec.ops.settings import NonNegative, Positive
 
@@ -37,7 +39,8 @@ class Group(Block):
     """Adds an effect ~ Normal(0, scale^2) for each value of a column.
 
     The site `effect_of_<name>` has a row for each group in the training data, and a last one with
-    no entries. That one stands for every unseen group, and so integrates it out. A learned
+    no entries, from which a group that is folded in starts. Under a posterior, each unseen group
+    has an independent effect from the prior; under a point estimate it has none. A learned
     `scale_of_<name>` is half-normal, so effects that the data does not support shrink away.
     A request with several categories, none of them known, is refused as a change of coding, unless
     new ones are to be expected: dates, the next whole numbers, or ids such as those of sessions.
@@ -88,6 +91,14 @@ class Group(Block):
 
     def value(self, params: Params, encoded: Array) -> jax.Array:
         return params[self.site][encoded]
+
+    def addend(self, params: Params, columns: Params) -> jax.Array:
+        seen = super().addend(params, columns)
+        if (groups := columns.get(unseen(self.site))) is None:
+            return seen
+        stream = np.uint32(zlib.crc32(self.site.encode()))
+        fresh = sampling.paired_normals(groups, params[DRAW_NUMBER], stream)
+        return jnp.where(groups > 0, params[self.scale_site] * fresh, seen)
 
     def update(
         self,
@@ -189,7 +200,7 @@ class Group(Block):
         return {self.site: self.owners_extra}
 
     def extras(self, data: Interactions) -> Params:
-        return {self.owners_extra: self._groups(data)[1]}
+        return {self.owners_extra: self._groups(data)[1], INDEPENDENT_GROUPS: 1.0}
 
     def _owners(self, data: Context) -> jax.Array:
         """(groups,) the position of each group's user or item, or 0 if groups are shared."""
@@ -223,8 +234,15 @@ class Group(Block):
         def convert(user: Index, item: Index, raw: np.ndarray) -> np.ndarray:
             return grouping(owner(user, item), keys(raw))
 
+        def regroup(user: Index, item: Index, raw: np.ndarray) -> np.ndarray:
+            key = keys(raw) if categories is None else pd.factorize(raw)[0].astype(float)
+            owners = owner(user, item) + np.ones(len(key), int)  # An unknown id is -1.
+            found = Grouping(owners, key, self.gap or 0.0)(owners, key)
+            return np.where(found < 0, len(key) + np.arange(len(key)), found)
+
         owners = owner(data.user_index, data.item_index) + np.zeros(len(data), int)
         grouping = Grouping(owners, keys(seen), self.gap or 0.0)
         check = None if categories is None else categories.refuse_recoded
-        lookup = Lookup(self.column, convert, seen[grouping.first], grouping.alone, self.by, check)
+        groups = seen[grouping.first], grouping.alone
+        lookup = Lookup(self.column, convert, *groups, self.by, check, regroup)
         return lookup, owners[np.append(grouping.first, grouping.alone)]

@@ -52,6 +52,10 @@ class Block(Term):
     def value(self, params: Params, encoded: Array) -> jax.Array:
         """What it adds to the predictors of some cells."""
 
+    def addend(self, params: Params, columns: Params) -> jax.Array:
+        """`value`, given all the cells' encoded columns."""
+        return self.value(params, columns[self.site])
+
     @abc.abstractmethod
     def update(
         self,
