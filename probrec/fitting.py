@@ -11,6 +11,7 @@ import pandas as pd
 from probrec.autotune import choose
 from probrec.core import Context, Params, Recommender, intake, numpyro_model, side_of
 from probrec.data import Interactions, as_interactions
+from probrec.data.archive import store_frame
 from probrec.data.columns import Table
 from probrec.models.base import Baseline, Model
 from probrec.models.wrapper import Wrapper
@@ -270,9 +271,8 @@ def _contents(data: Interactions | None) -> PyTree:
 
     def plain(value: object) -> object:
         if isinstance(value, pd.DataFrame):
-            # Through text, as a list of tags has no hash.
-            columns = (c.astype(str) if c.dtype == object else c for _, c in value.items())
-            return [pd.util.hash_pandas_object(c, index=False).to_numpy() for c in columns]
+            arrays: dict[str, np.ndarray] = {}
+            return str(store_frame(value, "", arrays)), arrays
         return len(value) if isinstance(value, pd.Index) else value
 
     return data and [

@@ -10,6 +10,7 @@ import numpy as np
 
 from probrec.core.lookups import Lookup, of_training
 from probrec.data import Interactions
+from probrec.data.feature_frames import has_features
 from probrec.ops.frozen import Frozen
 
 Side = Literal["user", "item"]
@@ -53,7 +54,7 @@ def described(extras: Params, data: Interactions, side: Side) -> np.ndarray:
     features = getattr(data, f"{side}_features")
     if features is None or f"{side}_traits" not in extras:
         return np.zeros(len(getattr(data, f"{side}s")), bool)
-    return features.notna().any(axis=1).to_numpy()
+    return has_features(features)
 
 
 class Cells(NamedTuple):

@@ -3,7 +3,7 @@
 from probrec.data import datasets
 from probrec.data.archive import from_arrays, to_arrays
 from probrec.data.cells import cells_of, columns_of
-from probrec.data.content import feature_rows
+from probrec.data.content import feature_rows, later_rows
 from probrec.data.features import encode_features
 from probrec.data.files.reader import read
 from probrec.data.ids import locate
@@ -24,6 +24,7 @@ __all__ = [
     "feature_rows",
     "from_arrays",
     "kfold",
+    "later_rows",
     "locate",
     "read",
     "require_entries",

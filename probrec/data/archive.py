@@ -14,12 +14,19 @@ and "event_log". If it lacks "kind", values that trail off as counts do are coun
 A PART is {"by": text, "test": size, "validation": size, "users": share, "holds": [name, ...],
 "parent": PART or null}, and may be left out.
 
-A FRAME is {"labels": COLUMN, "columns": [COLUMN, ...]}; features are indexed by the catalogue, and
-other frames by row number. A COLUMN names its array and says how to read it:
+A FRAME is {"labels": COLUMN, "columns": [COLUMN, ...], "sparse": [SPARSE, ...]}; features are
+indexed by the catalogue, and other frames by row number. "sparse" may be left out. A SPARSE holds
+the sparse columns of one type, which "columns" lacks, as a matrix compressed by column:
+
+    {"places": name, "starts": name, "rows": name, "values": name, "fill": 0, false or NaN}
+
+A COLUMN names its array and says how to read it:
 
     {"array": name}                  The array as it is: numbers, booleans or naive dates.
     {"array": name, "categories": COLUMN, "ordered": bool}
                                      Positions in the categories, -1 for missing.
+    {"array": name, "filled": name, "cells": "array" or "list"}
+                                     A row of floats for each cell that the mask "filled" marks.
     {"array": name, "dtype": str}    The UTF-8 bytes of a JSON list, to be given that pandas type.
 
 In such a list, text, numbers, booleans and null stand for themselves (Python's spelling of NaN
@@ -41,13 +48,16 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from operator import attrgetter
+from functools import partial
+from itertools import pairwise
 from typing import Any
 from uuid import UUID
 
 import numpy as np
 import pandas as pd
 
-from probrec.data import kinds
+from probrec.data import feature_frames, kinds
+from probrec.data.feature_columns import is_sparse, stored_rows
 from probrec.data.interactions import ENTRY_FIELDS, Interactions
 from probrec.data.part import Part
 
@@ -69,8 +79,8 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], object]]] 
 _AS_LIST: dict[str, tuple[type, Callable[[Any], Iterable[object]], Callable[[Any], object]]] = {
     "tuple": (tuple, list, tuple),
     "list": (list, list, list),
-    "set": (set, list, set),
-    "frozenset": (frozenset, list, frozenset),
+    "set": (set, partial(sorted, key=repr), set),
+    "frozenset": (frozenset, partial(sorted, key=repr), frozenset),
     "array": (np.ndarray, list, np.array),
     "dict": (dict, dict.items, dict),
     "interval": (pd.Interval, attrgetter("left", "right", "closed"), lambda v: pd.Interval(*v)),
@@ -97,15 +107,8 @@ def to_arrays(data: Interactions) -> tuple[dict[str, Any], dict[str, np.ndarray]
     for side in ("user", "item"):
         header[f"{side}s"] = _store(getattr(data, f"{side}s"), f"{side}s", arrays)
     for name in _FRAMES:
-        header[name] = None
-        if (frame := getattr(data, name)) is not None:
-            header[name] = {
-                "labels": _store(frame.columns.to_flat_index(), f"{name}.labels", arrays),
-                "columns": [
-                    _store(column, f"{name}.{at}", arrays)
-                    for at, (_, column) in enumerate(frame.items())
-                ],
-            }
+        frame = getattr(data, name)
+        header[name] = None if frame is None else store_frame(frame, name, arrays)
     return header, arrays
 
 
@@ -119,15 +122,7 @@ def from_arrays(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> 
     indexes["context"] = pd.RangeIndex(len(fields["value"]))
     for name in _FRAMES:
         if (stored := header.get(name)) is not None:
-            columns = [_restore(column, arrays) for column in stored["columns"]]
-            index = indexes[name] if name in indexes else pd.RangeIndex(len(columns[0]))
-            rows = range(len(index))
-            frame = pd.DataFrame(
-                {at: pd.Series(column, rows, column.dtype) for at, column in enumerate(columns)},
-                rows,
-            )
-            frame.index, frame.columns = index, _restore(stored["labels"], arrays)
-            fields[name] = frame
+            fields[name] = _restore_frame(stored, indexes.get(name), arrays)
     fields["source"] = {role: _untagged(name) for role, name in header.get("source", {}).items()}
     if labels := header.get("labels"):
         fields["labels"] = {_untagged(word): float(number) for word, number in labels}
@@ -146,6 +141,70 @@ def _kind(header: Mapping[str, Any], value: np.ndarray) -> kinds.Kind:
     )
 
 
+def store_frame(frame: pd.DataFrame, name: str, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Add a frame's arrays to `arrays`, and return its FRAME record."""
+    labels = _store(frame.columns.to_flat_index(), f"{name}.labels", arrays)
+    record: dict[str, Any] = {"labels": labels, "columns": []}
+    by_type: dict[pd.SparseDtype, dict[int, pd.Series]] = {}
+    for at, (_, column) in enumerate(frame.items()):
+        if is_sparse(column.dtype):
+            by_type.setdefault(column.dtype, {})[at] = column
+        else:
+            record["columns"].append(_store(column, f"{name}.{at}", arrays))
+    for number, (dtype, columns) in enumerate(by_type.items()):
+        rows = [stored_rows(column) for column in columns.values()]
+        parts = {
+            "places": np.array(list(columns)),
+            "starts": np.cumsum([0, *map(len, rows)]),
+            "rows": np.concatenate(rows),
+            "values": np.concatenate([column.array.sp_values for column in columns.values()]),
+        }
+        names = {part: f"{name}.sparse.{number}.{part}" for part in parts}
+        arrays |= {names[part]: array for part, array in parts.items()}
+        record.setdefault("sparse", []).append(names | {"fill": _tagged(dtype.fill_value)})
+    return record
+
+
+def _restore_frame(
+    record: Mapping[str, Any], index: pd.Index | None, arrays: dict[str, np.ndarray]
+) -> pd.DataFrame:
+    labels = _restore(record["labels"], arrays)
+    dense = [_restore(column, arrays) for column in record["columns"]]
+    index = pd.RangeIndex(len(dense[0])) if index is None else index
+    numbers, columns = range(len(index)), {}
+    for group in record.get("sparse", ()):
+        places, starts, rows, values = (
+            arrays.pop(group[part]) for part in ("places", "starts", "rows", "values")
+        )
+        dtype = pd.SparseDtype(values.dtype, _untagged(group["fill"]))
+        for at, (start, end) in zip(places.tolist(), pairwise(starts), strict=True):
+            stored = values[start:end], rows[start:end]
+            columns[at] = feature_frames.sparse_array(*stored, len(index), dtype)
+    others = [at for at in range(len(labels)) if at not in columns]
+    columns |= {at: pd.Series(c, numbers, c.dtype) for at, c in zip(others, dense, strict=True)}
+    frame = pd.DataFrame(dict(sorted(columns.items())), numbers)
+    frame.index, frame.columns = index, labels
+    return frame
+
+
+def _store_vectors(
+    column: pd.Series, name: str, arrays: dict[str, np.ndarray]
+) -> dict[str, Any] | None:
+    """As `_store`, if every cell is missing or has floats of one length and type; else None."""
+    filled = column.notna().to_numpy()
+    cells = column[filled].tolist()
+    if (types := set(map(type, cells))) not in ({list}, {np.ndarray}):
+        return None
+    if types == {list} and any(set(map(type, cell)) - {float} for cell in cells):
+        return None
+    vectors = [*map(np.asarray, cells)]
+    if len({(v.shape, v.dtype) for v in vectors}) > 1 or vectors[0].dtype.kind != "f":
+        return None
+    arrays |= {name: np.stack(vectors), f"{name}.filled": filled}
+    form = "list" if types == {list} else "array"
+    return {"array": name, "filled": f"{name}.filled", "cells": form}
+
+
 def _store(
     column: pd.Index | pd.Series, name: str, arrays: dict[str, np.ndarray]
 ) -> dict[str, Any]:
@@ -158,6 +217,8 @@ def _store(
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         arrays[name] = column.to_numpy()
         return {"array": name}
+    if isinstance(column, pd.Series) and (record := _store_vectors(column, name, arrays)):
+        return record
     try:
         pd.api.types.pandas_dtype(str(dtype))
     except (TypeError, NotImplementedError):  # Some types, such as Arrow's lists, have no name.
@@ -178,6 +239,11 @@ def _restore(column: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> pd.Ind
     if "categories" in column:
         categories = _restore(column["categories"], arrays)
         return pd.Index(pd.Categorical.from_codes(array, categories, ordered=column["ordered"]))
+    if "filled" in column:
+        filled = arrays.pop(column["filled"])
+        cells, vectors = np.full(len(filled), None), array.tolist() if column["cells"] == "list" else array
+        cells[filled] = np.fromiter(vectors, object, len(array))
+        return pd.Index(cells, dtype=object, tupleize_cols=False)
     if "dtype" not in column:
         return pd.Index(array)
     values = np.fromiter(map(_untagged, json.loads(array.tobytes())), dtype=object)

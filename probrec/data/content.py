@@ -22,6 +22,7 @@ import pandas as pd
 from scipy import sparse
 
 from probrec.data import feature_columns as columns
+from probrec.data import feature_frames
 
 Rows: TypeAlias = sparse.csr_array | np.ndarray
 
@@ -51,6 +52,13 @@ def feature_rows(frame: pd.DataFrame, reference: np.ndarray) -> Rows:
     if sum(block.shape[1] for block in dense) > rest.shape[1]:
         return _unit(np.hstack([*dense, rest.toarray()]))
     return _unit(sparse.hstack([*map(sparse.csr_array, dense), rest], "csr"))
+
+
+def later_rows(frame: pd.DataFrame, reference: np.ndarray, later: pd.DataFrame) -> Rows:
+    """The `feature_rows` of `later`, in the columns that `frame` and `reference` give."""
+    known = feature_frames.rows_of(frame, np.flatnonzero(reference))
+    both = feature_frames.stacked(known, later)
+    return feature_rows(both, np.arange(len(both)) < len(known))[len(known) :]
 
 
 def _blocks(frame: pd.DataFrame, reference: np.ndarray) -> Iterator[tuple[bool, Rows]]:

@@ -84,11 +84,16 @@ def tags(column: pd.Series) -> pd.Series:
     return values[~pairs.duplicated().to_numpy()]
 
 
+def stored_rows(column: pd.Series) -> np.ndarray:
+    """The rows at which a sparse column stores a number, ascending."""
+    return column.array.sp_index.to_int_index().indices
+
+
 def sparse_matrix(columns: Sequence[pd.Series]) -> sparse.csc_array:
     """(rows, columns) the numbers of one sparse column or more. A missing number is 0."""
     arrays = [column.array for column in columns]
     values = np.concatenate([array.sp_values for array in arrays], dtype=np.float32)
-    rows = np.concatenate([array.sp_index.to_int_index().indices for array in arrays])
+    rows = np.concatenate([stored_rows(column) for column in columns])
     starts = np.cumsum([0, *(array.npoints for array in arrays)])
     if (infinite := np.isinf(values)).any():
         _finite(values, columns[starts.searchsorted(infinite.argmax(), "right") - 1].name)

@@ -12,8 +12,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from probrec.data import building, cleaning, joining, kinds, repeats
-from probrec.data.columns import Table, as_frame, id_columns
+from probrec.data import building, cleaning, feature_frames, joining, kinds, repeats
+from probrec.data.columns import Table, as_frame
 from probrec.data.ids import Ids, append_ids, as_catalogue, locate, match, moved
 from probrec.data.part import Part
 from probrec.ops import display
@@ -324,35 +324,27 @@ class Interactions:
         }
         return replace(self, **picked, event_log=repeats.taken(self.event_log, entries, len(self)))
 
-    def with_features(
-        self, users: pd.DataFrame | None = None, items: pd.DataFrame | None = None
-    ) -> Interactions:
-        """Attach side features.
+    def with_features(self, users: Table | None = None, items: Table | None = None) -> Interactions:
+        """Attach side features: numbers, dates, categories, tags, free text and vectors.
 
         They replace any that side had. Ids that are new join the catalogue, so an item with no
-        rating can be predicted.
+        rating can be predicted. Sparse columns stay sparse.
 
         Args:
-            users, items: a frame of that side's features, indexed by raw id.
+            users, items: a pandas frame of that side's features, indexed by raw id; or a polars
+                frame with a column of ids, named like the side or like the entries' column.
         """
         changes: dict[str, Any] = {}
-        for side, frame, catalogue in (("user", users, self.users), ("item", items, self.items)):
-            if frame is None:
+        for side, table, catalogue in (("user", users, self.users), ("item", items, self.items)):
+            if table is None:
                 continue
-            if not isinstance(frame, pd.DataFrame):
-                raise ValueError(f"{side}s= must be a pandas DataFrame indexed by {side} id.")
-            ids = as_catalogue(frame.index, side)
-            if strays := id_columns(frame, side):
-                raise ValueError(
-                    f"The {side} features have a column {strays[0]!r} but are indexed by row "
-                    f"number. Use set_index({strays[0]!r}), or rename_axis({side!r}) if the row "
-                    "numbers are the ids."
-                )
+            frame = feature_frames.indexed_by_id(table, side, self.source.get(side, side))
+            ids = frame.index
             if (match(catalogue, ids, side) < 0).all():
                 locate(catalogue, ids, side)  # With none in common, the types must at least agree.
             catalogue = append_ids(catalogue, ids, side)
             changes[f"{side}s"] = catalogue
-            changes[f"{side}_features"] = joining.align_features(frame.set_axis(ids), catalogue)
+            changes[f"{side}_features"] = feature_frames.aligned(frame, catalogue)
         return replace(self, **changes)
 
     def reindex(self, users: Ids, items: Ids) -> Interactions:
@@ -371,7 +363,7 @@ class Interactions:
             changes[f"{side}s"] = new
             changes[f"{side}_index"] = moved(index, moves, old, side)
             features = getattr(self, f"{side}_features")
-            changes[f"{side}_features"] = joining.align_features(features, new)
+            changes[f"{side}_features"] = feature_frames.aligned(features, new)
         return replace(self, **changes)
 
     def extend(self, other: Interactions) -> Interactions:
@@ -394,7 +386,8 @@ class Interactions:
         users = append_ids(self.users, other.users, "user")
         items = append_ids(self.items, other.items, "item")
         kind = self.kind if len(self) else other.kind  # A few new values could look like either.
-        old, new = replace(self, users=users, items=items, kind=kind), other.reindex(users, items)
+        old = replace(self, users=users, items=items, kind=kind)
+        new = replace(other, user_features=None, item_features=None).reindex(users, items)
         if len({each.time.dtype.kind == "M" for each in (old, new) if each.time is not None}) > 1:
             old, new = in_seconds(old), in_seconds(new)
         may_share = ((new.user_index < self.n_users) & (new.item_index < self.n_items)).any()
@@ -413,8 +406,8 @@ class Interactions:
             labels=joining.merge_labels(self.labels, other.labels),
             has_values=self.has_values if len(self) else other.has_values,
             part=self.part and self.part.joined(other.part) if len(self) else other.part,
-            user_features=joining.update_features(self.user_features, other.user_features, users),
-            item_features=joining.update_features(self.item_features, other.item_features, items),
+            user_features=feature_frames.updated(self.user_features, other.user_features, users),
+            item_features=feature_frames.updated(self.item_features, other.item_features, items),
         )
 
     def filter(self, min_user: int = 1, min_item: int = 1) -> Interactions:

@@ -51,28 +51,6 @@ def merge_labels(
     return old | new
 
 
-def align_features(features: pd.DataFrame | None, catalogue: pd.Index) -> pd.DataFrame | None:
-    """The features with a row for each id of the catalogue, missing where there was none."""
-    if features is None:
-        return None
-    rows = features.index.astype(object).get_indexer(catalogue.astype(object))
-    if (rows < 0).any():
-        flags = features.select_dtypes(bool).columns
-        features = features.astype(dict.fromkeys(flags, "boolean"))
-    return features.reset_index(drop=True).reindex(rows).set_axis(catalogue)
-
-
-def update_features(
-    old: pd.DataFrame | None, new: pd.DataFrame | None, catalogue: pd.Index
-) -> pd.DataFrame | None:
-    """The features of both on the catalogue. Where both have a value, it is that of `new`."""
-    old, new = align_features(old, catalogue), align_features(new, catalogue)
-    if old is None or new is None:
-        return new if old is None else old
-    both = pd.concat([old, new], ignore_index=True)
-    return both.groupby(np.tile(np.arange(len(catalogue)), 2)).last().set_axis(catalogue)
-
-
 def _optional_field(sets: list[Entries], name: str) -> np.ndarray | None:
     """A field of several sets end to end, with its filler for each set that lacks it."""
     present = [entries[name] for entries in sets if name in entries]
