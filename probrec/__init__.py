@@ -16,6 +16,7 @@ from probrec.analysis.selection.propensities import estimate_propensities, rewei
 from probrec.analysis.selection.sensitivity import sensitivity
 from probrec.analysis.selection.tipping import tipping_point
 from probrec.core import dot
+from probrec.core.feature_use import UnusedFeaturesWarning
 from probrec.data import (
     Interactions,
     datasets,
@@ -91,6 +92,7 @@ __all__ = [
     "Popularity",
     "Range",
     "Table",
+    "UnusedFeaturesWarning",
     "UserKNN",
     "are_counts",
     "check_model",

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from probrec.autotune import choose
-from probrec.core import Context, Params, Recommender, intake, numpyro_model, side_of
+from probrec.core import SIDES, Context, Params, Recommender, intake, numpyro_model, side_of
+from probrec.core.feature_use import UnusedFeaturesWarning, warn_of_unused
 from probrec.data import Interactions, as_interactions
 from probrec.data.archive import store_frame
 from probrec.data.columns import Table
@@ -85,6 +86,8 @@ def fit(
     options = _Options(seed, progress, validation, start, checkpoint, devices)
     _check_options(model, solver, options)
     result = _fitted(model, data, solver, options)
+    given = [side for side in SIDES if getattr(data, f"{side}_features") is not None]
+    warn_of_unused(model, [side for side in given if not result.uses_features(side)])
     if result.diagnostics is not None and not result.diagnostics.converged:
         warnings.warn(str(result.diagnostics), ConvergenceWarning, stacklevel=2)
     for remark in solver.remarks(result.history):
@@ -158,7 +161,8 @@ def _fitted_separately(
     data = intake.as_taken(model, data)
     model = model.adapt(data)
     ratings = _fitted(model.ratings, data, solver, options)
-    other = fit(getattr(model, field), data, seed=options.seed, progress=options.progress)
+    with warnings.catch_warnings(action="ignore", category=UnusedFeaturesWarning):
+        other = fit(getattr(model, field), data, seed=options.seed, progress=options.progress)
     model = model.replace(ratings=ratings.model, **{field: other.model})
     return dataclasses.replace(ratings, model=model, choice=other)
 

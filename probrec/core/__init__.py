@@ -22,11 +22,11 @@ from probrec.core.context import (
     PartContext,
     Scalar,
     Side,
-    described,
     opposite,
     side_of,
 )
 from probrec.core.factors import Factors, dot
+from probrec.core.feature_use import described
 from probrec.core.hyperparameters import Open, Path, Survey
 from probrec.core.level_distribution import LevelDistribution
 from probrec.core.lookups import Lookup

@@ -10,7 +10,6 @@ import numpy as np
 
 from probrec.core.lookups import Lookup, of_training
 from probrec.data import Interactions
-from probrec.data.feature_frames import has_features
 from probrec.ops.frozen import Frozen
 
 Side = Literal["user", "item"]
@@ -44,17 +43,6 @@ def opposite(side: Side) -> Side:
 def side_of(name: str) -> Side | None:
     """The side that a site has a row for each member of, or None for a shared site."""
     return next((side for side in SIDES if name.startswith(f"{side}_")), None)
-
-
-def described(extras: Params, data: Interactions, side: Side) -> np.ndarray:
-    """(rows,) whether the model has side features for each user, or for each item.
-
-    A model that reads side features has the extra `user_traits` or `item_traits`.
-    """
-    features = getattr(data, f"{side}_features")
-    if features is None or f"{side}_traits" not in extras:
-        return np.zeros(len(getattr(data, f"{side}s")), bool)
-    return has_features(features)
 
 
 class Cells(NamedTuple):

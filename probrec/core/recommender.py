@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution
 
 from probrec.core.capabilities import AllCells
 from probrec.core.component import Component
-from probrec.core.context import Array, Cells, Context, Params, side_of
+from probrec.core.context import Array, Cells, Context, Params, Side, side_of
 from probrec.core.lookups import Lookup, plain_lookup
 from probrec.data import Interactions
 from probrec.data.kinds import Kind
@@ -32,6 +32,12 @@ class Recommender(Component, abc.ABC):
 
     kind: ClassVar[Kind | None] = None
     """The kind of data that it is for, or None for both. Data of unknown kind is taken as this."""
+
+    reads_features: ClassVar[tuple[Side, ...]] = ()
+    """The sides whose features it uses. The extra `user_traits` or `item_traits` says so too.
+
+    `fit` warns of any others. A row that has only features is listed, and is given to `fold_in`.
+    """
 
     takes_repeats: ClassVar[bool] = False
     """Whether a cell may have several entries. If not, `fit` merges them."""

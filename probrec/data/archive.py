@@ -47,9 +47,9 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from operator import attrgetter
 from functools import partial
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
@@ -241,7 +241,10 @@ def _restore(column: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> pd.Ind
         return pd.Index(pd.Categorical.from_codes(array, categories, ordered=column["ordered"]))
     if "filled" in column:
         filled = arrays.pop(column["filled"])
-        cells, vectors = np.full(len(filled), None), array.tolist() if column["cells"] == "list" else array
+        cells, vectors = (
+            np.full(len(filled), None),
+            array.tolist() if column["cells"] == "list" else array,
+        )
         cells[filled] = np.fromiter(vectors, object, len(array))
         return pd.Index(cells, dtype=object, tupleize_cols=False)
     if "dtype" not in column:

@@ -56,9 +56,8 @@ def feature_rows(frame: pd.DataFrame, reference: np.ndarray) -> Rows:
 
 def later_rows(frame: pd.DataFrame, reference: np.ndarray, later: pd.DataFrame) -> Rows:
     """The `feature_rows` of `later`, in the columns that `frame` and `reference` give."""
-    known = feature_frames.rows_of(frame, np.flatnonzero(reference))
-    both = feature_frames.stacked(known, later)
-    return feature_rows(both, np.arange(len(both)) < len(known))[len(known) :]
+    both = feature_frames.stacked(frame, later)
+    return feature_rows(both, np.pad(reference, (0, len(later))))[len(frame) :]
 
 
 def _blocks(frame: pd.DataFrame, reference: np.ndarray) -> Iterator[tuple[bool, Rows]]:

@@ -14,8 +14,6 @@ from probrec.data.columns import Table, as_frame, id_columns, plain
 from probrec.data.feature_columns import is_sparse, sparse_matrix, stored_rows
 from probrec.data.ids import as_catalogue
 
-_SparseRows = type(SparseArray([0]).sp_index)  # pandas takes this class, but does not export it.
-
 
 def indexed_by_id(table: Table, side: str, id_name: Hashable) -> pd.DataFrame:
     """A user's table of features. `id_name` is that of the side's column among the entries."""
@@ -132,7 +130,9 @@ def sparse_array(
     values: np.ndarray, rows: np.ndarray, length: int, dtype: pd.SparseDtype
 ) -> SparseArray:
     """The column that has `values` at the ascending `rows`."""
-    return SparseArray(values, _SparseRows(length, rows), dtype=dtype)
+    if hasattr(SparseArray, "from_indices"):  # From pandas 3.1.
+        return SparseArray.from_indices(values, indices=rows, length=length, fill_value=dtype.fill_value)
+    return SparseArray(values, type(SparseArray([0]).sp_index)(length, rows), dtype=dtype)
 
 
 def _rows(frame: pd.DataFrame, catalogue: pd.Index) -> np.ndarray:

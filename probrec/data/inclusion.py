@@ -48,6 +48,11 @@ def is_click_log(data: Interactions) -> bool:
     return data.context is not None and bool(np.isin(data.value, (0, 1)).all())
 
 
+def are_thumbs(data: Interactions) -> bool:
+    """Whether the values are -1 and +1, for thumbs down and up, perhaps with 0 for neither."""
+    return data.levels is not None and data.levels.tolist() in ([-1, 1], [-1, 0, 1])
+
+
 def is_selected_like(train: Interactions, data: Interactions) -> bool:
     """Whether the entries of `data` are among those of `train`, or were held out of them."""
     train, data = chosen(train), chosen(data)

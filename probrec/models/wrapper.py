@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import jax
 from numpyro.distributions import Distribution
 
-from probrec.core import Array, Cells, Component, Context, Lookup, Params
+from probrec.core import Array, Cells, Component, Context, Lookup, Params, Side
 from probrec.core.capabilities import (
     AllCells,
     Augmented,
@@ -69,6 +69,10 @@ class Wrapper(Model):
     @property
     def kind(self) -> Kind | None:  # type: ignore[override]
         return self.ratings.kind
+
+    @property
+    def reads_features(self) -> tuple[Side, ...]:  # type: ignore[override]
+        return self.ratings.reads_features
 
     @property
     def takes_repeats(self) -> bool:  # type: ignore[override]

@@ -10,7 +10,9 @@ import jax
 import numpy as np
 import pandas as pd
 
-from probrec.core import Cells, Generative, Side, numpyro_model
+from probrec.core import SIDES, Cells, Generative, Side, numpyro_model
+from probrec.core.feature_use import warn_of_unused
+from probrec.data.columns import Table
 from probrec.data.ids import Ids
 from probrec.data.item_filters import as_exclusions, as_item_filter
 from probrec.ops import display
@@ -20,7 +22,7 @@ from probrec.serving import inspection, predicting, recommending
 from probrec.serving.cell_request import CellRequest
 from probrec.serving.draws import Draws
 from probrec.serving.fitted import Fitted, in_its_precision
-from probrec.serving.new_entries import Entries, History, read_entries, read_like
+from probrec.serving.new_entries import Entries, History, no_entries, read_entries, read_like
 from probrec.solvers import convergence
 from probrec.storage import fit_file
 
@@ -182,7 +184,14 @@ class Fit(Fitted):
         listing = recommending.Listing(*options, seed, context, only, barred, devices)
         return recommending.recommend(self.scorer, users, history, listing)
 
-    def fold_in(self, data: Entries, side: Side | None = None) -> "Fit":
+    def fold_in(
+        self,
+        data: Entries | None = None,
+        side: Side | None = None,
+        *,
+        users: Table | None = None,
+        items: Table | None = None,
+    ) -> "Fit":
         """A new fit that also knows `data`, with all other rows and shared parameters unchanged.
 
         Groups that only those users or items have, such as a newcomer's sittings or a new category,
@@ -192,6 +201,8 @@ class Fit(Fitted):
             data: `Interactions`, or a frame like the training one.
             side: solve for the users of `data`, or for its items. By default: new users, new
                 items, and known users who have new entries for known items.
+            users, items: features, as `Interactions.with_features` takes them. New ids can join
+                with these alone.
 
         Examples:
             >>> fit = pr.fit(pr.ItemKNN(), pr.simulate_counts(200, 100, 3000))
@@ -199,8 +210,23 @@ class Fit(Fitted):
             >>> fit.fold_in(newcomer).data.n_users, fit.data.n_users
             (201, 200)
         """
-        grown = self.scorer.fold_in(read_entries(self.data, data, "fold_in's data"), side)
-        choice = self.choice and cast(Fit, self.choice).fold_in(data, side)
+        features = {"user": users, "item": items}
+        given = [which for which in SIDES if features[which] is not None]
+        if data is None and not given:
+            raise ValueError("fold_in needs entries, or features as users= or items=.")
+        folded = self._folded(data, side, users, items)
+        warn_of_unused(self.model, [which for which in given if not self.uses_features(which)])
+        return folded
+
+    def _folded(
+        self, data: Entries | None, side: Side | None, users: Table | None, items: Table | None
+    ) -> "Fit":
+        new = no_entries(self.data) if data is None else data
+        new = read_entries(self.data, new, "fold_in's data")
+        if users is not None or items is not None:
+            new = new.extend(no_entries(self.data).with_features(users, items))
+        grown = self.scorer.fold_in(new, side)
+        choice = self.choice and cast(Fit, self.choice)._folded(data, side, users, items)
         fields = {"data": grown.data, "context": grown.context, "choice": choice}
         return dataclasses.replace(self, params=self.as_params(grown.sites), **fields)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from probrec.core import Cells, Context, Lookup, Params, Side, described
+from probrec.core.feature_use import reads_features
 from probrec.data import Interactions, columns_of, locate
 from probrec.data.ids import Ids
 from probrec.ops.backend import refuse_forked
@@ -146,7 +147,14 @@ class Fitted:
     @cached
     def informed(self, side: Side) -> np.ndarray:
         """For each user or item, whether it has entries, or features that the model reads."""
-        return (self.context.counts(side) > 0) | described(self.context.extras, self.data, side)
+        has_features = described(self.context.extras, self.data, side, self.model.reads_features)
+        return (self.context.counts(side) > 0) | has_features
+
+    def uses_features(self, side: Side) -> bool:
+        """Whether the fit has features of a side that its model, or its `choice`, reads."""
+        has_any = getattr(self.data, f"{side}_features") is not None
+        is_read = has_any and reads_features(self.context.extras, side, self.model.reads_features)
+        return is_read or (self.choice is not None and self.choice.uses_features(side))
 
     def require_posterior(self, what: str) -> None:
         """Refuse to give the uncertainty of a point estimate."""

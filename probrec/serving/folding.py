@@ -14,6 +14,7 @@ import numpy as np
 
 from probrec.core import SIDES, Cells, Context, Lookup, Params, Side, described, opposite, side_of
 from probrec.core.lookups import encoded
+from probrec.core.recommender import Generative
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys
 from probrec.ops import memory
@@ -85,6 +86,10 @@ def fold_in(trained: Draws, new: Interactions, side: Side | None, solve: Solve) 
     data = trained.data.extend(new)
     new = new.reindex(data.users, data.items)
     wanted = _rows_to_solve(trained.context, new, side)
+    if not isinstance(trained.model, Generative):  # Its rows come from their prior instead.
+        for which in SIDES if side is None else (side,):
+            if (rows := _only_described(trained, new, which)).any():
+                wanted[which] = wanted.get(which, False) | rows
     draws = _grown(trained, data, new, set(wanted))
     entries = Cells.of(data, draws.lookups)
     draws.sites.update(_regrouped(trained, draws, entries, new))
@@ -125,6 +130,13 @@ def _rows_to_solve(old: Context, new: Interactions, side: Side | None) -> dict[S
     }
 
 
+def _only_described(trained: Draws, new: Interactions, side: Side) -> np.ndarray:
+    """(rows,) those that `new` has features for which the model reads, and the fit no entries."""
+    rows = described(trained.context.extras, new, side, trained.model.reads_features)
+    counts = trained.context.counts(side)
+    return rows & (np.pad(counts, (0, len(rows) - len(counts))) == 0)
+
+
 def _grown(trained: Draws, data: Interactions, new: Interactions, to_solve: set[Side]) -> Draws:
     """The parameters on the catalogues of `data`, with a row from the prior for each new id.
 
@@ -142,7 +154,7 @@ def _grown(trained: Draws, data: Interactions, new: Interactions, to_solve: set[
     draws = dataclasses.replace(trained, data=data, context=context, sites=sites, lookups=lookups)
     for side in SIDES:
         # An id with no entries gets a new row from the prior if its features have just come.
-        has_features = described(context.extras, new, side) & (context.counts(side) == 0)
+        has_features = _only_described(trained, new, side) & (context.counts(side) == 0)
         redrawn = np.flatnonzero(has_features[: sizes[side]])
         if added[side] or len(redrawn) or side in to_solve:
             for name in [name for name in sites if side_of(name) == side]:

@@ -13,7 +13,8 @@ from probrec.core.intake import as_taken
 from probrec.core.lookups import encoded
 from probrec.data import Interactions
 from probrec.data.cleaning import DIGIT_DATE, compact
-from probrec.data.columns import Table, as_frame, candidates, entries_frame
+from probrec.data.columns import Table, as_frame, brief, candidates, entries_frame
+from probrec.data.feature_frames import divided, has_features
 from probrec.data.ids import NAMELESS, Ids, enumerate_few, find_few
 from probrec.data.item_filters import as_item_list
 from probrec.data.joining import merge_labels
@@ -41,7 +42,7 @@ _PLAIN_TYPES: dict[str, list[set[type]]] = {
 
 
 def read_entries(training: Interactions, given: Entries, name: str) -> Interactions:
-    """`Interactions`, or a frame like the training one. Repeated counts add up.
+    """`Interactions`, or a frame like the training one or like its features. Repeated counts add.
 
     Args:
         name: the argument's name, for messages.
@@ -49,7 +50,31 @@ def read_entries(training: Interactions, given: Entries, name: str) -> Interacti
     if isinstance(given, Interactions):
         return read_like(training, given)
     frame, repeats = entries_frame(name, given), "sum" if training.kind == "counts" else "last"
-    return _read_plain(training, frame) or read_like(training, frame, repeats)
+    if (plain := _read_plain(training, frame)) is not None:
+        return plain
+    if descriptions := _descriptions(training, frame):
+        return no_entries(training).with_features(**descriptions)
+    return read_like(training, frame, repeats)
+
+
+def no_entries(training: Interactions) -> Interactions:
+    """Data with no ids and no entries, to which features can be attached."""
+    index, value = training.user_index[:0], training.value[:0]
+    ids = training.users[:0], training.items[:0]
+    return Interactions(*ids, index, index, value, kind=training.kind, source=training.source)
+
+
+def _descriptions(training: Interactions, frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The arguments of `with_features`, if the frame holds only one side's features and ids."""
+    found = {}
+    for side in SIDES:
+        if (known := getattr(training, f"{side}_features")) is not None:
+            others = frame.columns[~frame.columns.isin(known.columns)].tolist()
+            has_ids = others in ([side], [training.source.get(side, side)])
+            has_index = not others and not frame.index.equals(pd.RangeIndex(len(frame)))
+            if (has_ids or has_index) and len(others) < frame.shape[1]:
+                found[f"{side}s"] = frame.set_index(others[0]) if has_ids else frame
+    return found if len(found) == 1 else {}
 
 
 def read_like(training: Interactions | None, given: Any, duplicates: str = "error") -> Any:
@@ -104,8 +129,13 @@ def read_history(fit: Fitted, history: History | None) -> Interactions | None:
 
 
 def users_with_entries(entries: Interactions) -> pd.Index:
-    """Their raw ids, in the order of the catalogue. A nameless user counts even with none."""
+    """Their raw ids, in the order of the catalogue. A nameless user counts even with none.
+
+    If there is no entry at all, they are the users who have features.
+    """
     has_entries = entries.user_counts > 0
+    if not len(entries) and entries.user_features is not None:
+        has_entries = has_features(entries.user_features)
     return (
         entries.users if has_entries.all() or is_nameless(entries) else entries.users[has_entries]
     )
@@ -125,7 +155,8 @@ def named(history: _Read, users: pd.Index) -> _Read:
             f"The history names no user, and the request names {len(users):,}. Ask about one "
             'user, or give the history as a frame with a "user" column.'
         )
-    return dataclasses.replace(history, users=users)
+    features = None if history.user_features is None else history.user_features.set_axis(users)
+    return dataclasses.replace(history, users=users, user_features=features)
 
 
 def accepted(fit: Fitted, entries: Interactions) -> Interactions:
@@ -133,6 +164,7 @@ def accepted(fit: Fitted, entries: Interactions) -> Interactions:
     if not fit.is_whole:
         raise ValueError("This fit holds one process's share of the data, so it cannot fold in.")
     entries = as_taken(fit.model, conformed(fit, entries), fit.data.kind)
+    _require_known_features(fit, entries)
     if len(entries):
         if fit.model.predicts_ratings and fit.data.has_values and not entries.has_values:
             raise ValueError(
@@ -203,6 +235,20 @@ def _read_plain(training: Interactions, frame: pd.DataFrame) -> Interactions | N
         items, item_index = enumerate_few(columns["item"], "item")
     entries = user_index, item_index, compact(value), time
     return Interactions(users, items, *entries, has_values="value" in columns, kind=training.kind)
+
+
+def _require_known_features(fit: Fitted, entries: Interactions) -> None:
+    """Refuse a column that the model never saw. One that is sparse is just an unknown word."""
+    for side in SIDES:
+        known, given = (getattr(data, f"{side}_features") for data in (fit.data, entries))
+        if given is None or given is known or not fit.uses_features(side):
+            continue
+        is_new = ~given.columns.isin(known.columns)
+        if is_new.any() and len(names := divided(given.loc[:, is_new])[0].columns):
+            raise ValueError(
+                f"The features of {side}s have new columns, {brief(names)}, and the model was "
+                f"trained on {brief(known.columns)}. Rename or drop them, or fit again."
+            )
 
 
 def _require_scale(fit: Fitted, entries: Interactions) -> None:

@@ -23,7 +23,8 @@ def require_known_users(model: Recommender, data: Interactions, validation: Inte
     users = locate(data.users, validation.users[validation.user_counts > 0], "user")
     users = users[users >= 0]
     if not (
-        data.user_counts[users].any() or described(model.extras(data), data, "user")[users].any()
+        data.user_counts[users].any()
+        or described(model.extras(data), data, "user", model.reads_features)[users].any()
     ):
         raise ValueError(
             "No validation user has a training entry, so validation cannot tell a good fit from "

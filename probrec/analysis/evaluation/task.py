@@ -12,7 +12,7 @@ from probrec.analysis.selection.propensities import Propensities, of_entries
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys
 from probrec.data.ids import append_ids
-from probrec.data.inclusion import inclusion_chances
+from probrec.data.inclusion import are_thumbs, inclusion_chances
 from probrec.data.item_filters import as_exclusions, as_item_filter
 from probrec.data.kinds import Kind, kind_named, lowest_liked, require_kind
 from probrec.ops.settings import checked
@@ -89,7 +89,8 @@ class Task:
             return 1.0
         if require_kind(self._kind(), "Without threshold=, which items are relevant") == "counts":
             return float(test.value[test.value > 0].min(initial=np.inf))
-        if test.part is not None and test.part.is_one_each:
+        # A thumb down is not relevant, even as a user's one held-out entry.
+        if test.part is not None and test.part.is_one_each and not are_thumbs(test):
             return float(test.value.min())
         return lowest_liked(*self.scale)
 

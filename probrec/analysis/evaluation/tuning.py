@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple, cast
@@ -18,6 +19,7 @@ from probrec.analysis.evaluation.task import with_filters_read
 from probrec.autotune import guessed
 from probrec.autotune.search import replaced
 from probrec.core import Component, Path, Recommender
+from probrec.core.feature_use import UnusedFeaturesWarning
 from probrec.core.intake import as_taken
 from probrec.data import Interactions, as_interactions, split, split_users
 from probrec.fitting import fit
@@ -119,7 +121,8 @@ def tune(
         """Run one trial, and record it."""
         candidate, scores = _with_settings(model, changes), []
         for fold in divided:
-            result = fit(candidate, fold.train, solver, seed=seed, progress=False)
+            with warnings.catch_warnings(action="ignore", category=UnusedFeaturesWarning):
+                result = fit(candidate, fold.train, solver, seed=seed, progress=False)
             arguments = fold.arguments(options, ranks)
             scores.append(evaluate(result, fold.test, metrics=str(goal), **arguments))
         table = pd.DataFrame(scores)

@@ -1,5 +1,6 @@
 """`sensitivity`: what follows from each assumed slope of selection."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from probrec.analysis.evaluation.estimates import Estimate, with_errors
 from probrec.analysis.selection import all_cells
 from probrec.analysis.selection.propensities import FEW_LEVELS, estimate_propensities
 from probrec.core import SIDES, Selective
+from probrec.core.feature_use import UnusedFeaturesWarning
 from probrec.data import Interactions, require_entries
 from probrec.data.inclusion import chosen
 from probrec.fitting import fit
@@ -85,7 +87,8 @@ def sensitivity(
         model = ratings or (OrdinalMF() if has_few else GaussianMF(rank=10))
         for slope in tqdm(slopes, "Slopes", disable=not progress):
             # With one seed, the fits share their random numbers and differ by the slope alone.
-            result = fit(MNAR(model, slope), data, solver, seed=seed, progress=False)
+            with warnings.catch_warnings(action="ignore", category=UnusedFeaturesWarning):
+                result = fit(MNAR(model, slope), data, solver, seed=seed, progress=False)
             mean = result.model.population_mean(result.draws, result.context)
             lists = result.recommend(users, k, context=result.typical_context)
             yield mean, lists, [result.predict(cells)["mean"].to_numpy() for cells in asked]

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from probrec.core import Array, Params, intake
 from probrec.data import Interactions
+from probrec.data.inclusion import are_thumbs
 from probrec.models.base import Baseline
 from probrec.models.baselines import offsets
 
@@ -38,7 +39,8 @@ class Popularity(Baseline):
     axes: ClassVar = {"item_popularity": ("item",)}
 
     def estimate(self, data: Interactions) -> Params:
-        picks = data.take(data.value > 0) if data.kind == "counts" else data  # not returns
+        has_sign = data.kind == "counts" or are_thumbs(data)  # Not returns, nor thumbs down.
+        picks = data.take(data.value > 0) if has_sign else data
         return {"item_popularity": picks.item_counts}
 
     def score(self, params: Params, user: Array, item: Array) -> Array:

@@ -63,6 +63,8 @@ class Choice(FromPicks):
 
     axes = field.AXES | {"item_factors": ("item", "rank"), "item_trend": ("item",)}
 
+    reads_features = ("user", "item")
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.blend, Blend | None):

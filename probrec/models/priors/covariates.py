@@ -7,6 +7,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 from probrec.core import Params, Side
 from probrec.data import Interactions, encode_features
+from probrec.data.feature_frames import rows_of
 from probrec.data.inclusion import chosen
 from probrec.ops.spectral import truncated_svd
 
@@ -45,7 +46,7 @@ def _traits(
     own = getattr(data, f"{side}_features")
     if not len(reference):
         return np.zeros((len(getattr(data, f"{side}s") if features is None else features), 0))
-    trained = own.iloc[: len(reference)][reference > 0]
+    trained = rows_of(own, np.flatnonzero(reference > 0))
     return encode_features(own if features is None else features, trained).astype(float)
 
 

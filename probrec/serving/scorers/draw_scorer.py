@@ -50,10 +50,11 @@ class DrawScorer(Scorer):
     # New entries.
 
     def solve_users(self, query: Query, new: Interactions) -> Query:
-        entries, with_features = query.entries.data, described(self.context.extras, new, "user")
+        entries = query.entries.data
+        with_features = described(self.context.extras, new, "user", self.fit.model.reads_features)
         problem = folding.for_users(self.draws, entries, query.position)
         has_features = with_features.any()
-        query = query._replace(draws=problem.draws, informed=query.informed | with_features)
+        query = query._replace(draws=problem.draws)
         if not (self._has_user_rows and (len(new) or has_features)):
             return query
 

@@ -32,7 +32,7 @@ class GenerativeScorer(DrawScorer):
         wanted = {name for name in extras if side_of(name) == "user"}
         if not wanted:
             return {}
-        if len(rows := np.flatnonzero(described(extras, new, "user"))):
+        if len(rows := np.flatnonzero(described(extras, new, "user", model.reads_features))):
             if (query.position[rows] >= 0).any():  # Their features must join those of training.
                 return None
             features = cast(pd.DataFrame, new.user_features).iloc[rows]

@@ -1,6 +1,7 @@
 """`Scorer`: how a fitted model answers a query. Every model supplies one, from `model.scorer`."""
 
 import abc
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -9,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from probrec.core import Context, Side
+from probrec.core import Context, Side, described
 from probrec.data import Interactions
+from probrec.data.feature_frames import aligned
 from probrec.data.ids import append_ids, match
 from probrec.ops import executors
 from probrec.ops.backend import one_blas_thread
@@ -165,7 +167,10 @@ class Scorer(abc.ABC):
         if thompson_seed is not None:
             query = query._replace(chosen_draw=self.random_draws(everyone, thompson_seed))
         if history.user_features is not None:
-            new = new.with_features(users=history.user_features)
+            new = dataclasses.replace(new, user_features=aligned(history.user_features, everyone))
+            extras, declared = self.fit.context.extras, self.fit.model.reads_features
+            has_features = described(extras, new, "user", declared)
+            query = query._replace(informed=informed | has_features)
         query = self.solve_users(query, new)
         return query if everyone is users else query.of_users(users)
 
