@@ -156,7 +156,8 @@ def test_users_text_stays_text_in_notebooks():
     frame = pd.DataFrame({"<u>": ["<b>", "a&lt;"], "item": ["<i>", "x"], "rating": 3, "<s>": 0})
     data = pr.Interactions.from_frame(frame, user="<u>", context=["<s>"])
     data = data.with_features(items=pd.DataFrame({"<em>": [1]}, ["x"]))
-    fit = pr.fit(pr.GlobalMean(), data)
+    with pytest.warns(pr.UnusedFeaturesWarning):
+        fit = pr.fit(pr.GlobalMean(), data)
     fit.details["notes"] = ["<hr>"]
     for value, texts in [
         (data, ["<b>", "a&lt;", "<i>", "<u>", "<s>", "<em>", "ratings 3 to 3"]),

@@ -17,8 +17,7 @@ class UnusedFeaturesWarning(UserWarning):
 
 def reads_features(extras: Params, side: Side, declared: tuple[Side, ...]) -> bool:
     """Whether a model has `declared` so, or has encoded them in its extra `{side}_traits`."""
-    traits = extras.get(f"{side}_traits")
-    return side in declared or (traits is not None and np.size(traits) > 0)
+    return side in declared or np.size(extras.get(f"{side}_traits", ())) > 0
 
 
 def described(

@@ -15,12 +15,13 @@ def as_taken(model: Recommender, data: Interactions, kind: Kind | None = None) -
 
     For a fold-in, `kind` is that of the fit's data, which new entries share.
     A model of ratings keeps the zeros of counts: to it, a view without a click is an observation.
-    A model of picks takes 0/1 values as counts whatever their name, so that it lists what is liked.
+    A model of picks takes ratings of 0 and 1 as counts, so that it lists what is liked.
     """
     undecided = not (kind or data.kind)
     if undecided and model.kind == "ratings" and model.takes_repeats and is_click_log(data):
         kind = "counts"
-    if kind is None and (model.kind == "counts" or not model.predicts_ratings) and _are_likes(data):
+    is_of_picks = model.kind == "counts" or not model.predicts_ratings
+    if kind is None and is_of_picks and _are_likes(data):
         kind = "counts"
     kind = kind or data.kind or model.kind
     if kind != data.kind:
@@ -36,9 +37,11 @@ def as_taken(model: Recommender, data: Interactions, kind: Kind | None = None) -
 
 
 def _are_likes(data: Interactions) -> bool:
-    """Whether the values are 0s and 1s, on no wider scale, and some are 0."""
+    """Whether ratings are 0s and 1s, on no wider scale, and some are 0."""
+    if data.kind != "ratings" or data.scale not in (None, (0, 1)):
+        return False
     is_zero = data.value == 0
-    return data.scale in (None, (0, 1)) and is_zero.any() and (is_zero | (data.value == 1)).all()
+    return bool(is_zero.any() and (is_zero | (data.value == 1)).all())
 
 
 def _refuse_filled(data: Interactions) -> None:

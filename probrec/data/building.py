@@ -17,6 +17,9 @@ from probrec.ops.settings import checked
 
 Matrix: TypeAlias = ArrayLike | pd.DataFrame | sparse.sparray | sparse.spmatrix
 
+ROW_ORDER = "(row order)"
+"""The `source` of times that `ordered=True` made."""
+
 Columns = dict[str, pd.Series]
 """A table's columns by role. Those of the context have the roles "context 0", "context 1", ..."""
 
@@ -62,6 +65,7 @@ def fields_of_table(
     columns |= _id_columns(columns, options)
     if options.ordered:
         columns["time"] = pd.Series(np.arange(len(frame)), frame.index)
+        source["time"] = ROW_ORDER
     options = _with_ordered_labels(options._replace(labels=labels), columns.get("value"))
     labels, note = options.labels, frame.attrs.get("probrec") or {}
     is_own = source.get("value") == "value" and columns["value"].dtype.kind == "f"

@@ -64,7 +64,8 @@ def _blocks(frame: pd.DataFrame, reference: np.ndarray) -> Iterator[tuple[bool, 
     """Each block, and whether it is one of categories, tags or a number."""
     counts: list[pd.Series] = []
     numbers: dict[str, list[np.ndarray]] = {"flags": [], "whole": [], "fractional": []}
-    for _, column in frame.items():
+    for _, cells in frame.items():
+        column = columns.with_dates_typed(cells)
         if columns.is_sparse(column.dtype):
             counts.append(column)
         elif (seen := column[reference].dropna()).empty:

@@ -48,6 +48,12 @@ def is_text(column: pd.Series) -> bool:
     return 2 * has_words.sum() > len(cells)
 
 
+def with_dates_typed(column: pd.Series) -> pd.Series:
+    """The column, with a date type if it holds Python's dates, as a database gives them."""
+    is_dates = column.dtype == object and pd.api.types.infer_dtype(column) in ("date", "datetime")
+    return pd.to_datetime(column, utc=True) if is_dates else column
+
+
 def floats(column: pd.Series) -> np.ndarray:
     """(rows,) the numbers, with dates as seconds, and NaN where one is missing."""
     try:

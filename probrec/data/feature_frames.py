@@ -131,7 +131,9 @@ def sparse_array(
 ) -> SparseArray:
     """The column that has `values` at the ascending `rows`."""
     if hasattr(SparseArray, "from_indices"):  # From pandas 3.1.
-        return SparseArray.from_indices(values, indices=rows, length=length, fill_value=dtype.fill_value)
+        return SparseArray.from_indices(
+            values, indices=rows, length=length, fill_value=dtype.fill_value
+        )
     return SparseArray(values, type(SparseArray([0]).sp_index)(length, rows), dtype=dtype)
 
 

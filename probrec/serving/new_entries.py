@@ -12,6 +12,7 @@ from probrec.core import SIDES
 from probrec.core.intake import as_taken
 from probrec.core.lookups import encoded
 from probrec.data import Interactions
+from probrec.data.building import ROW_ORDER
 from probrec.data.cleaning import DIGIT_DATE, compact
 from probrec.data.columns import Table, as_frame, brief, candidates, entries_frame
 from probrec.data.feature_frames import divided, has_features
@@ -50,11 +51,14 @@ def read_entries(training: Interactions, given: Entries, name: str) -> Interacti
     if isinstance(given, Interactions):
         return read_like(training, given)
     frame, repeats = entries_frame(name, given), "sum" if training.kind == "counts" else "last"
-    if (plain := _read_plain(training, frame)) is not None:
+    ordered = _is_ordered(training) and not candidates(frame.columns.tolist(), "time")
+    if not ordered and (plain := _read_plain(training, frame)) is not None:
         return plain
     if descriptions := _descriptions(training, frame):
         return no_entries(training).with_features(**descriptions)
-    return read_like(training, frame, repeats)
+    return read_like(
+        training, frame.assign(**{ROW_ORDER: range(len(frame))}) if ordered else frame, repeats
+    )
 
 
 def no_entries(training: Interactions) -> Interactions:
@@ -163,7 +167,7 @@ def accepted(fit: Fitted, entries: Interactions) -> Interactions:
     """New entries as the fit's model takes them. Any that it cannot take are refused."""
     if not fit.is_whole:
         raise ValueError("This fit holds one process's share of the data, so it cannot fold in.")
-    entries = as_taken(fit.model, conformed(fit, entries), fit.data.kind)
+    entries = as_taken(fit.model, conformed(fit, _after_training(fit, entries)), fit.data.kind)
     _require_known_features(fit, entries)
     if len(entries):
         if fit.model.predicts_ratings and fit.data.has_values and not entries.has_values:
@@ -189,12 +193,32 @@ def _picks_frame(fit: Fitted, items: Ids) -> pd.DataFrame:
         ) from None
     frame = pd.DataFrame({"user": NAMELESS, "item": items})
     if fit.data.time is not None:
-        latest, steps = _latest_time(fit), np.arange(1, len(items) + 1)
-        if isinstance(latest, pd.Timestamp):
-            frame["time"] = latest + pd.Timedelta(seconds=1) * steps
-        else:  # Times are compared as float64, in which nanoseconds would round together.
-            frame["time"] = latest + math.ceil(2 * np.spacing(abs(float(latest)))) * steps
+        frame["time"] = _times_after(fit, np.arange(len(items)))
     return frame
+
+
+def _is_ordered(data: Interactions) -> bool:
+    return data.source.get("time") == ROW_ORDER
+
+
+def _after_training(fit: Fitted, entries: Interactions) -> Interactions:
+    """The entries, after training's if their times only count rows and no split made them."""
+    if not _is_ordered(entries) or entries.part or entries.time is None or fit.data.time is None:
+        return entries
+    log = entries.event_log
+    log = None if log is None else log.assign(time=_times_after(fit, log["time"].to_numpy()))
+    source = {role: name for role, name in entries.source.items() if role != "time"}
+    time = _times_after(fit, entries.time)
+    return dataclasses.replace(entries, time=time, event_log=log, source=source)
+
+
+def _times_after(fit: Fitted, places: np.ndarray) -> np.ndarray:
+    """Times that follow training's, a second or a unit apart, for the places 0, 1, 2, ..."""
+    latest, steps = _latest_time(fit), places + 1
+    if isinstance(latest, pd.Timestamp):
+        return latest.asm8 + np.timedelta64(1, "s") * steps
+    # Times are compared as float64, in which nanoseconds would round together.
+    return latest + math.ceil(2 * np.spacing(abs(float(latest)))) * steps
 
 
 @cached

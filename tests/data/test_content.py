@@ -130,3 +130,10 @@ def test_cells_of_several_words_are_text_unless_they_are_categorical():
 def test_bad_features(cells, message):
     with pytest.raises(ValueError, match=message):
         feature_rows(pd.DataFrame({"x": cells}), np.ones(3, bool))
+
+
+def test_dates_are_numbers():
+    days = every_kind()["day"]
+    expected = kernel({"day": days.astype("int64")})
+    for cells in (days, days.dt.date, days.dt.tz_localize("Asia/Tokyo")):
+        np.testing.assert_allclose(kernel({"day": cells}), expected)

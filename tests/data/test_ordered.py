@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+import probrec as pr
 from probrec.data import Interactions, read, split
 
 
@@ -37,3 +38,11 @@ def test_a_list_is_in_order_and_goes_on_in_its_users_next_line(tmp_path):
     data = read(path, layout="lists", ordered=True)
     assert sequences(data) == {1: [30, 10, 20, 10, 5], 2: [20, 30]}
     assert sorted(data.events().time) == [0, 0, 1, 1, 2, 3, 4]
+
+
+def test_entries_that_are_folded_in_come_after_those_of_training():
+    old = pd.DataFrame({"user": list("aaab"), "item": [1, 2, 3, 1]})
+    new = pd.DataFrame({"user": "a", "item": [5, 4, 5, 1]})
+    fit = pr.fit(pr.Popularity(), Interactions.from_frame(old, ordered=True))
+    for later in (new, Interactions.from_frame(new, ordered=True)):
+        assert sequences(fit.fold_in(later).data) == {"a": [1, 2, 3, 5, 4, 5, 1], "b": [1]}

@@ -7,6 +7,7 @@ import pytest
 
 import probrec as pr
 from probrec.models.base import Baseline, Scorer
+from tests import grid
 
 USERS = pd.DataFrame({"age": np.arange(30.0)})
 ITEMS = pd.DataFrame({"price": np.arange(20.0)})
@@ -114,3 +115,15 @@ def test_trials_and_the_halves_of_a_model_do_not_warn():
     fit = pr.fit(pr.ChoiceAndRating(AgeTimesPrice(), pr.GaussianMF(2)), DATA, progress=False)
     assert fit.fold_in(items=NEW).choice.params["item_price"][-1] == 70
     assert len(pr.tune(pr.ItemKNN(), DATA, k=[2, 5], folds=2, progress=False)[1]) == 2
+
+
+def test_a_hierarchical_prior_takes_new_items_by_text_and_vectors():
+    """A new item that is described as an old one is has that one's traits."""
+    rng, words = np.random.default_rng(0), [f"word{n}" for n in range(12)]
+    plots = [" ".join(rng.choice(words, 9)) for _ in range(20)]
+    films = pd.DataFrame({"plot": plots, "vector": list(rng.normal(size=(20, 3)))})
+    model, data = pr.HierarchicalMF(rank=2), PLAIN.with_features(items=films)
+    fit = grid.quick_fit(model, data)
+    traits = fit.fold_in(items=films[4:5].set_axis([99])).context.extras["item_traits"]
+    assert traits.shape == (21, 3 + 12)
+    np.testing.assert_allclose(traits[20], traits[4], atol=1e-6)

@@ -255,6 +255,7 @@ def test_a_run_resumes_where_sums_round_differently_each_time(path):
     assert_same(first, again)
 
 
+@pytest.mark.filterwarnings("ignore::probrec.UnusedFeaturesWarning")
 def test_features_and_times_are_part_of_a_runs_identity(path):
     def run(ages, start):
         data = grid.data(time=pd.date_range(start, periods=len(grid.FRAME)))

@@ -15,7 +15,7 @@ from typing import IO, Any, Literal
 
 import pandas as pd
 
-from probrec.data.building import check_ordered, checked_labels, text_sides
+from probrec.data.building import ROW_ORDER, check_ordered, checked_labels, text_sides
 from probrec.data.files import delimited, parsing, roles
 from probrec.data.interactions import Interactions, in_seconds
 from probrec.ops.executors import on_cores
@@ -121,8 +121,8 @@ def read(
                 roles.refuse_remarks(table[names["user"]], table[names["item"]])
         options |= {role: names.get(role, False) for role in given}
         if ordered and layout == "lists":  # One line does not come after another in time.
-            table["time"] = table.groupby("user", sort=False, dropna=False).cumcount().to_numpy()
-            options["time"] = "time"
+            table[ROW_ORDER] = table.groupby("user", sort=False, dropna=False).cumcount().to_numpy()
+            options["time"] = ROW_ORDER
         else:
             options["ordered"] = ordered
         options["context"] = None if context is None else extras
