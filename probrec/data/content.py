@@ -42,7 +42,9 @@ def feature_rows(frame: pd.DataFrame, reference: np.ndarray) -> Rows:
             means. A row's encoding depends on those and on itself, and on no other row.
     """
     reference = np.asarray(reference, bool)
-    short, long, dense = [], [], []
+    short: list[Rows] = []
+    long: list[Rows] = []
+    dense: list[Rows] = []
     for is_short, block in _blocks(frame, reference) if reference.any() else ():
         (dense if isinstance(block, np.ndarray) else short if is_short else long).append(block)
     if short:

@@ -25,17 +25,20 @@ def is_numeric(column: pd.Series) -> bool:
 
 
 def is_vectors(column: pd.Series) -> bool:
-    """Whether a column's cells are lists or arrays of floats. Lists of whole numbers are tags."""
+    """Whether a column's cells are lists or arrays of numbers that are not the ids of tags."""
     cells = column.dropna().head(_SAMPLE).tolist()
     if not all(isinstance(cell, list | tuple | np.ndarray) for cell in cells):
         return False
-    filled = [cell for cell in cells if np.size(cell)]
-    kinds = {pd.api.types.infer_dtype(np.ravel(cell)) for cell in filled}
-    if "floating" not in kinds or not kinds <= {"floating", "integer"}:
+    filled = [np.ravel(cell) for cell in cells if np.size(cell)]
+    kinds = {pd.api.types.infer_dtype(cell) for cell in filled}
+    if not filled or not kinds <= {"floating", "integer", "mixed-integer-float"}:
         return False
-    # Arrow turns lists of ids into floats if one id is missing. Such lists differ in length.
-    numbers = np.nan_to_num(np.concatenate([np.ravel(cell) for cell in filled]).astype(float))
-    return len({np.size(cell) for cell in filled}) == 1 or bool((numbers != numbers.round()).any())
+    numbers = np.nan_to_num(np.concatenate(filled).astype(float))
+    if len(set(map(len, filled))) > 1:  # Arrow turns lists of ids into floats if one is missing.
+        return bool((numbers != numbers.round()).any())
+    # Whole numbers may be a quantised or a 0/1 vector. Ids are not negative, and do not repeat.
+    repeats = sum(len(set(cell)) < len(cell) for cell in filled)
+    return kinds != {"integer"} or numbers.min() < 0 or 2 * repeats > len(filled)
 
 
 def is_text(column: pd.Series) -> bool:
@@ -102,7 +105,7 @@ def sparse_matrix(columns: Sequence[pd.Series]) -> sparse.csc_array:
     rows = np.concatenate([stored_rows(column) for column in columns])
     starts = np.cumsum([0, *(array.npoints for array in arrays)])
     if (infinite := np.isinf(values)).any():
-        _finite(values, columns[starts.searchsorted(infinite.argmax(), "right") - 1].name)
+        _finite(values, columns[int(starts.searchsorted(infinite.argmax(), "right")) - 1].name)
     matrix = sparse.csc_array((np.nan_to_num(values), rows, starts), (len(arrays[0]), len(arrays)))
     matrix.eliminate_zeros()
     return matrix

@@ -137,3 +137,9 @@ def test_dates_are_numbers():
     expected = kernel({"day": days.astype("int64")})
     for cells in (days, days.dt.date, days.dt.tz_localize("Asia/Tokyo")):
         np.testing.assert_allclose(kernel({"day": cells}), expected)
+
+
+@pytest.mark.parametrize("low", [-100, 0], ids=["quantised", "0/1"])
+def test_whole_numbers_that_cannot_be_ids_are_a_vector(low):
+    vectors = np.random.default_rng(0).integers(low, 2, (N, 5))
+    np.testing.assert_array_equal(kernel({"v": list(vectors)}), kernel({"v": list(vectors * 1.0)}))
