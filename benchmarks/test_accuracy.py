@@ -46,6 +46,15 @@ def test_the_default_on_movielens_100k_with_and_without_times():
     assert timed["log_density"] > untimed["log_density"] >= -1.177
 
 
+def test_the_default_on_the_rare_films_of_movielens_small():
+    train, test = pr.split(pr.datasets.movielens_small())
+    errors = pr.fit(pr.MF(), train, progress=False).predict(test)["mean"] - test.value
+    counts = train.item_counts[test.item_index]
+    assert abs(errors[counts <= 4].mean()) < 0.04
+    assert abs(errors[(counts > 0) & (counts <= 4)].mean()) < 0.04
+    assert np.sqrt(np.mean(errors**2)) < 0.813
+
+
 def test_implicit_on_lastfm():
     """Beside the best settings that a grid found for the implicit library, in the same model."""
     train, test = pr.split(pr.datasets.lastfm())

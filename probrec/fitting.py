@@ -186,7 +186,11 @@ def _solved(problem: Problem, solver: Solver, options: _Options) -> Fit:
         params: Params, history: pd.DataFrame | None = None, stats: Params | None = None
     ) -> Fit:
         params = {name: np.asarray(a) for name, a in params.items()}
-        return Fit(model, solver, data, context, params, history, seed, stats, trials)
+        found = Fit(model, solver, data, context, params, history, seed, stats, trials)
+        if solver.posterior and (more := model.extras_of_draws(found.draws, context, data)):
+            more = {name: np.asarray(a, context.center.dtype) for name, a in more.items()}
+            return dataclasses.replace(found, context=context.replace(extras=context.extras | more))
+        return found
 
     loop = Loop(progress)
     if validation is not None:

@@ -19,6 +19,9 @@ INDEPENDENT_GROUPS = "independent_groups"
 """The extra of a fit whose predictions give unseen groups effects of their own. One that was saved
 without it keeps its answers, which took the site's last row for each. Simulations never do."""
 
+OWN_PICK = "own pick"
+"""The column, and the addend, by which picking an item moves the prediction for its cell."""
+
 
 class Lookup(NamedTuple):
     """The encoding of one raw column, time or context, as an array of numbers.

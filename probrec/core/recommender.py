@@ -140,6 +140,10 @@ class Generative(Recommender):
     def lookups(self, data: Interactions) -> dict[str, Lookup]:
         return super().lookups(data) | {n: plain_lookup(data, n) for n in self.own_columns()}
 
+    def extras_of_draws(self, draws: Params, context: Context, data: Interactions) -> Params:
+        """Further extras for requests, computed once from a posterior's draws."""
+        return {}
+
     def settle(self, data: Interactions, validate: Callable[[Self], float]) -> Self:
         """The model after a search of your own, which runs before a point solver does.
 

@@ -27,6 +27,7 @@ from probrec.core import (
 )
 from probrec.core.capabilities import Augmented, Conjugate, Linked
 from probrec.core.hyperparameters import Open, Path, Survey
+from probrec.core.lookups import OWN_PICK
 from probrec.data import Interactions
 from probrec.models import entry_step
 from probrec.models.assumptions import Assumptions
@@ -122,7 +123,14 @@ class Composed(FactorModel):
         for block in self.assumptions().blocks:
             if block.site in columns:  # A cell that nobody rated has no time or context.
                 added[block.label] = added.get(block.label, 0) + block.addend(params, columns)
-        return added
+        return added | ({OWN_PICK: columns[OWN_PICK]} if OWN_PICK in columns else {})
+
+    def extras_of_draws(self, draws: Params, context: Context, data: Interactions) -> Params:
+        if (type(self).cell, type(self).score) != (Composed.cell, Composed.score):
+            return {}  # An override need not take the column.
+        likelihood, prior, _ = self.assumptions()
+        noise = likelihood.noise({name: a[-1] for name, a in draws.items()})
+        return prior.own_picks(draws, context.extras, data, float(noise.shared))
 
     def factors(self, params: Params) -> Factors:
         return self.assumptions().factor_prior.factors(params)

@@ -13,9 +13,10 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
 from probrec.core import SIDES, Cells, Context, Lookup, Params, Side, padding, side_of
-from probrec.core.lookups import DRAW_NUMBER, INDEPENDENT_GROUPS, unseen_groups
+from probrec.core.lookups import DRAW_NUMBER, INDEPENDENT_GROUPS, OWN_PICK, unseen_groups
 from probrec.data import Interactions
 from probrec.ops import executors
 from probrec.ops.backend import compiled, shareable
@@ -108,8 +109,38 @@ class Draws:
         """A random key for a posterior, and None for a point estimate."""
         return random_key(self.seed, *stream) if self.is_posterior else None
 
+    @functools.cached_property
+    def own_picks(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Users' and items' vectors, whose product picking an item adds to its cell's predictor.
+
+        Each side has a last row for unknown ids. It is None for a model that adds nothing.
+        """
+        if (users := self.context.extras.get("user_own_pick")) is None:
+            return None
+        items = [self.context.extras[n] for n in ("item_own_pick", "own_pick_of_unknown_items")]
+        return np.vstack([users, 0 * users[:1]]), np.vstack(items)
+
+    @functools.cached_property
+    def _has_entry(self) -> scipy.sparse.csr_array:
+        """(users + 1, items + 1) True in the cells of `data`."""
+        cells, shape = (self.data.user_index, self.data.item_index), np.add(self.data.shape, 1)
+        return scipy.sparse.csr_array((np.ones(len(self.data), bool), cells), tuple(shape))
+
     def cells(self, user: np.ndarray, item: np.ndarray, columns: Columns) -> Cells:
         """Cells as the model takes them: a list of them, or a table of (users, 1) by (1, items)."""
+        cells = self.cells_in_context(user, item, columns)
+        if self.own_picks is None:
+            return cells
+        users, items = self.own_picks
+        gains = np.einsum("...k,...k->...", users[user], items[item])
+        if gains.size and user.ndim > 1:  # A cell that has an entry is in its history already.
+            gains[self._has_entry[user[:, 0]][:, item[0]].toarray()] = 0
+        elif gains.size:
+            gains[self._has_entry[user, item]] = 0
+        return cells._replace(columns=cells.columns | {OWN_PICK: gains})
+
+    def cells_in_context(self, user: np.ndarray, item: np.ndarray, columns: Columns) -> Cells:
+        """`cells` without their own picks, which in a table take a number for each cell."""
         encoded = {}
         for name, lookup in self.lookups.items():
             raw = columns[lookup.column]

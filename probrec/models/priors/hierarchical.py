@@ -13,7 +13,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from probrec.core import SIDES, Factors, Params, PartContext, Scalar, Side, side_of
 from probrec.data import Interactions
-from probrec.models.priors import covariates
+from probrec.models.priors import covariates, own_pick
 from probrec.models.priors.prior import Prior, Rows
 from probrec.ops import sampling
 from probrec.ops.sampling import Key
@@ -81,12 +81,18 @@ class Hierarchical(Prior):
     def extend_extras(self, extras: Params, data: Interactions) -> Params:
         for side in SIDES:
             extras = covariates.covariates(data, side, extras)
-        return extras
+        return own_pick.extended(extras, data)
+
+    def own_picks(
+        self, draws: Params, extras: Params, data: Interactions, precision: float
+    ) -> Params:
+        return own_pick.learn(draws, extras, data, precision)
 
     def user_extras(self, extras: Params, data: Interactions) -> Params:
         rated = data.user_counts[:, None] > 0
         history = np.where(rated, covariates.history(data, "user", extras), extras["user_history"])
-        return {"user_history": history, "user_traits": extras["user_traits"]}
+        kept = {name: extras[name] for name in extras.keys() & {"user_traits", "user_own_pick"}}
+        return {"user_history": history} | kept
 
     def user_traits(self, extras: Params, training: Interactions, features: pd.DataFrame) -> Params:
         return covariates.of_described_users(extras, training, features)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from probrec.core import Component, Factors, Params, PartContext, Side
+from probrec.data import Interactions
 from probrec.ops.sampling import Key
 
 
@@ -71,6 +72,18 @@ class Prior(Component):
     def factors(self, params: Params) -> Factors:
         """Where the biases and factors are."""
         return Factors.of(params)
+
+    def own_picks(
+        self, draws: Params, extras: Params, data: Interactions, precision: float
+    ) -> Params:
+        """If rows depend on which cells have entries, the extras that allow for one more.
+
+        Args:
+            draws: like `params`, with a leading axis of draws.
+            extras: those of the training entries, which are `data`.
+            precision: that of a typical entry's noise.
+        """
+        return {}
 
     def update(self, params: Params, data: PartContext, side: Side, key: Key | None) -> Params:
         """New values for the prior's sites once `side` is solved: draws or, with no key, modes."""

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probrec.core import Cells, Factored, Linked, Params
+from probrec.core.lookups import OWN_PICK
 from probrec.ops.backend import one_blas_thread
 from probrec.ops.largest import largest
 from probrec.serving.asked_cells import Columns
@@ -132,7 +133,7 @@ def if_worthwhile(draws: Draws, n_users: int, n_items: int, context: Columns) ->
 def _summary(draws: Draws, context: Columns) -> Summary:
     model, random = draws.model, np.random.default_rng(0)
     users, items = map(np.arange, draws.data.shape)
-    columns = draws.cells(users[:, None], items[None], context).columns
+    columns = draws.cells_in_context(users[:, None], items[None], context).columns
     link, offset, shifts = None, 0.0, np.zeros(draws.n_draws)
     if model.has(Linked):
         means = {
@@ -161,6 +162,9 @@ def _summary(draws: Draws, context: Columns) -> Summary:
     numbers = random.permutation(draws.n_draws)[:_VARIANCE_DRAWS]
     variance = _variance(predictors(numbers), len(numbers), mean, random)
     mean.users[:, -1] += offset
+    if draws.own_picks is not None:  # Cells with entries get theirs too, but are seldom listed.
+        pairs = zip(draws.own_picks, mean, strict=True)
+        mean = Product(*(np.hstack([own[:-1], rest], dtype=rest.dtype) for own, rest in pairs))
     return Summary(mean, variance, link)
 
 
@@ -215,6 +219,8 @@ def _is_accurate(draws: Draws, summary: Summary, context: Columns) -> bool:
     table = summary.mean.table(users, slice(None))
     _, items = largest(table, min(_CHECKED, size), precedence(size))
     cells = draws.cells(users.repeat(items.shape[1]), items.ravel(), context)
+    if draws.own_picks is not None:
+        cells.columns[OWN_PICK] = Product(*draws.own_picks).listed(users, items).ravel()
     scores = draws.map(score_of, np.transpose, cells)
     errors = summary.listed(users, items, None).ravel() - scores.mean(1)
     return bool(np.mean(errors**2) <= _MOST_ERROR**2 * scores.var(1).mean())
