@@ -43,6 +43,12 @@ COMPOSITIONS = {
         breakable(priors.Hierarchical, "update", scaled("precision"))(2),
         [breakable(terms.Group, "update", scaled("effect"))("shelf")],
     ),
+    "shared cut points": pr.MF(
+        1,
+        latent(likelihoods.Ordinal)(link="logit"),
+        priors.Normal(bias_scale=0.8),
+        [terms.Group("shelf", scale=0.5), terms.Linear("x")],
+    ),
     "student": pr.MF(
         2,
         latent(likelihoods.StudentT)(freedom=None),

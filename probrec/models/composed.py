@@ -33,7 +33,7 @@ from probrec.models import entry_step
 from probrec.models.assumptions import Assumptions
 from probrec.models.base import FactorModel
 from probrec.models.ranks import open_rank
-from probrec.ops import sampling
+from probrec.ops import metropolis, sampling
 from probrec.ops.regression import Residuals, RowConditional, Working
 from probrec.ops.sampling import Key
 
@@ -195,29 +195,29 @@ class Composed(FactorModel):
         likelihood, prior, _ = parts
         new = {} if key is None else likelihood.update(params, data, side, residuals, keys[0])
         new |= prior.update(params, data, side, keys[1])
-        if not (intercept := parts.intercept(data)) or not intercept.is_added:
-            return new
+        now = params | new
+        shape = (2 + metropolis.SLICE_DEVIATES,)
+        deviates = jnp.zeros(shape) if key is None else sampling.normal(keys[2], shape)
 
         def noise_precision(params: Params) -> Scalar:
             noise = likelihood.noise(params)
             return noise.shared * (1.0 if noise.user is None else getattr(noise, side))
 
-        now = params | new
-        deviates = jnp.zeros(2) if key is None else sampling.normal(keys[2], (2,))
-        if key is not None or side == "item":  # ALS may skip the users' residuals.
-            change = noise_precision(now) / noise_precision(params)  # since they were measured
-            gradient = (change * residuals.errors).sum()
-            precision = (change * residuals.mass).sum()
-            now |= intercept.shifted(now, intercept.shift(now, gradient, precision, deviates[0]))
-        if prior.has_biases():
-            # The data fixes only the sum of the mean and the biases, so updating them in turn mixes
-            # slowly. Add t to the mean and take t from each bias: only the priors depend on t.
-            rows, rated = prior.rows(now, data, side), data.counts(side) > 0
-            gradient, precision = ((rated * each).sum() for each in rows.bias_derivatives())
-            shift = intercept.shift(now, -gradient, precision, deviates[1])
-            now |= intercept.shifted(now, shift)
-            new |= self.unstack(rows.values.at[:, -1].add(-shift * rated), side)
-        return new | {intercept.site: now[intercept.site]}
+        if (intercept := parts.intercept(data)) and intercept.is_added:
+            if key is not None or side == "item":  # ALS may skip the users' residuals.
+                change = noise_precision(now) / noise_precision(params)  # since they were measured
+                gradient = (change * residuals.errors).sum()
+                precision = (change * residuals.mass).sum()
+                shift = intercept.shift(now, gradient, precision, deviates[0])
+                new |= intercept.shifted(now, shift)
+            if prior.has_biases():
+                new |= intercept.traded(params | new, data, prior, side, deviates[1])
+        # It is the other side's noise that trades, since a fold-in keeps only this side's sites.
+        if key is not None and (trade := likelihood.noise_rescaling(now, data, opposite(side))):
+            width = metropolis.WIDTH / 2 / math.sqrt(len(data.counts(opposite(side))))
+            step = metropolis.slice_step(trade.log_gain, jnp.zeros(()), width, deviates[2:])
+            new |= trade.applied(now, step)
+        return new
 
     def draws_latents(self) -> bool:
         return self.assumptions().likelihood.latent

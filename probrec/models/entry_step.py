@@ -4,18 +4,20 @@ Each function draws from a conditional or, given None for its randomness, moves 
 """
 
 import functools
-from collections.abc import Hashable
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from numpyro.distributions import Distribution
 from numpyro.distributions.transforms import biject_to
 
-from probrec.core import Cells, Params, PartContext, Scalar, Side, numpyro_model, side_of
+from probrec.core import SIDES, Cells, Params, PartContext, Scalar, Side, numpyro_model, side_of
+from probrec.models import cutpoint_steps
 from probrec.models.assumptions import Assumptions
-from probrec.models.likelihoods import Likelihood
+from probrec.models.likelihoods import Likelihood, Ordinal
+from probrec.models.rescaling import Rescaling
 from probrec.models.terms import Group
-from probrec.models.terms.term import SPARE_DEVIATES
+from probrec.models.terms.term import SPARE_DEVIATES, Block
 from probrec.ops import metropolis, sampling
 from probrec.ops.backend import once
 from probrec.ops.regression import Working
@@ -43,10 +45,14 @@ def update(
     for name in likelihood.curvatures(params, data):
         if free is None or name in free:
             own_sites.setdefault(side_of(name), []).append(name)
+    ordinal = _with_own_steps(parts, params, data) if is_fitting and key is not None else None
+    own_sites = {} if ordinal else own_sites
 
     # All the normal deviates come from one call of the generator, which compiles far sooner.
-    shapes: dict[Hashable, tuple[int, ...]]
+    shapes: dict[Any, tuple[int, ...]]
     shapes = {group.owners_extra: (group.n_owners(data),) for group in groups} | {"turn": ()}
+    if ordinal:
+        shapes |= cutpoint_steps.deviate_shapes(params) | {"biases": (len(SIDES),)}
     shapes |= {s: metropolis.noise_shape(_stacked(params, n).shape) for s, n in own_sites.items()}
     shapes |= {block.site: (params[block.site].size + SPARE_DEVIATES,) for block in blocks}
     deviates_key, working_key = sampling.split(key, 2)
@@ -59,7 +65,9 @@ def update(
     for group in groups:
         noise = deviates[group.owners_extra]
         params = params | group.recentred(params, data, prior, parts.intercept(data), noise)
-    params = params | numpyro_model.run_prior(likelihood, data, lambda name, _: params[name]).params
+    if ordinal:
+        params = _recentred_cutpoints(ordinal, parts, params, data, deviates)
+    params = _derived(likelihood, params, data)
     affinity = prior.factors(params).of_entries(cells.user, cells.item)
     addends = {b.site: b.value(params, cells.columns[b.site]) for b in parts.blocks}
     predictor = once(affinity + sum(addends.values()))
@@ -77,21 +85,85 @@ def update(
         params, log_likelihood = move(params)
         before.append(log_likelihood)
 
-    # 3. The working values, and each term in turn as a regression on what the others leave of them.
+    # 3. The working values. Cut points move with them, from sums that take one pass.
     weight, target = likelihood.working(params, predictor, cells, working_key)
     weight, error = cells.weight * weight, once(target - predictor)
     precision = weight * likelihood.noise(params).at(cells.user, cells.item)
-    for block in blocks:
+    if ordinal:
+        given = ordinal, params, data, _rescaling(parts, params, data), cells
+        latents = predictor + error, error, precision
+        params, error, factor = once(cutpoint_steps.with_latents(*given, latents, deviates))
+        params = _derived(likelihood, params, data)
+        affinity, addends = jax.tree.map(lambda a: factor * a, (affinity, addends))
+        precision = precision / factor**2 if ordinal.learns_scale() else precision
+
+    # 4. Each term in turn, as a regression on what the others leave of the working values.
+    for earlier, block in zip([None, *blocks], blocks, strict=False):
         site, encoded = block.site, cells.columns[block.site]
-        target = error + addends[site]
+        target, informative, finer = error + addends[site], precision, None
+        if key is not None and _may_nest(earlier, block, groups):
+            finer, inner = cast(Group, earlier), cells.columns[cast(Group, earlier).site]
+            outer, shares = finer.within(params, inner, encoded, precision)
+            informative = precision * (1 - shares[inner])
+            target += ((shares > 0) * params[finer.site])[inner]
         new = block.update(
-            params, data, encoded, precision, target, deviates[site], is_fitting, overrelaxation
+            params, data, encoded, informative, target, deviates[site], is_fitting, overrelaxation
         )
         if free is not None:
             new = {site: jnp.where(free[site], new[site], params[site])}
-        params = params | once(new)
-        error = target - block.value(params, encoded)
+        new = once(new)
+        if finer:
+            lowered = once(shares * (new[site] - params[site])[outer])
+            new[finer.site], error = params[finer.site] - lowered, error + lowered[inner]
+        params = params | new
+        error = once(error + addends[site] - block.value(params, encoded))
     return params, Working(affinity + error, weight), before[0]
+
+
+def _may_nest(earlier: Block | None, block: Block, groups: list[Group]) -> bool:
+    """Whether two blocks group one column, as those of `Drift` do from the finest up.
+
+    They then compete for the same variation. So the later is drawn with the effects of the earlier
+    integrated out, and those follow it; see `Group.within`.
+    """
+    are_groups = all(any(each is group for group in groups) for each in (earlier, block))
+    return are_groups and earlier is not None and earlier.column == block.column
+
+
+def _recentred_cutpoints(
+    ordinal: Ordinal, parts: Assumptions, params: Params, data: PartContext, deviates: Params
+) -> Params:
+    """The parameters after the moves of the cut points that change no prediction."""
+    prior = parts.factor_prior
+    if prior.has_biases() and not prior.has_mean:  # With a mean, where they lie is of no interest.
+        for side, deviate in zip(SIDES, deviates["biases"], strict=True):
+            traded = ordinal.intercept(data).traded(params, data, prior, side, deviate)
+            params = params | once(traded)
+    predictors = _rescaling(parts, params, data)
+    return params | once(cutpoint_steps.recentred(ordinal, params, data, predictors, deviates))
+
+
+def _with_own_steps(parts: Assumptions, params: Params, data: PartContext) -> Ordinal | None:
+    """The likelihood, if `cutpoint_steps` can draw its sites. They need every part's rescaling."""
+    likelihood = parts.likelihood
+    if not (isinstance(likelihood, Ordinal) and likelihood.has_own_steps and "cutpoints" in params):
+        return None
+    return likelihood if all(_rescalings(parts, params, data)) else None
+
+
+def _rescalings(parts: Assumptions, params: Params, data: PartContext) -> list[Rescaling | None]:
+    of_blocks = (block.rescaling(params, data) for block in parts.blocks)
+    return [parts.factor_prior.rescaling(params, data), *of_blocks]
+
+
+def _rescaling(parts: Assumptions, params: Params, data: PartContext) -> Rescaling:
+    """How to multiply every predictor by one number."""
+    return Rescaling.joined(*filter(None, _rescalings(parts, params, data)))
+
+
+def _derived(likelihood: Likelihood, params: Params, data: PartContext) -> Params:
+    """The parameters, with the likelihood's deterministic sites computed again."""
+    return params | numpyro_model.run_prior(likelihood, data, lambda name, _: params[name]).params
 
 
 def _log_likelihoods(

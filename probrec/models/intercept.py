@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from probrec.core import Params, Scalar
+from probrec.core import Params, PartContext, Scalar, Side
+from probrec.models.priors import Prior
 
 
 class Intercept(NamedTuple):
@@ -37,6 +38,20 @@ class Intercept(NamedTuple):
     def shifted(self, params: Params, shift: Scalar) -> Params:
         """The site's value once the predictors are raised by `shift`."""
         return {self.site: params[self.site] + self.sign * shift}
+
+    def traded(
+        self, params: Params, data: PartContext, prior: Prior, side: Side, deviate: Scalar
+    ) -> Params:
+        """Raise the predictors by t through this site, and take t from each of one side's biases.
+
+        The data fixes only their sum, so updating them in turn mixes slowly. Only the priors depend
+        on t.
+        """
+        rows, rated = prior.rows(params, data, side), data.counts(side) > 0
+        gradient, precision = ((rated * each).sum() for each in rows.bias_derivatives())
+        shift = self.shift(params, -gradient, precision, deviate)
+        lowered = prior.unstack(rows.values.at[:, -1].add(-shift * rated), side)
+        return lowered | self.shifted(params, shift)
 
 
 def gaussian_step(gradient: Scalar, precision: Scalar, deviate: Scalar) -> jax.Array:

@@ -1,4 +1,4 @@
-"""Metropolis steps, for sites that have no closed form."""
+"""Metropolis and slice steps, for sites that have no closed form."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,6 +15,15 @@ Density = Callable[[jax.Array], tuple[PyTree, jax.Array]]
 
 _LONGEST = 0.5
 """The most that the gradient may move a value. Far from the mode, curvature is a poor guide."""
+
+WIDTH = 10.0
+"""In guessed standard deviations, a slice step's width: enough if the guess is half too small."""
+
+LOG_SCALE_WIDTH = 3.0
+"""A slice step's width in the log of a scale. It covers most of even a half-normal prior."""
+
+SLICE_DEVIATES = 24
+"""A slice step takes two, and one for each point. So many shrink its interval ten thousandfold."""
 
 
 class _Point(NamedTuple):
@@ -35,21 +44,55 @@ def total(addends: PyTree) -> jax.Array:
     return jnp.asarray(sum(jnp.sum(a) for a in jax.tree.leaves(addends)))
 
 
-def walk(
+def slice_step(
     addends: Callable[[jax.Array], PyTree],
     value: jax.Array,
-    curvature: float | jax.Array,
+    width: float | jax.Array,
     noise: jax.Array,
 ) -> jax.Array:
-    """A random-walk Metropolis step of one number, from three standard normal values.
+    """A slice sampler's step (Neal, 2003) in one number, or in each of some independent ones.
 
-    The log density is the sum of `addends`. `curvature` is a guess at minus its second derivative,
-    and must not depend on `value`. The step's scale is 2 standard deviations, near the optimal 2.4,
-    times a log-normal factor that makes up for a poor guess.
+    Points are drawn from an interval around `value`, which shrinks until one is above a random
+    level. If it covers the distribution, the result is nearly independent of `value`.
+
+    Args:
+        addends: gives those of the log density or, for several numbers, each one's log density.
+        width: the interval's, which must not depend on `value`. Each doubling costs one more point.
+        noise: (2 + points, *value.shape) standard normal values. If so many points all fail, the
+            value stays as it was.
     """
-    proposed = value + 2 * noise[0] * jnp.exp(noise[1]) * jax.lax.rsqrt(curvature)
-    log_ratio = total(jax.tree.map(jnp.subtract, addends(proposed), addends(value)))
-    return once(jnp.where(jnp.log(standard_normal.cdf(noise[2])) < log_ratio, proposed, value))
+    uniform = standard_normal.cdf(noise)
+    start, level, low = addends(value), jnp.log(uniform[0]), value - width * uniform[1]
+
+    def is_open(state: tuple[jax.Array, ...]) -> jax.Array:
+        return ~state[-1].all() & (state[-2] < len(noise))
+
+    def attempt(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        found, low, high, count, is_done = state
+        point = low + (high - low) * uniform[count]
+        gain = jax.tree.map(jnp.subtract, addends(point), start)
+        is_inside = (gain if value.ndim else total(gain)) > level
+        low, high = jnp.where(point < value, point, low), jnp.where(point < value, high, point)
+        found = jnp.where(is_inside & ~is_done, point, found)
+        return found, low, high, count + 1, is_done | is_inside
+
+    state: PyTree = value, low, low + width, jnp.full((), 2, int), jnp.zeros(value.shape, bool)
+    return jax.lax.while_loop(is_open, attempt, state)[0]
+
+
+def slice_steps(
+    addends: Callable[[jax.Array], PyTree], widths: jax.Array, noise: jax.Array
+) -> jax.Array:
+    """(D,) a vector after a `slice_step` from 0 in each coordinate. `noise` has a row for each."""
+
+    def step(index: int, values: jax.Array) -> jax.Array:
+        along = jnp.arange(len(widths)) == index
+        moved = slice_step(
+            lambda x: addends(values + along * x), jnp.zeros(()), widths[index], noise[index]
+        )
+        return values + along * moved
+
+    return jax.lax.fori_loop(0, len(widths), step, jnp.zeros(len(widths)))
 
 
 def langevin(

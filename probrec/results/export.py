@@ -27,9 +27,6 @@ from probrec.serving.quick_frames import distinct
 from probrec.serving.scorers.scorer import Scorer
 from probrec.solvers import convergence
 
-_MOST_ROWS = 500
-"""A side with more rows is cut down to those of the cells, to keep `az.summary` quick."""
-
 _SAMPLE = ("chain", "draw")
 
 _LABEL_BYTES = 200
@@ -169,8 +166,8 @@ def _posterior(
         if side := side_of(name):
             catalogue = getattr(draws.data, f"{side}s")
             rows = np.arange(len(catalogue))
-            if len(rows) > _MOST_ROWS and not factors:
-                rows = np.intersect1d(rows, getattr(cells, side))
+            if not factors:
+                rows = convergence.exported_rows(cells, side, len(rows))
             if len(rows):
                 variables[name] = _dimensions(name, values), values[:, rows]
                 coordinates[side] = _coordinate(catalogue[rows])

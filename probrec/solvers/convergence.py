@@ -1,4 +1,4 @@
-"""Whether Markov chains have converged, judged on predictions.
+"""Whether Markov chains have converged, judged on predictions and on the identified sites.
 
 Factors are identified only up to rotation, so their R-hat is large in a perfectly good run.
 """
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.core import Cells, Context, Generative, Lookup, Params, padding
+from probrec.core import Cells, Context, Generative, Lookup, Params, Side, padding, side_of
 from probrec.core.lookups import DRAW_NUMBER, encoded, unseen, unseen_groups
 from probrec.data import Interactions
 from probrec.ops import executors, mixing
@@ -20,11 +20,20 @@ MOST_R_HAT, MOST_ERROR, SHARE = 1.05, 0.05, 0.95
 """The rule: this share of the monitored cells is within the limits of R-hat and Monte Carlo error.
 An error of 5% of the predictive spread adds only 0.25% to a prediction's mean squared error."""
 
+MOST_SITE_R_HAT = 1.09
+"""For every value that is exported. Even rounded, it is then under the customary 1.1."""
+
+_MOST_ROWS = 500
+"""A side with more rows is cut down to those of the cells, to keep `az.summary` quick."""
+
 _MONITORED = 400
 """Cells to monitor. The 5% that may fail are then 20, so no single cell decides."""
 
 _UNTIMED = 100
 """If the model reads times, this many more cells have none. The rule is applied to them apart."""
+
+_VALUES_AT_ONCE = 2**10
+"""R-hat takes several copies of the draws in double precision, which this bounds."""
 
 _BATCH_BYTES, _DRAWS_AT_ONCE = 2**25, 25
 """Draws are scored in batches of one size, which bounds the memory and compiles once."""
@@ -41,6 +50,7 @@ class Diagnostics(NamedTuple):
         r_hat: the R-hat that 95% of the monitored predictions stay within.
         error: likewise for their Monte Carlo error, as a share of the predictive spread.
         ess: the effective sample size that 95% of them reach.
+        worst_r_hat: the largest R-hat of any value that `to_arviz` exports by default.
     """
 
     chains: int
@@ -49,6 +59,7 @@ class Diagnostics(NamedTuple):
     r_hat: float
     error: float
     ess: float
+    worst_r_hat: float = 1.0
 
     @property
     def problems(self) -> list[str]:
@@ -68,6 +79,11 @@ class Diagnostics(NamedTuple):
                 f"The chains disagree about predictions: R-hat reaches {self.r_hat:.3f}, over "
                 f"{MOST_R_HAT}. Run longer (more warmup, draws or thin), or use a lower rank."
             )
+        elif self.worst_r_hat > MOST_SITE_R_HAT:
+            found.append(
+                f"The chains disagree about a value that to_arviz exports: its R-hat is "
+                f"{self.worst_r_hat:.3f}, over {MOST_SITE_R_HAT}. Run longer (more draws or thin)."
+            )
         if self.error >= MOST_ERROR:
             found.append(
                 f"Monte Carlo error reaches {self.error:.1%} of the predictive spread, over "
@@ -84,7 +100,8 @@ class Diagnostics(NamedTuple):
             return " ".join(["The chains have not converged.", *self.problems])
         return (
             f"Converged: 95% of the monitored predictions have R-hat within {self.r_hat:.3f} and "
-            f"Monte Carlo error within {self.error:.1%} of their spread."
+            f"Monte Carlo error within {self.error:.1%} of their spread. No exported value has an "
+            f"R-hat over {self.worst_r_hat:.3f}."
         )
 
 
@@ -147,6 +164,27 @@ def monitor(model: Generative, cells: Cells, params: Params) -> tuple[np.ndarray
     return means, variances
 
 
+def exported_rows(cells: Cells, side: Side, size: int) -> np.ndarray:
+    """The rows of a side's sites that are checked and exported, out of `size`."""
+    rows = np.arange(size)
+    return rows if size <= _MOST_ROWS else np.intersect1d(rows, getattr(cells, side))
+
+
+def _worst_r_hat(model: Generative, cells: Cells, params: Params, **derived: np.ndarray) -> float:
+    """The largest R-hat among the identified sites and `derived` draws."""
+    sites = {n: params[n] for n in model.identified_sites({n: a[0] for n, a in params.items()})}
+    worst = 1.0
+    for name, draws in (sites | derived).items():
+        if side := side_of(name):
+            draws = draws[:, :, exported_rows(cells, side, draws.shape[2])]
+        draws = draws.reshape(*draws.shape[:2], -1)
+        draws = draws[..., np.ptp(draws, axis=(0, 1)) > 0]  # A constant has no R-hat.
+        for begin in range(0, draws.shape[2], _VALUES_AT_ONCE):
+            r_hat = mixing.r_hat(draws[..., begin : begin + _VALUES_AT_ONCE])
+            worst = max(worst, float(np.nan_to_num(r_hat, nan=1.0).max()))
+    return worst
+
+
 def diagnose(model: Generative, cells: Cells, params: Params, divergences: int = 0) -> Diagnostics:
     """Apply the rule to draws of shape (chains, draws, ...)."""
     means, variances = monitor(model, cells, params)
@@ -157,10 +195,12 @@ def diagnose(model: Generative, cells: Cells, params: Params, divergences: int =
         r_hat, ess = mixing.r_hat(means), mixing.effective_size(means)
         variance = means.var((0, 1), dtype=float)
         error = np.sqrt(variance / ess / (variance + np.nan_to_num(variances.mean((0, 1)))))
+        noise = np.sqrt(variances).mean(-1)
+        worst_r_hat = _worst_r_hat(model, cells, params, prediction=means, noise_sd=noise)
     is_unseen = np.zeros(len(r_hat), bool)
     for site in model.group_sites():
         is_unseen |= cells.columns[unseen(site)] > 0
     found = np.array([r_hat, error, -ess])
     kinds = [found[:, some] for some in (is_unseen, ~is_unseen) if some.any()]
     worst = np.max([np.quantile(each, SHARE, axis=1, method="higher") for each in kinds], axis=0)
-    return Diagnostics(chains, draws, divergences, *np.abs(worst).tolist())
+    return Diagnostics(chains, draws, divergences, *np.abs([*worst, worst_r_hat]).tolist())

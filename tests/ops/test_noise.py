@@ -59,7 +59,7 @@ def langevin(values, noise):
 
 
 @pytest.mark.parametrize(
-    "step", [langevin, jax.vmap(lambda x, noise: metropolis.walk(log_gamma, x, 3.0, noise))]
+    "step", [langevin, jax.vmap(lambda x, noise: metropolis.slice_step(log_gamma, x, 3.0, noise))]
 )
 def test_steps_reach_the_density_from_far_off(step):
     noise = np.random.default_rng(0).standard_normal((150, 5000, 3), np.float32)

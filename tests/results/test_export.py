@@ -12,7 +12,7 @@ import pytest
 from scipy import stats
 
 import probrec as pr
-from probrec.results import export
+from probrec.solvers import convergence
 from tests import grid
 
 pytestmark = pytest.mark.arviz
@@ -117,7 +117,7 @@ def test_labels_stay_distinct_when_ids_hold_commas(post):
 
 
 def test_a_large_catalogue_is_cut_to_the_cells_rows(post, monkeypatch):
-    monkeypatch.setattr(export, "_MOST_ROWS", 25)
+    monkeypatch.setattr(convergence, "_MOST_ROWS", 25)
     asked = grid.cells([9, 4, 99], [1, 1, 1])
     posterior = post.to_arviz(asked).posterior
     assert posterior["user"].values.tolist() == [4, 9]

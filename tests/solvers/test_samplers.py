@@ -92,6 +92,32 @@ def test_thinning_does_not_undo_overrelaxation(ratings):
     assert errors[4] < 0.8 * 0.5 / np.sqrt(50)
 
 
+@pytest.mark.parametrize("site", ["bias_scale", "item_bias"])
+def test_the_check_covers_sites_that_change_no_prediction(ratings, site):
+    fit = pr.fit(pr.GaussianMF(rank=2), ratings[0], pr.Gibbs(), progress=False)
+    apart = np.array([[0], [1]], np.float32)
+    moved = {"bias_scale": fit.params["bias_scale"] + apart}
+    if site == "item_bias":
+        moved = {site: fit.params[site] + apart[..., None]}
+        moved["user_bias"] = fit.params["user_bias"] - apart[..., None]
+    found = dataclasses.replace(fit, params=fit.params | moved).diagnostics
+    assert found.r_hat == pytest.approx(fit.diagnostics.r_hat, abs=1e-3)
+    assert not found.converged
+    assert "a value that to_arviz exports" in str(found)
+
+
+@pytest.mark.slow
+@pytest.mark.arviz
+def test_cut_points_mix_and_the_check_reports_the_worst_that_is_exported(ratings):
+    az = pytest.importorskip("arviz")
+    model = pr.MF(2, pr.likelihoods.Ordinal(), pr.priors.Normal())
+    fit = pr.fit(model, ratings[0], pr.Gibbs(draws=1000), progress=False)
+    r_hat = az.rhat(fit.to_arviz())
+    assert mixing.effective_size(fit.params["cutpoints"]).min() > 60  # One at a time gives 6.
+    worst = max(float(each.max()) for each in r_hat.data_vars.values())
+    assert worst == pytest.approx(fit.diagnostics.worst_r_hat, abs=1e-3)
+
+
 def test_one_divergence_fails_the_rule():
     good = convergence.Diagnostics(2, 500, 0, r_hat=1.05, error=0.049, ess=400)
     assert good.converged

@@ -20,6 +20,7 @@ from probrec.core import (
 )
 from probrec.data import Interactions
 from probrec.models.intercept import Intercept
+from probrec.models.rescaling import Rescaling
 from probrec.ops.regression import Residuals
 from probrec.ops.sampling import Key
 
@@ -127,6 +128,10 @@ class Likelihood(Component):
     ) -> Params:
         """Draws of the sites of `noise`, given the working residuals of each row of `side`."""
         return {}
+
+    def noise_rescaling(self, params: Params, data: Context, side: Side) -> Rescaling | None:
+        """How one side's factors of `noise` can trade with the shared one, if they can."""
+        return None
 
     def curvatures(self, params: Params, data: Context) -> Params:
         """For each site that `update` leaves out, roughly the precision of its unconstrained value.

@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from probrec.core import SIDES, Array, Context, Params, Scalar, Side
 from probrec.models import scales
 from probrec.models.likelihoods.likelihood import Likelihood, Noise
+from probrec.models.rescaling import Rescaling
 from probrec.ops import metropolis, sampling
 from probrec.ops.regression import Residuals
 
@@ -81,6 +82,16 @@ class Noisy(Likelihood):
     def curvatures(self, params: Params, data: Context) -> Params:
         return {n: c for n, c in super().curvatures(params, data).items() if n not in _DRAWN_SITES}
 
+    def noise_rescaling(self, params: Params, data: Context, side: Side) -> Rescaling | None:
+        # A constant user's noise has the items' weights, and not the shared scale.
+        is_pinned = side == "item" and "user_constant" in data.extras
+        if not (self.uneven and self.learns_scale()) or is_pinned:
+            return None
+        shape = params["noise_shape_of_users"] if side == "user" else _ITEM_SHAPE
+        weights = params[name := f"{side}_noise_weight"]
+        of_weights = Rescaling({name: 2.0}, 2 * shape * len(weights), ((shape * weights.sum(), 2),))
+        return of_weights.joined(Rescaling.of_scale("noise_scale", params, lowest_noise(data)))
+
     def update(
         self, params: Params, data: Context, side: Side, residuals: Residuals, key: jax.Array
     ) -> Params:
@@ -98,7 +109,7 @@ class Noisy(Likelihood):
         shape = params["noise_shape_of_users"] if self.uneven and side == "user" else _ITEM_SHAPE
         shapes = [scales.posterior_shape(counts.sum())]
         shapes += [shape + counts / 2] if self.uneven else []
-        (deviates,), gammas = sampling.variates(key, [(3,)], shapes)
+        (deviates,), gammas = sampling.variates(key, [(metropolis.SLICE_DEVIATES,)], shapes)
         new = {}
         if self.uneven:
             squares = squares / params[f"{side}_noise_weight"]
@@ -118,7 +129,7 @@ def lowest_noise(data: Context) -> Scalar:
 
 
 def _next_shape(shape: Scalar, weights: jax.Array, deviates: jax.Array) -> jax.Array:
-    """A Metropolis step in log(a - 1), for weights ~ Gamma(a, a).
+    """A slice step in log(a - 1), for weights ~ Gamma(a, a).
 
     In a, the log likelihood of n weights is n (a log a - a - lgamma(a)) + a sum(log w + 1 - w).
     Each weight has an information of about (1 - 1 / a)^2 / 2 on this scale, which is 0.3 at a = 5.
@@ -130,4 +141,5 @@ def _next_shape(shape: Scalar, weights: jax.Array, deviates: jax.Array) -> jax.A
         normalizer = a * (jnp.log(a) - 1) - jax.lax.lgamma(a)
         return rows * normalizer, a * statistic, _shape_prior().log_prob(a) + log_excess
 
-    return 1 + jnp.exp(metropolis.walk(log_density, jnp.log(shape - 1), 1 + 0.3 * rows, deviates))
+    width = metropolis.WIDTH / (1 + 0.3 * rows) ** 0.5
+    return 1 + jnp.exp(metropolis.slice_step(log_density, jnp.log(shape - 1), width, deviates))

@@ -1,6 +1,6 @@
 """Ratings that are ordered levels."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import ClassVar, Self
 
 import jax
@@ -24,7 +24,10 @@ MOST_LEVELS = 30
 """The work grows with the levels, and a scale with more is as good as continuous."""
 
 _TYPICAL_GAP_SCALE = 0.15
-"""Users' gaps differ from the shared ones by about 15%. The prior's scale is twice this."""
+"""Users' gaps differ from the shared ones by about 15%."""
+
+GAP_SCALE_WIDTH = 2 * _TYPICAL_GAP_SCALE
+"""The scale of the half-normal prior of `gap_scale`."""
 
 _PSEUDO_COUNT = 0.01
 """In mean counts of a level. It is added to each, so that an empty level has a gap above 0."""
@@ -56,6 +59,11 @@ class Ordinal(Noisy):
 
     location_sites: ClassVar = ("middle_cutpoint", "cutpoints", "user_cutpoints")
 
+    has_own_steps: ClassVar[bool] = True
+    """Whether `cutpoint_steps` holds for this density. If not, Gibbs takes slower steps."""
+
+    _declarations: ClassVar = Noisy._declarations | {"has_own_steps": ("prior", "cell", "scale")}
+
     @property
     def _gaps(self) -> int:
         return max(len(self.levels or ()) - 2, 0)
@@ -69,24 +77,33 @@ class Ordinal(Noisy):
         """The cut points that the levels' shares suggest."""
         return once(levels.quantile(self.link, jnp.cumsum(data.extras["level_shares"])[:-1]))
 
+    def gap_prior(self, data: Context) -> dist.Distribution:
+        """The cut points are expected to span a spread on either side, in equal gaps."""
+        return dist.Normal(jnp.log(2 * data.spread / (self._gaps + 1)), 1.0).expand([self._gaps])
+
+    def spanning(self, data: Context) -> Callable[[jax.Array], jax.Array]:
+        """From the site `log_gaps` to the shared gaps' logarithms, whose sum may be fixed."""
+        if not self.learns_scale():
+            return lambda log_gaps: log_gaps
+        log_span = jnp.log(jnp.ptp(self._guess(data)))
+        return lambda log_gaps: jax.nn.log_softmax(log_gaps) + log_span
+
     def prior(self, data: Context) -> None:
-        if not (cuts := len(numpyro.deterministic("levels", jnp.array(self.levels))) - 1):
+        if len(numpyro.deterministic("levels", jnp.array(self.levels))) < 2:
             return
         middle = numpyro.sample("middle_cutpoint", self.intercept(data).prior)
-        # The cut points are expected to span a spread on either side, in equal gaps.
-        gaps = dist.Normal(jnp.log(2 * data.spread / cuts), 1.0).expand([self._gaps])
-        log_gaps = numpyro.sample("log_gaps", gaps) if self._gaps else jnp.zeros(0)
+        log_gaps = numpyro.sample("log_gaps", self.gap_prior(data)) if self._gaps else jnp.zeros(0)
         if self.learns_scale():
             scales.site("noise_scale", None, lowest_noise(data))
-            log_gaps = jax.nn.log_softmax(log_gaps) + jnp.log(jnp.ptp(self._guess(data)))
-        numpyro.deterministic("cutpoints", _cutpoints(middle, log_gaps))
+        log_gaps = self.spanning(data)(log_gaps)
+        numpyro.deterministic("cutpoints", laid_out(middle, log_gaps))
         if self.per_user and self._gaps:
             if self.gap_scale is None:
-                scale = numpyro.sample("gap_scale", dist.HalfNormal(2 * _TYPICAL_GAP_SCALE))
+                scale = numpyro.sample("gap_scale", dist.HalfNormal(GAP_SCALE_WIDTH))
             else:
                 scale = numpyro.deterministic("gap_scale", self.gap_scale)
             own = numpyro.sample("user_gaps", dist.Normal().expand([data.n_users, self._gaps]))
-            numpyro.deterministic("user_cutpoints", _cutpoints(middle, log_gaps + scale * own))
+            numpyro.deterministic("user_cutpoints", laid_out(middle, log_gaps + scale * own))
 
     def cell(self, params: Params, predictor: jax.Array, user: Array, item: Array) -> OrderedLevels:
         cuts = params.get("cutpoints", jnp.zeros(0))
@@ -146,7 +163,9 @@ class Ordinal(Noisy):
         return starts | ({"middle_cutpoint": cuts[len(cuts) // 2]} if len(cuts) else {})
 
     def identified(self, names: Iterable[str]) -> list[str]:
-        raw = ("user_gaps", "log_gaps") if self.learns_scale() else ("user_gaps",)
+        raw = ["user_gaps", "log_gaps"] if self.learns_scale() else ["user_gaps"]
+        if self.per_user and self._gaps:  # A user's noise trades with the width of their gaps.
+            raw.append("noise_shape_of_users")
         return [name for name in names if name not in raw]  # Only the cut points are identified.
 
     def curvatures(self, params: Params, data: Context) -> Params:
@@ -162,10 +181,13 @@ class Ordinal(Noisy):
         return {name: guesses[name] for name in super().curvatures(params, data)}
 
 
-def _cutpoints(middle: Scalar, log_gaps: jax.Array) -> jax.Array:
+def laid_out(middle: Scalar, log_gaps: jax.Array) -> jax.Array:
     """(..., gaps + 1) the gaps laid outwards from the middle cut point."""
-    gaps = log_gaps.shape[-1]
+    return middle + (jnp.exp(log_gaps)[..., None] * gap_signs(log_gaps.shape[-1])).sum(-2)
+
+
+def gap_signs(gaps: int) -> np.ndarray:
+    """(gaps, gaps + 1) how each gap moves each cut point."""
     # Gap g is added if it lies below cut point c, and taken off if it lies below the middle one.
     below = np.arange(gaps)[:, None] < np.arange(gaps + 1)
-    signs = below - 1.0 * below[:, [(gaps + 1) // 2]]
-    return middle + (jnp.exp(log_gaps)[..., None] * signs).sum(-2)
+    return below - 1.0 * below[:, [(gaps + 1) // 2]]

@@ -36,6 +36,9 @@ class Floored(Normal):
         # Above the floor the precision is uniform, which is an exponential of rate 0.
         return super().typical_scales(data) | {"prior_scale": 0.0}
 
+    def can_rescale(self, name: str) -> bool:
+        return name != "prior_scale" and super().can_rescale(name)
+
     def update(self, params: Params, data: PartContext, side: Side, key: Key | None) -> Params:
         """A draw from the prior without its floor, which is rejected if it falls below that."""
         new = super().update(params, data, side, key)

@@ -15,6 +15,7 @@ from probrec.core import SIDES, Factors, Params, PartContext, Scalar, Side, side
 from probrec.data import Interactions
 from probrec.models.priors import covariates, own_pick
 from probrec.models.priors.prior import Prior, Rows
+from probrec.models.rescaling import Rescaling
 from probrec.ops import sampling
 from probrec.ops.sampling import Key
 from probrec.ops.settings import Whole
@@ -24,6 +25,10 @@ _MEAN_SHRINKAGE = 1.0
 
 _DIRECTIONS_PER_ENTRY = 2.2
 """Of a typical row: longer rows reveal more directions. From about 40 entries it gives 128."""
+
+_OVERRELAXATION = 0.85
+"""Of the coefficients, as in `Gibbs`. Rows with few entries and the coefficients hold each other
+still, and overrelaxation speeds such a pair only if both have it."""
 
 _POPULATION_SITES = {
     f"{n}_of_{s}s" for n in ("precision", "shrinkage", "coefficients") for s in SIDES
@@ -37,6 +42,7 @@ class Hierarchical(Prior):
         L ~ Wishart;  m, rows of B ~ Normal(0, (l L)^-1);  l ~ Gamma(1/2, 1/2)
 
     x_u says which items u rated (not how), and holds u's side features if the data has any.
+    A cell that is asked for joins its item's x, as every training cell has.
     It extends Bayesian PMF (Salakhutdinov and Mnih, 2008). The joint mode is degenerate.
 
     Args:
@@ -123,31 +129,53 @@ class Hierarchical(Prior):
     def unstack(self, rows: jax.Array, side: Side) -> Params:
         return {f"{side}_rows": rows}
 
+    def rescaling(self, params: Params, data: PartContext) -> Rescaling:
+        """The users' whole rows and the items' biases, with their populations.
+
+        The densities of rows and coefficients then cancel with their Jacobians, which leaves L's.
+        """
+        sides = []
+        for side, power in (("user", np.ones(data.rank + 1)), ("item", np.eye(data.rank + 1)[-1])):
+            powers = dict.fromkeys([f"{side}_rows", f"coefficients_of_{side}s"], power)
+            powers[f"precision_of_{side}s"] = -np.add.outer(power, power)
+            trace = (power * _unit(data) ** 2 * params[f"precision_of_{side}s"].diagonal()).sum()
+            sides.append(Rescaling(powers, -len(power) * power.sum(), ((trace / 2, -2),)))
+        return Rescaling.joined(*sides)
+
     def update(self, params: Params, data: PartContext, side: Side, key: Key | None) -> Params:
-        """A multivariate regression: L with B integrated out, then B, then l.
+        """A multivariate regression: L, then B, overrelaxed, then l.
 
         For rows Z, the design X and A = X'X + diag(l), B has the mean M = A^-1 X'Z, and its columns
         have the covariance A^-1 times L^-1. L is Wishart, with one more degree of freedom for each
-        row, and E'E + M' diag(l) M added to its inverse scale, where E = Z - X M. Each l is gamma,
-        given the squares of its rows of B. Rows with no entries are integrated out, and redrawn.
+        row of Z and of B, and E'E + B' diag(l) B added to its inverse scale, where E = Z - X B.
+        Each l is gamma, given the squares of its rows of B. Rows with no entries are integrated
+        out, and redrawn.
         """
         if key is None:
             return {}
         rows, (design, groups), size = params[f"{side}_rows"], _design(data, side), data.rank + 1
         member = groups == np.arange(1, groups.max() + 1)[:, None]
         rated = data.counts(side)[:, None] > 0
+        freedom = size + rated.sum() + len(groups)
         (wishart_noise, coefficient_noise, row_noise), (bartlett, shrinkage) = sampling.variates(
             key,
             [(size, size), (len(groups), size), rows.shape],
-            [sampling.wishart_shapes(size + rated.sum(), size), (1 + size * member.sum(1)) / 2],
+            [
+                sampling.wishart_shapes(freedom, size),
+                (1 + size * member.sum(1)) / 2,
+            ],
         )
         ridge = _by_column(params[f"shrinkage_of_{side}s"], groups)
         lower = jnp.linalg.cholesky(design.T @ (rated * design) + jnp.diag(ridge))
         mean = cho_solve((lower, True), design.T @ (rated * rows))
-        errors = rated * (rows - design @ mean)
-        scatter = jnp.diag(_unit(data) ** 2) + errors.T @ errors + mean.T * ridge @ mean
+        old = params[f"coefficients_of_{side}s"]
+        errors = rated * (rows - design @ old)
+        scatter = jnp.diag(_unit(data) ** 2) + errors.T @ errors + old.T * ridge @ old
         root, inverse = sampling.wishart_root(scatter, wishart_noise, bartlett)
-        coefficients = mean + solve_triangular(lower.T, coefficient_noise, lower=False) @ inverse
+        noise = solve_triangular(lower.T, coefficient_noise, lower=False) @ inverse
+        coefficients = (
+            mean - _OVERRELAXATION * (old - mean) + (1 - _OVERRELAXATION**2) ** 0.5 * noise
+        )
         shrinkage /= (1 + member @ ((coefficients @ root) ** 2).sum(1)) / 2
         width = _weight(data, side, root @ root.T, coefficients)[:, None] ** -0.5
         fresh = design @ coefficients + width * row_noise @ inverse

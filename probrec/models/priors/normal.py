@@ -10,6 +10,7 @@ import numpy as np
 from probrec.core import SIDES, Context, Open, Params, PartContext, Path, Scalar, Side, Survey
 from probrec.models import scales
 from probrec.models.priors.prior import Prior, Rows
+from probrec.models.rescaling import Rescaling
 from probrec.ops import sampling
 from probrec.ops.sampling import Key
 from probrec.ops.settings import Positive
@@ -112,6 +113,26 @@ class Normal(Prior):
         if self.biases:
             return {f"{side}_factors": rows[:, :-1], f"{side}_bias": rows[:, -1]}
         return {f"{side}_factors": rows}
+
+    def can_rescale(self, name: str) -> bool:
+        """Whether one of the scales may take any positive value."""
+        return getattr(self, name) is None
+
+    def rescaling(self, params: Params, data: PartContext) -> Rescaling:
+        found = Rescaling({})
+        for name, typical in self.typical_scales(data).items():
+            part, power = ("bias", 1.0) if name == "bias_scale" else ("factors", 0.5)
+            sites = {side: f"{side}_{part}" for side in SIDES}
+            if self.can_rescale(name):
+                rows = Rescaling(dict.fromkeys(sites.values(), power))
+                found = found.joined(rows, Rescaling.of_scale(name, params, typical, power))
+                continue
+            for side, site in sites.items():
+                squares = (self.weight(data, side) @ params[site] ** 2).sum() / params[name] ** 2
+                found = found.joined(
+                    Rescaling.of_normals([site], params[site].size, squares, power)
+                )
+        return found
 
     def update(self, params: Params, data: PartContext, side: Side, key: Key | None) -> Params:
         weights = {s: self.weight(data, s) for s in SIDES}

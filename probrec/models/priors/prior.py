@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from probrec.core import Component, Factors, Params, PartContext, Side
 from probrec.data import Interactions
+from probrec.models.rescaling import Rescaling
 from probrec.ops.sampling import Key
 
 
@@ -84,6 +85,10 @@ class Prior(Component):
             precision: that of a typical entry's noise.
         """
         return {}
+
+    def rescaling(self, params: Params, data: PartContext) -> Rescaling | None:
+        """How to multiply every affinity by one number, for a step that speeds up Gibbs."""
+        return None
 
     def update(self, params: Params, data: PartContext, side: Side, key: Key | None) -> Params:
         """New values for the prior's sites once `side` is solved: draws or, with no key, modes."""

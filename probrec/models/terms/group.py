@@ -21,6 +21,7 @@ from probrec.data import Interactions, columns_of
 from probrec.data.precision import as_known
 from probrec.models.intercept import Intercept, gaussian_step
 from probrec.models.priors import Prior
+from probrec.models.rescaling import Rescaling
 from probrec.models.terms.grouping import Grouping
 from probrec.models.terms.term import SPARE_DEVIATES, Block
 from probrec.ops import metropolis, sampling
@@ -78,7 +79,7 @@ class Group(Block):
     def owners_extra(self) -> str:
         return f"owners_of_{self.label}"
 
-    def _scale_prior(self, data: Context) -> dist.Distribution:
+    def _scale_prior(self, data: Context) -> dist.HalfNormal:
         return dist.HalfNormal(0.5 * data.spread)  # One column seldom explains most of the spread.
 
     def prior(self, data: Context) -> None:
@@ -132,13 +133,37 @@ class Group(Block):
             return {self.site: gaussian_step(gradient, posterior, 0.0)}
         old = (params[self.site] - gradient / posterior) * jnp.sqrt(posterior)  # standard normal
         if self.scale is None and learn:
-            # The Fisher information of log s, taken at a typical s so that the step is symmetric.
-            reliability = precision / (precision + (_TYPICAL_SCALE * data.spread) ** -2)
-            curvature = 1 + 2 * jnp.sum(reliability**2)
-            scale = jnp.exp(metropolis.walk(log_density, jnp.log(scale), curvature, deviates))
+            width, spare = metropolis.LOG_SCALE_WIDTH, deviates[:SPARE_DEVIATES]
+            scale = jnp.exp(metropolis.slice_step(log_density, jnp.log(scale), width, spare))
         new = jnp.sqrt(1 - overrelaxation**2) * deviates[SPARE_DEVIATES:] - overrelaxation * old
         effects = gaussian_step(gradient, precision + scale**-2, new)
         return {self.scale_site: scale, self.site: effects}
+
+    def within(
+        self, params: Params, encoded: Array, others: Array, precision: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """(groups,) the group of another block that holds each, and the share of it that follows.
+
+        If a group's entries have the total precision P, raising their other effect by t lowers its
+        conditional mean by the share P s^2 / (1 + P s^2) of t. Integrating it out takes that share
+        from the entries' precision. The share is 0 for a group that lies in several of the others.
+
+        Args:
+            encoded, others: (entries,) each one's group in this block, and in the other.
+        """
+        outer = jnp.zeros(len(params[self.site]), others.dtype).at[encoded].set(others)
+        terms = jnp.stack([precision, outer[encoded] != others], 1)
+        total, strays = jnp.zeros((len(outer), 2)).at[encoded].add(terms).T
+        ratio = total * params[self.scale_site] ** 2
+        return once((outer, jnp.where(strays > 0, 0, ratio / (1 + ratio))))
+
+    def rescaling(self, params: Params, data: Context) -> Rescaling:
+        if self.scale is not None:
+            counted = jnp.append(self._owners(data) >= 0, True)
+            squares = (counted * params[self.site] ** 2).sum() / self.scale**2
+            return Rescaling.of_normals([self.site], counted.sum(), squares)
+        of_scale = Rescaling.of_normal(self.scale_site, params, self._scale_prior(data).scale)
+        return of_scale.joined(Rescaling({self.site: 1.0}))
 
     def n_owners(self, data: Context) -> int:
         """How many users or items the groups belong to, or 1 if they are shared."""

@@ -11,6 +11,7 @@ from probrec.core import Array, Context, Lookup, Params, Scalar
 from probrec.core.lookups import Index, as_numbers
 from probrec.data import Interactions, columns_of
 from probrec.models.intercept import gaussian_step
+from probrec.models.rescaling import Rescaling
 from probrec.models.terms.term import Block
 from probrec.ops.settings import Positive
 
@@ -61,6 +62,9 @@ class Linear(Block):
 
     def units(self, data: Context) -> Params:
         return {self.site: self._width(data) / 2}
+
+    def rescaling(self, params: Params, data: Context) -> Rescaling:
+        return Rescaling.of_normal(self.site, params, self._width(data))
 
     def update(
         self,

@@ -6,9 +6,11 @@ import jax
 
 from probrec.core import Array, Component, Context, Lookup, Params, Scalar
 from probrec.data import Interactions
+from probrec.models.rescaling import Rescaling
+from probrec.ops import metropolis
 
-SPARE_DEVIATES = 3
-"""Those that a Metropolis step in one more site takes."""
+SPARE_DEVIATES = metropolis.SLICE_DEVIATES
+"""Those that a slice step in one more site takes."""
 
 
 class Term(Component):
@@ -55,6 +57,10 @@ class Block(Term):
     def addend(self, params: Params, columns: Params) -> jax.Array:
         """`value`, given all the cells' encoded columns."""
         return self.value(params, columns[self.site])
+
+    def rescaling(self, params: Params, data: Context) -> Rescaling | None:
+        """How to multiply what it adds by one number, for a step that speeds up Gibbs."""
+        return None
 
     @abc.abstractmethod
     def update(
