@@ -1,6 +1,7 @@
 """Do the samplers draw from the posterior that the story states?"""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -116,6 +117,18 @@ def test_cut_points_mix_and_the_check_reports_the_worst_that_is_exported(ratings
     assert mixing.effective_size(fit.params["cutpoints"]).min() > 60  # One at a time gives 6.
     worst = max(float(each.max()) for each in r_hat.data_vars.values())
     assert worst == pytest.approx(fit.diagnostics.worst_r_hat, abs=1e-3)
+
+
+def test_a_default_run_keeps_the_fewest_draws_that_pass(ratings, monkeypatch):
+    """The check is made to fail at 200, 250, 300 and 350 sweeps, and to pass from then on."""
+    diagnose, checks = convergence.diagnose, itertools.count()
+
+    def late(*arguments):
+        return diagnose(*arguments)._replace(r_hat=2.0 if next(checks) < 4 else 1.0)
+
+    monkeypatch.setattr(convergence, "diagnose", late)
+    fit = pr.fit(pr.GaussianMF(rank=2), ratings[0], pr.Gibbs(), progress=False)
+    assert (len(fit.history), fit.chain_shape) == (100 + 400, (2, 200))
 
 
 def test_one_divergence_fails_the_rule():

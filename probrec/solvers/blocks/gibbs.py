@@ -108,10 +108,10 @@ class Gibbs(Solver):
             objective = float(np.mean([each.objective for each in swept]))
             return _State([each.state for each in swept], kept, thin), objective
 
-        def kept_so_far(state: _State, done: int) -> Params:
+        def kept_so_far(state: _State, done: int, fewest: bool = False) -> Params:
             count = (done - self.warmup) // state.thin
             some: slice | np.ndarray = slice(count)
-            if _FEWEST_DRAWS < count < draws:  # Results compile once for each number of draws.
+            if _FEWEST_DRAWS < count < draws + fewest:  # Each number of draws compiles anew.
                 pairs = np.linspace(0, count // 2 - 1, _FEWEST_DRAWS // 2).round().astype(int)
                 some = (2 * pairs[:, None] + [0, 1]).ravel()  # for the reason in `_sweep_of_draw`
             return {name: a[:, some] for name, a in state.kept.items()}
@@ -120,7 +120,10 @@ class Gibbs(Solver):
             since = done - self.warmup
             if since < _FEWEST_DRAWS * self.thin or since % (_CHECK_EVERY * state.thin):
                 return False
-            sites = {n: a for n, a in kept_so_far(state, done).items() if n != _LOG_JOINT}
+            return passes(kept_so_far(state, done))
+
+        def passes(kept: Params) -> bool:
+            sites = {name: a for name, a in kept.items() if name != _LOG_JOINT}
             diagnostics = convergence.diagnose(problem.model, monitored, sites)
             return diagnostics._replace(chains=2).converged  # One chain must stop too.
 
@@ -136,9 +139,11 @@ class Gibbs(Solver):
         steps, until = self.warmup + longest, None if self.draws else converged
         with one_blas_thread():
             state, history = loop.run("Gibbs", sweep, first_state(), steps, until=until)
-        kept = {
-            n: np.ascontiguousarray(a) for n, a in kept_so_far(state, history.index[-1]).items()
-        }
+            kept = kept_so_far(state, done := history.index[-1])
+            if not self.draws and kept[_LOG_JOINT].shape[1] > _FEWEST_DRAWS:
+                fewer = kept_so_far(state, done, fewest=True)
+                kept = fewer if passes(fewer) else kept
+        kept = {name: np.ascontiguousarray(a) for name, a in kept.items()}
         log_joint = kept.pop(_LOG_JOINT)
         return Solution(kept, history, {"lp": log_joint})
 
