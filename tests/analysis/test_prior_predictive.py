@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import probrec as pr
-from tests import grid
+from tests import grid, log
 
 MODEL = pr.GaussianMF(rank=2, noise_scale=0.5, prior_scale=0.9, bias_scale=0.7)
 
@@ -22,6 +22,15 @@ def test_simulations_have_the_moments_of_the_story():
 def test_a_poisson_prior_expects_the_mean_count_of_all_cells():
     values = pr.simulate_prior(grid.MODELS["PoissonNMF"](), grid.data(), draws=300)
     assert values.mean() == pytest.approx(grid.FRAME["value"].sum() / (30 * 20), rel=0.05)
+
+
+@pytest.mark.slow
+def test_the_default_model_expects_every_level_of_stars():
+    """With times, at the default rank. People give about a third of their ratings at the ends."""
+    values = pr.simulate_prior(pr.MF(), log.data(context=[]), draws=300)
+    shares = np.bincount(values.astype(int).ravel())[1:] / values.size
+    assert shares[[0, -1]].sum() < 0.5
+    assert shares.min() > 0.1
 
 
 def test_the_seed_decides():

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from probrec.autotune import guessed
-from probrec.core import Cells, Context, Recommender, numpyro_model
+from probrec.core import SIDES, Cells, Context, Recommender, numpyro_model
 from probrec.core.intake import as_taken
 from probrec.data import Interactions, require_entries
 from probrec.models.base import Model
@@ -12,12 +12,17 @@ from probrec.ops import memory, sampling
 from probrec.ops.backend import jit, refuse_forked
 from probrec.ops.settings import Count, Whole, checked
 
+_VAGUE = {"global_mean", "middle_cutpoint"}
+_VAGUE |= {f"{name}_of_{side}s" for name in ("precision", "shrinkage") for side in SIDES}
+"""Sites whose priors are meant to say nothing. The covariance of a `Hierarchical` population has no
+mean, and a prior for it that is narrow enough to simulate from predicts less well."""
+
 
 @jit
 def _simulate(model: Model, context: Context, cells: Cells, key: jax.Array) -> jax.Array:
     for_prior, for_cells = jax.random.split(key)
     typical = numpyro_model.complete(model, context, {}, None)
-    held = {name: a for name, a in typical.items() if name == "global_mean"}
+    held = {name: a for name, a in typical.items() if name in _VAGUE}
     params = numpyro_model.complete(model, context, held, for_prior)
     return cells.apply(model.cell, params).expand(cells.user.shape).sample(for_cells)
 
@@ -28,7 +33,8 @@ def simulate_prior(
     """(draws, entries) values of the cells of `data`, with parameters drawn from the prior.
 
     Values are not clipped: a prior that puts ratings far off the scale should be seen to.
-    A site named `global_mean` stays at its prior's center, since a vague one would swamp the rest.
+    Sites whose vague priors would swamp the rest stay at the values that a fit starts from:
+    `global_mean`, `middle_cutpoint`, and the precision and shrinkage of `Hierarchical` populations.
 
     Args:
         model: the model whose prior to draw from.
