@@ -93,6 +93,7 @@ nav:
       - reference/data.md
       - reference/models.md
       - reference/parts.md
+      - reference/sources.md
       - reference/solvers.md
       - reference/fitting.md
       - reference/evaluation.md

@@ -168,10 +168,10 @@ def citeulike_cold(validation=False):
     lines = _lines("citeulike-t/users.dat")
     rows = [(user, int(item)) for user, line in enumerate(lines) for item in line[1:]]
     picks = pd.DataFrame(rows, columns=["user", "item"])
-    counts, words = citeulike_words()
+    counts, _ = citeulike_words()
     # SciPy drops rows far more quickly than a frame of 20,000 sparse columns does.
     ids = np.flatnonzero(_kept(np.arange(counts.shape[0]), validation))
-    features = pd.DataFrame.sparse.from_spmatrix(counts[ids], ids, words)
+    features = pd.DataFrame.sparse.from_spmatrix(counts[ids], ids)
     train, test, cold = _cold(picks, "item", features, validation)
     return Case(train, test, _at(20, "ndcg", "recall", candidates=cold))
 

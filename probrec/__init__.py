@@ -30,7 +30,7 @@ from probrec.data import (
     split_users,
 )
 from probrec.fitting import fit, solvers_for
-from probrec.models import likelihoods, priors, terms
+from probrec.models import likelihoods, priors, sources, terms
 from probrec.models.base import FactorModel, Model
 from probrec.models.baselines.constant import GlobalMean, Popularity
 from probrec.models.baselines.neighbours import ItemKNN, UserKNN
@@ -54,6 +54,7 @@ from probrec.solvers.gradient.map import MAP
 from probrec.solvers.gradient.nuts import NUTS
 from probrec.solvers.gradient.sgd import SGD
 from probrec.solvers.gradient.svi import SVI
+from probrec.solvers.laplace import Laplace
 from probrec.solvers.nmf_updates import HALS, Multiplicative
 from probrec.testing import check_model
 
@@ -85,6 +86,7 @@ __all__ = [
     "ImputedSVD",
     "Interactions",
     "ItemKNN",
+    "Laplace",
     "Model",
     "Multiplicative",
     "OrdinalMF",
@@ -123,6 +125,7 @@ __all__ = [
     "simulate_ratings",
     "simulate_selection",
     "solvers_for",
+    "sources",
     "split",
     "split_users",
     "summarize",

@@ -9,12 +9,21 @@ import numpy as np
 import pandas as pd
 
 from probrec.autotune import choose
-from probrec.core import SIDES, Context, Params, Recommender, intake, numpyro_model, side_of
+from probrec.core import (
+    SIDES,
+    Context,
+    Params,
+    Recommender,
+    TwoStage,
+    intake,
+    numpyro_model,
+    side_of,
+)
 from probrec.core.feature_use import UnusedFeaturesWarning, warn_of_unused
 from probrec.data import Interactions, as_interactions
 from probrec.data.archive import store_frame
 from probrec.data.columns import Table
-from probrec.models.base import Baseline, Model
+from probrec.models.base import Model
 from probrec.models.wrapper import Wrapper
 from probrec.ops import executors
 from probrec.ops.backend import forget_if_crowded, refuse_forked
@@ -110,7 +119,7 @@ def _check_options(model: Recommender, solver: Solver, options: _Options) -> Non
     _, _, validation, start, checkpoint, devices = options
     if not isinstance(start, Fit | None):
         raise ValueError(f"start must be an earlier Fit, not {type(start).__name__}.")
-    if isinstance(model, Baseline) and any(o is not None for o in (validation, start, checkpoint)):
+    if not isinstance(model, Model) and any(o is not None for o in (validation, start, checkpoint)):
         raise ValueError(
             f"{type(model).__name__} is computed in one go. Leave out validation=, start= and "
             "checkpoint=."
@@ -187,7 +196,11 @@ def _solved(problem: Problem, solver: Solver, options: _Options) -> Fit:
     ) -> Fit:
         params = {name: np.asarray(a) for name, a in params.items()}
         found = Fit(model, solver, data, context, params, history, seed, stats, trials)
-        if solver.posterior and (more := model.extras_of_draws(found.draws, context, data)):
+        if (
+            isinstance(model, Model)
+            and solver.posterior
+            and (more := model.extras_of_draws(found.draws, context, data))
+        ):
             more = {name: np.asarray(a, context.center.dtype) for name, a in more.items()}
             return dataclasses.replace(found, context=context.replace(extras=context.extras | more))
         return found
@@ -202,7 +215,10 @@ def _solved(problem: Problem, solver: Solver, options: _Options) -> Fit:
         )
         loop = dataclasses.replace(loop, checkpoint=Checkpoint(checkpoint, identity))
 
-    return wrap(*solver.solve(problem, loop))
+    if not model.has(TwoStage):
+        return wrap(*solver.solve(problem, loop))
+    extras, solution = model.solve_in_stages(problem, solver, loop)
+    return dataclasses.replace(wrap(*solution), context=context.replace(extras=extras))
 
 
 def _require_model(model: object) -> None:

@@ -46,7 +46,7 @@ def takes_new_values(pair):
 
 SCORING_PATHS = {
     "ItemKNN-Direct": "a scorer of ratings",
-    "Choice-Direct": "a scorer of picks",
+    "Choice-Laplace": "a scorer of picks",
     "GaussianMF-ALS": "a product of factors",
     "GaussianMF-Gibbs": "the compiled story under every draw",
     "ChoiceAndRating-ALS": "a joined list",

@@ -67,7 +67,7 @@ def test_the_compatibility_table_is_what_fit_checks():
 def test_the_reference_has_every_public_name():
     text = "".join(page.read_text() for page in ROOT.glob("docs/reference/*.md"))
     names = set(pr.__all__)
-    for package in ("likelihoods", "priors", "terms"):
+    for package in ("likelihoods", "priors", "sources", "terms"):
         names ^= {package, *(f"{package}.{name}" for name in getattr(pr, package).__all__)}
     assert sorted(re.findall(r"^::: probrec\.(\S+)", text, re.M)) == sorted(names)
 

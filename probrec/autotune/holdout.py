@@ -13,18 +13,14 @@ from probrec.ops.sampling import cell_uniforms
 _FEWEST, _PLENTY = 30, 2000
 """Fewer validation entries cannot rank candidates, and more add little."""
 
-_TEST_TO_TRAIN = 0.25
-"""For data that no split made: as if it were four fifths of the whole."""
-
 
 def hold_out(
-    data: Interactions, extras: Params, seed: int, number: int = 0
+    data: Interactions, extras: Params, seed: int
 ) -> tuple[Interactions, Interactions] | None:
     """The entries to fit and those to validate on, or None if there are too few.
 
     Entries of a user or an item that the fit would know nothing of cannot tell candidates apart, so
     they are not validated on. If a kind of split leaves too few others, the next nearest serves.
-    A split by user holds out `number` entries of each, if that is given.
     """
     timed = data.time is not None and not np.isnan(data.time).any()
     first = data.part.by if data.part else "latest"
@@ -32,7 +28,7 @@ def hold_out(
         if (by_time := by in ("time", "latest")) and not timed:
             continue
         entries = data.events() if by_time else data
-        held = _is_held(entries, by, seed, number)
+        held = _is_held(entries, by, seed)
         kept, validation = (entries.take(some) for some in (~held, held))
         if entries is not data:
             kept, validation = kept.merged(), validation.merged()
@@ -49,17 +45,7 @@ def hold_out(
     return None
 
 
-def test_to_train(data: Interactions) -> float:
-    """The entries that a fit of `data` is to predict, as a multiple of its training entries."""
-    if (part := data.part) is None or "train" not in part.holds:
-        return _TEST_TO_TRAIN
-    if part.test >= 1:
-        return part.test * np.count_nonzero(data.user_counts) / len(data)
-    absent = part.validation if part.validation < 1 and "validation" not in part.holds else 0
-    return part.test / (1 - part.test - absent)
-
-
-def _is_held(data: Interactions, by: str, seed: int, number: int) -> np.ndarray:
+def _is_held(data: Interactions, by: str, seed: int) -> np.ndarray:
     """A tenth of the entries, or up to a fifth of few. It does not depend on their order."""
     share = np.clip(_PLENTY / len(data), 0.1, 0.2)
     user = 0 * data.user_index if by == "item" else data.user_index
@@ -69,5 +55,4 @@ def _is_held(data: Interactions, by: str, seed: int, number: int) -> np.ndarray:
     queues = np.arange(1 if by == "time" else data.n_users)
     rounding = cell_uniforms(queues, 0, 1, seed + 1)
     order = np.lexsort((data.value, uniform))
-    size = number if number and by != "time" else share
-    return assign_parts(data, by, [size], order if by == "user" else order[::-1], rounding) > 0
+    return assign_parts(data, by, [share], order if by == "user" else order[::-1], rounding) > 0

@@ -72,9 +72,6 @@ def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str
         for name, model in _inner_models(problem.model).items()
     }
     model, data = problem.model.replace(**inner), problem.data
-    for stage in problem.stages().values():  # So is one that it builds on, with its own settings.
-        found = _chosen(stage, False, record, {}).fields()
-        model = model.replace(**{name: found[name] for name in model.fields() if name in found})
     trials = Trials(dataclasses.replace(problem, model=model), record)
     summary = Survey(data, problem.context, model.readings)
 
@@ -94,8 +91,7 @@ def _chosen(problem: Problem, posterior: bool, record: Record, earlier: dict[str
         if posterior and model.predicts_ratings and list(left_out) == [("rank",)]:
             return model.replace(rank=_rank_of_ridge_fits(problem, summary, record))
         search.run(trials)
-    model = search.candidate()[0]
-    return model if isinstance(model, Model) else model.calibrated(data, trials.estimates(model))
+    return search.candidate()[0]
 
 
 def _rank_of_ridge_fits(problem: Problem, summary: Survey, record: Record) -> int:

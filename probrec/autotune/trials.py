@@ -2,28 +2,23 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
-from probrec.autotune.holdout import hold_out, test_to_train
+from probrec.autotune.holdout import hold_out
 from probrec.core import Conjugate, Context, visits_entries
 from probrec.data import Interactions
-from probrec.models.base import Baseline, Model, Trial
+from probrec.models.base import Baseline, Model
 from probrec.serving.fitted import Fitted
 from probrec.serving.validation import MOST_USERS, validation_loss
 from probrec.solvers.blocks.als import ALS
-from probrec.solvers.direct import Direct
 from probrec.solvers.gradient.map import MAP
 from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solver, known_solvers
 
 _TYPICAL_GAIN = 0.4
 """About the nDCG of a user whose list has a hit."""
-
-_MOST_SPLITS, _ENOUGH = 4, 10_000
-"""Further splits are fitted until so many entries are held out. With twenty times as many entries
-in all, one split is enough: it holds out a tenth, of which some cannot be validated on."""
 
 
 @dataclasses.dataclass
@@ -43,25 +38,6 @@ class Trials:
     def _problem(self, model: Model | Baseline, kept: Interactions) -> Problem:
         whole, context = self.problem, Context.of(kept, model.extras(kept))
         return Problem(model, kept, context, whole.seed, (), whole.devices, whole.context)
-
-    def estimates(self, model: Baseline) -> Iterator[Trial]:
-        """A baseline's fits on one split or, if that holds out few entries, on several.
-
-        If the test has a number of entries for each user, as in leave-last-out, so has validation.
-        """
-        whole, held, data = self.problem, 0, self.problem.data
-        number = int(data.part.test) if data.part else 0
-        for turn in range(_MOST_SPLITS):
-            parts = hold_out(data, whole.context.extras, whole.seed + 2 * turn, number)
-            if parts is None:
-                return
-            kept, validation = parts
-            fit = _fitted(self._problem(model, kept), Direct())
-            yield Trial(fit, validation, test_to_train(whole.data) / test_to_train(kept))
-            if (held := held + len(validation)) >= _ENOUGH or len(data) > 20 * _ENOUGH:
-                return
-            if kept.part and kept.part.by in ("time", "latest"):  # Another seed would repeat it.
-                data = kept
 
     def standard_error(self, loss: float) -> float:
         """The standard error of a low mean nDCG, m.

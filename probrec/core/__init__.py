@@ -10,6 +10,7 @@ from probrec.core.capabilities import (
     Linked,
     PartsBased,
     Selective,
+    TwoStage,
     visits_entries,
 )
 from probrec.core.component import Component

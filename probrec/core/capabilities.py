@@ -20,6 +20,14 @@ class Estimable(Protocol):
 
 
 @runtime_checkable
+class TwoStage(Protocol):
+    """Most of it is estimated directly, and a solver fits a few weights to held-out entries."""
+
+    def solve_in_stages(self, problem: Any, solver: Any, loop: Any) -> tuple[Params, Any]:
+        """The direct estimates, as the extras of the fit's context; and the solver's `Solution`."""
+
+
+@runtime_checkable
 class Factored(Protocol):
     """The parameters include biases and factors."""
 

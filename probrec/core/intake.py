@@ -37,11 +37,11 @@ def as_taken(model: Recommender, data: Interactions, kind: Kind | None = None) -
 
 
 def _are_likes(data: Interactions) -> bool:
-    """Whether ratings are 0s and 1s, on no wider scale, and some are 0."""
+    """Whether ratings are 0s and 1s, on no wider scale, with some of each."""
     if data.kind != "ratings" or data.scale not in (None, (0, 1)):
         return False
     is_zero = data.value == 0
-    return bool(is_zero.any() and (is_zero | (data.value == 1)).all())
+    return bool(0 < is_zero.mean() < 1 and (is_zero | (data.value == 1)).all())
 
 
 def _refuse_filled(data: Interactions) -> None:

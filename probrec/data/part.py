@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,11 @@ class Part:
     def __str__(self) -> str:
         kind = "of new users" if self.users else f"by {self.by}"
         return f"{' and '.join(self.holds)} of a split {kind}"
+
+    @property
+    def when(self) -> Literal["next", "any"]:
+        """Whether the split held out what came next, or entries from anywhere in a history."""
+        return "next" if self.by in ("time", "latest") else "any"
 
     @property
     def is_one_each(self) -> bool:

@@ -1,8 +1,7 @@
 """The classes that a model starts from, and the other names that its author needs."""
 
 import abc
-from collections.abc import Iterable
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -95,19 +94,6 @@ class FactorModel(Model):
         return self.factors(params).affinity(user, item)
 
 
-class Trial(NamedTuple):
-    """A fit to most of the training data, and the entries that were held out of it.
-
-    Attributes:
-        horizon: the entries that the final fit is to predict, over those held out here, each as a
-            share of the entries that its fit knows.
-    """
-
-    fit: Fitted
-    held_out: Interactions
-    horizon: float
-
-
 class Baseline(Recommender):
     """A method with no NumPyro model, computed directly from the data.
 
@@ -136,17 +122,6 @@ class Baseline(Recommender):
             for name, a in draws.items()
             if (side := side_of(name))
         }
-
-    def stages(self, data: Interactions) -> dict[str, tuple["Model", Interactions]]:
-        """Models for ALS to fit first. `estimate` gets each one's parameters by its name.
-
-        Their open settings are chosen first, and fill in this model's fields of the same names.
-        """
-        return {}
-
-    def calibrated(self, data: Interactions, trials: Iterable[Trial]) -> Self:
-        """The model with what it learns from held-out entries. A trial runs when it is read."""
-        return self
 
     def fold_in(self, params: Params, data: Interactions, side: Side, rows: np.ndarray) -> Params:
         """The parameters once `rows` of `side` take their entries in `data` into account."""

@@ -1,12 +1,18 @@
-"""The Gram matrix A'A of a sparse matrix: its regularized inverse and its leading eigenvectors."""
+"""The Gram matrix A'A of a sparse matrix: its regularized inverse and its leading eigenvectors.
+
+The sparse products are on the host. The dense factorizations are on the accelerator, if any.
+"""
 
 from collections.abc import Callable
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import linalg, sparse
 
 from probrec.ops import executors
-from probrec.ops.backend import one_blas_thread
+from probrec.ops.backend import jit, on_cpu, one_blas_thread
 
 _BLOCK, _COLUMNS = 256, 24
 """The rows of a result, or the columns of a basis, that a thread fills within its cache."""
@@ -49,10 +55,15 @@ def _inverse(left: sparse.csr_array, right: sparse.csr_array, ridge: float) -> n
 
     _by_blocks(size, fill)
     result.flat[:: size + 1] += 1
-    factorize, invert = linalg.get_lapack_funcs(("potrf", "potri"), [result])
-    if factorize(result.T, clean=False, overwrite_a=True)[1]:
+    if on_cpu():  # LAPACK inverts in place, with under half the work.
+        factorize, invert = linalg.get_lapack_funcs(("potrf", "potri"), [result])
+        has_failed = factorize(result.T, clean=False, overwrite_a=True)[1]
+        invert(result.T, overwrite_c=True)
+    else:
+        result = np.array(inverse_on_device(result))
+        has_failed = np.isnan(result[-1, -1])
+    if has_failed:
         raise ValueError(f"A penalty of {ridge:g} is lost in rounding on these data. Raise it.")
-    invert(result.T, overwrite_c=True)
     return _mirrored(result)
 
 
@@ -67,14 +78,37 @@ def _mirrored(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def leading(matrix: sparse.csr_array, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _orthonormal(basis: np.ndarray) -> np.ndarray:
+    if on_cpu():
+        return linalg.qr(basis, overwrite_a=True, mode="economic", check_finite=False)[0]
+    return np.asarray(orthonormal_on_device(basis))
+
+
+@jit
+def orthonormal_on_device(basis: jax.Array) -> jax.Array:
+    """An orthonormal basis of the columns' span."""
+    return jnp.linalg.qr(basis)[0]
+
+
+@jit
+def inverse_on_device(lower: jax.Array) -> jax.Array:
+    """The inverse of a positive definite matrix, from its lower triangle."""
+    factor = jax.lax.linalg.cholesky(lower, symmetrize_input=False)
+    return jax.scipy.linalg.cho_solve((factor, True), jnp.eye(len(lower), dtype=lower.dtype))
+
+
+def leading(matrix: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     """A'A's largest eigenvalues and their (columns, at most `count`) eigenvectors.
+
+    A is sparse or dense.
 
     By subspace iteration from a fixed random start (Halko, Martinsson and Tropp, 2011). The last
     ones are rough, but orthonormal, and each value is the variance along its vector. On large
     data this takes half the work of `truncated_svd`, and all cores share it.
     """
-    across, width = matrix.T.tocsr(), matrix.shape[1]
+    across, width = matrix.T.tocsr() if sparse.issparse(matrix) else matrix.T, matrix.shape[1]
+    if not width:
+        return np.zeros(0), np.zeros((0, 0), matrix.dtype)
     shape = width, min(count + _OVERSAMPLING, width)
     basis = np.random.default_rng(0).standard_normal(shape, matrix.dtype)
 
@@ -91,8 +125,7 @@ def leading(matrix: sparse.csr_array, count: int) -> tuple[np.ndarray, np.ndarra
         return result
 
     for turn in range(_ROUNDS):
-        basis = multiplied(basis, 2 if turn else 1)
-        basis = linalg.qr(basis, overwrite_a=True, mode="economic", check_finite=False)[0]
+        basis = _orthonormal(multiplied(basis, 2 if turn else 1))
     values, rotation = np.linalg.eigh((basis.T @ multiplied(basis, 1)).astype(float))
     kept = np.flatnonzero(values > 1e-5 * values[-1])[::-1][:count]  # The rest are rounding.
     return values[kept], basis @ rotation[:, kept].astype(basis.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probrec.core import SIDES, Cells, Factored, Params, Side, numpyro_model, side_of
+from probrec.core import SIDES, Cells, Factored, Params, Side, TwoStage, numpyro_model, side_of
 from probrec.data.ids import append_ids
 from probrec.ops import memory
 from probrec.ops.settings import checked
@@ -61,8 +61,10 @@ def to_arviz(
         users = distinct(read_cells(fit, asked, is_nameless(history)).user)
         theirs = named(history, users)
         query = scorer.condition(append_ids(users, users_with_entries(theirs), "user"), theirs)
+    if asked is None and fit.model.has(TwoStage):
+        asked = _available_cells(scorer)
     if asked is None:
-        draws, cells = scorer.draws, fit.monitored
+        request, draws, cells = None, scorer.draws, fit.monitored
         ids = fit.data.users[cells.user], fit.data.items[cells.item]
     else:
         request = CellRequest.of(scorer, asked, history, query)
@@ -75,7 +77,7 @@ def to_arviz(
 
     data = draws.data
     entries = {"entry": np.arange(len(data))}
-    variables, coordinates = _posterior(fit, draws, frame, cells, factors)
+    variables, coordinates = _posterior(fit, draws, frame, cells, request, factors)
     # The ids are variables, since ArviZ 1.x cannot summarise a dimension with several coordinates.
     constants = {
         "cell_user": coordinates.pop("cell_user"),
@@ -123,6 +125,14 @@ def to_arviz(
     return az.from_datatree(tree) if az.__version__.startswith("0.") else tree
 
 
+def _available_cells(scorer: Scorer) -> pd.DataFrame:
+    """A few of the monitored cells, of those that could be picked."""
+    data, cells = scorer.fit.data, scorer.fit.monitored.take(slice(None, None, 8))
+    frame = pd.DataFrame({"user": data.users[cells.user], "item": data.items[cells.item]})
+    is_available = CellRequest.of(scorer, frame).scores() > 0
+    return frame[is_available] if is_available.any() else frame
+
+
 def _require_memory(draws: Draws, cells: int, by_entry: int, factors: bool) -> None:
     """Arrays that are built in batches count twice: the batches, and the whole."""
     parts = {
@@ -138,7 +148,12 @@ def _require_memory(draws: Draws, cells: int, by_entry: int, factors: bool) -> N
 
 
 def _posterior(
-    fit: Fitted, draws: Draws, frame: pd.DataFrame, cells: Cells, factors: bool
+    fit: Fitted,
+    draws: Draws,
+    frame: pd.DataFrame,
+    cells: Cells,
+    request: CellRequest | None,
+    factors: bool,
 ) -> tuple[Variables, dict[str, Any]]:
     """The identified quantities, shared ones first, and their coordinates."""
     first = ~frame.assign(**{f"_{n}": a for n, a in (cells.columns or {}).items()}).duplicated()
@@ -151,6 +166,13 @@ def _posterior(
         "cell_user": ("cell", _coordinate(ids[0])),
         "cell_item": ("cell", _coordinate(ids[1])),
     }
+
+    if request is not None and fit.model.has(TwoStage):  # Its scorer names the weights.
+        variables, labels = fit.scorer.posterior_variables()
+        row, item = request.row[first], request.item[first]
+        predictions = request.scorer.over_draws(request.query, row, item, np.transpose)
+        variables |= _aligned_factors(draws) if factors else {}
+        return variables | {"prediction": (("cell",), predictions.T)}, coordinates | labels
 
     sites = {name: draws.sites[name] for name in _identified(fit)}
     variables = {n: (_dimensions(n, a), a.copy()) for n, a in sites.items() if not side_of(n)}

@@ -23,6 +23,7 @@ from probrec.serving.cell_request import CellRequest
 from probrec.serving.draws import Draws
 from probrec.serving.fitted import Fitted, in_its_precision
 from probrec.serving.new_entries import Entries, History, no_entries, read_entries, read_like
+from probrec.serving.query import When
 from probrec.solvers import convergence
 from probrec.storage import fit_file
 
@@ -55,8 +56,9 @@ class Fit(Fitted):
         *,
         rated: bool = False,
         history: History | None = None,
+        when: When | None = None,
     ) -> pd.DataFrame:
-        """Predict the values of some cells.
+        """Predict the values of some cells. For `Choice`, the probability of being the next pick.
 
         Args:
             cells: `Interactions`, or a frame with user and item columns. A model that reads time or
@@ -66,7 +68,7 @@ class Fit(Fitted):
             of: "rating" describes the value itself, noise included; "mean" its expectation.
             rated: whether to take as known that the user chose the item. Otherwise `MNAR` and
                 `fit_anchored` predict for one shown at random. Other models see no difference.
-            history: entries to take into account, as in `recommend`.
+            history, when: as in `recommend`.
 
         Returns:
             A row for each cell, in input order: `user`, `item`, `mean` (clipped to the rating
@@ -79,7 +81,7 @@ class Fit(Fitted):
             [True, False]
         """
         request = CellRequest.of(self.scorer, cells, history).given_rated(rated)
-        return predicting.predict(request, interval, of)
+        return predicting.predict(request.about(when), interval, of)
 
     def probabilities(
         self, cells: Entries, *, rated: bool = False, history: History | None = None
@@ -132,6 +134,7 @@ class Fit(Fitted):
         candidates: Items | None = None,
         exclude: Items | None = None,
         seen: bool = False,
+        when: When | None = None,
         by: Literal["mean", "upper", "lower", "thompson"] = "mean",
         interval: float = 0.9,
         popularity_penalty: float = 0.0,
@@ -156,6 +159,10 @@ class Fit(Fitted):
                 ids, for every user, or each user's own: as `{user: [item, ...]}`, or as user and
                 item pairs in `Interactions` or a frame.
             seen: whether a user's training items may be recommended.
+            when: what `Choice` lists: each user's "next" pick, or "any" pick, as if it had been
+                held out from anywhere in their history. By default that of the split which made the
+                training data, and "next" for unsplit data with times, or with `seen` if users
+                repeat picks. Other models see no difference.
             by: the posterior mean; the "upper" or "lower" end of a normal `interval` for the
                 mean; or "thompson", one random draw for each user, chosen by the id and `seed`.
             interval: the probability of the interval whose end "upper" or "lower" takes.
@@ -181,7 +188,7 @@ class Fit(Fitted):
         items, options = self.data.items, (k, by, interval, popularity_penalty, tail_quota, seen)
         only = as_item_filter("candidates", candidates, items)
         barred = None if exclude is None else as_exclusions(exclude, items)
-        listing = recommending.Listing(*options, seed, context, only, barred, devices)
+        listing = recommending.Listing(*options, seed, context, only, barred, devices, when)
         return recommending.recommend(self.scorer, users, history, listing)
 
     def fold_in(
@@ -262,19 +269,20 @@ class Fit(Fitted):
         context: Mapping[str, Any] | None = None,
         *,
         history: History | None = None,
+        when: When | None = None,
     ) -> pd.DataFrame:
         """One score as a sum of parts: mean, biases, terms, latent part and the user's own items.
 
         Args:
             user, item: the raw ids of one cell.
-            context, history: as in `recommend`.
+            context, history, when: as in `recommend`.
 
         Examples:
             >>> data = pr.simulate_ratings(60, 40, density=0.4)
             >>> fit = pr.fit(pr.GaussianMF(2, 0.6, 0.5, 0.4), data)
             >>> parts = fit.explain(user=0, item=3)
         """
-        return inspection.explain(self.scorer, user, item, context, history)
+        return inspection.explain(self.scorer, user, item, context, history, when)
 
     def factors(self, side: Side = "item", *, history: History | None = None) -> pd.DataFrame:
         """The users' or items' biases and factors, indexed by raw id.

@@ -12,7 +12,7 @@ from probrec.data.ids import match
 from probrec.ops.settings import checked
 from probrec.serving.asked_cells import AskedCells, read_cells
 from probrec.serving.new_entries import Entries, History, is_nameless, named, read_history
-from probrec.serving.query import Query
+from probrec.serving.query import Query, When
 from probrec.serving.quick_frames import numbered
 from probrec.serving.scorers.scorer import Scorer
 
@@ -68,6 +68,11 @@ class CellRequest:
     def scores(self) -> np.ndarray:
         """(cells,) the unclipped predictions."""
         return self.scorer.cells(self.query, self.row, self.item)
+
+    def about(self, when: When | None) -> Self:
+        """The same cells, as the next pick or as any pick."""
+        query = self.query._replace(when=checked("when", when, When | None))
+        return dataclasses.replace(self, query=query)
 
     def given_rated(self, rated: bool = True) -> Self:
         """The same cells, as items that their users chose if `rated`."""

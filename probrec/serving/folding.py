@@ -104,7 +104,7 @@ def fold_in(trained: Draws, new: Interactions, side: Side | None, solve: Solve) 
 
 def fill_from_prior(draws: Draws, side: Side, rows: np.ndarray) -> None:
     """Draw some rows of one side's sites from their prior given the shared sites, in place."""
-    if not len(rows):
+    if not (len(rows) and side in map(side_of, draws.sites)):
         return
     some = {side: np.resize(rows, power_of_four(len(rows))), opposite(side): np.zeros(1, int)}
     drawn = draws.model.new_rows(draws.context_of(some), draws.sites, draws.key(len(draws.data)))

@@ -17,6 +17,7 @@ from probrec.serving.asked_cells import read_context
 from probrec.serving.filters import Lists, precedence
 from probrec.serving.fitted import Fitted, cached, in_its_precision
 from probrec.serving.new_entries import History, named, read_history, users_with_entries
+from probrec.serving.query import When
 from probrec.serving.quick_frames import distinct, frame_of, taken
 from probrec.serving.scorers.scorer import Scorer
 
@@ -85,6 +86,7 @@ def explain(
     item: Hashable,
     context: Mapping[str, Any] | None,
     history: History | None,
+    when: When | None,
 ) -> pd.DataFrame:
     """See `Fit.explain`."""
     fit, users = scorer.fit, as_ids([user], "user")
@@ -92,7 +94,8 @@ def explain(
         _known_positions(fit, "user", users)
     query = scorer.condition(users, named(read_history(fit, history), users))
     (position,) = _known_positions(fit, "item", as_ids([item], "item")).tolist()
-    return scorer.explain(query._replace(context=read_context(fit, context)), position)
+    asked = {"context": read_context(fit, context), "when": checked("when", when, When | None)}
+    return scorer.explain(query._replace(**asked), position)
 
 
 def _known_positions(fit: Fitted, side: Side, ids: pd.Index) -> np.ndarray:

@@ -12,7 +12,16 @@ import numpyro.distributions as dist
 import pandas as pd
 from scipy.special import logsumexp
 
-from probrec.core import SIDES, AllCells, Cells, Generative, LevelDistribution, Params, Selective
+from probrec.core import (
+    SIDES,
+    AllCells,
+    Cells,
+    Generative,
+    LevelDistribution,
+    Params,
+    Selective,
+    TwoStage,
+)
 from probrec.core.lookups import unseen_groups
 from probrec.data.inclusion import is_selected_like
 from probrec.ops import memory
@@ -20,7 +29,7 @@ from probrec.ops.backend import compiled
 from probrec.ops.settings import Share, Whole, checked
 from probrec.serving import densities
 from probrec.serving.cell_request import CellRequest
-from probrec.serving.draws import Draws, mean_of_draws, score_of
+from probrec.serving.draws import Draws, mean_of_draws
 from probrec.serving.fitted import Fitted, cached, in_its_precision
 from probrec.serving.quick_frames import frame_of, taken
 
@@ -74,22 +83,23 @@ def predict(request: CellRequest, interval: float | None, of: str = "rating") ->
     columns["known"] = request.query.known[request.row] & fit.known(request.item, "item")
     if interval is not None:
         fit.require_posterior("An interval")
-        if of == "rating":
-            fit.require_generative('An interval for the rating (of="mean" gives one for the score)')
-        spread = _spread_of_mean if of == "mean" else _spread_of_rating
         tails = np.array([1 - interval, 1 + interval]) / 2
-        sd, lower, upper = spread(request.query.draws, request.cells, tails).T
+        if of == "mean" or fit.model.has(TwoStage):  # A probability has no noise to add.
+            sd, lower, upper = _spread_of_mean(request, tails).T
+        else:
+            fit.require_generative('An interval for the rating (of="mean" gives one for the score)')
+            sd, lower, upper = _spread_of_rating(request.query.draws, request.cells, tails).T
         columns |= {"sd": sd, "lower": clipped(fit, lower), "upper": clipped(fit, upper)}
     return frame_of(columns)
 
 
-def _spread_of_mean(draws: Draws, cells: Cells, tails: np.ndarray) -> np.ndarray:
+def _spread_of_mean(request: CellRequest, tails: np.ndarray) -> np.ndarray:
     """(cells, 3) the standard deviation and two quantiles."""
 
     def summary(means: np.ndarray) -> np.ndarray:
         return np.column_stack([means.std(0, dtype=float), *np.quantile(means, tails, axis=0)])
 
-    return draws.map(score_of, summary, cells)
+    return request.scorer.over_draws(request.query, request.row, request.item, summary)
 
 
 def _spread_of_rating(draws: Draws, cells: Cells, tails: np.ndarray) -> np.ndarray:

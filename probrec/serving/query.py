@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -18,6 +18,9 @@ from probrec.data.inclusion import picked
 from probrec.ops.ragged import RowIndex, owners
 from probrec.serving.asked_cells import Columns
 from probrec.serving.draws import Draws
+
+When = Literal["next", "any"]
+"""The pick that a request is about: the user's next, or one from anywhere in their history."""
 
 
 class Histories(NamedTuple):
@@ -59,10 +62,24 @@ class Histories(NamedTuple):
 
     def take(self, rows: np.ndarray | slice) -> "Histories":
         """Those of some of the users."""
-        indptr, entries = RowIndex(self.indptr[:-1], np.diff(self.indptr), None).select(rows)
+        lengths = np.append(np.diff(self.indptr), 0)  # The row -1 is empty.
+        rows = np.arange(len(self.user))[rows] if isinstance(rows, slice) else rows
+        indptr, entries = RowIndex(self.indptr, lengths, None).select(rows)
         weight, time = (None if a is None else a[entries] for a in (self.weight, self.time))
         item, value = self.item[entries], self.value[entries]
         return Histories(indptr, item, value, weight, time, self.user[rows], self.trained[rows])
+
+    def where(self, kept: np.ndarray) -> "Histories":
+        """The same users, with the entries that a mask keeps."""
+        if kept.all():
+            return self
+        weight, time = (None if a is None else a[kept] for a in (self.weight, self.time))
+        indptr, item, value = (
+            np.r_[0, kept.cumsum()][self.indptr],
+            self.item[kept],
+            self.value[kept],
+        )
+        return Histories(indptr, item, value, weight, time, self.user, self.trained)
 
     def matrix(self, values: np.ndarray, n_items: int) -> sparse.csr_array:
         """(users, items) a sparse matrix with one of `values` for each entry."""
@@ -110,6 +127,7 @@ class Query(NamedTuple):
         chosen_draw: (users,) the one draw that scores each list, in Thompson sampling.
         devices: the devices to spread lists over.
         inner: the query for a second scorer, if the fit's scorer holds one.
+        when: "next" or "any": the pick that a model of choice is asked about. None for its default.
     """
 
     users: pd.Index
@@ -124,6 +142,7 @@ class Query(NamedTuple):
     chosen_draw: np.ndarray | None = None
     devices: Sequence[jax.Device] | None = None
     inner: "Query | None" = None
+    when: str | None = None
 
     @property
     def known(self) -> np.ndarray:
@@ -158,7 +177,7 @@ def on_catalogues(entries: Interactions, users: pd.Index, items: pd.Index) -> In
     if min(user.min(initial=0), item.min(initial=0)) < 0:
         kept = (user >= 0) & (item >= 0)
         entries, user, item = entries.take(kept), user[kept], item[kept]
-    return _renumbered(entries, users, items, user, item)
+    return _renumbered(entries, users, items, user, item, entries.event_log)
 
 
 def with_training(training: EntriesByUser, new: Interactions, position: np.ndarray) -> Interactions:
@@ -174,14 +193,22 @@ def with_training(training: EntriesByUser, new: Interactions, position: np.ndarr
     occurring, item = np.unique(np.append(old.item_index, new.item_index), return_inverse=True)
     few, user = pd.Index(occurring), owners(indptr).astype(np.int32)
     both = _renumbered(old, new.users, few, user, item[: len(old)])._extended(
-        _renumbered(new, new.users, few, new.user_index, item[len(old) :])
+        _renumbered(new, new.users, few, new.user_index, item[len(old) :], new.event_log)
     )
-    return _renumbered(both, new.users, new.items, both.user_index, occurring[both.item_index])
+    item = occurring[both.item_index]
+    return _renumbered(both, new.users, new.items, both.user_index, item, both.event_log)
 
 
 def _renumbered(
-    data: Interactions, users: pd.Index, items: pd.Index, user: np.ndarray, item: np.ndarray
+    data: Interactions,
+    users: pd.Index,
+    items: pd.Index,
+    user: np.ndarray,
+    item: np.ndarray,
+    log: pd.DataFrame | None = None,
 ) -> Interactions:
     """The entries on other catalogues, without the features and all else that is not per entry."""
     fields: dict[str, Any] = data.entry_fields() | {"user_index": user, "item_index": item}
-    return Interactions(users, items, **fields, has_values=data.has_values, kind=data.kind)
+    return Interactions(
+        users, items, **fields, has_values=data.has_values, kind=data.kind, event_log=log
+    )

@@ -24,7 +24,7 @@ from probrec.serving.new_entries import (
     read_history,
     users_with_entries,
 )
-from probrec.serving.query import Query
+from probrec.serving.query import Query, When
 from probrec.serving.quick_frames import distinct, frame_of, taken
 from probrec.serving.scorers.scorer import Scorer
 from probrec.serving.top_k import top_k
@@ -53,6 +53,7 @@ class Listing(Settings):
     candidates: ItemFilter | None = None
     exclude: Exclusions | None = None
     devices: Devices | None = None
+    when: When | None = None
 
 
 def recommend(
@@ -166,6 +167,7 @@ def _prepared(scorer: Scorer, query: Query, listing: Listing) -> tuple[Query, Fi
     if listing.by == "thompson" and chosen is None:
         chosen = scorer.random_draws(query.users, listing.seed)
     query = query._replace(context=context, sds=sds, chosen_draw=chosen, devices=listing.devices)
+    query = query._replace(when=listing.when or scorer.default_when(listing.seen))
     return query, _filters(fit, query, listing)
 
 

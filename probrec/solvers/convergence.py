@@ -10,7 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probrec.core import Cells, Context, Generative, Lookup, Params, Side, padding, side_of
+from probrec.core import (
+    Cells,
+    Context,
+    Generative,
+    Lookup,
+    Params,
+    Side,
+    TwoStage,
+    padding,
+    side_of,
+)
 from probrec.core.lookups import DRAW_NUMBER, encoded, unseen, unseen_groups
 from probrec.data import Interactions
 from probrec.ops import executors, mixing
@@ -172,7 +182,10 @@ def exported_rows(cells: Cells, side: Side, size: int) -> np.ndarray:
 
 def _worst_r_hat(model: Generative, cells: Cells, params: Params, **derived: np.ndarray) -> float:
     """The largest R-hat among the identified sites and `derived` draws."""
-    sites = {n: params[n] for n in model.identified_sites({n: a[0] for n, a in params.items()})}
+    names = list(params)
+    if not model.has(TwoStage):
+        names = model.identified_sites({name: a[0] for name, a in params.items()})
+    sites = {name: params[name] for name in names}
     worst = 1.0
     for name, draws in (sites | derived).items():
         if side := side_of(name):
@@ -187,7 +200,11 @@ def _worst_r_hat(model: Generative, cells: Cells, params: Params, **derived: np.
 
 def diagnose(model: Generative, cells: Cells, params: Params, divergences: int = 0) -> Diagnostics:
     """Apply the rule to draws of shape (chains, draws, ...)."""
-    means, variances = monitor(model, cells, params)
+    if model.has(TwoStage):  # Its weights are identified, so they are judged as they are.
+        means = params["weights"].reshape(*params["weights"].shape[:2], -1)
+        variances = np.zeros_like(means)
+    else:
+        means, variances = monitor(model, cells, params)
     chains, draws, _ = means.shape
     if draws < 4:  # Each half of a chain needs two for a variance.
         return Diagnostics(chains, draws, divergences, np.nan, np.nan, np.nan)

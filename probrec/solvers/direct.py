@@ -1,24 +1,26 @@
-"""The solver of baselines and of the models of choice."""
+"""The solver of the methods that need no iteration."""
 
 import pandas as pd
 
-from probrec.core import Estimable
-from probrec.solvers.blocks.als import ALS
+from probrec.core import Estimable, Recommender, TwoStage
+from probrec.solvers import laplace
 from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver
 
-_STAGE_SWEEPS = 10
-"""The factorization is one input of several, so it need not converge."""
-
 
 class Direct(Solver):
-    """Computes an estimate in one go, after a few sweeps of ALS if it builds on a factorization."""
+    """Computes a point estimate in one go. For `Choice`, that is the mode of its weights."""
 
     needs = Estimable
     lacking = "it has no direct estimate"
 
+    @classmethod
+    def refusal(cls, model: Recommender) -> str | None:
+        return None if model.has(TwoStage) else super().refusal(model)
+
     def solve(self, problem: Problem, loop: Loop) -> Solution:
-        als = ALS(_STAGE_SWEEPS)
-        solved = {name: als.solve(stage, loop).params for name, stage in problem.stages().items()}
+        if problem.observations is not None:
+            point, _, history = laplace.mode(problem, loop)
+            return Solution({"weights": problem.model.weights(point)}, history)
         history = pd.DataFrame({"objective": []}, index=pd.Index([], int, name="step"))
-        return Solution(problem.model.estimate(problem.data, **solved), history)
+        return Solution(problem.model.estimate(problem.data), history)

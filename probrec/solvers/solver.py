@@ -41,6 +41,7 @@ class Problem:
         whole: for a validation fit, the context of all the training data. Layouts planned for it
             have the final fit's shapes, so both use one compilation.
         cache: what solvers derive from the data alone; copies of a problem share it.
+        observations: what the model is fitted to, if that is not the entries of `data`.
     """
 
     model: Any  # a `Recommender` with whichever capability the solver needs
@@ -51,6 +52,7 @@ class Problem:
     devices: Devices | None = None
     whole: Context | None = None
     cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+    observations: Cells | None = None
 
     @functools.cached_property
     def lookups(self) -> dict[str, Lookup]:
@@ -60,7 +62,7 @@ class Problem:
     @functools.cached_property
     def cells(self) -> Cells:
         """The entries, on the device."""
-        return jax.device_put(Cells.of(self.data, self.lookups))
+        return jax.device_put(self.observations or Cells.of(self.data, self.lookups))
 
     @property
     def holds_all(self) -> bool:
@@ -73,14 +75,6 @@ class Problem:
         return dataclasses.replace(
             self, context=context, start=[padding.sites(self.model, each) for each in start]
         )
-
-    def stages(self) -> dict[str, "Problem"]:
-        """The problems of the models that a direct estimate builds on."""
-        stages = {} if isinstance(self.model, Generative) else self.model.stages(self.data)
-        return {
-            name: Problem(model, data, Context.of(data), self.seed, whole=self.whole)
-            for name, (model, data) in stages.items()
-        }
 
     def key(self, *stream: int) -> jax.Array:
         """The random key of a numbered stream, such as (purpose, chain, step)."""

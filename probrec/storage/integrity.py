@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpyro.distributions import constraints
 
-from probrec.core import SIDES, Context, Generative, Recommender, numpyro_model, side_of
+from probrec.core import SIDES, Context, Generative, Recommender, TwoStage, numpyro_model, side_of
 from probrec.data import Interactions
 from probrec.data.interactions import ENTRY_FIELDS
 from probrec.data.kinds import Kind
@@ -65,6 +65,8 @@ def check(fit: Fitted, built_in: bool) -> None:
         _check_rows(f"params/{name}", array, fit.data, leading, built_in)
     if fit.model.has(Generative):
         _check_sites(fit, leading)
+    elif fit.model.has(TwoStage):
+        fit.scorer.check()
     elif built_in:
         _check_shapes(fit.params, dict(_declared_shapes(fit)), "iuf")
 

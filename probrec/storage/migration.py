@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from probrec.storage.choice_migration import restate_choice
+
 Step = Callable[[dict[str, Any], dict[str, np.ndarray]], None]
 """Changes a file's `fit` and its arrays in place."""
 
@@ -67,8 +69,30 @@ def _restate_uneven_noise(fit: dict[str, Any], arrays: dict[str, np.ndarray]) ->
     _add(arrays, params, "params/noise_shape_of_users", np.full_like(precision, 5))
 
 
+def _keep_text_and_vectors_as_tags(fit: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """Version 2 took long text and vectors for tags. In a model that learned so, they stay tags."""
+
+    def as_tags(cell: Any) -> Any:
+        if isinstance(cell, str) and "|" not in cell and len(cell.split()) >= 8:
+            return ["tuple", [cell]]
+        if isinstance(cell, list) and cell[0] in ("list", "tuple", "array"):
+            return [cell[0], [str(x) if isinstance(x, float) else x for x in cell[1]]]
+        return cell
+
+    for side in ("user", "item"):
+        frame = fit["data"]["interactions"][f"{side}_features"]
+        if not frame or f"context/extras/{side}_traits" not in arrays:
+            continue
+        for column in (column for column in frame["columns"] if "dtype" in column):
+            cells = json.loads(arrays[place := f"data/{column['array']}"].tobytes())
+            if (tags := [*map(as_tags, cells)]) != cells:
+                arrays[place] = np.frombuffer(json.dumps(tags).encode(), np.uint8)
+                column["dtype"] = "object"
+
+
 _STEPS: dict[int, list[Step]] = {
-    1: [_forget_held_out_cells, _keep_barred_features_whole, _restate_uneven_noise]
+    1: [_forget_held_out_cells, _keep_barred_features_whole, _restate_uneven_noise],
+    2: [_keep_text_and_vectors_as_tags, restate_choice],
 }
 """For each earlier version, the steps that turn it into the next, in order."""
 

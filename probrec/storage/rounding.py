@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
-from probrec.core import Params, numpyro_model
+from probrec.core import Generative, Params, numpyro_model
 from probrec.ops import memory
 from probrec.serving.fitted import Fitted, in_its_precision
 from probrec.solvers import convergence
@@ -58,7 +58,11 @@ class Rounded(NamedTuple):
 def rounded_sites(fit: Fitted) -> dict[str, Rounded]:
     """The large sample sites in the fewest bits that change no answer; none if 16 would."""
     large = [n for n, a in fit.params.items() if fit.is_posterior and a.nbytes > _LARGE_BYTES]
-    names = large and sorted({*large} & numpyro_model.elementwise(fit.model, fit.context))
+    names = (
+        large
+        and fit.model.has(Generative)
+        and sorted({*large} & numpyro_model.elementwise(fit.model, fit.context))
+    )
     if not names:
         return {}
     draws = fit.params[names[0]].shape[1]

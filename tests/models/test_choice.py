@@ -1,231 +1,310 @@
-"""EASE and Choice, against dense formulas and on simulations with a known structure."""
+"""`Choice` as its users meet it, on simulations with a known structure."""
+
+import dataclasses
+import functools
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from scipy import sparse, special, stats
-from sklearn.linear_model import Ridge
+from scipy import sparse
 
 import probrec as pr
-from probrec.models.choice import estimation, field, sequence
-from probrec.models.choice.blend import NOTHING, Blend
-from probrec.ops import gram, memory
-from probrec.serving.query import Histories
+from probrec.core import Context
+from probrec.ops import memory, mixing
+from tests import picks
 from tests.grid import quick_fit
+from tests.picks import dense, everything, ndcg, timed_plays
 
-FULL = Blend(
-    field=(1, 0.5, 0, 0.7, 0),
-    low_rank=(0.3, 0, 0.2, 0, 0),
-    after=(0, 0, 0.1, 0, 0),
-    before=(0.02, 0, 0, 0, 0),
-    gains=(1, 2, 1, 0.5, 1, 1, 3, 0.7),
-    exponent=0.1,
-    trend=2,
-)
-
-
-def everything(fit):
-    users, items = np.indices(fit.data.shape).reshape(2, -1)
-    cells = pd.DataFrame({"user": fit.data.users[users], "item": fit.data.items[items]})
-    return fit.predict(cells)["mean"].to_numpy().reshape(fit.data.shape)
-
-
-def dense(data):
-    return data.to_sparse().sign().toarray().astype(float)
-
-
-def ndcg(model, train, test):
-    return pr.evaluate(quick_fit(model, train), test, metrics=["ndcg@10"])["ndcg@10"]
+GENRES = pd.DataFrame({"genre": [f"g{item % 8}" for item in range(200)]})
+from_frame = functools.partial(pr.Interactions.from_frame, items=range(200))
 
 
 @pytest.fixture(scope="module")
-def plays():
-    frame = pr.simulate_counts(300, 200, 6000, rank=4).to_frame()
-    time = np.random.default_rng(0).integers(40, size=len(frame))
-    return pr.Interactions.from_frame(frame.assign(time=time), items=range(200), kind="counts")
+def fit():
+    return quick_fit(pr.Choice(2), from_frame(timed_plays().to_frame(), value=False))
 
 
-@pytest.fixture(params=["exact", "sparse"])
-def path(request, monkeypatch):
-    monkeypatch.setattr(field, "MOST_EXACT", 10**4 if request.param == "exact" else 0)
-    return request.param
+@pytest.fixture(scope="module")
+def walked():
+    train, test = pr.split(from_frame(picks.walks()), 1, by="latest")
+    return quick_fit(pr.Choice(2), train), test
 
 
-@given(st.integers(1, 600), st.integers(1, 600), st.floats(0.5, 100))
-@settings(max_examples=15, deadline=None, derandomize=True)
-def test_the_precision_is_numpys_inverse_from_either_side(height, width, ridge):
-    matrix = sparse.random_array((height, width), density=0.05, rng=0, dtype="f", format="csr")
-    expected = np.linalg.inv(np.eye(width) + (matrix.T @ matrix).toarray() / ridge)
-    found = gram.precision(matrix, ridge)
-    assert found.dtype == np.float32
-    np.testing.assert_allclose(found, expected, atol=2e-5)
+def source_names(fit):
+    return [type(source).__name__ for source in fit.model.sources]
 
 
-def test_the_leading_eigenvalues_are_numpys(plays):
-    matrix = dense(plays)
-    values, vectors = gram.leading(sparse.csr_array(matrix.astype("f")), 32)
-    np.testing.assert_allclose(values[:4], np.linalg.eigvalsh(matrix.T @ matrix)[:-5:-1], 1e-3)
-    np.testing.assert_allclose(vectors.T @ vectors, np.eye(32), atol=1e-5)
+def assert_calibrated(chances, picked, tolerance=0.2):
+    """In quarters of the expected picks. A user's picks are shared out by their probabilities."""
+    expected, picked = (chances * picked.sum(1, keepdims=True)).ravel(), picked.ravel()
+    order, quarter = chances.ravel().argsort(), np.empty(len(expected), int)
+    quarter[order] = 3.999 * expected[order].cumsum() / expected.sum()
+    np.testing.assert_allclose(
+        np.bincount(quarter, expected), np.bincount(quarter, picked), tolerance
+    )
 
 
-def test_ease_is_each_items_ridge_regression_on_the_others(plays):
-    fit, matrix = quick_fit(pr.EASE(20), plays), dense(plays)
-    scores = everything(fit)
-    for item in (0, 17, 199):
-        others = np.delete(matrix, item, 1)
-        peer = Ridge(20, fit_intercept=False).fit(others, matrix[:, item])
-        np.testing.assert_allclose(scores[:, item], peer.predict(others), atol=1e-4)
+@pytest.mark.parametrize("when", ["next", "any"])
+def test_the_probabilities_of_the_unseen_items_sum_to_one(fit, when):
+    chances = everything(fit, when=when)
+    np.testing.assert_allclose(chances.sum(1), 1, 1e-4)
+    assert not chances[dense(fit.data) > 0].any()
 
 
-def test_eases_neighbours_are_by_partial_correlation(plays):
-    matrix = dense(plays)
-    precision = np.linalg.inv(matrix.T @ matrix + 20 * np.eye(200))
-    partial = -precision[5] / np.sqrt(precision[5, 5] * precision.diagonal())
-    found = quick_fit(pr.EASE(20), plays).similar_items(5, 3)
-    np.testing.assert_allclose(found["similarity"], np.sort(partial)[:-4:-1], atol=1e-4)
-
-
-def test_eases_penalty_is_chosen_well(plays):
-    train, test = pr.split(plays)
-    fixed = [ndcg(pr.EASE(penalty), train, test) for penalty in (1, 30, 100, 300, 10_000)]
-    assert ndcg(pr.EASE(), train, test) > 0.95 * max(fixed) > fixed[0]
-
-
-def test_ease_refuses_a_catalogue_that_is_too_large():
-    data = pr.Interactions.from_frame(pd.DataFrame({"user": [0], "item": 0}), items=range(10**6))
-    with pytest.raises(ValueError, match=r"4,000.0 GB.*Use Choice"):
-        pr.fit(pr.EASE(), data)
-
-
-@pytest.mark.parametrize("model", [pr.EASE(20), pr.Choice(2, blend=FULL)], ids=["EASE", "Choice"])
-def test_memory_is_checked_for_a_fit_and_not_for_a_request(model, plays, monkeypatch):
-    fit = quick_fit(model, plays)
-    monkeypatch.setattr(memory, "capacity", lambda on_device: 1000)
-    assert len(fit.recommend(history=plays.to_frame()[:1].assign(user=900), k=3)) == 3
-    with pytest.raises(ValueError, match=f"{type(model).__name__} (on 200 items )?needs about"):
-        quick_fit(model, plays)
-
-
-def log_odds(blend, sums, picks):
-    (a, b, c, d, e, f), n = blend.link, np.log1p(picks)[:, None]
-    bent = np.arcsinh(sums * np.exp(c + d * n))
-    return a + b * n + e * bent + f * bent * np.abs(bent)
-
-
-def test_the_field_is_the_posterior_mean_of_the_signal(plays, path):
-    blend = NOTHING.replace(field=(1, 0, 0, 0, 0), link=(-3, 0.1, 2, -0.2, 1.5, 0.1))
-    fit, matrix = quick_fit(pr.Choice(2, blend=blend), plays), dense(plays)
-    rows = matrix * matrix.sum(0).clip(min=1) ** -0.25
-    scaled = rows * matrix.sum(1, keepdims=True).clip(min=1) ** -0.2
-    values, vectors = np.linalg.eigh(scaled.T @ scaled)
-    last = fit.params["variances"][-1]
-    assert last == pytest.approx(values[-128], rel=0.03)
-    gains = values / (1.5 * last + (values if path == "exact" else values.clip(min=last)))
-    expected = log_odds(blend, rows @ (vectors * gains) @ vectors.T, matrix.sum(1))
-    tolerance = 1e-3 if path == "exact" else 0.05
-    np.testing.assert_allclose(special.logit(everything(fit)), expected, atol=tolerance)
-
-
-@pytest.mark.parametrize("picks", [1, 6, 60], ids=["few users", "most users", "most entries"])
-def test_the_sparse_field_is_the_same_product_whoever_a_history_reaches(picks):
-    matrix = sparse.random_array((300, 200), density=0.1, rng=0, format="csr").sign().astype("f")
-    params = field.estimate(matrix) | {"item_field": np.zeros((200, 0))}
-    rows = sparse.random_array((4, 200), density=picks / 200, rng=1, dtype="f", format="csr")
-    scaled = params["user_scale"][:, None] * matrix.toarray() * params["item_scale"]
-    expected = rows @ (scaled.T @ scaled) / (2.5 * params["variances"][-1])
-    np.testing.assert_allclose(field.Field(params, matrix).rough(rows), expected, rtol=1e-4)
-
-
-def test_the_low_rank_part_is_implicit_mf(plays):
-    blend = NOTHING.replace(low_rank=(1, 0, 0, 0, 0))
-    fit, matrix = quick_fit(pr.Choice(3, 4, 0.3, blend), plays), dense(plays)
-    items = fit.params["item_factors"].astype(float)
-    peers = [Ridge(0.3**-2, fit_intercept=False).fit(items, row, 1 + 4 * row) for row in matrix[:9]]
-    expected = log_odds(blend, np.array([p.predict(items) for p in peers]), matrix[:9].sum(1))
-    np.testing.assert_allclose(special.logit(everything(fit)[:9]), expected, atol=1e-3)
-
-
-@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), min_size=1, max_size=30))
-@settings(max_examples=40, deadline=None, derandomize=True)
-def test_an_age_is_a_rank_among_the_users_own_times(entries):
-    frame = pd.DataFrame(entries, columns=["user", "time"]).assign(item=range(len(entries)))
-    histories = Histories.of(pr.Interactions.from_frame(frame))
-    age = frame.groupby("user")["time"].transform(lambda t: stats.rankdata(-t) - 1.0)
-    found = sequence.profiles(histories, np.ones(5, bool))[3]
-    np.testing.assert_allclose(found, 2 ** (-age[histories.item] / 4), 1e-5)
-
-
-def test_lists_predictions_histories_and_explanations_agree(plays, path, tmp_path):
-    quick_fit(pr.Choice(2, blend=FULL), plays).save(tmp_path / "fit")
-    fit = pr.load(tmp_path / "fit")
-    listed = fit.recommend([3, 8, -1], 5)
+def test_lists_predictions_histories_and_explanations_agree(fit, tmp_path):
+    fit.save(tmp_path / "fit")
+    listed = pr.load(tmp_path / "fit").recommend([3, 8, -1], 5)
     np.testing.assert_allclose(fit.predict(listed)["mean"], listed["score"], 1e-4)
     parts = fit.explain(3, listed["item"][0])
     assert parts["contribution"].sum() == pytest.approx(listed["score"][0], 1e-4)
-    frame = plays.to_frame()
-    twin = frame[frame["user"] == 3].assign(user=900)[::-1]
-    assert sorted(parts["because"].dropna()) == sorted(twin["item"])
+    assert parts["part"].unique().tolist() == ["base", *source_names(fit)]
+    twin = fit.data.to_frame().query("user == 3").drop(columns="value").assign(user=900)[::-1]
+    assert set(parts["because"].dropna()) == set(twin["item"])
     folded = fit.fold_in(twin)
-    for found in (fit.recommend(history=twin, k=5), folded.recommend([900], 5)):
-        np.testing.assert_allclose(found["score"], listed["score"][:5], 1e-4)
+    pd.testing.assert_frame_equal(fit.recommend(history=twin), folded.recommend([900]), rtol=1e-4)
     np.testing.assert_allclose(everything(folded)[:-1], everything(fit), 1e-4)
 
 
-def test_a_new_item_is_listed_for_those_who_would_pick_it(plays, path):
-    frame = plays.to_frame()
-    item = frame["item"].value_counts().index[20]
-    whole, is_it = quick_fit(pr.Choice(2, blend=Blend()), plays), frame["item"] == item
-    without = quick_fit(whole.model, pr.Interactions.from_frame(frame[~is_it], kind="counts"))
-    folded = without.fold_in(frame[is_it])
-    cells = pd.DataFrame({"user": np.setdiff1d(frame["user"], frame["user"][is_it]), "item": item})
-    assert np.corrcoef(*(fit.predict(cells)["mean"] for fit in (whole, folded)))[0, 1] > 0.9
+def test_the_order_of_the_entries_does_not_matter(fit):
+    shuffled = fit.data.take(np.random.default_rng(0).permutation(len(fit.data)))
+    np.testing.assert_allclose(
+        everything(quick_fit(fit.model, shuffled)), everything(fit), atol=3e-3
+    )
 
 
-def test_the_order_of_the_entries_does_not_matter(plays):
-    shuffled = plays.take(np.random.default_rng(0).permutation(len(plays)))
-    fits = (quick_fit(pr.Choice(2, blend=FULL), data) for data in (plays, shuffled))
-    np.testing.assert_allclose(*map(everything, fits), 1e-2)
+def test_memory_is_checked_for_a_fit_and_not_for_a_request(fit, monkeypatch):
+    monkeypatch.setattr(memory, "capacity", lambda on_device: 1000)
+    assert len(fit.recommend(history=[4], k=3)) == 3
+    with pytest.raises(ValueError, match="needs about"):
+        quick_fit(fit.model, fit.data)
+
+
+# The question
+
+
+def test_what_comes_next_is_learned_from_times(walked):
+    fit, test = walked
+    found = pr.evaluate(fit, test)
+    assert found["ndcg@10"] > 0.75  # The best possible is (1 + 0.63) / 2.
+    assert found["when_next"] == 400
+    assert ndcg(pr.EASE(20), fit.data, test) < 0.5
+    parts = fit.explain("me", 31, history=[9, 10, 28, 30]).groupby("because")["contribution"]
+    assert parts.sum().idxmax() == 30
+
+
+def test_one_fit_answers_both_questions(walked):
+    fit, history = walked[0], [20, 21, 22, 26, 27, 28, 29, 30]
+    assert set(fit.recommend(history=history, k=2)["item"]) == {31, 32}
+    assert fit.recommend(history=history, k=1, when="any")["item"].item() in (23, 24, 25)
+    with pytest.raises(ValueError, match="when must be 'next' or 'any'"):
+        fit.recommend([0], when="soon")
+
+
+@pytest.mark.parametrize(("by", "when"), [("random", "any"), ("latest", "next"), ("time", "next")])
+def test_evaluate_reads_the_question_off_the_times_of_a_test_with_no_record(walked, by, when):
+    train, test = pr.split(walked[0].data, by=by)
+    fit = dataclasses.replace(
+        walked[0], data=train, context=Context.of(train).replace(extras=walked[0].context.extras)
+    )
+    for each in (test, dataclasses.replace(test, part=None)):
+        assert pr.evaluate(fit, each).filter(like="when").index.tolist() == [f"when_{when}"]
+    assert "when_any" in pr.evaluate(fit, test, when="any")
+
+
+def test_one_entry_with_no_time_changes_nothing(walked):
+    fit, test = walked
+    time = fit.data.time.astype(float)
+    time[5] = np.nan
+    found = ndcg(fit.model, dataclasses.replace(fit.data, time=time), test)
+    assert found == pytest.approx(pr.evaluate(fit, test)["ndcg@10"], abs=0.02)
+
+
+def test_popular_items_that_are_folded_in_are_listed_as_after_a_refit(fit):
+    frame = fit.data.to_frame().drop(columns="value")
+    items = frame["item"].value_counts().index[5:10]
+    is_later = frame["item"].isin(items)
+    folded = quick_fit(fit.model, from_frame(frame[~is_later])).fold_in(frame[is_later])
+    places = [each.recommend()["item"].isin(items).sum() for each in (folded, fit)]
+    assert places[0] == pytest.approx(places[1], 0.2)
+
+
+# Calibration
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("share", [0.1, 0.3])
-def test_probabilities_are_calibrated_to_the_split(share):
-    train, test = pr.split(pr.simulate_counts(800, 300, 25_000, rank=4), share)
-    unseen = dense(train) == 0
-    chances, picked = everything(quick_fit(pr.Choice(4), train))[unseen], dense(test)[unseen]
-    quarter = np.empty(len(chances), int)  # Each holds a quarter of the expected picks.
-    quarter[chances.argsort()] = 3.999 * np.sort(chances).cumsum() / chances.sum()
-    np.testing.assert_allclose(np.bincount(quarter, chances), np.bincount(quarter, picked), 0.2)
+@pytest.mark.parametrize(("by", "share"), [("random", 0.1), ("random", 0.3), ("time", 0.2)])
+def test_probabilities_are_calibrated_with_a_model_from_another_split(fit, by, share):
+    frame = pr.simulate_counts(800, 200, 25_000, rank=4).to_frame()[["user", "item"]]
+    data = from_frame(frame.assign(time=np.random.default_rng(0).permutation(len(frame))))
+    train, test = pr.split(data, share, by=by)
+    assert_calibrated(everything(quick_fit(fit.model, train)), dense(test))
 
 
-def test_known_multiples_and_a_known_link_are_recovered():
-    random, lifted = np.random.default_rng(0), np.array([True, True, False])
-    values, popularity = random.gamma(1, size=(4000, 30, 3)), random.normal(2, 1, (4000, 30))
-    sums = np.exp(0.3 * popularity) * (values[..., :2] @ [0.2, 1]) + 2 * values[..., 2]
-    best = (2 * np.arcsinh(sums) + random.gumbel(size=sums.shape)).argmax(1)
-    hits = np.eye(30)[best]
-    found, exponent = estimation.multiples(values, lifted, popularity, hits, hits > -1, 0.0)
-    np.testing.assert_allclose([*found / found[1], exponent], [0.2, 1, 2, 0.3], rtol=0.2)
-
-    truth, picks = Blend(link=(-6, 0.3, 1, -0.2, 1, 0.1)), random.integers(1, 50, 4000)
-    chances = special.expit(log_odds(truth, sums, picks))
-    held = random.random(sums.shape) < chances / (chances + 2)
-    columns = np.broadcast_arrays(sums, np.log1p(picks)[:, None], 1.0, held, 2.0)
-    fitted = Blend(link=estimation.link(*(a.ravel().astype("f") for a in columns)))
-    errors = fitted.probability(sums.copy(), picks[:, None]) - chances
-    assert np.abs(errors).mean() < 0.05 * chances.mean()
+@pytest.mark.slow
+def test_a_newcomers_probabilities_are_calibrated():
+    data = from_frame(pr.simulate_counts(1500, 200, 45_000, rank=4).to_frame()[["user", "item"]])
+    train, history, test = pr.split_users(data, 0.4, 0.2)
+    cells = pd.MultiIndex.from_product([test.users, test.items], names=["user", "item"])
+    found = quick_fit(pr.Choice(4), train).predict(cells.to_frame(index=False), history=history)
+    assert_calibrated(found["mean"].to_numpy().reshape(test.shape), dense(test))
 
 
-def test_what_comes_next_is_learned_from_times():
-    random = np.random.default_rng(0)
-    walks = (random.integers(200, size=(400, 1)) + random.integers(1, 3, (400, 15)).cumsum(1)) % 200
-    users, times = np.indices(walks.shape).reshape(2, -1)
-    frame = pd.DataFrame({"user": users, "item": walks.ravel(), "time": times})
-    train, test = pr.split(pr.Interactions.from_frame(frame), 1, by="latest")
-    assert ndcg(pr.Choice(2), train, test) > 0.75  # The best possible is (1 + 0.63) / 2.
-    assert ndcg(pr.EASE(20), train, test) < 0.5
+# Repeats and dislikes
+
+
+@pytest.mark.parametrize("is_timed", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_shoppers_get_lists_as_good_as_their_most_bought_items(is_timed):
+    frame = picks.shoppers()
+    past, last = (frame[mask] for mask in (frame["time"] < 9, frame["time"] == 9))
+    train, test = (from_frame(f if is_timed else f.drop(columns="time")) for f in (past, last))
+    fit = quick_fit(pr.Choice(2), train)
+    most_bought = past.groupby(["user", "item"]).size().rename("score").reset_index()
+    floor = pr.evaluate(most_bought, test, metrics=["ndcg@10"])["ndcg@10"]
+    assert pr.evaluate(fit, test, seen=True)["ndcg@10"] > 0.99 * floor
+    np.testing.assert_allclose(everything(fit, when="next").sum(1), 1, 1e-4)
+    history = [3, 7, 9, 7, 7, 3, 7, 7, 3, 7, 12, 7, 9]
+    assert fit.recommend(history=history, k=2, seen=True)["item"].tolist() == [7, 3]
+
+
+def test_loved_and_hated_items_give_different_lists():
+    frame = picks.fans()
+    is_own = frame["user"] % 8 == frame["item"] % 8
+    rating = np.where(is_own, 5, np.resize([1, 2, 3], len(frame)))
+    fit = quick_fit(pr.Choice(2), from_frame(frame.assign(rating=rating)))
+    five = pd.DataFrame({"user": -1, "item": range(0, 40, 8)})
+    loved, hated, unrated = (
+        np.mean(fit.recommend(history=history)["item"] % 8 == 0)
+        for history in (five.assign(rating=5), five.assign(rating=1), five)
+    )
+    assert loved == unrated == 1
+    assert hated <= 0.2
+
+
+# Features
+
+
+@pytest.fixture(scope="module")
+def described():
+    """A fit without every fifth item, and the picks that were held out of all the items."""
+    frame = picks.fans(1500)
+    is_held = np.random.default_rng(0).random(len(frame)) < 0.15
+    train = pr.Interactions.from_frame(frame[~is_held & (frame["item"] % 5 > 0)])
+    users = pd.DataFrame({"club": [f"c{user % 8}" for user in range(1500)]})
+    train = train.with_features(users, GENRES[GENRES.index % 5 > 0].rename_axis("item"))
+    return quick_fit(pr.Choice(2), train), frame[is_held]
+
+
+def test_new_items_compete_with_known_ones_at_calibrated_probabilities(described, tmp_path):
+    fit, test = described
+    fit.fold_in(items=GENRES[::5].rename_axis("item")).save(tmp_path / "fit")
+    grown = pr.load(tmp_path / "fit")
+    chances = pd.DataFrame(everything(grown), grown.data.users, grown.data.items)
+    is_new = chances.columns % 5 == 0
+    expected = chances.loc[test["user"], is_new].sum(axis=1).mean()
+    assert expected == pytest.approx(np.mean(test["item"] % 5 == 0), 0.2)
+    lists = grown.recommend(k=3, candidates=range(0, 200, 5))
+    assert np.mean(lists["user"] % 8 == lists["item"] % 8) > 0.95
+    assert (grown.similar_items(5, 3)["item"] % 8 == 5).all()
+
+
+def test_a_new_user_is_known_by_their_features(described):
+    fit, newcomers = described[0], pd.DataFrame({"club": ["c3", "c6"]}, [2003, 2006])
+    grown = fit.fold_in(users=newcomers)
+    lists = grown.recommend(newcomers.index, 5)
+    assert (lists["user"] % 8 == lists["item"] % 8).all()
+    history = fit.data.take([]).with_features(users=newcomers)
+    pd.testing.assert_frame_equal(
+        fit.recommend(newcomers.index, 5, history=history), lists, rtol=1e-4
+    )
+
+
+# Sources
+
+
+class SameGenre(pr.sources.Source):
+    def estimate(self, data):
+        return {"genres": sparse.csr_array(np.eye(8)[data.items % 8])}
+
+    def scores(self, estimates, history):
+        return {"picks": history.matrix() @ estimates["genres"] @ estimates["genres"].T}
+
+
+def test_a_source_of_ones_own_gets_its_weight_and_is_saved(tmp_path):
+    train, test = pr.split(from_frame(picks.fans()))
+    fit = quick_fit(pr.Choice(sources=[SameGenre(), pr.sources.Popularity()]), train)
+    assert pr.evaluate(fit, test)["ndcg@10"] > 0.97 * ndcg(pr.Choice(2), train, test)
+    own, popularity = fit.params["lift"].mean((0, 1))[0]
+    assert own > 1 > popularity
+    assert f"SameGenre {own:.2f} ± " in repr(fit)
+    fit.save(tmp_path / "fit")
+    loaded = pr.load(tmp_path / "fit", classes=[SameGenre])
+    grown = loaded.fold_in(pd.DataFrame({"user": [-1], "item": [999]}), "user")
+    assert grown.recommend([3])["item"].tolist() == fit.recommend([3])["item"].tolist()
+
+
+def test_the_sources_are_those_that_the_data_can_feed(fit, described):
+    assert source_names(fit) == ["ItemField", "LowRank", "Transitions", "Popularity"]
+    assert source_names(described[0]) == ["ItemField", "LowRank", "Content", "Popularity"]
+    for source, lacking in (
+        (pr.sources.Transitions(), "times"),
+        (pr.sources.Content(), "features"),
+    ):
+        with pytest.raises(ValueError, match=f"{type(source).__name__} needs {lacking}"):
+            pr.fit(pr.Choice(sources=[source]), picks.fans())
+    with pytest.raises(ValueError, match="sources must be a list such as"):
+        pr.Choice(sources=[pr.Popularity()])
+
+
+@pytest.mark.parametrize(
+    ("table", "message"), [(np.ones((3, 3)), "has shape"), (np.full(200, np.nan), "must be finite")]
+)
+def test_a_faulty_score_is_named(table, message):
+    class Faulty(SameGenre):
+        def scores(self, estimates, history):
+            return {"odd": table}
+
+    with pytest.raises(ValueError, match=f"'Faulty/odd' {message}"):
+        pr.fit(pr.Choice(sources=[Faulty()]), from_frame(picks.fans()), progress=False)
+
+
+# The posterior
+
+
+@pytest.mark.arviz
+def test_the_weights_go_to_arviz_by_source(walked):
+    posterior = walked[0].to_arviz().posterior
+    assert list(posterior) == ["lift", *sorted(source_names(walked[0])), "pooled", "prediction"]
+    lifts = posterior["lift"].sel(when="next").mean(["chain", "draw"]).to_series()
+    assert lifts.idxmax() == "Transitions"
+
+
+def test_bounds_intervals_and_thompson_draws_agree(fit):
+    cells = fit.recommend([3], 5)
+    found = fit.predict(cells, 0.9)
+    assert ((found["lower"] < found["mean"]) & (found["mean"] < found["upper"])).all()
+    upper = fit.recommend([3], 5, by="upper", candidates=cells["item"]).set_index("item")["score"]
+    np.testing.assert_allclose(upper[found["item"]], found["mean"] + 1.645 * found["sd"], 0.05)
+    drawn = [
+        fit.recommend([3], 5, by="thompson", seed=seed, candidates=cells["item"])
+        for seed in range(100)
+    ]
+    spreads = pd.concat(drawn).groupby("item")["score"].std()
+    np.testing.assert_allclose(spreads[found["item"]], found["sd"], 0.35)
+
+
+@pytest.mark.slow
+def test_nuts_and_laplace_agree():
+    model = pr.Choice(sources=[SameGenre(), pr.sources.Popularity()])
+    solvers = pr.Laplace(), pr.NUTS(chains=2, warmup=100, draws=300)
+    normal, exact = (quick_fit(model, from_frame(picks.fans(120)), each) for each in solvers)
+    assert mixing.r_hat(exact.params["lift"][:, :, 0]).max() < 1.05
+    assert exact.diagnostics.r_hat < 1.1
+    lifts = [each.draws["lift"][:, 0] for each in (normal, exact)]
+    assert (np.abs(lifts[0].mean(0) - lifts[1].mean(0)) < lifts[1].std(0)).all()
+    np.testing.assert_allclose(lifts[0].std(0), lifts[1].std(0), 0.4)
+
+
+# Little data
 
 
 @pytest.mark.slow
@@ -238,12 +317,7 @@ def test_sparse_events_with_no_tastes_are_ranked_as_well_as_by_popularity(model)
     assert ndcg(model, train, test) > 0.93 * ndcg(pr.Popularity(), train, test)
 
 
-def test_a_fitted_model_is_fitted_again_with_no_search(plays):
-    first = quick_fit(pr.Choice(2), plays)
-    assert first.model.blend != Blend()
-    np.testing.assert_allclose(everything(quick_fit(first.model, plays)), everything(first), 1e-5)
-
-
+@pytest.mark.slow
 def test_on_sparse_tastes_choice_is_as_good_as_its_low_rank_part():
     train, test = pr.split(pr.simulate_counts(800, 300, 25_000, rank=4), 0.8)
     assert ndcg(pr.Choice(4), train, test) > 0.98 * ndcg(pr.ImplicitMF(4), train, test)

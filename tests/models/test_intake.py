@@ -58,8 +58,8 @@ def test_stars_with_0_for_no_rating_are_not_fitted_as_they_stand(model):
 
 
 def test_a_solver_for_a_model_that_takes_none_is_to_be_left_out():
-    with pytest.raises(ValueError, match=r"Choice is computed directly\. Leave the solver out"):
-        pr.fit(pr.Choice(), grid.data(), pr.ALS())
+    with pytest.raises(ValueError, match=r"EASE is computed directly\. Leave the solver out"):
+        pr.fit(pr.EASE(), grid.data(), pr.ALS())
 
 
 def test_a_zero_count_is_not_seen():

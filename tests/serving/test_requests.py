@@ -191,7 +191,11 @@ def test_threads_get_the_serial_answers_from_a_fit_that_has_served_none(names):
 def test_a_growing_fit_and_requests_of_other_sizes_compile_nothing(pair):
     def serve(fit, turn):
         user, item = NEWCOMER[: 3 + turn].assign(user=100 + turn), MORE.assign(item=100 + turn)
-        fit = fit.fold_in(user).fold_in(item)
+        fit = fit.fold_in(user)
+        if (
+            "Choice" not in pair.model_name
+        ):  # An item's first picks have its sources estimated anew.
+            fit = fit.fold_in(item)
         fit.recommend(100 + turn, k=1 + turn)
         fit.recommend(history=user.assign(user=-1), k=2 + turn)
         fit.predict(CELLS[: 10 + turn], history=user)

@@ -56,6 +56,25 @@ def test_a_fit_to_codes_and_dates_that_were_read_as_numbers_answers_its_own_file
     np.testing.assert_allclose(found, newcomer["mean"], atol=0.02)
 
 
+def assert_the_same_choices(fit, asked, answers):
+    """A user's probabilities are now the old ones over their sum. It takes out what it checks."""
+    np.testing.assert_array_equal(asked["best"]()[:, 0], np.array(answers.pop("best"))[:, 0])
+    explained = sum(answers.pop("explanation"))
+    if fit.choice:  # Its neighbours are now those of the model of choice.
+        del answers["similar"]
+    else:
+        old, new = np.array(answers.pop("mean")), np.array(asked["mean"]())
+        sums = old[[0, 1]] / new[[0, 1]]
+        assert asked["explanation"]().sum() * sums[1] == pytest.approx(explained, 1e-3)
+        # If the newcomer is the first to pick an item, the fit is made again.
+        if not fit.data.item_counts[fit.positions(make.NEWCOMER["item"], "item")].all():
+            del answers["fold_in"]
+    for question in answers.keys() & {"lists", "history", "fold_in"}:
+        old, new = (np.reshape(a, (-1, 10)) for a in (answers.pop(question), asked[question]()))
+        shares = (a / a.sum(1, keepdims=True) for a in (new, old))
+        np.testing.assert_allclose(*shares, 1e-3, err_msg=question)
+
+
 @every_file
 def test_every_answer_is_the_same(name):
     fit = load(name)
@@ -76,6 +95,8 @@ def test_every_answer_is_the_same(name):
         # A newcomer's rows are drawn afresh, so only their distribution is promised.
         error = np.abs(asked["history"]() - answers.pop("history")).mean()
         assert error < 4 * fit.context.spread / np.sqrt(fit.n_draws) / (4 if fit.choice else 1)
+    if isinstance(fit.model, pr.Choice | pr.ChoiceAndRating):
+        assert_the_same_choices(fit, asked, answers)
     for question, answer in answers.items():
         tolerance = 2e-3 if question in ("fold_in", "history") else 1e-4  # Some are a descent.
         np.testing.assert_allclose(asked[question](), answer, 1e-5, tolerance, err_msg=question)

@@ -10,16 +10,19 @@ import pandas as pd
 from scipy import sparse
 
 from probrec.analysis.evaluation.task import Task, UnavailableError
+from probrec.analysis.evaluation.timing import when_of
 from probrec.core import SIDES, Side
 from probrec.data import Interactions, cells_of, locate
 from probrec.data.cleaning import cell_keys
 from probrec.data.columns import as_frame
 from probrec.data.ids import append_ids, match
 from probrec.data.inclusion import one_for_each_cell, only_picked
+from probrec.ops.settings import checked
 from probrec.results.fit import Fit
 from probrec.serving import predicting
 from probrec.serving.cell_request import CellRequest
 from probrec.serving.new_entries import read_history, users_with_entries
+from probrec.serving.query import When
 from probrec.serving.recommending import Listing, all_scores, lists_of
 
 
@@ -44,7 +47,10 @@ class Answers(abc.ABC):
     Attributes:
         items: the training catalogue, followed by the items that only the test has.
         tested_item: (entries,) the position in `items` of each test entry's item.
+        when: the pick that a model of choice is asked about, or None for other answers.
     """
+
+    when: str | None = None
 
     def __init__(self, task: Task, train: Interactions | None) -> None:
         self.task, self._train = task, train
@@ -197,7 +203,12 @@ class FitAnswers(Answers):
         super().__init__(task, fit.data)
         self.fit, self._densities = fit, dict[bool | None, np.ndarray]()
         history = read_history(fit, task.history)
-        self._query = fit.scorer.condition(users_with_entries(task.test), history)
+        query = fit.scorer.condition(users_with_entries(task.test), history)
+        self.when = fit.scorer.default_when(task.listing.get("seen", False))
+        if self.when is not None:
+            given = checked("when", task.listing.get("when"), When | None)
+            self.when = given or when_of(task.test, query, fit.data) or self.when
+        self._query = query._replace(when=self.when)
 
     @cached_property
     def _request(self) -> CellRequest:
@@ -246,6 +257,7 @@ class FitAnswers(Answers):
     def _arguments(self, users: np.ndarray, k: int) -> tuple[Any, ...]:
         """Those of `lists_of`, for some of the test's users."""
         options = {"context": self.fit.typical_context, **self.task.listing}
+        options["when"] = self.when or options.get("when")
         query = self._query.of_users(self.task.test.users[users])
         return self.fit.scorer, query, Listing(k, **options)
 

@@ -74,6 +74,8 @@ def evaluate(
         `interval_width`. Of lists, at each k: `ndcg`, `recall`, `precision`, `hit`, `mrr`, `map`,
         `coverage`, `gini`, `tail_share` and `novelty`; if named, `graded_ndcg` and `capped_recall`.
         Then the `threshold`, and counts of the test's entries and users and of a frame's faults.
+        For `Choice`, `when_next` or `when_any` counts the users who were asked about that pick. It
+        follows the test's split or, if there is none, its times, unless `when=` is given.
 
     Examples:
         >>> train, test = pr.split(pr.simulate_counts(200, 100, 3000))
@@ -243,4 +245,6 @@ def _counts(sample: Sample, ranks: bool) -> Estimates:
         counts["unknown"] = np.sum(entries & unknown)
         counts["also_in_train"] = np.sum(entries & answers.is_seen)
         counts["users_cold"] = np.sum(users & cold["user"])
+    if answers.when is not None:
+        counts[f"when_{answers.when}"] = int(users.sum())
     return counts | answers.faults(entries, users)

@@ -18,6 +18,8 @@ _FEW = 4  # A table with no more metrics than this prints them all, since they f
 _REMARKS = {
     "users_cold": "users are cold: nothing is known of them, so models can hardly differ on them",
     "also_in_train": "test entries are in cells that were seen in training",
+    "when_next": "users were asked about their next pick",
+    "when_any": "users were asked about a pick from anywhere in their history",
     "predictions_missing": "test entries have no prediction, and get the worst",
     "lists_missing": "users have no list, and score 0",
     "lists_short": "lists are short",

@@ -16,6 +16,7 @@ from probrec.data.inclusion import chosen, is_selected_like, kept_shares, rated_
 from probrec.fitting import fit
 from probrec.models.choice.choice import Choice
 from probrec.ops.settings import Share, checked
+from probrec.solvers.direct import Direct
 
 Method = Literal["logistic", "popularity", "choice", "naive_bayes"]
 
@@ -119,11 +120,15 @@ def _by_choice(data: Interactions, kept: np.ndarray) -> PropensityFunction:
     """Each entry's propensity comes from a fit to the folds that do not hold it."""
     cells = data.user_index, data.item_index
     picks = Interactions(data.users, data.items, *cells, np.ones(len(data)), has_values=False)
-    model, fits = Choice(), []
+    fits, expected = [], []
     folds = pd.Series(-1, pd.MultiIndex.from_arrays(cells))
     for fold, (train, test) in enumerate(kfold(picks, _FOLDS)):
-        fits.append(fit(model, train, progress=False))
-        model = fits[0].model  # Its blend and link serve every fold.
+        fits.append(fit(Choice(), train, Direct(), progress=False))
+        # The picks that a user has in the fold, given those outside it. The last is a stranger's.
+        # If all users have equally many, the slope is negative, and would give the fold away.
+        known, held = np.append(train.user_counts, 0), test.user_counts
+        slope = max(np.cov(known[:-1], held, bias=True)[0, 1] / (known[:-1].var() or 1), 0)
+        expected.append((held.mean() + slope * (known - known[:-1].mean())).clip(min=1 / _FOLDS))
         folds.loc[pd.MultiIndex.from_arrays([test.user_index, test.item_index])] = fold
 
     def by_choice(entries: Interactions) -> np.ndarray:
@@ -131,8 +136,10 @@ def _by_choice(data: Interactions, kept: np.ndarray) -> PropensityFunction:
         user, item = (fits[0].positions(frame[side], side) for side in SIDES)
         fold = folds.reindex(pd.MultiIndex.from_arrays([user, item])).to_numpy()
         fold, held = np.where(np.isnan(fold), (user + item) % _FOLDS, fold), np.zeros(len(user))
-        for number in np.unique(fold):
-            held[fold == number] = fits[int(number)].predict(frame[fold == number])["mean"]
+        for number in np.unique(fold).astype(int):
+            own = fold == number
+            shares = fits[number].predict(frame[own])["mean"].to_numpy()
+            held[own] = np.minimum(expected[number][user[own]] * shares, 1)
         # `held` is the probability of being in one of K folds, given that the cell is in no other:
         # held = (p / K) / (1 - p (K - 1) / K). This is its inverse.
         rated = _FOLDS * held / (1 + (_FOLDS - 1) * held)

@@ -7,12 +7,13 @@ import pandas as pd
 
 from probrec.core import Open, Params, Path, Survey
 from probrec.data import Interactions
+from probrec.data.inclusion import are_thumbs
 from probrec.models.choice.picks import FromPicks, PickScorer, by_source, picks
 from probrec.ops import gram, memory
 from probrec.ops.settings import Positive
 from probrec.serving.filters import Items
 from probrec.serving.fitted import Fitted
-from probrec.serving.query import Query
+from probrec.serving.query import Histories, Query
 
 
 class EASE(FromPicks):
@@ -65,7 +66,11 @@ class _Regression(PickScorer):
     def __init__(self, fit: Fitted) -> None:
         super().__init__(fit)
         self.field = by_source(fit.params["item_field"])
+        self.has_thumbs = are_thumbs(fit.data)
         self.scale = fit.params["item_precision"] ** 0.5
+
+    def amounts(self, histories: Histories) -> np.ndarray:
+        return super().amounts(histories) * (histories.value > 0 if self.has_thumbs else 1)
 
     def table(self, query: Query, rows: np.ndarray, items: Items) -> np.ndarray:
         histories = query.histories(rows)

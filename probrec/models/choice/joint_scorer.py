@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from probrec.core import Cells, Generative, LevelDistribution, Params
+from probrec.core import Cells, Generative, LevelDistribution, Params, Side
 from probrec.data import Interactions
 from probrec.ops import quadrature
 from probrec.serving import densities
@@ -43,6 +43,15 @@ class JointScorer(GenerativeScorer):
         query = super().condition(users, ratings, thompson_seed)
         return query._replace(inner=self.choice.condition(users, history))
 
+    def default_when(self, seen: bool = False) -> str | None:
+        return self.choice.default_when(seen)
+
+    def similar(self, side: Side, positions: np.ndarray) -> np.ndarray:
+        """Items are alike if the same people pick them, as a film and its sequel are."""
+        if side == "item":
+            return self.choice.similar(side, positions)
+        return super().similar(side, positions)
+
     def random_draws(self, users: pd.Index, seed: int) -> np.ndarray:
         return super().random_draws(users, seed) // self.step * self.step
 
@@ -73,7 +82,7 @@ class JointScorer(GenerativeScorer):
             scores[listed] -= picking.clip(min=0) * (1 - self.liking(query, row, item))
             return scores
 
-        picks = cast(Query, query.inner)._replace(devices=query.devices)
+        picks = cast(Query, query.inner)._replace(devices=query.devices, when=query.when)
         # About half of what people pick is liked, so twice a list's length often settles it.
         return Shortlist(self.choice, picks, rescore, 2 * k + 8, is_bound=True)
 
@@ -81,7 +90,7 @@ class JointScorer(GenerativeScorer):
         return self.for_lists(query, len(query.users), k, filters)
 
     def explain(self, query: Query, item: int) -> pd.DataFrame:
-        picking = self.choice.explain(cast(Query, query.inner), item)
+        picking = self.choice.explain(cast(Query, query.inner)._replace(when=query.when), item)
         liking = self.liking(query, np.zeros(1, int), np.array([item], np.int32)).item()
         factors = {
             "choice": picking.assign(probability=picking["contribution"].sum()),

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from probrec.core import Params, Side, intake
 from probrec.data import Interactions
+from probrec.data.inclusion import are_thumbs
 from probrec.models.base import Baseline
 from probrec.models.baselines.offsets import relative_weights, unit_weight, with_rows
 from probrec.serving.fitted import Fitted
@@ -19,8 +20,10 @@ from probrec.serving.scorers.scorer import Scorer
 
 
 def picks(data: Interactions) -> sparse.csr_array:
-    """(users, items) 1 for each entry, or its weight over the mean weight."""
+    """(users, items) 1 for each entry, or its weight over the mean weight. A thumb down is 0."""
     weights = relative_weights(data).astype(np.float32)
+    if are_thumbs(data):
+        weights *= data.value > 0
     matrix = sparse.csr_array((weights, (data.user_index, data.item_index)), data.shape)
     matrix.eliminate_zeros()
     return matrix

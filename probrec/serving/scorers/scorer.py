@@ -18,7 +18,7 @@ from probrec.ops import executors
 from probrec.ops.backend import one_blas_thread
 from probrec.ops.largest import largest
 from probrec.serving import folding
-from probrec.serving.draws import Draws
+from probrec.serving.draws import Draws, score_of
 from probrec.serving.filters import Filters, Items, Lists, Tile
 from probrec.serving.fitted import Fitted, cached, in_its_precision
 from probrec.serving.folding import Unsolved
@@ -119,6 +119,24 @@ class Scorer(abc.ABC):
         """`cells` for a few users. Here `row` is a position in `rows`."""
         unknown = self.context.center if self.fit.model.predicts_ratings else 0
         return np.where(item >= 0, self.table(query, rows, slice(None))[row, item], unknown)
+
+    def over_draws(
+        self,
+        query: Query,
+        row: np.ndarray,
+        item: np.ndarray,
+        summary: Callable[[np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        """(cells, ...) `summary` of the (draws, cells) scores of some cells under a posterior."""
+        return query.draws.map(score_of, summary, query.cells(row, item))
+
+    def default_when(self, seen: bool = False) -> str | None:
+        """The pick that a request is about if it does not say; None if that makes no difference.
+
+        Args:
+            seen: whether the request is for lists that may hold the users' own items.
+        """
+        return None
 
     def blocks(self, count: int) -> Iterator[slice]:
         """`count` users, as many at a time as have `block_cells` cells."""

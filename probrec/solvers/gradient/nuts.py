@@ -1,20 +1,23 @@
 """The No-U-Turn sampler, from NumPyro."""
 
+import dataclasses
 import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+import scipy.linalg
 from jax.tree_util import Partial
 from numpyro.infer.hmc import HMCState
 
-from probrec.core import Cells, Params
+from probrec.core import Array, Cells, Params, Recommender, TwoStage
 from probrec.ops import executors
 from probrec.ops.backend import jit
 from probrec.ops.frozen import PyTree
 from probrec.ops.sampling import Key
 from probrec.ops.settings import Count, Share, Whole
+from probrec.solvers import laplace
 from probrec.solvers.gradient.descent import Descent
 from probrec.solvers.gradient.map import negative_log_joint, require_gradient_memory
 from probrec.solvers.gradient.target import Target
@@ -50,11 +53,24 @@ class NUTS(Solver):
     posterior = True
     markov = True
 
+    @classmethod
+    def refusal(cls, model: Recommender) -> str | None:
+        return None if model.has(TwoStage) else super().refusal(model)
+
     def _kernel(
-        self, target: Target, cells: Cells, key: Key, free: Params
+        self,
+        target: Target,
+        cells: Cells,
+        key: Key,
+        free: Params,
+        covariance: Array | None = None,
+        is_dense: bool = False,
     ) -> tuple[numpyro.infer.NUTS, HMCState]:
         kernel = numpyro.infer.NUTS(
             potential_fn=lambda free: -target.log_density(free, cells, jacobian=True),
+            inverse_mass_matrix=covariance,
+            dense_mass=is_dense,
+            adapt_mass_matrix=not is_dense,
             step_size=0.05,  # Warmup adapts it.
             target_accept_prob=self.target_accept,
             max_tree_depth=self.max_depth,
@@ -62,12 +78,16 @@ class NUTS(Solver):
         return kernel, kernel.init(key, self.warmup, free)
 
     @jit
-    def _begin(self, target: Target, cells: Cells, key: Key, params: Params) -> HMCState:
-        return self._kernel(target, cells, key, target.unconstrain(params))[1]
+    def _begin(
+        self, target: Target, cells: Cells, key: Key, params: Params, covariance: Array | None
+    ) -> HMCState:
+        free = target.unconstrain(params)
+        return self._kernel(target, cells, key, free, covariance, covariance is not None)[1]
 
     @jit
     def _step(self, target: Target, cells: Cells, state: HMCState) -> tuple[HMCState, _Draw]:
-        kernel, _ = self._kernel(target, cells, state.rng_key, state.z)
+        is_dense = jax.tree.leaves(state.adapt_state.inverse_mass_matrix)[0].ndim == 2
+        kernel, _ = self._kernel(target, cells, state.rng_key, state.z, None, is_dense)
         state = kernel.sample(state, (), {})
         stats = {
             "lp": -state.potential_energy,
@@ -82,11 +102,15 @@ class NUTS(Solver):
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         copies = self.chains * (2 * self.draws + 4 * self.max_depth)
         require_gradient_memory(problem, None, copies)
+        if problem.observations is None:
+            starts, covariance = [_warm_start(problem, loop, n) for n in range(self.chains)], None
+        else:
+            problem, starts, covariance = _from_laplace(problem, loop, self.chains)
         target, cells = jax.device_put(Target(problem.model, problem.context, {})), problem.cells
         keys = [jax.random.key_data(problem.key(1, chain)) for chain in range(self.chains)]
         states = [
-            self._begin(target, cells, key, _warm_start(problem, loop, chain))
-            for chain, key in enumerate(keys)
+            self._begin(target, cells, key, start, covariance)
+            for key, start in zip(keys, starts, strict=True)
         ]
         states = jax.tree.map(lambda a: jnp.asarray(a, a.dtype), states)  # no weak types
         lowered = type(self)._step.lower(self, target, cells, states[0])
@@ -123,6 +147,21 @@ def _keep(kept: _Draw, drawn: _Draw, where: tuple[int, int], first: bool) -> Non
     for store, value in zip(jax.tree.leaves(kept), jax.tree.leaves(drawn), strict=True):
         store[where] = value
     kept[1]["diverging"][where] |= diverged
+
+
+def _from_laplace(
+    problem: Problem, loop: Loop, chains: int
+) -> tuple[Problem, list[Params], np.ndarray]:
+    """The problem, linearised at its mode; starts from Laplace's approximation; and its covariance,
+    as a fixed inverse mass matrix.
+
+    The weights of like scores are so correlated that a diagonal one would take hundreds of steps.
+    """
+    point, factor, _ = laplace.mode(problem, loop.preliminary())
+    noise = np.random.default_rng(problem.seed).standard_normal((chains, point.size))
+    starts = [{"effects": each} for each in laplace.normal_draws(point, factor, noise)]
+    problem = dataclasses.replace(problem, model=problem.model.replace(mode=point))
+    return problem, starts, scipy.linalg.cho_solve((factor, True), np.eye(point.size))
 
 
 def _warm_start(problem: Problem, loop: Loop, chain: int) -> Params:

@@ -1,0 +1,255 @@
+"""Picks held out of the training data, in each of the ways that a request may ask about.
+
+A pick is evidence for itself, so the weights are learned on picks that the sources never saw. One
+trial holds out all kinds at once: some users' last picks, picks from anywhere, whole users and, if
+there are features, whole items. Nothing here depends on the order of the entries.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from probrec.core import SIDES
+from probrec.data import Interactions
+from probrec.models.choice.choice_sets import MOST_PICKS
+from probrec.models.choice.evidence import Evidence
+from probrec.models.choice.logit import WHENS
+from probrec.models.sources.history import is_disliked
+from probrec.models.sources.transitions import has_order
+from probrec.ops.sampling import cell_uniforms
+from probrec.serving.query import Histories
+
+_SHARE, _CELLS, _NEWCOMERS = 0.1, 0.06, 0.05
+"""A trial holds out at most these shares: of the last picks and of the items, of the cells, and of
+the users. Its sources are weaker than the fit's, so more would leave the weights too cautious."""
+
+_USUAL, _OTHER, _OF_NEWCOMERS = 6000, 1500, 800
+"""The histories to learn from: for the usual question, the other one, and each of a newcomer's."""
+
+_MOST_CELLS, _LEAST_SCALE = 2**29, 0.05
+"""Those numbers are scaled down if their users' tables would have more cells, but only so far."""
+
+_FOLDS = 5
+"""A fifth of a newcomer's picks is held out at a time, as in the usual test."""
+
+_MOST_STEPS = 6
+"""With few users, each of so many last picks is predicted from those before it."""
+
+_ENOUGH, _MOST_TRIALS, _FEWEST_ENTRIES = 6000, 6, 2000
+"""Further trials hold out other picks until there are so many, unless the data are a mere toy."""
+
+_ENOUGH_WHOLE = 400
+"""With features, they also go on until so many users, or items, have been held out whole."""
+
+Masks = tuple[np.ndarray, np.ndarray]
+"""Of the events: those that are known, and those to predict from them."""
+
+
+class Asked(NamedTuple):
+    """Histories, and the (users, items) picks that were held out of them.
+
+    Attributes:
+        among: (items,) a mask, if the picks are known to be among those.
+    """
+
+    when: str
+    histories: Histories
+    picks: sparse.csr_array
+    among: np.ndarray | None = None
+
+
+class Trial(NamedTuple):
+    """The entries to estimate the sources from, the items held out whole, and what to predict."""
+
+    kept: Interactions
+    is_new: np.ndarray
+    asked: list[Asked]
+
+
+def trials(evidence: Evidence, seed: int) -> Iterator[Trial]:
+    """One trial or, of small data, a few."""
+    picks, whole = 0, dict.fromkeys(SIDES, 0.0)
+    for number in range(_MOST_TRIALS if len(evidence.data) >= _FEWEST_ENTRIES else 1):
+        yield (trial := _Splitter(evidence, seed, number).trial())
+        # A stranger's picks say nothing of most weights.
+        told = [each.picks.nnz for each in trial.asked if len(each.histories.item)]
+        picks += sum(told)
+        for side, share in zip(SIDES, (_NEWCOMERS, _SHARE), strict=True):
+            whole[side] += share * np.count_nonzero(getattr(evidence.data, f"{side}_counts"))
+        if picks >= _ENOUGH and all(
+            whole[side] >= _ENOUGH_WHOLE for side in SIDES if evidence.reads(side)
+        ):
+            return
+
+
+class _Splitter:
+    """Makes one trial. Its masks are of the events, in the order of their users."""
+
+    def __init__(self, evidence: Evidence, seed: int, number: int) -> None:
+        self.evidence, self.seed, self.number = evidence, seed, number
+        self.data = data = evidence.data
+        self.events = data.events()
+        self.order = np.argsort(self.events.user_index, kind="stable")
+        self.all = Histories.of(self.events)
+        self.user, self.item = self.all.row, self.all.item
+        self.time = np.zeros(len(self.user)) if self.all.time is None else self.all.time
+        self.is_timed, self.usual = has_order(data), WHENS[evidence.facts["when"]]
+        self.counts = ~is_disliked(self.all.value, evidence.facts["scale"])
+        if self.all.weight is not None:
+            self.counts &= self.all.weight > 0
+        self.is_new = self._dealt(np.arange(data.n_items), 0, 1, _SHARE) & (data.item_counts > 0)
+        self.is_new &= evidence.reads("item")
+        self.held, self.asked = self.is_new[self.item], list[Asked]()
+        # A wide item field also reads a share of all the entries for each user.
+        effort = (_USUAL + 3 * _OF_NEWCOMERS) * (data.n_items + len(data) // 64)
+        self.scale = np.clip(_MOST_CELLS / effort, _LEAST_SCALE, 1)
+
+    def _uniforms(self, row: np.ndarray, column: np.ndarray | int, stream: int) -> np.ndarray:
+        return cell_uniforms(row, column, self.data.n_items, 8 * self.seed + stream)
+
+    def _dealt(
+        self, row: np.ndarray, column: np.ndarray | int, stream: int, share: float
+    ) -> np.ndarray:
+        """A random share. Those of different trials do not overlap."""
+        return self._uniforms(row, column, stream) // share == self.number
+
+    def trial(self) -> Trial:
+        users = np.arange(self.data.n_users)
+        share = min(
+            _NEWCOMERS, 2 * _OF_NEWCOMERS * self.scale / np.count_nonzero(self.data.user_counts)
+        )
+        is_newcomer = self._dealt(users, 0, 2, share)
+        self.held |= is_newcomer[self.user]
+        anywhere = self._dealt(self.user, self.item, 3, _CELLS)
+        # Newcomers are held out whole anyway, so if they are few each is asked several times.
+        folds = min(math.ceil(_OF_NEWCOMERS * self.scale / max(is_newcomer.sum(), 1)), _FOLDS)
+        fold = self._uniforms(self.user, self.item, 3) * _FOLDS // 1
+        of_newcomers = [(fold != n, fold == n) for n in range(min(folds, _FOLDS - 1))]
+        ways = [("any", [(~anywhere, anywhere)], [*of_newcomers, self._a_few(fold == _FOLDS - 1)])]
+        if self.is_timed:
+            *steps, early = self._steps()
+            ways.append(("next", self._last_stretch() or steps, [*steps, early]))
+        elif self.evidence.facts["repeats"].any():
+            known, picked = self._one_of_the_counts()
+            few = (self._a_few(picked)[0] | picked) & known
+            ways.append(("next", [(known, picked)], [(known, picked), (few, picked)]))
+
+        for when, of_trained, of_newcomers in ways:
+            rows = (_USUAL if when == self.usual else _OTHER) * self.scale
+            # Further trials would repeat the known users' last picks.
+            for known, picked in of_trained if when == "any" or self.number == 0 else ():
+                self._ask(when, known, picked, ~is_newcomer, rows / len(of_trained))
+            for known, picked in of_newcomers:
+                rows = _OF_NEWCOMERS * self.scale / len(of_newcomers)
+                self._ask(when, known, picked, is_newcomer, rows)
+                if self.is_timed:
+                    self._ask(when, known, picked, is_newcomer, rows / 2, is_ordered=False)
+        if not (self.data.part and self.data.part.by == "time"):  # That has strangers of its own.
+            nothing, lots = np.zeros(len(self.user), bool), self._uniforms(self.user, self.item, 7)
+            sets = min(math.ceil(len(self.data) / self.data.n_users / MOST_PICKS), _MOST_STEPS)
+            for number in range(sets):  # A stranger's picks may be too many for one choice set.
+                picked, rows = lots * sets // 1 == number, _OF_NEWCOMERS * self.scale / sets
+                self._ask("any", nothing, picked, is_newcomer, rows)
+
+        if self.is_new.any():  # All their picks can say which of the new items a user prefers.
+            is_new = self.is_new[self.item]
+            self._ask("any", ~is_new, is_new, ~is_newcomer, _USUAL * self.scale / 2)
+            self.asked[-1] = self.asked[-1]._replace(among=self.is_new)
+
+        is_kept = np.zeros(len(self.held), bool)
+        is_kept[self.order] = ~self.held
+        kept = self.events.take(is_kept)
+        return Trial(kept if self.events is self.data else kept.merged(), self.is_new, self.asked)
+
+    def _ask(
+        self,
+        when: str,
+        known: np.ndarray,
+        picked: np.ndarray,
+        among: np.ndarray,
+        count: float,
+        is_ordered: bool = True,
+    ) -> None:
+        """Hold the `picked` events of some users out, to predict them from the `known` ones."""
+        users = np.flatnonzero(
+            among & (np.bincount(self.user[picked & self.counts], minlength=len(among)) > 0)
+        )
+        lots = self._uniforms(users, len(self.asked), 4)
+        users = np.sort(users[lots.argsort()[: math.ceil(count)]])
+        is_asked = np.bincount(users, minlength=len(among))[self.user] > 0
+        self.held |= picked & ~known & is_asked
+
+        # An event that is both known and picked is a count, of which one is held out.
+        histories = self.all._replace(value=self.all.value - (known & picked))
+        histories = histories.where(known & is_asked & ~self.is_new[self.item]).take(users)
+        targets = self.all.where(picked & is_asked & self.counts).take(users)
+        weights = np.ones(len(targets.item)) if targets.weight is None else targets.weight
+        weights = weights / self.evidence.facts["unit weight"]
+        matrix = targets.matrix(weights, self.data.n_items)
+        self.asked.append(
+            Asked(when, histories if is_ordered else histories._replace(time=None), matrix)
+        )
+
+    def _few_of(self, sizes: np.ndarray) -> np.ndarray:
+        """(users,) a number from 1 to each size, uniform on the log scale."""
+        return np.round(sizes.clip(min=1) ** self._uniforms(np.arange(len(sizes)), 1, 0))
+
+    def _a_few(self, picked: np.ndarray) -> Masks:
+        """A few of each user's other picks, as a newcomer's short history; and the `picked`."""
+        sizes = np.diff(self.all.indptr)
+        shares = self._few_of(sizes) / sizes.clip(min=1)
+        return ~picked & (self._uniforms(self.user, self.item, 7) < shares[self.user]), picked
+
+    def _ranks_from_last(self, ties_together: bool) -> np.ndarray:
+        """How many of its user's events, or baskets, follow each. Untimed ones are the oldest."""
+        time = np.nan_to_num(self.time, nan=np.finfo(float).min)
+        order = np.lexsort((self._uniforms(self.user, self.item, 5), -time, self.user))
+        is_step = np.r_[True, time[order][1:] != time[order][:-1]] | (not ties_together)
+        steps, ranks = is_step.cumsum(), np.empty(len(order), int)
+        ranks[order] = steps - steps[self.all.indptr[self.user]]
+        return ranks
+
+    def _steps(self) -> list[Masks]:
+        """For each of the last few baskets, or picks if the test is of picks: before it, and it.
+
+        An early one follows, since newcomers often have shorter histories than any known user.
+        """
+        ranks = self._ranks_from_last(not (self.data.part and self.data.part.by == "latest"))
+        lasts = np.zeros(self.data.n_users, int)
+        np.maximum.at(lasts, self.user, ranks)
+        users = np.count_nonzero(lasts)
+        count = min(
+            math.ceil(_USUAL * self.scale / users), _SHARE * lasts.sum() / users, _MOST_STEPS
+        )
+        early = (lasts - self._few_of(lasts))[self.user]
+        return [
+            (ranks > step, (ranks == step) & (lasts[self.user] > step))
+            for step in (*range(max(int(count), 1)), early)
+        ]
+
+    def _last_stretch(self) -> list[Masks]:
+        """If the test has all that followed a cut, or several picks of each user: the like."""
+        part = self.data.part
+        if part and part.by == "time":
+            is_late = self.time > np.nanquantile(self.time, 1 - _SHARE)
+            self.held |= is_late & (self.number == 0)
+        elif part and part.by == "latest" and part.test != 1:
+            sizes = np.diff(self.all.indptr)[self.user]
+            wanted = np.minimum(
+                part.test * sizes if part.test < 1 else part.test, 2 * _SHARE * sizes
+            )
+            is_late = (self._ranks_from_last(False) < wanted) & (sizes > 1)
+        else:
+            return []
+        return [(~is_late, is_late)]
+
+    def _one_of_the_counts(self) -> Masks:
+        """Without times, any one of the picks that a user's counts add up stands for the next."""
+        waits = -np.log(self._uniforms(self.user, self.item, 6)) / self.all.value.clip(min=1e-9)
+        shortest = np.full(self.data.n_users, np.inf)
+        np.minimum.at(shortest, self.user, waits)
+        picked = waits == shortest[self.user]
+        return ~picked | (self.all.value > 1), picked

@@ -1,0 +1,290 @@
+"""The conditional logit: an item's utility, and the NumPyro model of the weights in it.
+
+With s_k the sources' scores in units of their root mean square, and x the covariates of a cell,
+
+    t = asinh(exp(d activity) sum_k v_k s_k)
+    utility = log sigmoid(a + b activity + (e . x) t + f t |t|) + sum_k (w_k . x) g(s_k)
+
+The first term pools the evidence, so that one strong source is enough. The second multiplies it, so
+that sources which agree count for more. asinh and g are linear near 0, and logarithmic beyond.
+
+The pooled term is not linear in its weights, and the data leave long, curved ridges among them. So
+the mode is found first, and the posterior is that of the utility's first-order expansion there.
+That is a plain conditional logit, whose log likelihood is concave.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from probrec.core import Array, Cells, Context, Generative, Params
+from probrec.ops import executors
+from probrec.ops.backend import compiled, once
+
+WHENS = ("any", "next")
+HISTORIES = ("trained", "newcomer", "unordered", "empty")
+"""A user whom the sources were estimated from; one who is new; one with no times; with no picks."""
+
+QUESTIONS = tuple(itertools.product(WHENS, HISTORIES))
+"""Each has weights of its own."""
+
+COVARIATES = ("", " by activity", " by popularity", " if seen")
+LINK = {
+    "level": (-7, 1),
+    "level by activity": (0, 0.3),
+    "scale by activity": (0, 0.3),
+    "curve": (0.1, 0.1),
+}
+"""The prior mean and standard deviation of a, b, d and f."""
+
+_SLOPE, _SHARE_SD, _SLOPE_SD, _WEIGHT_SD = 2.0, 1.5, 0.5, 0.1
+"""With few held-out picks, the prior leaves the pooled term, with equal shares, and little else."""
+
+_EFFECTS = {
+    "next": (0.5, 3),
+    "any": (0.5, 0.5),
+    "newcomer": (0.4, 0.7),
+    "unordered": (0.4, 1),
+    "empty": (1, 0.5),
+}
+"""How far a kind of question moves the pooled term's weights, and each w, relative to their prior's
+spread. On validation parts, large w helped to rank next picks, and harmed the others."""
+
+_BLOCK = 32
+"""The choice sets whose derivatives are taken at once. One shape serves every fit."""
+
+Stack = Any
+"""Arrays that broadcast against each other: a list of them, or one with a leading axis."""
+
+
+def _asinh(values: jax.Array) -> jax.Array:
+    """asinh, by the functions that XLA vectorises."""
+    return jnp.sign(values) * jnp.log(jnp.abs(values) + jnp.sqrt(1 + values**2))
+
+
+def _compressed(scores: jax.Array) -> jax.Array:
+    """g: the linear spline through log(1 + s) at s = 0, 1, 3, 7, ..., and its mirror image below 0.
+
+    A float's bits, read as an integer, are just that spline of its base-2 logarithm (Mitchell,
+    1962). They cost nothing, where logarithms would take most of a request's time.
+    """
+    bits = jax.lax.bitcast_convert_type(1 + jnp.abs(scores).astype(jnp.float32), jnp.int32)
+    return jnp.copysign((bits - (127 << 23)).astype(jnp.float32) * (math.log(2) / 2**23), scores)
+
+
+class Weights(NamedTuple):
+    """One vector of weights in its pieces. Any further axes broadcast against the cells."""
+
+    shares: Array  # v: (scores, ...)
+    own: Array  # w: (scores, covariates, ...)
+    slope: Array  # e: (covariates, ...)
+    link: Array  # a, b, d and f: (4, ...)
+
+    @classmethod
+    def of(cls, vector: Array, n_scores: int) -> "Weights":
+        covariates = (len(vector) - len(LINK) - n_scores) // (n_scores + 1)
+        end = n_scores * (1 + covariates)
+        own = vector[n_scores:end].reshape(n_scores, covariates, *vector.shape[1:])
+        return cls(vector[:n_scores], own, vector[end : -len(LINK)], vector[-len(LINK) :])
+
+
+def labels(scores: Sequence[str], n_covariates: int) -> list[str]:
+    """The name of each weight, which begins with that of its score or with "pooled/"."""
+    by = COVARIATES[:n_covariates]
+    names = [f"{score}: share" for score in scores]
+    names += [f"{score}: weight{covariate}" for score in scores for covariate in by]
+    return names + [f"pooled/{name}" for name in (*(f"slope{each}" for each in by), *LINK)]
+
+
+def _dot(weights: Array, covariates: Stack) -> jax.Array:
+    return weights[0] + sum(w * x for w, x in zip(weights[1:], covariates, strict=True))
+
+
+def _pooled(weights: Weights, total: Any, covariates: Stack) -> jax.Array:
+    level, level_by_activity, scale_by_activity, curve = weights.link
+    bent = _asinh(total * jnp.exp(scale_by_activity * covariates[0]))
+    slope = _dot(weights.slope, covariates) + curve * jnp.abs(bent)
+    log_odds = level + level_by_activity * covariates[0] + slope * bent
+    return jnp.minimum(log_odds, 0) - jnp.log(1 + jnp.exp(-jnp.abs(log_odds)))
+
+
+def _own(weights: Weights, scores: jax.Array, covariates: Stack) -> jax.Array:
+    return _dot(jnp.moveaxis(weights.own, 1, 0), covariates) * _compressed(scores)
+
+
+def utility(vector: Array, scores: Stack, covariates: Stack) -> jax.Array:
+    """The utility of some cells.
+
+    Args:
+        vector: (weights, ...) where the further axes broadcast against the cells.
+        scores: (scores, ...) in their units.
+        covariates: the user's activity, the item's popularity and perhaps whether it was seen.
+    """
+    weights = Weights.of(vector, len(scores))
+    if isinstance(scores, list):  # Tables are too large to stack. This way XLA fuses their sums.
+        total = sum(v * s for v, s in zip(weights.shares, scores, strict=True))
+        own = sum(
+            _dot(w, covariates) * _compressed(s) for w, s in zip(weights.own, scores, strict=True)
+        )
+    else:
+        total = (weights.shares * scores).sum(0)
+        own = _own(weights, scores, covariates).sum(0)
+    return _pooled(weights, total, covariates) + own
+
+
+def contributions(vector: Array, scores: jax.Array, covariates: Stack) -> jax.Array:
+    """(scores, ...) what each adds to the utility of having no evidence at all.
+
+    The pooled term's gain is shared out in proportion to the scores' parts of its sum.
+    """
+    weights = Weights.of(vector, len(scores))
+    parts = weights.shares * scores
+    total = parts.sum(0)
+    total = jnp.where(jnp.abs(total) < 0.01, 0.01, total)  # The ratio would be lost in rounding.
+    gain = _pooled(weights, total, covariates) - _pooled(weights, 0 * total, covariates)
+    return _own(weights, scores, covariates) + parts * gain / total
+
+
+def linearised(function: Callable[[Any], jax.Array], center: Array, weights: Array) -> jax.Array:
+    """The value at `weights` of a function's first-order expansion around `center`."""
+    center = jnp.asarray(center, weights.dtype)
+    value, change = jax.jvp(function, (center,), (weights - center,))
+    return value + change
+
+
+class Logit(Generative):
+    """Held-out picks are draws from a softmax of the utilities of their choice sets.
+
+    An entry is a choice set. Its "user" is its question's place in `QUESTIONS`, and its value says
+    which options were picked. A question's weights are shared ones plus the effects of its kind.
+
+    Attributes:
+        has_next: whether the next pick is another question than any pick.
+        mode: the effects at which the utility is linearised, once they have been found.
+    """
+
+    n_scores: int
+    n_covariates: int
+    has_next: bool
+    mode: Array | None = None
+
+    def _loadings(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weights' prior mean; and (questions, effects, weights) how far effects move them."""
+        scores, covariates = self.n_scores, self.n_covariates
+        sizes, (means, sds) = (
+            [scores, scores * covariates, 1, covariates - 1],
+            np.transpose([*LINK.values()]),
+        )
+        mean = np.r_[np.repeat([-np.log(scores), 0, _SLOPE, 0], sizes), means]
+        sd = np.r_[np.repeat([_SHARE_SD, _WEIGHT_SD, _SLOPE_SD, _SLOPE_SD], sizes), sds]
+        is_own = np.r_[np.repeat([0, 1, 0, 0], sizes), np.zeros(len(LINK), int)]
+        kinds = [  # With no history, the next pick is any pick.
+            {
+                self.has_next and history != "empty" and when,
+                history,
+                history != "trained" and "newcomer",
+            }
+            for when, history in QUESTIONS
+        ]
+        design = np.array([[True] + [name in kind for name in _EFFECTS] for kind in kinds])
+        return mean, design[..., None] * np.array([(1, 1), *_EFFECTS.values()])[:, is_own] * sd
+
+    def _coordinates(self, effects: Array) -> Array:
+        """The weights, but with the logarithms of the shares, whose prior is log-normal."""
+        mean, loadings = self._loadings()
+        return mean + (loadings * effects[..., None, :, :]).sum(-2)
+
+    def weights(self, effects: Array) -> Array:
+        """(..., questions, weights), from standardised effects of shape (..., effects, weights)."""
+        at = self._coordinates(effects if self.mode is None else self.mode)
+        xp = np if isinstance(at, np.ndarray) else jnp
+        is_share = np.arange(at.shape[-1]) < self.n_scores
+        weights = xp.where(is_share, xp.exp(at), at)
+        return weights + (self._coordinates(effects) - at) * xp.where(is_share, weights, 1)
+
+    def origin(self) -> np.ndarray:
+        """The effects' prior mean."""
+        return np.zeros(self._loadings()[1].shape[1:])
+
+    def prior(self, data: Context) -> None:
+        effects = numpyro.sample("effects", dist.Normal(self.origin()).to_event())
+        numpyro.deterministic("weights", self.weights(effects))
+
+    def cell(self, params: Params, user: Array, item: Array, **columns: Any) -> dist.Distribution:
+        def of(weights: Array) -> jax.Array:
+            return logits(weights[user].T[..., None], **columns)
+
+        if self.mode is None:
+            return dist.CategoricalLogits(of(params["weights"]))
+        return dist.CategoricalLogits(linearised(of, self.weights(self.mode), params["weights"]))
+
+    def log_prob(self, params: Params, cells: Cells) -> jax.Array:
+        return (cells.value * jax.nn.log_softmax(cells.apply(self.cell, params).logits)).sum(-1)
+
+    def expansion(self, effects: np.ndarray, cells: Cells) -> tuple[float, np.ndarray, np.ndarray]:
+        """Minus the log joint less a constant, its gradient, and its expected Hessian."""
+        (_, loadings), weights = self._loadings(), self.weights(effects).astype(np.float32)
+        blocks = [
+            (question, rows[begin : begin + _BLOCK])
+            for question in range(len(QUESTIONS))
+            for rows in [np.flatnonzero(cells.user == question)]
+            for begin in range(0, len(rows), _BLOCK)
+        ]
+
+        def of_block(block: tuple[int, np.ndarray]) -> tuple[np.ndarray, ...]:
+            question, rows = block
+            some = cells.take(np.resize(rows, _BLOCK))
+            picked = some.value * (some.weight * (np.arange(_BLOCK) < len(rows)))[:, None]
+            return jax.device_get(compiled(_expansion)(weights[question], picked, some.columns))
+
+        value, gradient = (effects**2).sum() / 2, effects.copy()
+        information = np.zeros((*weights.shape, weights.shape[1]))
+        found = [*map(of_block, blocks[:1]), *executors.in_threads(of_block, blocks[1:])]
+        for (question, _), (log_likelihood, score, fisher) in zip(blocks, found, strict=True):
+            value -= float(log_likelihood)
+            gradient -= loadings[question] * score
+            information[question] += fisher
+        hessian = np.einsum("qai,qbj,qij->aibj", loadings, loadings, information)
+        return value, gradient, hessian.reshape(effects.size, -1) + np.eye(effects.size)
+
+
+def logits(vector: Array, scores: jax.Array, covariates: jax.Array, offset: jax.Array) -> jax.Array:
+    """(sets, options), from (sets, scores or covariates, options) arrays."""
+    return utility(vector, jnp.moveaxis(scores, 1, 0), jnp.moveaxis(covariates, 1, 0)) + offset
+
+
+def _expansion(vector: jax.Array, picked: jax.Array, columns: Params) -> tuple[jax.Array, ...]:
+    """The log likelihood of some choice sets, its gradient and the Fisher information.
+
+    The derivatives are by the logarithms of the shares, and by the other weights.
+
+    With g the gradient of an option's utility, one pick's gradient is its own g less the mean of g
+    over the options, and its information is the covariance of g. With a copy of the pooled term's
+    weights for each option, one backward pass gives all the options' gradients.
+    """
+    scores, covariates = (jnp.moveaxis(columns[name], 1, 0) for name in ("scores", "covariates"))
+    weights = Weights.of(vector[:, None, None], len(scores))
+    parts, bent = weights.shares * scores, _compressed(scores)
+
+    def pooled(total: jax.Array, slope: jax.Array, link: jax.Array) -> jax.Array:
+        return _pooled(weights._replace(slope=slope, link=link), total, covariates)
+
+    copies = (jnp.broadcast_to(a, (len(a), *picked.shape)) for a in (weights.slope, weights.link))
+    _, backward = jax.vjp(pooled, parts.sum(0), *copies)
+    logs = jax.nn.log_softmax(logits(vector[:, None, None], **columns))
+    # Each option's g is multiplied by the root of its expected picks.
+    roots = jnp.exp(logs / 2) + 1e-15
+    multiples = once(roots * jnp.sqrt(picked.sum(1, keepdims=True)))
+    by_total, *by_pooled = once(backward(multiples))
+    by_own = once(bent)[:, None] * jnp.concatenate([multiples[None], covariates * multiples])
+    gradients = jnp.concatenate([parts * by_total, by_own.reshape(-1, *picked.shape), *by_pooled])
+    means, flat = jnp.einsum("wso,so->ws", gradients, roots), gradients.reshape(len(vector), -1)
+    excess = (picked / (multiples + 1e-30) - multiples).ravel()
+    return (picked * logs).sum(), flat @ excess, flat @ flat.T - means @ means.T

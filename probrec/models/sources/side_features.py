@@ -1,0 +1,195 @@
+"""`Content`: the features of items and of users, which are all that is known of new ones."""
+
+from typing import cast
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from probrec.core import SIDES, Params
+from probrec.data import Interactions
+from probrec.data.content import Rows, feature_rows, later_rows
+from probrec.data.feature_frames import has_features
+from probrec.models.choice.picks import picks
+from probrec.models.sources.history import History
+from probrec.models.sources.source import (
+    Estimates,
+    Source,
+    Table,
+    inverse_power,
+    products,
+    scaled,
+)
+from probrec.ops import gram
+
+_PENALTIES = {"item": 4.0, "user": 32.0}
+"""The rows of features have unit length, so one ridge penalty suits all data."""
+
+_DIRECTIONS = 128
+"""So many of the features' leading directions are exact. The rest share the last one's variance."""
+
+_PRIOR_USERS = 10
+"""A ratio of two shares of the users is shrunk toward 1 by adding so many users to each."""
+
+_MOST_DENSE = 32
+"""Features are held dense if at least one cell in so many is filled. Products are then quicker."""
+
+
+class Content(Source):
+    """Items with like features are picked by the same users, and like users pick the same items.
+
+    With F the items' features, a history h scores an item f by the cosines h F f', and by the ridge
+    regression of h on the features, h F (F'F + penalty I)^-1 f'. Items with no picks have weights
+    of their own for these, and more scores: the same regression of like users' histories, and of
+    popularity. An item's picks are regressed on the users' features in the same way.
+    """
+
+    reads_features = SIDES
+
+    def lacks(self, data: Interactions) -> str | None:
+        return "features" if data.item_features is None and data.user_features is None else None
+
+    def estimate(self, data: Interactions) -> Params:
+        matrix, found = picks(data), Params()
+        if data.item_features is not None:
+            counts = matrix.sum(0)
+            found |= _of_items(data.item_features, counts)
+            multiples = inverse_power(matrix.sum(1), 0.5), inverse_power(counts, 0.25)
+            found |= {"picks": scaled(matrix, *multiples), "inward": inverse_power(counts, 0.75)}
+        if data.user_features is not None:
+            is_known = matrix.sum(1) > 0
+            rows = feature_rows(data.user_features, is_known)
+            found |= _ridge("user", rows, is_known) | {"user rows": rows, "known": is_known}
+            found["totals"] = _compact(matrix.T @ rows)
+            found["average"] = rows[is_known].mean(0)
+        return found
+
+    def extended(self, estimates: Estimates, data: Interactions) -> Params:
+        found = dict(estimates)
+        if "item rows" in found:
+            counts = np.pad(found["counts"], (0, data.n_items - len(found["counts"])))
+            found |= _of_items(data.item_features, counts)
+        if "user rows" in found:
+            known = np.pad(found["known"], (0, data.n_users - len(found["known"])))
+            rows = feature_rows(data.user_features, known)
+            if rows.shape[1] != found["totals"].shape[1]:  # Known users' features were changed.
+                return self.estimate(data)
+            found |= {"user rows": rows, "known": known}
+        return found
+
+    def scores(self, estimates: Estimates, history: History) -> dict[str, Table]:
+        scores = _by_items(estimates, history) if "item rows" in estimates else {}
+        return scores | (_by_users(estimates, history) if "user rows" in estimates else {})
+
+    def similarities(self, estimates: Estimates, items: np.ndarray) -> np.ndarray | None:
+        rows = estimates.get("item rows")
+        return None if rows is None else _dense(rows[items] @ rows.T).clip(-1, 1)
+
+
+def _dense(array: Rows) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.toarray()
+
+
+def _compact(rows: Rows) -> Rows:
+    if not isinstance(rows, np.ndarray) and _MOST_DENSE * rows.nnz < rows.shape[0] * rows.shape[1]:
+        return sparse.csr_array(rows)
+    return _dense(rows)
+
+
+def _widened(table: Table, width: int) -> Table:
+    extra = width - table.shape[-1]
+    return np.pad(table, [(0, 0)] * (table.ndim - 1) + [(0, extra)]) if extra else table
+
+
+def _ridge(side: str, rows: Rows, is_known: np.ndarray) -> Params:
+    """(F'F + penalty I)^-1 for the known rows F, as rest I - V diag(shrinkage) V'."""
+    variances, directions = gram.leading(rows[is_known], _DIRECTIONS)
+    precisions = (1 / (np.append(variances, variances[-1:].sum()) + _PENALTIES[side])).astype("f")
+    shrinkage = precisions[-1] - precisions[:-1]
+    found = {"directions": directions, "shrinkage": shrinkage, "rest": precisions[-1]}
+    return {f"{side} {name}": array for name, array in found.items()}
+
+
+def _regressed(estimates: Params, side: str, sums: np.ndarray) -> np.ndarray:
+    """The sums, (..., features), times the inverse that `_ridge` describes."""
+    directions = estimates[f"{side} directions"]
+    shrunken = sums @ directions * estimates[f"{side} shrinkage"] @ directions.T
+    return estimates[f"{side} rest"] * sums - shrunken
+
+
+def _times(coefficients: np.ndarray, estimates: Estimates, name: str) -> list[Table]:
+    """(tables, users, features) coefficients times the named (items, features) array."""
+    if not sparse.issparse(estimates[name]):
+        return list(products(coefficients, estimates.on_device(name)))
+    return [(estimates[name] @ np.ascontiguousarray(each.T)).T for each in coefficients]
+
+
+def _of_items(features: pd.DataFrame, counts: np.ndarray) -> Params:
+    rows, is_known = feature_rows(features, counts > 0), counts > 0
+    found = _ridge("item", rows, is_known) | {"counts": counts}
+    new = np.flatnonzero(~is_known & has_features(features))
+    logs = np.log(counts[is_known])
+    expected = rows[new] @ _regressed(found, "item", (logs - logs.mean()) @ rows[is_known])
+    sizes = np.log1p((rows[new] != 0).sum(1))  # The cosines of a short text are too large.
+    facts = np.zeros((3, len(counts)), np.float32)
+    facts[:, new] = (
+        np.ones(len(new)),
+        expected,
+        sizes - np.log1p((rows[is_known] != 0).sum(1)).mean(),
+    )
+    return found | {
+        "item rows": _compact(rows),
+        "new": new,
+        "new rows": _compact(rows[new]),
+        "facts": facts,
+    }
+
+
+def _by_items(estimates: Estimates, history: History) -> dict[str, Table]:
+    names, rows = [f"cosine, {each.name}" for each in history.weighings], estimates["item rows"]
+    sums = _dense(history.stacked(history.weighings) @ rows)
+    sums = sums.reshape(len(names), history.n_users, rows.shape[1])
+    names, sums = [*names, "ridge"], np.concatenate([sums, _regressed(estimates, "item", sums[:1])])
+    tables = dict(zip(names, _times(sums, estimates, "item rows"), strict=True))
+    is_new, expected, sizes = estimates["facts"]
+    facts = {"new item": is_new, "new item, popularity": expected, "new item, length": sizes}
+    own = [f"new item, {name}" for name in (*names, "ridge of like users")]
+    if not len(new := estimates["new"]):
+        return tables | facts | dict.fromkeys(own, is_new)
+
+    matrix, inward = estimates["picks"], estimates["inward"]
+    mine = history.of_first(len(inward)).stacked(history.weighings[:1], inward)
+    overlaps = matrix @ mine.T.toarray(order="C")
+    user = history.entries.user
+    is_inside = (user >= 0) & (user < len(overlaps))
+    overlaps[user[is_inside], is_inside] = 0  # A user is not among their own like users.
+    theirs = _widened((matrix.T @ overlaps).T, history.n_items) @ rows
+    smoothed = np.zeros((history.n_users, history.n_items), np.float32)
+    smoothed[:, new] = _times(_regressed(estimates, "item", theirs)[None], estimates, "new rows")[0]
+    of_new = [np.asarray(table) * is_new for table in tables.values()]
+    of_known = {name: np.asarray(table) * (1 - is_new) for name, table in tables.items()}
+    return of_known | facts | dict(zip(own, [*of_new, smoothed], strict=True))
+
+
+def _by_users(estimates: Estimates, history: History) -> dict[str, Table]:
+    rows = np.stack(np.broadcast_arrays(_user_rows(estimates, history), estimates["average"]))
+    tables = _times(_regressed(estimates, "user", rows), estimates, "totals")
+    own, usual = (_widened(np.asarray(table), history.n_items) for table in tables)
+    floor = _PRIOR_USERS / estimates["known"].sum()
+    ratio = np.log((own.clip(min=0) + floor) / (usual.clip(min=0) + floor))
+    return {
+        "picks of like users": own,
+        "excess among like users": own - usual,
+        "ratio among like users": ratio,
+    }
+
+
+def _user_rows(estimates: Estimates, history: History) -> np.ndarray:
+    """(users, features) from the request, or else from training, or else the average user's."""
+    user, known = history.entries.user, estimates["user rows"]
+    rows = _dense(known[user.clip(0, known.shape[0] - 1)])
+    rows = rows * ((user >= 0) & (user < known.shape[0]))[:, None]
+    if history.features is not None and (given := has_features(history.features)).any():
+        training = cast(pd.DataFrame, history.data.user_features).iloc[: known.shape[0]]
+        rows[given] = _dense(later_rows(training, estimates["known"], history.features[given]))
+    return np.where(rows.any(1, keepdims=True), rows, estimates["average"]).astype(np.float32)
