@@ -26,7 +26,7 @@ Propensities: TypeAlias = PropensityFunction | Table | pd.Series | np.ndarray | 
 _EFFECT_SCALE = 1.0  # The prior standard deviation of a user's or an item's effect, in logits.
 FEW_LEVELS = 12  # Half stars have 10 levels. Ratings with more values count as continuous.
 _RATINGS_PER_BIN = 30  # They give a bin's share of the anchor a relative error of about 20%.
-_FOLDS = 5  # Each fold's model sees 80% of the picks, and is nearly as good as one that sees all.
+_FOLDS = 8  # Each fold's model sees most picks, and is nearly as sharp as one that sees them all.
 
 
 def estimate_propensities(
@@ -44,7 +44,7 @@ def estimate_propensities(
         method: by default "naive_bayes" if there is an anchor, else "logistic".
             "logistic": sigmoid(a + a_u + a_i), fitted to which of all the cells are rated.
             "popularity": the share of the users who rated the item.
-            "choice": `Choice`'s probability, which also knows tastes. It is cross-fitted in five
+            "choice": `Choice`'s probability, which also knows tastes. It is cross-fitted in eight
             folds, so that no entry's propensity has seen that entry.
             "naive_bayes": P(value | rated) P(rated) / P(value), with P(value) from the anchor.
             It alone sees selection by the rating itself. Continuous values are put in bins.
