@@ -9,7 +9,7 @@ from scipy import sparse, special
 from probrec.core import Cells, numpyro_model
 from probrec.models.choice import choice_scorer, choice_sets, logit
 from probrec.models.choice.block import Block
-from probrec.models.sources import low_rank
+from probrec.models.sources import item_field, low_rank
 from probrec.models.sources.source import _products
 from probrec.ops.chunks import Groups
 from probrec.solvers import laplace
@@ -111,7 +111,16 @@ def test_the_kernels_lower_for_accelerators(platform):
         (choice_scorer._probabilities, np.tile(vector[:, None], 8), block),
         (choice_sets._priorities, block, block.offset, block.covariates[0]),
         (logit._expansion, vector, cells.value, cells.columns),
-        (_products, np.ones((2, 8, 4), "f"), factors, None),
+        (_products, np.ones((2, 8, 4), "f"), factors),
+        (low_rank._tables, [factors[:8]], np.ones((2, 8, 4), "f"), factors, factors[:, 0]),
+        (
+            item_field._leading,
+            np.ones((2, 8, 4), "f"),
+            factors,
+            *factors[:2],
+            factors,
+            factors[:, 0],
+        ),
         (low_rank._solved, factors, factors.T @ factors, 1.0, 1.0, layout),
     ]:
         text = jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -118,6 +118,23 @@ class History:
         arrays = weights[which, entry], entries.item[entry], indptr.astype(entries.item.dtype)
         return sparse.csr_array(arrays, shape)
 
+    def sums(
+        self, weighings: Sequence[Weighing], rows: Any, multiples: np.ndarray | None = None
+    ) -> np.ndarray:
+        """(weighings, users, columns) the weighted sums of the picked items' rows.
+
+        Args:
+            weighings, multiples: as in `stacked`.
+            rows: (items, columns) a dense or a sparse array.
+        """
+        if self.n_users == 1 and isinstance(rows, np.ndarray):  # A sparse matrix is slow to make.
+            item, weights = self.entries.item, np.stack([*map(self.weights, weighings)])
+            found = (weights if multiples is None else weights * multiples[item]) @ rows[item]
+        else:
+            found = self.stacked(weighings, multiples) @ rows
+            found = found.toarray() if sparse.issparse(found) else found
+        return found.reshape(len(weighings), self.n_users, rows.shape[1])
+
     def weights(self, weighing: Weighing) -> np.ndarray:
         """(entries,) the weight of each of `entries`.
 
@@ -194,10 +211,13 @@ class History:
 def once_each(events: Histories) -> Histories:
     """Each user's items once, at their latest time. Values add up, and weights are averaged."""
     cell = events.row.astype(np.int64) << 32 | events.item
-    order = np.lexsort((filled_times(events), cell))
-    ends = np.flatnonzero(np.diff(cell[order], append=-1))
-    if len(ends) == len(order):
+    ascending = np.sort(cell)
+    if not (ascending[1:] == ascending[:-1]).any():
         return events
+    order, ends = (
+        np.lexsort((filled_times(events), cell)),
+        np.flatnonzero(np.diff(ascending, append=-1)),
+    )
     value, sizes = events.value.astype(float), np.diff(ends, prepend=-1)
     value[order[ends]] = np.add.reduceat(value[order], ends - sizes + 1)
     if (weight := events.weight) is not None:

@@ -3,6 +3,7 @@
 import itertools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
@@ -15,10 +16,10 @@ from probrec.models.sources.source import (
     Source,
     Table,
     inverse_power,
-    products,
     scaled,
 )
 from probrec.ops import gram, memory
+from probrec.ops.backend import compiled
 
 MOST_EXACT, _CELLS_FOR_AN_ENTRY = 8192, 16
 """The field is an items x items array up to so many items (256 MB), or cells for each entry."""
@@ -72,30 +73,29 @@ class ItemField(Source):
         return found | {"root": root, "across": root.T.tocsr(), "correction": missed}
 
     def scores(self, estimates: Estimates, history: History) -> dict[str, Table]:
-        names = [f"taste, {weighing.name}" for weighing in history.weighings]
-        rows = history.stacked(history.weighings, estimates["inward"])
-        tastes = _times_field(estimates, rows).reshape(len(names), history.n_users, -1)
+        weighings, inward = history.weighings, estimates["inward"]
+        if "field" in estimates:
+            tastes = history.sums(weighings, estimates["field"], inward)
+        else:
+            tastes = _times_field(estimates, history.stacked(weighings, inward))
+            tastes = tastes.reshape(len(weighings), history.n_users, -1)
         tastes *= estimates["outward"]
 
-        correction, gains = estimates["correction"], estimates["gains"]
-        rows = rows if len(correction) else rows[: history.n_users]
-        along = (rows @ estimates["directions"]).reshape(-1, history.n_users, len(gains))
-        leading, outward = along[:1] * gains, estimates.on_device("outward")
-        both = np.concatenate([leading, along * correction]) if len(correction) else leading
-        whole, *corrections = products(both, estimates.on_device("directions"), outward)
-        for taste, missed in zip(tastes, corrections, strict=False):
-            taste += np.asarray(missed)
-
-        scores: dict[str, Table] = dict(zip(names, tastes, strict=True))
+        correction = estimates["correction"]
+        along = history.sums(
+            weighings if len(correction) else weighings[:1], estimates["directions"], inward
+        )
         first = estimates.derived(
             "first", lambda: jax.device_put(estimates["directions"][:, : _BANDS[-1]])
         )
-        band = np.searchsorted(_BANDS, np.arange(first.shape[1]), "right") - 1
-        masks = np.arange(len(_BANDS) - 1)[:, None, None] == band
-        bands = products(leading[..., : len(band)] * masks, first, outward)
-        for (begin, end), table in zip(itertools.pairwise(_BANDS), bands, strict=True):
-            scores[f"directions {begin + 1} to {end}"] = table
-        return scores | {f"directions 1 to {_DIRECTIONS}": whole}
+        arrays = map(estimates.on_device, ("gains", "correction", "directions", "outward"))
+        bands, corrections = compiled(_leading)(along, first, *arrays)
+        for taste, missed in zip(tastes, corrections, strict=False):
+            taste += np.asarray(missed)
+        edges = [*itertools.pairwise(_BANDS), (0, _DIRECTIONS)]
+        names = [f"taste, {weighing.name}" for weighing in weighings]
+        names += [f"directions {begin + 1} to {end}" for begin, end in edges]
+        return dict(zip(names, [*tastes, *bands], strict=True))
 
     def similarities(self, estimates: Estimates, items: np.ndarray) -> np.ndarray:
         """The correlations under F, which is the covariance that the data explain."""
@@ -106,6 +106,31 @@ class ItemField(Source):
         table += directions[items] * missed @ directions.T
         multiples = inverse_power(variances, 0.5) * (estimates["outward"] > 0)
         return (table * multiples[items, None] * multiples).clip(-1, 1)
+
+
+def _leading(
+    along: jax.Array,
+    first: jax.Array,
+    gains: jax.Array,
+    correction: jax.Array,
+    directions: jax.Array,
+    outward: jax.Array,
+) -> tuple[list[jax.Array], list[jax.Array]]:
+    """The first weighing's score in each band and in all the directions; and each one's correction.
+
+    Args:
+        along: (weighings, users, directions) the histories' coordinates.
+        first: the directions that are in bands, as an array that is quick to read.
+    """
+    leading, band = (
+        along[:1] * gains,
+        np.searchsorted(_BANDS, np.arange(first.shape[1]), "right") - 1,
+    )
+    masks = np.arange(len(_BANDS) - 1)[:, None, None] == band
+    bands = leading[..., : len(band)] * masks @ first.T * outward
+    both = jnp.concatenate([leading, along * correction]) if len(correction) else leading
+    whole, *corrections = both @ directions.T * outward
+    return [*bands, whole], corrections
 
 
 def _diagonal(estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from probrec.data import Interactions
 from probrec.models.baselines.offsets import relative_weights
 from probrec.models.implicit import ImplicitMF
 from probrec.models.sources.history import History, Weighing
-from probrec.models.sources.source import Estimates, Source, Table, inverse_power, products
+from probrec.models.sources.source import Estimates, Source, Table, inverse_power
 from probrec.ops import regression
 from probrec.ops.backend import compiled
 from probrec.ops.buckets import power_of_four
@@ -86,20 +86,26 @@ class LowRank(Source):
         weighings, factors = history.weighings, estimates.on_device("factors")
         solved = weighings if self.solve_each else weighings[:1]
         rows = [_row(estimates, history, weighing) for weighing in solved]
-        sums = history.stacked(weighings, estimates["inverse lengths"]) @ estimates["factors"]
-        rows += np.split(sums, len(weighings))
-        multiples = np.ones((len(rows), 1, history.n_items), np.float32)
-        multiples[len(solved) :] = estimates["inverse lengths"]
+        sums = history.sums(weighings, estimates["factors"], estimates["inverse lengths"])
+        tables = compiled(_tables)(rows, sums, factors, estimates.on_device("inverse lengths"))
         names = [f"preference, {weighing.name}" for weighing in solved]
         names += [f"cosine, {weighing.name}" for weighing in weighings]
-        return dict(zip(names, products(np.stack(rows), factors, multiples), strict=True))
+        return dict(zip(names, tables, strict=True))
 
     def similarities(self, estimates: Estimates, items: np.ndarray) -> np.ndarray:
         factors, multiples = estimates["factors"], estimates["inverse lengths"]
         return (factors[items] * multiples[items, None] @ factors.T * multiples).clip(-1, 1)
 
 
-def _row(estimates: Estimates, history: History, weighing: Weighing) -> np.ndarray:
+def _tables(
+    rows: list[jax.Array], sums: jax.Array, factors: jax.Array, inverse_lengths: jax.Array
+) -> list[jax.Array]:
+    """The rows' products with the factors, and the sums' with the factors of unit length."""
+    tables = jnp.concatenate([jnp.stack(rows), sums]) @ factors.T
+    return [*tables[: len(rows)], *(tables[len(rows) :] * inverse_lengths)]
+
+
+def _row(estimates: Estimates, history: History, weighing: Weighing) -> jax.Array:
     """(users, rank) each user's row, if the preference for each pick were its weight."""
     counted = history.amounts(history.entries) > 0
     entries, targets = history.entries.where(counted), history.weights(weighing)[counted]
@@ -115,7 +121,7 @@ def _row(estimates: Estimates, history: History, weighing: Weighing) -> np.ndarr
     owner.ravel()[: chunks.sum()] = users.repeat(chunks)
     layout = Groups(column, value, None, owner, users[None], np.int32(used))
     arrays = map(estimates.on_device, ("factors", "gram", "alpha", "penalty"))
-    return np.asarray(compiled(_solved)(*arrays, layout))
+    return compiled(_solved)(*arrays, layout)
 
 
 def _terms(alpha: jax.Array, preference: jax.Array) -> tuple[jax.Array, jax.Array]:

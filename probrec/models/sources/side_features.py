@@ -147,8 +147,7 @@ def _of_items(features: pd.DataFrame, counts: np.ndarray) -> Params:
 
 def _by_items(estimates: Estimates, history: History) -> dict[str, Table]:
     names, rows = [f"cosine, {each.name}" for each in history.weighings], estimates["item rows"]
-    sums = _dense(history.stacked(history.weighings) @ rows)
-    sums = sums.reshape(len(names), history.n_users, rows.shape[1])
+    sums = history.sums(history.weighings, rows)
     names, sums = [*names, "ridge"], np.concatenate([sums, _regressed(estimates, "item", sums[:1])])
     tables = dict(zip(names, _times(sums, estimates, "item rows"), strict=True))
     is_new, expected, sizes = estimates["facts"]

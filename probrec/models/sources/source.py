@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from probrec.core import Array, Params, Side
+from probrec.core import Params, Side
 from probrec.data import Interactions
 from probrec.models.sources.history import History
 from probrec.ops.backend import compiled
@@ -99,19 +99,10 @@ def scaled(matrix: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> s
     return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
 
-def products(
-    rows: np.ndarray, items: jax.Array, multiples: Array | None = None
-) -> tuple[jax.Array, ...]:
-    """Tables of inner products, from (tables, users, rank) rows and (items, rank) factors.
-
-    Args:
-        multiples: (items,) a number to multiply each item's products by.
-    """
-    return compiled(_products, level=3)(rows.astype(np.float32, copy=False), items, multiples)
+def products(rows: np.ndarray, items: jax.Array) -> list[jax.Array]:
+    """Tables of inner products, from (tables, users, rank) rows and (items, rank) factors."""
+    return compiled(_products)(rows.astype(np.float32, copy=False), items)
 
 
-def _products(
-    rows: jax.Array, items: jax.Array, multiples: jax.Array | None
-) -> tuple[jax.Array, ...]:
-    tables = rows @ items.T
-    return tuple(tables if multiples is None else tables * multiples)
+def _products(rows: jax.Array, items: jax.Array) -> list[jax.Array]:
+    return list(rows @ items.T)

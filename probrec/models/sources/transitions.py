@@ -1,5 +1,7 @@
 """`Transitions`: the items that others picked soon after, or soon before, the user's own."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -58,14 +60,13 @@ class Transitions(Source):
 
     def scores(self, estimates: Estimates, history: History) -> dict[str, Table]:
         weighings = [weighing for weighing in history.weighings if weighing.by != "liking"]
-        rows, shape = history.stacked(weighings), (len(weighings), history.n_users, -1)
-        tables = {}
+        tables: dict[str, Any] = {}
         for name, matrix in estimates.items():
-            if sparse.issparse(matrix) and matrix.nnz > _DENSE * history.n_items**2:
-                tables[name] = (rows @ estimates.derived(name, matrix.toarray)).reshape(shape)
-            elif sparse.issparse(matrix):
-                tables[name] = (rows @ matrix).toarray().reshape(shape)
-        sums = (rows @ estimates["vectors"]).reshape(*shape[:2], estimates["vectors"].shape[1])
+            if sparse.issparse(matrix):
+                is_full = matrix.nnz > _DENSE * history.n_items**2
+                rows = estimates.derived(name, matrix.toarray) if is_full else matrix
+                tables[name] = history.sums(weighings, rows)
+        sums = history.sums(weighings, estimates["vectors"])
         tables["cosine"] = products(sums, estimates.on_device("vectors"))
         return {
             f"{name}, {weighing.name}": table
