@@ -65,16 +65,25 @@ def test_the_expansion_is_the_numpyro_models():
     np.testing.assert_allclose(precision, fisher + np.eye(effects.size), 1e-3, 1e-2)
 
 
-def test_laplaces_intervals_cover_weights_that_were_drawn_from_the_prior():
-    errors = []
+def test_laplaces_intervals_cover_the_log_odds_of_weights_drawn_from_the_prior():
+    errors, cells = [], simulated(40, MODEL.origin(), 99)[0]
+
+    @jax.jit
+    def log_odds(model, weights, cells):
+        logits = jax.vmap(lambda w: cells.apply(model.cell, {"weights": w}).logits)(weights)
+        return logits[..., 0] - logits[..., 1]
+
     for seed in range(12):
         truth = np.random.default_rng([seed, 1]).normal(size=MODEL.origin().shape)
         point, factor, _ = laplace._searched(MODEL, simulated(1500, truth, seed)[0], Loop())
-        noise = np.random.default_rng(0).normal(size=(200, point.size))
-        draws = MODEL.replace(mode=point).weights(laplace.normal_draws(point, factor, noise))[
-            :, [0, 4]
-        ]
-        errors.append((draws.mean(0) - MODEL.weights(truth)[[0, 4]]) / draws.std(0))
+        noise, model = (
+            np.random.default_rng(0).normal(size=(200, point.size)),
+            MODEL.replace(mode=point),
+        )
+        draws = log_odds(model, model.weights(laplace.normal_draws(point, factor, noise)), cells)
+        errors.append(
+            (draws.mean(0) - log_odds(MODEL, MODEL.weights(truth)[None], cells)) / draws.std(0)
+        )
     assert 0.83 < np.mean(np.abs(errors) < 1.645) < 0.96
 
 

@@ -15,7 +15,7 @@ class Block(NamedTuple):
     Attributes:
         scores: by name, arrays of shape (users, items), (items,), or narrower: the rest are 0.
         units: (scores,) in the order of the scores' names.
-        covariates: arrays that broadcast to (users, items), as `logit.utility` takes them.
+        covariates: arrays that broadcast to (users, items), as `utilities.utility` takes them.
         offset: (items,) a constant in the utility.
         seen: (users, items) whether each is in the history.
         may_repeat: whether those are available.

@@ -14,8 +14,9 @@ from scipy import sparse
 from probrec.core import Array, Side
 from probrec.data import Interactions
 from probrec.data.feature_frames import rows_of
-from probrec.models.choice import choice_sets, evidence_arrays, logit
+from probrec.models.choice import choice_sets, evidence_arrays, logit, utilities
 from probrec.models.choice.block import Block
+from probrec.models.choice.by_source import explained
 from probrec.models.choice.evidence import Evidence
 from probrec.models.choice.picks import PickScorer
 from probrec.models.sources import History
@@ -27,7 +28,6 @@ from probrec.serving.filters import Filters, Items
 from probrec.serving.fitted import Fitted
 from probrec.serving.folding import Unsolved
 from probrec.serving.query import EntriesByUser, Query
-from probrec.serving.scorers.explanations import explanation, part
 from probrec.serving.scorers.scorer import Scorer, Shortlist
 from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem
@@ -85,9 +85,8 @@ class ChoiceScorer(PickScorer):
         exact, order = self.cells(query, row, item), np.argsort(row, kind="stable")
         order = order[exact[order] > 0]
         # Each choice set holds some of one user's cells.
-        is_first = (
-            np.arange(len(order)) - row[order].searchsorted(row[order])
-        ) % choice_sets.MOST_PICKS == 0
+        place_in_row = np.arange(len(order)) - row[order].searchsorted(row[order])
+        is_first = place_in_row % choice_sets.MOST_PICKS == 0
         owner, users, weights = is_first.cumsum() - 1, row[order][is_first], self.weights[::step]
         found = summary(np.zeros((len(weights), 1))).repeat(len(row), 0)
 
@@ -133,14 +132,11 @@ class ChoiceScorer(PickScorer):
     def similar_items(self, rows: np.ndarray) -> np.ndarray:
         """Those of the first source that knows of any neighbour of the item."""
         table, pending = np.full((len(rows), self.data.n_items), -np.inf), np.arange(len(rows))
-        measures = 0
-        for (name, source), width in zip(
-            self.evidence.sources.items(), self.evidence.facts["widths"], strict=True
-        ):
+        evidence, measures = self.evidence, 0
+        for name, width in zip(evidence.sources, evidence.facts["widths"], strict=True):
             known = pending[rows[pending] < width]
-            if (
-                found := source.similarities(self.evidence.estimates[name], rows[known])
-            ) is not None:
+            found = evidence.sources[name].similarities(evidence.estimates[name], rows[known])
+            if found is not None:
                 measures, is_told = measures + 1, found.any(1)
                 table[known[is_told], : found.shape[1]] = found[is_told]
                 if not len(pending := np.setdiff1d(pending, known[is_told])):
@@ -148,42 +144,11 @@ class ChoiceScorer(PickScorer):
         return table if measures else Scorer.similar(self, "item", rows)
 
     def explain(self, query: Query, item: int) -> pd.DataFrame:
-        """The base is the probability with no evidence. The sources share out the difference."""
-        first, evidence = np.zeros(1, int), self.evidence
+        first = np.zeros(1, int)
         history, (question,) = self._history(query, first)
-        entries, (scores, covariates) = history.entries, _at(evidence.block(history), item)
-        run = compiled(logit.contributions, level=0)
-        added = np.asarray(run(self.mode[question], scores[0], covariates[0]), float)
+        copies = self._history(query, np.zeros(self.evidence.height, int))[0]
         probability = self.cells(query, first, np.array([item])).item()
-        base = probability * np.exp(-added.sum())
-        added *= (probability - base) / added.sum() if added.sum() else 0
-
-        # Each score again, for each pick by itself and for none.
-        alone, only = [], np.append(entries.item, -1)
-        for rows in self.blocks(len(only)):
-            copies = self._history(query, np.zeros(max(rows.stop - rows.start, 2), int))[0]
-            copies = dataclasses.replace(copies, only=np.resize(only[rows], copies.n_users))
-            alone.append(_at(evidence.block(copies), item)[0][: rows.stop - rows.start].T)
-        each = np.hstack(alone).astype(float)
-        each = each[:, :-1] - each[:, -1:]
-        by_pick = (
-            each
-            * np.divide(
-                added,
-                each.sum(1),
-                np.zeros(len(added)),
-                where=np.abs(each.sum(1)) > 1e-4 * np.abs(each).sum(1),
-            )[:, None]
-        )
-
-        parts, ids = [part("base", base)], self.data.items.take(entries.item)
-        for source in evidence.sources:
-            own = np.array([name.startswith(f"{source}/") for name in evidence.names])
-            if by_pick[own].any():
-                parts.append(part(source, by_pick[own].sum(0), ids, entries.value))
-            if not by_pick[own].any() or added[own & ~by_pick.any(1)].any():
-                parts.append(part(source, added[own & ~by_pick.any(1)].sum()))
-        return explanation(*parts)
+        return explained(self.evidence, history, copies, self.mode[question], item, probability)
 
     def posterior_variables(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Each source's lift, and its weights for a user whom the fit knows."""
@@ -191,7 +156,9 @@ class ChoiceScorer(PickScorer):
         weights = self.weights[:, :: len(logit.HISTORIES)]
         variables = {"lift": (("when", "source"), lifts.copy())}
         coordinates = {"when": list(logit.WHENS), "source": list(evidence.sources)}
-        labels = pd.Series(logit.labels(evidence.names, evidence.n_covariates)).str.partition("/")
+        labels = pd.Series(utilities.labels(evidence.names, evidence.n_covariates)).str.partition(
+            "/"
+        )
         for source, own in labels[2].groupby(labels[0], sort=False):
             variables[source] = ("when", f"{source}_weight"), weights[..., own.index]
             coordinates[f"{source}_weight"] = own.tolist()
@@ -218,12 +185,9 @@ class ChoiceScorer(PickScorer):
         events = query.entries.data.events()
         if new.user_features is not None:
             events = dataclasses.replace(events, user_features=new.user_features)
-        is_same = events is query.entries.data
-        return (
-            query
-            if is_same
-            else query._replace(entries=EntriesByUser(events, query.entries.counts))
-        )
+        if events is query.entries.data:
+            return query
+        return query._replace(entries=EntriesByUser(events, query.entries.counts))
 
     def solve(self, problem: Unsolved, side: Side, rows: np.ndarray) -> None:
         """No row has parameters."""
@@ -252,19 +216,13 @@ class ChoiceScorer(PickScorer):
         evidence_arrays.check(self.evidence, self.fit.draws)
 
 
-def _at(block: Block, item: int) -> list[np.ndarray]:
-    """(users, scores) and (users, covariates) those of one item."""
-    rows = np.arange(len(block.seen))[:, None]
-    return [each[..., 0] for each in block.at(rows, np.full_like(rows, item))]
-
-
 def _probabilities(mode: jax.Array, block: Block, drawn: jax.Array | None = None) -> jax.Array:
     """(users, items), from the (weights, users) posterior mode, or a draw. With no item, all 0."""
 
     def of(weights: Array) -> jax.Array:
-        return logit.utility(weights[..., None], block.tables(), block.covariates)
+        return utilities.utility(weights[..., None], block.tables(), block.covariates)
 
-    utility = of(mode) if drawn is None else logit.linearised(of, mode, drawn)
+    utility = of(mode) if drawn is None else utilities.linearised(of, mode, drawn)
     # Utilities are far within the range of exp, so they need no pass to find their maximum.
     odds = jnp.where(block.available(), jnp.exp((utility + block.offset).clip(-80, 60)), 0)
     return odds * (1 / (sums(odds) + 1e-37))[:, None]
@@ -278,4 +236,4 @@ def _shares(
     def of(weights: Array) -> jax.Array:
         return logit.logits(weights[questions].T[..., None], *columns)
 
-    return jax.lax.map(lambda drawn: jax.nn.softmax(logit.linearised(of, mode, drawn)), draws)
+    return jax.lax.map(lambda drawn: jax.nn.softmax(utilities.linearised(of, mode, drawn)), draws)

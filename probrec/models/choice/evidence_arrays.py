@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from probrec.core import Params
-from probrec.models.choice import logit
+from probrec.models.choice import logit, utilities
 from probrec.models.choice.evidence import Evidence
 from probrec.models.sources.source import Estimates
 
@@ -52,7 +52,7 @@ def with_extras(evidence: Evidence, extras: Params) -> Evidence:
 def check(evidence: Evidence, draws: Params) -> None:
     """Raise an error if the arrays of a loaded fit, and its draws, do not belong together."""
     facts, sources = evidence.facts, len(evidence.sources)
-    weights = len(logit.QUESTIONS), len(logit.labels(evidence.names, evidence.n_covariates))
+    weights = len(logit.QUESTIONS), len(utilities.labels(evidence.names, evidence.n_covariates))
     shapes = {
         **dict.fromkeys(("picks", "popularity", "offset"), (evidence.data.n_items,)),
         **dict.fromkeys(("activity", "repeats"), (2,)),

@@ -79,9 +79,8 @@ def trials(evidence: Evidence, seed: int) -> Iterator[Trial]:
         picks += sum(told)
         for side, share in zip(SIDES, (_NEWCOMERS, _SHARE), strict=True):
             whole[side] += share * np.count_nonzero(getattr(evidence.data, f"{side}_counts"))
-        if picks >= _ENOUGH and all(
-            whole[side] >= _ENOUGH_WHOLE for side in SIDES if evidence.reads(side)
-        ):
+        described = [whole[side] for side in SIDES if evidence.reads(side)]
+        if picks >= _ENOUGH and min(described, default=np.inf) >= _ENOUGH_WHOLE:
             return
 
 
@@ -97,15 +96,18 @@ class _Splitter:
         self.user, self.item = self.all.row, self.all.item
         self.time = np.zeros(len(self.user)) if self.all.time is None else self.all.time
         self.is_timed, self.usual = has_order(data), WHENS[evidence.facts["when"]]
-        self.counts = ~is_disliked(self.all.value, evidence.facts["scale"])
+        self.is_pick = ~is_disliked(self.all.value, evidence.facts["scale"])
         if self.all.weight is not None:
-            self.counts &= self.all.weight > 0
+            self.is_pick &= self.all.weight > 0
         self.is_new = self._dealt(np.arange(data.n_items), 0, 1, _SHARE) & (data.item_counts > 0)
         self.is_new &= evidence.reads("item")
-        self.held, self.asked = self.is_new[self.item], list[Asked]()
         # A wide item field also reads a share of all the entries for each user.
         effort = (_USUAL + 3 * _OF_NEWCOMERS) * (data.n_items + len(data) // 64)
         self.scale = np.clip(_MOST_CELLS / effort, _LEAST_SCALE, 1)
+        share = 2 * _OF_NEWCOMERS * self.scale / np.count_nonzero(data.user_counts)
+        self.is_newcomer = self._dealt(np.arange(data.n_users), 0, 2, min(share, _NEWCOMERS))
+        self.held = self.is_new[self.item] | self.is_newcomer[self.user]
+        self.asked: list[Asked] = []
 
     def _uniforms(self, row: np.ndarray, column: np.ndarray | int, stream: int) -> np.ndarray:
         return cell_uniforms(row, column, self.data.n_items, 8 * self.seed + stream)
@@ -117,52 +119,56 @@ class _Splitter:
         return self._uniforms(row, column, stream) // share == self.number
 
     def trial(self) -> Trial:
-        users = np.arange(self.data.n_users)
-        share = min(
-            _NEWCOMERS, 2 * _OF_NEWCOMERS * self.scale / np.count_nonzero(self.data.user_counts)
-        )
-        is_newcomer = self._dealt(users, 0, 2, share)
-        self.held |= is_newcomer[self.user]
-        anywhere = self._dealt(self.user, self.item, 3, _CELLS)
-        # Newcomers are held out whole anyway, so if they are few each is asked several times.
-        folds = min(math.ceil(_OF_NEWCOMERS * self.scale / max(is_newcomer.sum(), 1)), _FOLDS)
-        fold = self._uniforms(self.user, self.item, 3) * _FOLDS // 1
-        of_newcomers = [(fold != n, fold == n) for n in range(min(folds, _FOLDS - 1))]
-        ways = [("any", [(~anywhere, anywhere)], [*of_newcomers, self._a_few(fold == _FOLDS - 1)])]
+        self._ask_both("any", *self._anywhere())
         if self.is_timed:
             *steps, early = self._steps()
-            ways.append(("next", self._last_stretch() or steps, [*steps, early]))
+            self._ask_both("next", self._last_stretch() or steps, [*steps, early])
         elif self.evidence.facts["repeats"].any():
             known, picked = self._one_of_the_counts()
             few = (self._a_few(picked)[0] | picked) & known
-            ways.append(("next", [(known, picked)], [(known, picked), (few, picked)]))
-
-        for when, of_trained, of_newcomers in ways:
-            rows = (_USUAL if when == self.usual else _OTHER) * self.scale
-            # Further trials would repeat the known users' last picks.
-            for known, picked in of_trained if when == "any" or self.number == 0 else ():
-                self._ask(when, known, picked, ~is_newcomer, rows / len(of_trained))
-            for known, picked in of_newcomers:
-                rows = _OF_NEWCOMERS * self.scale / len(of_newcomers)
-                self._ask(when, known, picked, is_newcomer, rows)
-                if self.is_timed:
-                    self._ask(when, known, picked, is_newcomer, rows / 2, is_ordered=False)
+            self._ask_both("next", [(known, picked)], [(known, picked), (few, picked)])
         if not (self.data.part and self.data.part.by == "time"):  # That has strangers of its own.
-            nothing, lots = np.zeros(len(self.user), bool), self._uniforms(self.user, self.item, 7)
-            sets = min(math.ceil(len(self.data) / self.data.n_users / MOST_PICKS), _MOST_STEPS)
-            for number in range(sets):  # A stranger's picks may be too many for one choice set.
-                picked, rows = lots * sets // 1 == number, _OF_NEWCOMERS * self.scale / sets
-                self._ask("any", nothing, picked, is_newcomer, rows)
-
+            self._ask_strangers()
         if self.is_new.any():  # All their picks can say which of the new items a user prefers.
             is_new = self.is_new[self.item]
-            self._ask("any", ~is_new, is_new, ~is_newcomer, _USUAL * self.scale / 2)
+            self._ask("any", ~is_new, is_new, ~self.is_newcomer, _USUAL * self.scale / 2)
             self.asked[-1] = self.asked[-1]._replace(among=self.is_new)
 
         is_kept = np.zeros(len(self.held), bool)
         is_kept[self.order] = ~self.held
         kept = self.events.take(is_kept)
         return Trial(kept if self.events is self.data else kept.merged(), self.is_new, self.asked)
+
+    def _ask_both(self, when: str, of_trained: list[Masks], of_newcomers: list[Masks]) -> None:
+        """Ask the users who stay in the sources, and the newcomers with and without their times."""
+        if when == "any" or self.number == 0:  # Further trials would repeat the last picks.
+            rows = (_USUAL if when == self.usual else _OTHER) * self.scale / len(of_trained)
+            for known, picked in of_trained:
+                self._ask(when, known, picked, ~self.is_newcomer, rows)
+        rows = _OF_NEWCOMERS * self.scale / len(of_newcomers)
+        for known, picked in of_newcomers:
+            self._ask(when, known, picked, self.is_newcomer, rows)
+            if self.is_timed:
+                self._ask(when, known, picked, self.is_newcomer, rows / 2, is_ordered=False)
+
+    def _ask_strangers(self) -> None:
+        """Predict the newcomers' picks from no history. They may fill several choice sets each."""
+        nothing, lots = np.zeros(len(self.user), bool), self._uniforms(self.user, self.item, 7)
+        sets = min(math.ceil(len(self.data) / self.data.n_users / MOST_PICKS), _MOST_STEPS)
+        for number in range(sets):
+            picked, rows = lots * sets // 1 == number, _OF_NEWCOMERS * self.scale / sets
+            self._ask("any", nothing, picked, self.is_newcomer, rows)
+
+    def _anywhere(self) -> tuple[list[Masks], list[Masks]]:
+        """Random cells, of the users who stay and of the newcomers.
+
+        Newcomers are held out whole anyway, so if they are few each is asked several times.
+        """
+        held = self._dealt(self.user, self.item, 3, _CELLS)
+        count = math.ceil(_OF_NEWCOMERS * self.scale / max(self.is_newcomer.sum(), 1))
+        fold = self._uniforms(self.user, self.item, 3) * _FOLDS // 1
+        folds = [(fold != n, fold == n) for n in range(min(count, _FOLDS - 1))]
+        return [(~held, held)], [*folds, self._a_few(fold == _FOLDS - 1)]
 
     def _ask(
         self,
@@ -174,9 +180,8 @@ class _Splitter:
         is_ordered: bool = True,
     ) -> None:
         """Hold the `picked` events of some users out, to predict them from the `known` ones."""
-        users = np.flatnonzero(
-            among & (np.bincount(self.user[picked & self.counts], minlength=len(among)) > 0)
-        )
+        has_picks = np.bincount(self.user[picked & self.is_pick], minlength=len(among)) > 0
+        users = np.flatnonzero(among & has_picks)
         lots = self._uniforms(users, len(self.asked), 4)
         users = np.sort(users[lots.argsort()[: math.ceil(count)]])
         is_asked = np.bincount(users, minlength=len(among))[self.user] > 0
@@ -185,7 +190,7 @@ class _Splitter:
         # An event that is both known and picked is a count, of which one is held out.
         histories = self.all._replace(value=self.all.value - (known & picked))
         histories = histories.where(known & is_asked & ~self.is_new[self.item]).take(users)
-        targets = self.all.where(picked & is_asked & self.counts).take(users)
+        targets = self.all.where(picked & is_asked & self.is_pick).take(users)
         weights = np.ones(len(targets.item)) if targets.weight is None else targets.weight
         weights = weights / self.evidence.facts["unit weight"]
         matrix = targets.matrix(weights, self.data.n_items)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from probrec.core import Cells, Params
-from probrec.models.choice import choice_sets, logit
+from probrec.models.choice import choice_sets, logit, utilities
 from probrec.models.choice.choice_sets import ChoiceSets
 from probrec.models.choice.evidence import Evidence
 from probrec.models.choice.holding_out import Asked, trials
@@ -104,7 +104,7 @@ def lifts(weights: np.ndarray, cells: Cells, evidence: Evidence) -> np.ndarray:
 
 def _lifts(mode: jax.Array, draws: jax.Array, pairs: Params) -> jax.Array:
     def one(vector: jax.Array) -> jax.Array:
-        added = logit.contributions(vector[:, None, None], pairs["scores"], pairs["covariates"])
+        added = utilities.contributions(vector[:, None, None], pairs["scores"], pairs["covariates"])
         return added.mean(1) @ jnp.array([1, -1], jnp.float32)
 
-    return jax.lax.map(functools.partial(logit.linearised, one, mode), draws)
+    return jax.lax.map(functools.partial(utilities.linearised, one, mode), draws)
