@@ -38,7 +38,8 @@ def warn_of_unused(model: Recommender, sides: Iterable[Side]) -> None:
     if names := " and ".join(f"{side}s" for side in sides):
         warnings.warn(
             f"This {type(model).__name__} makes no use of the features of {names}. Leave them "
-            "out, or fit Choice(), or MF() with a sampler, to features that several rows share.",
+            "out, or train Choice(), or MF() with a sampler, on data.with_features(...) with "
+            "features that several rows share.",
             UnusedFeaturesWarning,
             stacklevel=3,
         )

@@ -143,6 +143,10 @@ def paired_normals(numbers: ArrayLike, draw: ArrayLike, stream: ArrayLike) -> ja
     return jnp.where(draw & 1, -1, 1) * quantiles[bits >> (32 - _QUANTILE_BITS)]
 
 
+ANY_WIDTH = 2**31
+"""As the `width` of `cell_uniforms`, it makes them independent of the catalogue's size."""
+
+
 def cell_uniforms(row: np.ndarray, column: np.ndarray | int, width: int, seed: int) -> np.ndarray:
     """A uniform number for each cell that depends on it and the seed alone: SplitMix64's hash."""
     bits = (row.astype(np.int64) * width + column).astype(np.uint64)

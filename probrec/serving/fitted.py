@@ -161,7 +161,7 @@ class Fitted:
         if not self.is_posterior:
             raise ValueError(
                 f"{what} needs a posterior, and {type(self.solver).__name__} gives a point "
-                "estimate. Fit a model with Gibbs, NUTS or SVI."
+                "estimate. Fit a model with Gibbs, NUTS or SVI, or Choice with Laplace."
             )
 
     def require_generative(self, what: str) -> None:

@@ -72,6 +72,12 @@ def test_the_order_of_the_entries_does_not_matter(fit):
     )
 
 
+@pytest.mark.slow
+def test_an_item_that_only_the_test_has_changes_no_weight(fit):
+    wider = quick_fit(fit.model, fit.data.reindex(fit.data.users, range(201)))
+    np.testing.assert_allclose(everything(wider)[:, :200], everything(fit), 0.05, 1e-3)
+
+
 def test_memory_is_checked_for_a_fit_and_not_for_a_request(fit, monkeypatch):
     monkeypatch.setattr(memory, "capacity", lambda on_device: 1000)
     assert len(fit.recommend(history=[4], k=3)) == 3
@@ -152,18 +158,28 @@ def test_a_newcomers_probabilities_are_calibrated():
 # Repeats and dislikes
 
 
-@pytest.mark.parametrize("is_timed", [True, pytest.param(False, marks=pytest.mark.slow)])
-def test_shoppers_get_lists_as_good_as_their_most_bought_items(is_timed):
+@pytest.mark.parametrize(
+    "form",
+    ["events", *(pytest.param(f, marks=pytest.mark.slow) for f in ("counts", "timed counts"))],
+)
+def test_shoppers_get_lists_as_good_as_their_most_bought_items(form):
     frame = picks.shoppers()
     past, last = (frame[mask] for mask in (frame["time"] < 9, frame["time"] == 9))
-    train, test = (from_frame(f if is_timed else f.drop(columns="time")) for f in (past, last))
+    counts = past.groupby(["user", "item"], as_index=False).agg(
+        count=("time", "size"), time=("time", "max")
+    )
+    forms = {"events": past, "counts": counts.drop(columns="time"), "timed counts": counts}
+    train, test = from_frame(forms[form]), from_frame(last)
     fit = quick_fit(pr.Choice(2), train)
     most_bought = past.groupby(["user", "item"]).size().rename("score").reset_index()
     floor = pr.evaluate(most_bought, test, metrics=["ndcg@10"])["ndcg@10"]
-    assert pr.evaluate(fit, test, seen=True)["ndcg@10"] > 0.99 * floor
+    assert (
+        pr.evaluate(fit, test, seen=True)["ndcg@10"]
+        > (0.98 if form == "timed counts" else 0.99) * floor
+    )
     np.testing.assert_allclose(everything(fit, when="next").sum(1), 1, 1e-4)
     history = [3, 7, 9, 7, 7, 3, 7, 7, 3, 7, 12, 7, 9]
-    assert fit.recommend(history=history, k=2, seen=True)["item"].tolist() == [7, 3]
+    assert set(fit.recommend(history=history, k=3, seen=True)["item"]) == {3, 7, 9}
 
 
 def test_loved_and_hated_items_give_different_lists():

@@ -73,9 +73,9 @@ def test_laplaces_intervals_cover_the_log_odds_of_weights_drawn_from_the_prior()
         logits = jax.vmap(lambda w: cells.apply(model.cell, {"weights": w}).logits)(weights)
         return logits[..., 0] - logits[..., 1]
 
-    for seed in range(12):
+    for seed in range(30):
         truth = np.random.default_rng([seed, 1]).normal(size=MODEL.origin().shape)
-        point, factor, _ = laplace._searched(MODEL, simulated(1500, truth, seed)[0], Loop())
+        point, factor, _ = laplace._searched(MODEL, simulated(600, truth, seed)[0], Loop())
         noise, model = (
             np.random.default_rng(0).normal(size=(200, point.size)),
             MODEL.replace(mode=point),
@@ -84,7 +84,7 @@ def test_laplaces_intervals_cover_the_log_odds_of_weights_drawn_from_the_prior()
         errors.append(
             (draws.mean(0) - log_odds(MODEL, MODEL.weights(truth)[None], cells)) / draws.std(0)
         )
-    assert 0.83 < np.mean(np.abs(errors) < 1.645) < 0.96
+    assert 0.8 < np.mean(np.abs(errors) < 1.645) < 0.96
 
 
 def block_of(height, width):

@@ -161,7 +161,7 @@ def test_content_is_ridge_regression_on_either_sides_features():
 
     rows = feature_rows(items, is_warm).toarray()
     expected = Ridge(4, fit_intercept=False).fit(rows[is_warm], picks.T[is_warm]).predict(rows).T
-    np.testing.assert_allclose(scores["new item, ridge"], expected * ~is_warm, atol=1e-3)
+    np.testing.assert_allclose(scores["new item, all alike"], expected * ~is_warm, atol=1e-3)
     np.testing.assert_allclose(scores["ridge"], expected * is_warm, atol=1e-3)
     rows = feature_rows(users, is_active).toarray()
     expected = Ridge(32, fit_intercept=False).fit(rows[is_active], picks[is_active]).predict(rows)

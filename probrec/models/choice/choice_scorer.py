@@ -141,7 +141,9 @@ class ChoiceScorer(PickScorer):
                 table[known[is_told], : found.shape[1]] = found[is_told]
                 if not len(pending := np.setdiff1d(pending, known[is_told])):
                     break
-        return table if measures else Scorer.similar(self, "item", rows)
+        if not measures:
+            raise ValueError("No source of this Choice compares items. Add ItemField or LowRank.")
+        return table
 
     def explain(self, query: Query, item: int) -> pd.DataFrame:
         first = np.zeros(1, int)

@@ -46,7 +46,8 @@ def sampled(block: Block, picks: sparse.csr_array, random: np.random.Generator) 
     """The sets of a block's first users, who made these picks. Unavailable picks are dropped."""
     (height, width), count = block.seen.shape, picks.shape[0]
     # Each user's uniforms are the same ones, shifted around the unit interval.
-    uniforms, shifts = random.random((width,), np.float32), random.random((height, 1), np.float32)
+    uniforms = random.spawn(1)[0].random((width,), np.float32)  # The width affects nothing else.
+    shifts = random.random((height, 1), np.float32)
     priority = np.array(compiled(_priorities)(block, uniforms, shifts))[:count]
 
     row, item = picks.nonzero()

@@ -198,7 +198,9 @@ class Evidence:
             timed = np.bincount(entries.row[: len(is_timed)], is_timed, len(user))
             kind[(timed == 0) & (sizes > 1)] = HISTORIES.index("unordered")
         kind[sizes == 0] = HISTORIES.index("empty")
-        return WHENS.index(when) * len(HISTORIES) + kind
+        # With no order and no repeats, the next pick is any pick.
+        is_any = (kind == HISTORIES.index("unordered")) & (not history.may_repeat)
+        return np.where(is_any, WHENS.index("any"), WHENS.index(when)) * len(HISTORIES) + kind
 
     def block(self, history: History) -> Block:
         """What the sources say of some users, as far as there are weights for it."""

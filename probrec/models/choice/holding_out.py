@@ -5,7 +5,9 @@ trial holds out all kinds at once: some users' last picks, picks from anywhere, 
 there are features, whole items. Nothing here depends on the order of the entries.
 """
 
+import dataclasses
 import math
+import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,7 +21,7 @@ from probrec.models.choice.evidence import Evidence
 from probrec.models.choice.logit import WHENS
 from probrec.models.sources.history import is_disliked
 from probrec.models.sources.transitions import has_order
-from probrec.ops.sampling import cell_uniforms
+from probrec.ops.sampling import ANY_WIDTH, cell_uniforms
 from probrec.serving.query import Histories
 
 _SHARE, _CELLS, _NEWCOMERS = 0.1, 0.06, 0.05
@@ -53,12 +55,14 @@ class Asked(NamedTuple):
 
     Attributes:
         among: (items,) a mask, if the picks are known to be among those.
+        may_repeat: False if they are known to be none of the user's own.
     """
 
     when: str
     histories: Histories
     picks: sparse.csr_array
     among: np.ndarray | None = None
+    may_repeat: bool = True
 
 
 class Trial(NamedTuple):
@@ -99,31 +103,38 @@ class _Splitter:
         self.is_pick = ~is_disliked(self.all.value, evidence.facts["scale"])
         if self.all.weight is not None:
             self.is_pick &= self.all.weight > 0
-        self.is_new = self._dealt(np.arange(data.n_items), 0, 1, _SHARE) & (data.item_counts > 0)
+        self.is_new = self._dealt(np.arange(data.n_items), 0, "item", _SHARE) & (
+            data.item_counts > 0
+        )
         self.is_new &= evidence.reads("item")
         # A wide item field also reads a share of all the entries for each user.
         effort = (_USUAL + 3 * _OF_NEWCOMERS) * (data.n_items + len(data) // 64)
         self.scale = np.clip(_MOST_CELLS / effort, _LEAST_SCALE, 1)
         share = 2 * _OF_NEWCOMERS * self.scale / np.count_nonzero(data.user_counts)
-        self.is_newcomer = self._dealt(np.arange(data.n_users), 0, 2, min(share, _NEWCOMERS))
+        self.is_newcomer = self._dealt(np.arange(data.n_users), 0, "user", min(share, _NEWCOMERS))
         self.held = self.is_new[self.item] | self.is_newcomer[self.user]
+        self.is_lessened = np.zeros(len(self.user), bool)
         self.asked: list[Asked] = []
 
-    def _uniforms(self, row: np.ndarray, column: np.ndarray | int, stream: int) -> np.ndarray:
-        return cell_uniforms(row, column, self.data.n_items, 8 * self.seed + stream)
+    def _uniforms(self, row: np.ndarray, column: np.ndarray | int, use: str) -> np.ndarray:
+        """A number for each pair of positions, which is independent of those for other uses."""
+        return cell_uniforms(row, column, ANY_WIDTH, self.seed << 32 | zlib.crc32(use.encode()))
 
     def _dealt(
-        self, row: np.ndarray, column: np.ndarray | int, stream: int, share: float
+        self, row: np.ndarray, column: np.ndarray | int, use: str, share: float
     ) -> np.ndarray:
         """A random share. Those of different trials do not overlap."""
-        return self._uniforms(row, column, stream) // share == self.number
+        return self._uniforms(row, column, use) // share == self.number
 
     def trial(self) -> Trial:
         self._ask_both("any", *self._anywhere())
         if self.is_timed:
-            *steps, early = self._steps()
-            self._ask_both("next", self._last_stretch() or steps, [*steps, early])
-        elif self.evidence.facts["repeats"].any():
+            steps = self._steps()
+            # Further trials would repeat the last picks of the users who stay.
+            self._ask_both("next", [] if self.number else self._last_stretch() or steps, steps)
+        if self.evidence.facts["repeats"].any() and self.data.event_log is None:
+            # A count hides its earlier picks, so the last picks show only which new item is next.
+            self.asked = [each._replace(may_repeat=False) for each in self.asked]
             known, picked = self._one_of_the_counts()
             few = (self._a_few(picked)[0] | picked) & known
             self._ask_both("next", [(known, picked)], [(known, picked), (few, picked)])
@@ -134,26 +145,25 @@ class _Splitter:
             self._ask("any", ~is_new, is_new, ~self.is_newcomer, _USUAL * self.scale / 2)
             self.asked[-1] = self.asked[-1]._replace(among=self.is_new)
 
-        is_kept = np.zeros(len(self.held), bool)
-        is_kept[self.order] = ~self.held
-        kept = self.events.take(is_kept)
+        is_kept, value = np.zeros(len(self.held), bool), self.events.value.copy()
+        is_kept[self.order], value[self.order] = ~self.held, self.all.value - self.is_lessened
+        kept = dataclasses.replace(self.events, value=value).take(is_kept)
         return Trial(kept if self.events is self.data else kept.merged(), self.is_new, self.asked)
 
     def _ask_both(self, when: str, of_trained: list[Masks], of_newcomers: list[Masks]) -> None:
         """Ask the users who stay in the sources, and the newcomers with and without their times."""
-        if when == "any" or self.number == 0:  # Further trials would repeat the last picks.
+        for known, picked in of_trained:
             rows = (_USUAL if when == self.usual else _OTHER) * self.scale / len(of_trained)
-            for known, picked in of_trained:
-                self._ask(when, known, picked, ~self.is_newcomer, rows)
+            self._ask(when, known, picked, ~self.is_newcomer, rows)
         rows = _OF_NEWCOMERS * self.scale / len(of_newcomers)
         for known, picked in of_newcomers:
             self._ask(when, known, picked, self.is_newcomer, rows)
-            if self.is_timed:
+            if self.is_timed and (when == "any" or self.evidence.facts["repeats"].any()):
                 self._ask(when, known, picked, self.is_newcomer, rows / 2, is_ordered=False)
 
     def _ask_strangers(self) -> None:
         """Predict the newcomers' picks from no history. They may fill several choice sets each."""
-        nothing, lots = np.zeros(len(self.user), bool), self._uniforms(self.user, self.item, 7)
+        nothing, lots = np.zeros(len(self.user), bool), self._uniforms(self.user, self.item, "set")
         sets = min(math.ceil(len(self.data) / self.data.n_users / MOST_PICKS), _MOST_STEPS)
         for number in range(sets):
             picked, rows = lots * sets // 1 == number, _OF_NEWCOMERS * self.scale / sets
@@ -164,9 +174,9 @@ class _Splitter:
 
         Newcomers are held out whole anyway, so if they are few each is asked several times.
         """
-        held = self._dealt(self.user, self.item, 3, _CELLS)
+        held = self._dealt(self.user, self.item, "cell", _CELLS)
         count = math.ceil(_OF_NEWCOMERS * self.scale / max(self.is_newcomer.sum(), 1))
-        fold = self._uniforms(self.user, self.item, 3) * _FOLDS // 1
+        fold = self._uniforms(self.user, self.item, "fold") * _FOLDS // 1
         folds = [(fold != n, fold == n) for n in range(min(count, _FOLDS - 1))]
         return [(~held, held)], [*folds, self._a_few(fold == _FOLDS - 1)]
 
@@ -182,13 +192,17 @@ class _Splitter:
         """Hold the `picked` events of some users out, to predict them from the `known` ones."""
         has_picks = np.bincount(self.user[picked & self.is_pick], minlength=len(among)) > 0
         users = np.flatnonzero(among & has_picks)
-        lots = self._uniforms(users, len(self.asked), 4)
+        lots = self._uniforms(users, len(self.asked), "asked")
         users = np.sort(users[lots.argsort()[: math.ceil(count)]])
         is_asked = np.bincount(users, minlength=len(among))[self.user] > 0
         self.held |= picked & ~known & is_asked
 
-        # An event that is both known and picked is a count, of which one is held out.
-        histories = self.all._replace(value=self.all.value - (known & picked))
+        # An event that is both known and picked is a count, of which one is held out. A large one
+        # mostly stays as it is, as in Katz's smoothing: else the largest could never be picked.
+        if len(both := np.flatnonzero(known & picked & is_asked)):
+            lots = self._uniforms(self.user[both], self.item[both], "lessened")
+            self.is_lessened[both] = lots * self.all.value[both] < 2
+        histories = self.all._replace(value=self.all.value - (self.is_lessened & picked))
         histories = histories.where(known & is_asked & ~self.is_new[self.item]).take(users)
         targets = self.all.where(picked & is_asked & self.is_pick).take(users)
         weights = np.ones(len(targets.item)) if targets.weight is None else targets.weight
@@ -198,30 +212,24 @@ class _Splitter:
             Asked(when, histories if is_ordered else histories._replace(time=None), matrix)
         )
 
-    def _few_of(self, sizes: np.ndarray) -> np.ndarray:
-        """(users,) a number from 1 to each size, uniform on the log scale."""
-        return np.round(sizes.clip(min=1) ** self._uniforms(np.arange(len(sizes)), 1, 0))
-
     def _a_few(self, picked: np.ndarray) -> Masks:
         """A few of each user's other picks, as a newcomer's short history; and the `picked`."""
         sizes = np.diff(self.all.indptr)
-        shares = self._few_of(sizes) / sizes.clip(min=1)
-        return ~picked & (self._uniforms(self.user, self.item, 7) < shares[self.user]), picked
+        # Their number is uniform on the log scale, from one to all.
+        shares = sizes.clip(min=1) ** -self._uniforms(np.arange(len(sizes)), 0, "length")
+        return ~picked & (self._uniforms(self.user, self.item, "few") < shares[self.user]), picked
 
     def _ranks_from_last(self, ties_together: bool) -> np.ndarray:
         """How many of its user's events, or baskets, follow each. Untimed ones are the oldest."""
         time = np.nan_to_num(self.time, nan=np.finfo(float).min)
-        order = np.lexsort((self._uniforms(self.user, self.item, 5), -time, self.user))
+        order = np.lexsort((self._uniforms(self.user, self.item, "tie"), -time, self.user))
         is_step = np.r_[True, time[order][1:] != time[order][:-1]] | (not ties_together)
         steps, ranks = is_step.cumsum(), np.empty(len(order), int)
         ranks[order] = steps - steps[self.all.indptr[self.user]]
         return ranks
 
     def _steps(self) -> list[Masks]:
-        """For each of the last few baskets, or picks if the test is of picks: before it, and it.
-
-        An early one follows, since newcomers often have shorter histories than any known user.
-        """
+        """For each of the last few baskets, or picks if the test is of picks: before it, and it."""
         ranks = self._ranks_from_last(not (self.data.part and self.data.part.by == "latest"))
         lasts = np.zeros(self.data.n_users, int)
         np.maximum.at(lasts, self.user, ranks)
@@ -229,10 +237,9 @@ class _Splitter:
         count = min(
             math.ceil(_USUAL * self.scale / users), _SHARE * lasts.sum() / users, _MOST_STEPS
         )
-        early = (lasts - self._few_of(lasts))[self.user]
         return [
             (ranks > step, (ranks == step) & (lasts[self.user] > step))
-            for step in (*range(max(int(count), 1)), early)
+            for step in range(max(int(count), 1))
         ]
 
     def _last_stretch(self) -> list[Masks]:
@@ -240,7 +247,7 @@ class _Splitter:
         part = self.data.part
         if part and part.by == "time":
             is_late = self.time > np.nanquantile(self.time, 1 - _SHARE)
-            self.held |= is_late & (self.number == 0)
+            self.held |= is_late
         elif part and part.by == "latest" and part.test != 1:
             sizes = np.diff(self.all.indptr)[self.user]
             wanted = np.minimum(
@@ -252,8 +259,10 @@ class _Splitter:
         return [(~is_late, is_late)]
 
     def _one_of_the_counts(self) -> Masks:
-        """Without times, any one of the picks that a user's counts add up stands for the next."""
-        waits = -np.log(self._uniforms(self.user, self.item, 6)) / self.all.value.clip(min=1e-9)
+        """Any one of the picks that a user's counts add up stands for the next."""
+        waits = -np.log(
+            self._uniforms(self.user, self.item, f"count {self.number}")
+        ) / self.all.value.clip(min=1e-9)
         shortest = np.full(self.data.n_users, np.inf)
         np.minimum.at(shortest, self.user, waits)
         picked = waits == shortest[self.user]

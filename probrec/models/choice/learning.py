@@ -56,12 +56,11 @@ def _sets_of(
     """The questions and the choice sets of each block of users."""
 
     def of_block(job: tuple[int, int]) -> tuple[np.ndarray, ChoiceSets]:
-        (when, histories, picks, among), rows = (
-            asked[job[0]],
-            slice(job[1], job[1] + evidence.height),
-        )
+        when, histories, picks, among, may_repeat = asked[job[0]]
+        rows = slice(job[1], job[1] + evidence.height)
         history = evidence.history(histories.take(rows), when, evidence.height)
         block, random = evidence.block(history), np.random.default_rng([*seed, *job])
+        block = block._replace(may_repeat=np.array(block.may_repeat & may_repeat))
         if among is not None:
             block = block._replace(offset=np.where(among, block.offset, -np.inf))
         sets = choice_sets.sampled(block, picks[rows], random)

@@ -62,6 +62,13 @@ class Logit(Generative):
     has_next: bool
     mode: Array | None = None
 
+    def _effects_of(self, when: str, history: str) -> list[bool]:
+        """Whether a question has the shared effect, and each of `_EFFECTS`."""
+        kinds = {history} if history == "trained" else {history, "newcomer"}
+        if self.has_next and history != "empty":  # With no history, the next pick is any pick.
+            kinds.add(when)
+        return [True, *(name in kinds for name in _EFFECTS)]
+
     def _loadings(self) -> tuple[np.ndarray, np.ndarray]:
         """The weights' prior mean; and (questions, effects, weights) how far effects move them."""
         scores, covariates = self.n_scores, self.n_covariates
@@ -69,15 +76,7 @@ class Logit(Generative):
         mean = np.r_[np.repeat([-np.log(scores), 0, _SLOPE, 0], sizes), _LINK_MEANS]
         sd = np.r_[np.repeat([_SHARE_SD, _WEIGHT_SD, _SLOPE_SD, _SLOPE_SD], sizes), _LINK_SDS]
         is_own = np.r_[np.repeat([0, 1, 0, 0], sizes), np.zeros(len(LINK), int)]
-        kinds = [  # With no history, the next pick is any pick.
-            {
-                self.has_next and history != "empty" and when,
-                history,
-                history != "trained" and "newcomer",
-            }
-            for when, history in QUESTIONS
-        ]
-        design = np.array([[True] + [name in kind for name in _EFFECTS] for kind in kinds])
+        design = np.array([self._effects_of(*question) for question in QUESTIONS])
         return mean, design[..., None] * np.array([(1, 1), *_EFFECTS.values()])[:, is_own] * sd
 
     def _coordinates(self, effects: Array) -> Array:

@@ -33,11 +33,11 @@ class Repeats(Source):
         are_counts = history.data.kind == "counts" and history.data.event_log is None
         counts = np.bincount(
             np.unique(events.row * width + events.item, return_inverse=True)[1],
-            events.value if are_counts and not is_timed else None,
+            events.value if are_counts else None,
         )[(row * width + entries.item).argsort().argsort()]
         totals = np.bincount(row, counts)[row]
         moments = np.unique(np.c_[events.row, filled_times(events)], axis=0)[:, 0].astype(int)
-        baskets = np.bincount(moments)[row] if is_timed else totals
+        baskets = np.bincount(moments)[row] if is_timed and not are_counts else totals
         of_entries = {
             "picked": own,
             "count": own * np.log(counts.clip(min=1)),
@@ -54,8 +54,10 @@ class Repeats(Source):
 def picks_of(data: Interactions) -> np.ndarray:
     """(entries,) how many times each cell is known to have been picked.
 
-    With times, those are its events. Without, its count says so.
+    Those are its timed events, or else its count. But a timed count goes to one part of a split
+    whole, so in such a part nothing can be picked again.
     """
     if data.event_log is not None:
         return np.bincount(data.event_log["entry"], minlength=len(data)).clip(min=1)
-    return data.value if data.kind == "counts" and data.time is None else np.ones(len(data))
+    are_picks = data.kind == "counts" and (data.time is None or data.part is None)
+    return data.value if are_picks else np.ones(len(data))

@@ -1,6 +1,6 @@
 """`Content`: the features of items and of users, which are all that is known of new ones."""
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -39,9 +39,9 @@ class Content(Source):
     """Items with like features are picked by the same users, and like users pick the same items.
 
     With F the items' features, a history h scores an item f by the cosines h F f', and by the ridge
-    regression of h on the features, h F (F'F + penalty I)^-1 f'. Items with no picks have weights
-    of their own for these, and more scores: the same regression of like users' histories, and of
-    popularity. An item's picks are regressed on the users' features in the same way.
+    regression of h on the features, h F (F'F + penalty I)^-1 f'. Items with no picks are scored
+    apart: by that regression of h, of like users' histories and of popularity. An item's picks are
+    regressed on the users' features in the same way.
     """
 
     reads_features = SIDES
@@ -146,28 +146,38 @@ def _of_items(features: pd.DataFrame, counts: np.ndarray) -> Params:
 
 
 def _by_items(estimates: Estimates, history: History) -> dict[str, Table]:
-    names, rows = [f"cosine, {each.name}" for each in history.weighings], estimates["item rows"]
-    sums = history.sums(history.weighings, rows)
-    names, sums = [*names, "ridge"], np.concatenate([sums, _regressed(estimates, "item", sums[:1])])
-    tables = dict(zip(names, _times(sums, estimates, "item rows"), strict=True))
-    is_new, expected, sizes = estimates["facts"]
-    facts = {"new item": is_new, "new item, popularity": expected, "new item, length": sizes}
-    own = [f"new item, {name}" for name in (*names, "ridge of like users")]
-    if not len(new := estimates["new"]):
-        return tables | facts | dict.fromkeys(own, is_new)
+    names, new = [weighing.name for weighing in history.weighings], estimates["new"]
+    sums = history.sums(history.weighings, estimates["item rows"])
+    both = np.concatenate([sums, _regressed(estimates, "item", sums[:1])])
+    tables = _times(both, estimates, "item rows")
 
-    matrix, inward = estimates["picks"], estimates["inward"]
-    mine = history.of_first(len(inward)).stacked(history.weighings[:1], inward)
-    overlaps = matrix @ mine.T.toarray(order="C")
-    user = history.entries.user
+    # New items get no cosines. They raise the likelihood, but on validation parts rank worse.
+    is_new, expected, sizes = estimates["facts"]
+    of_new: Any = [is_new] * (len(names) + 1)
+    if len(new):
+        tables = [np.asarray(table) * (1 - is_new) for table in tables]
+        sums = np.concatenate([sums, _sums_of_like_users(estimates, history)[None]])
+        of_new = np.zeros((len(sums), history.n_users, history.n_items), np.float32)
+        of_new[..., new] = _times(_regressed(estimates, "item", sums), estimates, "new rows")
+    scores = dict(zip([*(f"cosine, {name}" for name in names), "ridge"], tables, strict=True))
+    scores |= {
+        f"new item, {name}": a for name, a in zip([*names, "like users"], of_new, strict=True)
+    }
+    return scores | {
+        "new item": is_new,
+        "new item, popularity": expected,
+        "new item, length": sizes,
+    }
+
+
+def _sums_of_like_users(estimates: Estimates, history: History) -> np.ndarray:
+    """(users, features) of the items that were picked by the users who share picks with each."""
+    matrix, inward, user = estimates["picks"], estimates["inward"], history.entries.user
+    own = history.of_first(len(inward)).stacked(history.weighings[:1], inward)
+    overlaps = matrix @ own.T.toarray(order="C")
     is_inside = (user >= 0) & (user < len(overlaps))
     overlaps[user[is_inside], is_inside] = 0  # A user is not among their own like users.
-    theirs = _widened((matrix.T @ overlaps).T, history.n_items) @ rows
-    smoothed = np.zeros((history.n_users, history.n_items), np.float32)
-    smoothed[:, new] = _times(_regressed(estimates, "item", theirs)[None], estimates, "new rows")[0]
-    of_new = [np.asarray(table) * is_new for table in tables.values()]
-    of_known = {name: np.asarray(table) * (1 - is_new) for name, table in tables.items()}
-    return of_known | facts | dict(zip(own, [*of_new, smoothed], strict=True))
+    return _widened((matrix.T @ overlaps).T, history.n_items) @ estimates["item rows"]
 
 
 def _by_users(estimates: Estimates, history: History) -> dict[str, Table]:

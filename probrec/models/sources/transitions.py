@@ -18,7 +18,7 @@ from probrec.models.sources.source import (
     scaled,
 )
 from probrec.ops import gram
-from probrec.ops.sampling import cell_uniforms
+from probrec.ops.sampling import ANY_WIDTH, cell_uniforms
 from probrec.serving.query import Histories
 
 _LAGS, _MOST_PAIRS, _FADING = 16, 2**25, 0.75
@@ -92,7 +92,7 @@ def _counts(events: Interactions) -> sparse.csr_array:
     timed = all_picks.where(np.isfinite(filled_times(all_picks)))
     row, item = timed.row, timed.item
     # Ties are in a random order, which favours no id and no place in the file.
-    order = np.lexsort((cell_uniforms(row, item, size, 0), filled_times(timed), row))
+    order = np.lexsort((cell_uniforms(row, item, ANY_WIDTH, 0), filled_times(timed), row))
     item, roots = item[order], np.ones(len(row), np.float32)
     if timed.weight is not None:
         roots *= np.sqrt(timed.weight[order] / timed.weight.mean())
