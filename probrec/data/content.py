@@ -162,7 +162,8 @@ def _centred(vectors: np.ndarray, reference: np.ndarray) -> np.ndarray:
 def _soft_bins(values: np.ndarray, reference: np.ndarray) -> sparse.csr_array:
     """Each value's quantile in the reference, shared linearly between the two nearest bins."""
     rows = np.flatnonzero(~np.isnan(values))
-    seen, known = np.sort(values[rows[reference[rows]]]), values[rows]
+    known, is_seen = values[rows], reference[rows]
+    seen = np.sort(known[is_seen])
     quantile = (seen.searchsorted(known) + seen.searchsorted(known, "right")) / (2 * len(seen))
     place = quantile * (_BINS - 1)
     lower = np.minimum(place.astype(int), _BINS - 2)

@@ -136,7 +136,7 @@ class Hierarchical(Prior):
         """
         sides = []
         for side, power in (("user", np.ones(data.rank + 1)), ("item", np.eye(data.rank + 1)[-1])):
-            powers = dict.fromkeys([f"{side}_rows", f"coefficients_of_{side}s"], power)
+            powers: Params = dict.fromkeys([f"{side}_rows", f"coefficients_of_{side}s"], power)
             powers[f"precision_of_{side}s"] = -np.add.outer(power, power)
             trace = (power * _unit(data) ** 2 * params[f"precision_of_{side}s"].diagonal()).sum()
             sides.append(Rescaling(powers, -len(power) * power.sum(), ((trace / 2, -2),)))

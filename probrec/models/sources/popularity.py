@@ -31,10 +31,10 @@ class Popularity(Source):
         ends = np.quantile(known, np.arange(1, _PERIODS) / _PERIODS)
         recent = np.zeros((_PERIODS, data.n_items), np.float32)
         np.add.at(recent, (ends.searchsorted(time), events.item_index), weights.astype(np.float32))
-        usual = recent.sum(0) / max(recent.sum(), 1)
+        usual = recent.sum(0) / max(float(recent.sum()), 1)
         for period in range(1, _PERIODS):
             recent[period] += _FADING * recent[period - 1]
-        found["share lately"] = recent[-1] / max(recent[-1].sum(), 1e-9)
+        found["share lately"] = recent[-1] / max(float(recent[-1].sum()), 1e-9)
         for picked in recent:  # One pick more on each side steadies the ratio for rare items.
             picked[:] = np.log((picked + 1) / (usual * picked.sum() + 1))
         return found | {"ends": ends, "rises": recent}
