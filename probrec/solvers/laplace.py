@@ -8,6 +8,7 @@ import pandas as pd
 import scipy.linalg
 
 from probrec.core import Cells, TwoStage
+from probrec.ops import memory
 from probrec.ops.backend import one_blas_thread
 from probrec.ops.settings import Count
 from probrec.solvers.loop import Loop
@@ -99,6 +100,8 @@ class Laplace(Solver):
     posterior = True
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
+        size = 100.0 * self.draws * problem.model.origin().size  # a dozen arrays of doubles
+        memory.require(size, "Laplace's approximation", "Keep fewer draws.", on_device=False)
         point, factor, history = mode(problem, loop)
         noise = np.random.default_rng(problem.seed).standard_normal((self.draws, point.size))
         draws = normal_draws(point, factor, noise)

@@ -117,7 +117,7 @@ def _restate(fit: Json, arrays: Arrays, prefix: str) -> None:
 
 
 def _of(name: str, **fields: object) -> Json:
-    return {"class": f"probrec.{name}", "fields": fields}
+    return {"class": f"probrec.sources.{name}", "fields": fields}
 
 
 def _stored(named: Json, place: str, arrays: Arrays) -> Json:

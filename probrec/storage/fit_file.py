@@ -228,4 +228,6 @@ def _is_own(kind: type) -> bool:
 
 def _name(kind: type) -> str:
     """Prefixed for probrec's classes, so that none is ever taken for a user's of the same name."""
+    if kind.__module__.startswith("probrec.models.sources."):  # One has a baseline's name.
+        return f"probrec.sources.{kind.__name__}"
     return f"probrec.{kind.__name__}" if _is_own(kind) else kind.__name__

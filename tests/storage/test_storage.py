@@ -15,6 +15,7 @@ import pytest
 import probrec as pr
 from probrec.models.base import Baseline
 from probrec.ops import npz
+from probrec.storage import fit_file
 from tests import grid
 
 
@@ -71,7 +72,7 @@ def test_numpy_alone_reads_the_file(fit, path):
     with np.load(path, allow_pickle=False) as file:
         header = json.loads(file["header.json"].tobytes())
         np.testing.assert_array_equal(file["params/item_factors"], fit.params["item_factors"])
-    assert (header["format"], header["version"]) == ("probrec fit", 2)
+    assert (header["format"], header["version"]) == ("probrec fit", 3)
     assert header["libraries"]["jax"] == jax.__version__
     assert header["fit"]["model"]["class"] == "probrec.GaussianMF"
     assert header["fit"]["model"]["fields"]["noise_scale"] == fit.model.noise_scale
@@ -166,7 +167,7 @@ def test_a_foreign_file_is_a_clear_error(tmp_path, write):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda h: h.update(version=3), "version 3, which is newer.*Upgrade"),
+        (lambda h: h.update(version=4), "version 4, which is newer.*Upgrade"),
         (lambda h: h["fit"]["model"].update({"class": "probrec.Later"}), "Later.*Upgrade"),
         (lambda h: h["fit"]["model"]["fields"].update(later=1), "which has later. Upgrade"),
         (lambda h: h["fit"].update(later=1), "which has later. Upgrade"),
@@ -234,3 +235,8 @@ def test_a_home_folder_is_expanded(fit, tmp_path, monkeypatch):
     fit.save("~/fit.npz")
     assert os.listdir(tmp_path) == ["fit.npz"]
     assert pr.load("~/fit.npz").model == fit.model
+
+
+def test_no_two_of_probrecs_classes_are_saved_under_one_name():
+    own = set(filter(fit_file._is_own, fit_file._descendants(fit_file.Settings)))
+    assert len({fit_file._name(kind) for kind in own}) == len(own)
