@@ -71,11 +71,9 @@ def test_bounds_and_thompson_sampling_are_of_liking(ordinal):
     assert ((lower <= mean) & (mean <= upper) & (upper < picking(ordinal[0]) + 1e-6)).all()
     draws = np.array([scores("thompson", seed) for seed in range(30)])
     assert np.abs(draws.mean(0) - mean).mean() < 0.3 * draws.std(0).mean()
-    # Each cell counts alike, whatever its probability of being picked.
-    weights = np.divide(
-        1, chances := np.asarray(picking(ordinal[0])), 0 * chances, where=chances > 0
-    )
-    assert (upper - lower) @ weights / (draws.std(0) @ weights) == pytest.approx(2 * 1.645, rel=0.2)
+    inside = (lower > 0) & (upper < 0.999 * picking(ordinal[0]))  # The others' bounds are clipped.
+    width = (upper - lower)[inside].sum() / draws.std(0)[inside].sum()
+    assert width == pytest.approx(2 * 1.645, rel=0.2)
 
 
 def test_an_explanation_has_both_factors(ordinal):
