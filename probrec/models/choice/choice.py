@@ -13,7 +13,7 @@ from probrec.models.choice import learning
 from probrec.models.choice.choice_scorer import ChoiceScorer
 from probrec.models.choice.evidence import Evidence
 from probrec.models.choice.evidence_arrays import to_extras, with_extras
-from probrec.models.choice.logit import WHENS, Logit
+from probrec.models.choice.logit import PLENTY, WHENS, Logit
 from probrec.models.sources import (
     Content,
     ItemField,
@@ -153,7 +153,12 @@ class Choice(Recommender):
             evidence = evidence.estimated(data).discounted()
             bar.update()
 
-        logit = Logit(len(evidence.units), evidence.n_covariates, repeats or has_order(data))
+        logit = Logit(
+            len(evidence.units),
+            evidence.n_covariates,
+            repeats or has_order(data),
+            min(len(data), PLENTY),
+        )
         inner = dataclasses.replace(problem, model=logit, observations=cells, cache={})
         params, history, stats = solver.solve(inner, loop)
         weights = np.asarray(params["weights"], np.float32)

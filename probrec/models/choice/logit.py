@@ -6,6 +6,7 @@ That is a plain conditional logit, whose log likelihood is concave.
 """
 
 import itertools
+import math
 from typing import Any
 
 import jax
@@ -32,6 +33,9 @@ _LINK_MEANS, _LINK_SDS = (-7, 0, 0, 0.1), (1, 0.3, 0.3, 0.1)
 _SLOPE, _SHARE_SD, _SLOPE_SD, _WEIGHT_SD = 2.0, 1.5, 0.5, 0.1
 """With few held-out picks, the prior leaves the pooled term, with equal shares, and little else."""
 
+PLENTY = 50_000
+"""With fewer entries, each w is shrunk by up to half, since a trial's picks share its noise."""
+
 _EFFECTS = {
     "next": (0.5, 3),
     "any": (0.5, 0.5),
@@ -54,12 +58,14 @@ class Logit(Generative):
 
     Attributes:
         has_next: whether the next pick is another question than any pick.
+        entries: those of the training data, up to `PLENTY`.
         mode: the effects at which the utility is linearised, once they have been found.
     """
 
     n_scores: int
     n_covariates: int
     has_next: bool
+    entries: int = PLENTY
     mode: Array | None = None
 
     def _effects_of(self, when: str, history: str) -> list[bool]:
@@ -73,8 +79,9 @@ class Logit(Generative):
         """The weights' prior mean; and (questions, effects, weights) how far effects move them."""
         scores, covariates = self.n_scores, self.n_covariates
         sizes = [scores, scores * covariates, 1, covariates - 1]
+        own_sd = _WEIGHT_SD * max(math.sqrt(self.entries / PLENTY), 0.5)
         mean = np.r_[np.repeat([-np.log(scores), 0, _SLOPE, 0], sizes), _LINK_MEANS]
-        sd = np.r_[np.repeat([_SHARE_SD, _WEIGHT_SD, _SLOPE_SD, _SLOPE_SD], sizes), _LINK_SDS]
+        sd = np.r_[np.repeat([_SHARE_SD, own_sd, _SLOPE_SD, _SLOPE_SD], sizes), _LINK_SDS]
         is_own = np.r_[np.repeat([0, 1, 0, 0], sizes), np.zeros(len(LINK), int)]
         design = np.array([self._effects_of(*question) for question in QUESTIONS])
         return mean, design[..., None] * np.array([(1, 1), *_EFFECTS.values()])[:, is_own] * sd

@@ -25,9 +25,9 @@ RANK = 64
 _SWEEPS = 10
 """The factorization is one source of several, so it need not converge."""
 
-_CONFIDENCE = 3
+_CONFIDENCE, _FEW_ENTRIES, _MOST_RAISED = 3, 50_000, 10
 """alpha over `ImplicitMF`'s first guess. On validation parts, a higher one adds more to the item
-field, which treats all cells alike."""
+field, which treats all cells alike. With few entries it is best raised further, in proportion."""
 
 _WIDTH, _FEWEST_BLOCKS = 32, 64
 """The entries in a chunk, and the blocks of chunks that a layout has. Unused ones are skipped."""
@@ -61,8 +61,9 @@ class LowRank(Source):
         model = ImplicitMF(self.rank or RANK, self.alpha, self.prior_scale, "linear")
         if self.alpha is None or self.prior_scale is None:
             survey = Survey(ones, Context.of(ones), model.readings)
+            confidence = _CONFIDENCE * np.clip(_FEW_ENTRIES / len(ones), 1, _MOST_RAISED)
             for (name, *_), setting in model.open_settings(survey).items():
-                guess = setting.guess(model.fields()) * (_CONFIDENCE if name == "alpha" else 1)
+                guess = setting.guess(model.fields()) * (confidence if name == "alpha" else 1)
                 model = model.replace(**{str(name): float(guess)})
         return model, ones
 
