@@ -55,7 +55,7 @@ def _shares_of_picks(
 
     The item is scored again with each pick alone, and with none.
     """
-    kept, alone = np.append(history.entries.item, -1), []
+    kept, alone = np.r_[history.entries.item, -1], []
     for begin in range(0, len(kept), copies.n_users):
         some = kept[begin : begin + copies.n_users]
         each = dataclasses.replace(copies, only=np.resize(some, copies.n_users))
