@@ -22,7 +22,7 @@ class Popularity(Source):
 
     def estimate(self, data: Interactions) -> Params:
         counts = np.bincount(data.item_index, relative_weights(data), data.n_items)
-        found = {"share": counts / counts.sum(), "log picks": np.log1p(counts)}
+        found: Params = {"share": counts / counts.sum(), "log picks": np.log1p(counts)}
         if (events := data.events()).time is None:
             return found
         time, weights = columns_of(events, ["time"])["time"], relative_weights(events)
