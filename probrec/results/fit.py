@@ -14,11 +14,12 @@ from probrec.core import SIDES, Cells, Generative, Side, numpyro_model
 from probrec.core.feature_use import warn_of_unused
 from probrec.data.columns import Table
 from probrec.data.ids import Ids
-from probrec.data.item_filters import as_exclusions, as_item_filter
+from probrec.data.item_filters import Exclusions, ItemFilter, as_exclusions, as_item_filter
 from probrec.ops import display
 from probrec.ops.executors import Devices
+from probrec.ops.settings import checked
 from probrec.results import export
-from probrec.serving import inspection, predicting, recommending
+from probrec.serving import inspection, list_probabilities, predicting, recommending
 from probrec.serving.cell_request import CellRequest
 from probrec.serving.draws import Draws
 from probrec.serving.fitted import Fitted, in_its_precision
@@ -135,7 +136,7 @@ class Fit(Fitted):
         exclude: Items | None = None,
         seen: bool = False,
         when: When | None = None,
-        by: Literal["mean", "upper", "lower", "thompson"] = "mean",
+        by: Literal["mean", "upper", "lower", "thompson", "sample"] = "mean",
         interval: float = 0.9,
         popularity_penalty: float = 0.0,
         tail_quota: int = 0,
@@ -164,9 +165,12 @@ class Fit(Fitted):
                 training data, and "next" for unsplit data with times, or with `seen` if users
                 repeat picks. Other models see no difference.
             by: the posterior mean; the "upper" or "lower" end of a normal `interval` for the
-                mean; or "thompson", one random draw for each user, chosen by the id and `seed`.
+                mean; "thompson", one random draw of the posterior for each user; or "sample",
+                items drawn in turn by the probabilities of `Choice` or `ChoiceAndRating`. The
+                last two depend on the user's id and `seed`, so give each request a new seed.
             interval: the probability of the interval whose end "upper" or "lower" takes.
-            popularity_penalty: subtract this times log(1 + the item's entries) from each score.
+            popularity_penalty: subtract this times log(1 + the item's entries) from each score,
+                or from its logarithm with "sample".
             tail_quota: places kept for items outside the most popular 20%.
             seed: also sets the random order of items with equal scores.
             context: a value for each context column that the model reads, and perhaps a "time",
@@ -185,11 +189,64 @@ class Fit(Fitted):
             >>> len(fit.recommend(history=newcomer, k=5)), len(fit.recommend(history=[3, 5], k=5))
             (5, 5)
         """
-        items, options = self.data.items, (k, by, interval, popularity_penalty, tail_quota, seen)
-        only = as_item_filter("candidates", candidates, items)
-        barred = None if exclude is None else as_exclusions(exclude, items)
-        listing = recommending.Listing(*options, seed, context, only, barred, devices, when)
+        options = k, by, interval, popularity_penalty, tail_quota, seen, seed, context
+        listing = recommending.Listing(*options, *self._filters(candidates, exclude), devices, when)
         return recommending.recommend(self.scorer, users, history, listing)
+
+    def top_k_probabilities(
+        self,
+        users: Ids | Hashable = None,
+        k: int = 10,
+        *,
+        by: Literal["thompson", "sample"] = "thompson",
+        positions: bool = False,
+        history: History | None = None,
+        candidates: Items | None = None,
+        exclude: Items | None = None,
+        seen: bool = False,
+        when: When | None = None,
+        popularity_penalty: float = 0.0,
+        context: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """The probability that `recommend`, given a random seed, lists each item for each user.
+
+        These are the propensities to log, and a policy for `evaluate_policy`. They are computed
+        exactly, with no simulation.
+
+        Args:
+            users, k, by, history, candidates, exclude, seen, when, popularity_penalty, context: as
+                in `recommend`.
+            positions: give the probability of each position, which is `recommend`'s `rank`.
+
+        Returns:
+            `user`, `item`, perhaps `position`, and `probability`, with the likeliest items first
+            and no row for one that is never listed. A user's probabilities sum to the length of
+            the list, and to 1 in each position.
+
+        Examples:
+            >>> fit = pr.fit(pr.Choice(rank=2), pr.simulate_counts(200, 100, 3000), progress=False)
+            >>> float(fit.top_k_probabilities([0], k=3, by="sample")["probability"].sum().round(4))
+            3.0
+        """
+        only, barred = self._filters(candidates, exclude)
+        listing = recommending.Listing(
+            k,
+            checked("by", by, Literal["thompson", "sample"]),
+            popularity_penalty=popularity_penalty,
+            seen=seen,
+            context=context,
+            candidates=only,
+            exclude=barred,
+            when=when,
+        )
+        by_position = checked("positions", positions, bool)
+        return list_probabilities.of_request(self.scorer, users, history, listing, by_position)
+
+    def _filters(
+        self, candidates: Items | None, exclude: Items | None
+    ) -> tuple[ItemFilter | None, Exclusions | None]:
+        only = as_item_filter("candidates", candidates, self.data.items)
+        return only, None if exclude is None else as_exclusions(exclude, self.data.items)
 
     def fold_in(
         self,

@@ -92,6 +92,16 @@ class Filters(NamedTuple):
         """The number of items to choose from."""
         return len(self.precedence if self.items is None else self.items)
 
+    def take(self, rows: np.ndarray) -> "Filters":
+        """The filters that go with `Query.take` of the same rows."""
+
+        def taken(pairs: UserItems) -> UserItems:
+            return pairs._replace(slot=pairs.slot[rows])
+
+        return self._replace(
+            only=self.only and taken(self.only), barred=(*map(taken, self.barred),)
+        )
+
     def close(self, table: np.ndarray, tile: Tile, value: float) -> None:
         """Write `value` in those cells of a tile's table that may not be listed."""
         if self.only is not None:

@@ -161,10 +161,13 @@ class Query(NamedTuple):
 
     def of_users(self, users: pd.Index) -> "Query":
         """The query of those of its users who have these distinct raw ids."""
-        rows = match(self.users, users, "user")
-        names = ("position", "changed", "informed", "slot", "chosen_draw")
+        return self.take(match(self.users, users, "user"))._replace(users=users)
+
+    def take(self, rows: np.ndarray) -> "Query":
+        """The query of the users in some rows. A row may repeat, to be scored by several draws."""
+        names = ("users", "position", "changed", "informed", "slot", "chosen_draw")
         arrays = {name: a[rows] for name in names if (a := getattr(self, name)) is not None}
-        return self._replace(users=users, inner=self.inner and self.inner.of_users(users), **arrays)
+        return self._replace(inner=self.inner and self.inner.take(rows), **arrays)
 
 
 def on_catalogues(entries: Interactions, users: pd.Index, items: pd.Index) -> Interactions:

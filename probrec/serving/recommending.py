@@ -1,6 +1,6 @@
 """`recommend`: from a request's arguments to a query and filters, and from `top_k` to a frame."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -26,8 +26,9 @@ from probrec.serving.new_entries import (
 )
 from probrec.serving.query import Query, When
 from probrec.serving.quick_frames import distinct, frame_of, taken
-from probrec.serving.scorers.scorer import Scorer
-from probrec.serving.top_k import top_k
+from probrec.serving.scorers.gumbel_scorer import GumbelScorer
+from probrec.serving.scorers.scorer import Scorer, user_hashes
+from probrec.serving.top_k import every_score, top_k
 
 HEAD_SHARE = 0.2
 """The head is this share of the catalogue, with the most entries. The rest is the tail."""
@@ -43,7 +44,7 @@ class Listing(Settings):
     """How lists are made; see `Fit.recommend`. The two filters have been read by `item_filters`."""
 
     k: Count = 10
-    by: Literal["mean", "upper", "lower", "thompson"] = "mean"
+    by: Literal["mean", "upper", "lower", "thompson", "sample"] = "mean"
     interval: Share = 0.9
     popularity_penalty: NonNegative = 0.0
     tail_quota: Whole = 0
@@ -60,7 +61,23 @@ def recommend(
     scorer: Scorer, asked: Ids | Hashable, given: History | None, listing: Listing
 ) -> pd.DataFrame:
     """See `Fit.recommend`. `asked` and `given` are its `users` and `history`."""
-    fit, history = scorer.fit, read_history(scorer.fit, given)
+    thompson_seed = listing.seed if listing.by == "thompson" else None
+
+    def lists(users: pd.Index, history: Interactions | None) -> pd.DataFrame:
+        return lists_of(scorer, scorer.condition(users, history, thompson_seed), listing)
+
+    return for_users(lists, scorer.fit, asked, given, listing)
+
+
+def for_users(
+    answer: Callable[[pd.Index, Interactions | None], pd.DataFrame],
+    fit: Fitted,
+    asked: Ids | Hashable,
+    given: History | None,
+    listing: Listing,
+) -> pd.DataFrame:
+    """Read a request's users and history, and `answer` them with rows in the users' order."""
+    history = read_history(fit, given)
     users = _default_users(fit, history) if asked is None else distinct(as_ids(asked, "user"))
     history, filters = named(history, users), (listing.candidates, *(listing.exclude or ()))
     if is_nameless(history) and not all(isinstance(each, pd.Index | None) for each in filters):
@@ -68,14 +85,9 @@ def recommend(
             "The history names no user, so no user's own candidates or exclusions apply. Give "
             "plain item ids, or name the user as the first argument."
         )
-    thompson_seed = listing.seed if listing.by == "thompson" else None
-
-    def lists(users: pd.Index, history: Interactions | None) -> pd.DataFrame:
-        return lists_of(scorer, scorer.condition(users, history, thompson_seed), listing)
-
-    if thompson_seed is None or history is None or len(users) < 2:
-        return lists(users, history)
-    frame = pd.concat([lists(*each) for each in _apart(users, history)], ignore_index=True)
+    if listing.by != "thompson" or history is None or len(users) < 2:
+        return answer(users, history)
+    frame = pd.concat([answer(*each) for each in _apart(users, history)], ignore_index=True)
     row = match(users, as_ids(frame["user"], "user"), "user")
     frame["user"] = taken(users, row)
     return frame.iloc[row.argsort(kind="stable")].reset_index(drop=True)
@@ -98,11 +110,10 @@ def _apart(users: pd.Index, history: Interactions) -> Iterator[tuple[pd.Index, I
 @in_its_precision
 def lists_of(scorer: Scorer, query: Query, listing: Listing) -> pd.DataFrame:
     """The frame of the lists of a query's users."""
-    query, filters = _prepared(scorer, query, listing)
-    places = len(query.users) * min(listing.k, filters.size)
-    if places > _GUARDED_PLACES:
-        remedy = "Ask for fewer users at a time, or a lower k."
-        memory.require(_BYTES_PER_PLACE * places, "Making these lists", remedy, on_device=False)
+    query, filters = prepared(scorer, query, listing)
+    require_memory(len(query.users) * min(listing.k, filters.size), "Making these lists")
+    if listing.by == "sample":
+        scorer = GumbelScorer(scorer, user_hashes(query.users, listing.seed), filters)
 
     scores, items = top_k(scorer, query, listing.k, filters)
     if listing.tail_quota:
@@ -111,18 +122,24 @@ def lists_of(scorer: Scorer, query: Query, listing: Listing) -> pd.DataFrame:
         reserved = top_k(scorer, query, listing.tail_quota, filters._replace(items=rare))
         scores, items = _with_reserved((scores, items), reserved, tail, listing.k)
     row, rank = listed = np.nonzero(scores > -np.inf)
-    ids = {"user": taken(query.users, row), "item": taken(scorer.fit.data.items, items[listed])}
-    return frame_of(ids | {"rank": rank + 1, "score": scores[listed]})
+    item, score = items[listed], scores[listed]
+    if isinstance(scorer, GumbelScorer):
+        score = scorer.probabilities(row, item, score)
+    ids = {"user": taken(query.users, row), "item": taken(scorer.fit.data.items, item)}
+    return frame_of(ids | {"rank": rank + 1, "score": score})
+
+
+def require_memory(places: float, what: str) -> None:
+    """Refuse a frame of so many rows if it would not fit."""
+    if places > _GUARDED_PLACES:
+        remedy = "Ask for fewer users at a time, fewer candidates or a lower k."
+        memory.require(_BYTES_PER_PLACE * places, what, remedy, on_device=False)
 
 
 @in_its_precision
 def all_scores(scorer: Scorer, query: Query, listing: Listing) -> np.ndarray:
     """(users, items) the scores that lists go by, and NaN where an item could not be listed."""
-    query, filters = _prepared(scorer, query, listing)
-    scores, items = top_k(scorer, query, filters.size, filters._replace(ordered=False))
-    table = np.full((len(query.users), scorer.fit.data.n_items + 1), np.nan)
-    np.put_along_axis(table, np.where(scores > -np.inf, items, -1), scores, 1)
-    return table[:, :-1]
+    return every_score(scorer, *prepared(scorer, query, listing))
 
 
 def in_tail(item_counts: np.ndarray) -> np.ndarray:
@@ -144,10 +161,15 @@ def _default_users(fit: Fitted, history: Interactions | None) -> pd.Index:
     return fit.data.users if fit.is_whole else fit.data.users[fit.holds_user]
 
 
-def _prepared(scorer: Scorer, query: Query, listing: Listing) -> tuple[Query, Filters]:
+def prepared(scorer: Scorer, query: Query, listing: Listing) -> tuple[Query, Filters]:
     """Check a request's arguments, and put each in the query or in the filters."""
     fit, sds = scorer.fit, None
-    if listing.by != "mean":
+    if listing.by == "sample" and not scorer.lists_by_probability:
+        raise ValueError(
+            f'by="sample" draws from the probabilities of picks, and {type(fit.model).__name__} '
+            'gives none. Fit Choice, or use by="thompson" with a posterior.'
+        )
+    if listing.by not in ("mean", "sample"):
         fit.require_posterior(f'Ranking by="{listing.by}"')
     if listing.by in ("upper", "lower"):
         sds = float(ndtri((1 + listing.interval) / 2)) * (1 if listing.by == "upper" else -1)

@@ -43,6 +43,16 @@ def top_k(
     return scores, items
 
 
+def every_score(
+    scorer: Scorer, query: Query, filters: Filters, rows: np.ndarray | None = None
+) -> np.ndarray:
+    """(rows, catalogue) the scores that lists go by, and NaN where an item could not be listed."""
+    scores, items = top_k(scorer, query, filters.size, filters._replace(ordered=False), rows)
+    table = np.full((len(scores), len(filters.precedence) + 1), np.nan)
+    np.put_along_axis(table, np.where(scores > -np.inf, items, -1), scores, 1)
+    return table[:, :-1]
+
+
 def _by_tiles(scorer: Scorer, query: Query, rows: np.ndarray, k: int, filters: Filters) -> Lists:
     """The best of the best of each tile. Blocks of users are searched on all cores."""
     tiling = scorer.tiling(query, len(rows), filters.size, k)

@@ -39,6 +39,8 @@ _DRAWS_FOR_BOUNDS = 100
 class ChoiceScorer(PickScorer):
     """Scores are probabilities at the posterior mode of the weights."""
 
+    lists_by_probability = True
+
     def __init__(self, fit: Fitted, evidence: Evidence) -> None:
         super().__init__(fit)
         self.evidence, self.weights = evidence, fit.draws["weights"]

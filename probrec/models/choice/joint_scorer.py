@@ -33,6 +33,8 @@ class JointScorer(GenerativeScorer):
         super().__init__(fit)
         self.choice: Scorer = cast(Fitted, fit.choice).scorer
         self.edge, self.step = edge, max(fit.n_draws // _DRAWS, 1)
+        self.thompson_draws = self.thompson_draws[:: self.step]
+        self.lists_by_probability = self.choice.lists_by_probability
 
     def condition(
         self, users: pd.Index, history: Interactions | None = None, thompson_seed: int | None = None
@@ -51,9 +53,6 @@ class JointScorer(GenerativeScorer):
         if side == "item":
             return self.choice.similar(side, positions)
         return super().similar(side, positions)
-
-    def random_draws(self, users: pd.Index, seed: int) -> np.ndarray:
-        return super().random_draws(users, seed) // self.step * self.step
 
     def liking(self, query: Query, row: np.ndarray, item: np.ndarray) -> np.ndarray:
         """(cells,) P(likes): its posterior mean or bound, or its value in each user's own draw."""

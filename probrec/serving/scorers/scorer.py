@@ -76,6 +76,9 @@ class Scorer(abc.ABC):
     block_cells = 2**22
     """About how many cells a call of `table` should cover: 16 MB in single precision."""
 
+    lists_by_probability = False
+    """Whether a list's scores are probabilities, so that `by="sample"` can draw from them."""
+
     def __init__(self, fit: Fitted) -> None:
         self.fit = fit
 
@@ -233,8 +236,12 @@ class Scorer(abc.ABC):
 
     def random_draws(self, users: pd.Index, seed: int) -> np.ndarray:
         """(users,) a draw of the posterior for each, which depends on the id and the seed alone."""
-        names = np.array([ascii(f"{seed} {user}") for user in users], object)
-        return (pd.util.hash_array(names, categorize=False) % self.fit.n_draws).astype(np.int32)
+        return self.thompson_draws[user_hashes(users, seed) % len(self.thompson_draws)]
+
+    @functools.cached_property
+    def thompson_draws(self) -> np.ndarray:
+        """The numbers of the draws among which Thompson sampling chooses, each equally often."""
+        return np.arange(self.fit.n_draws, dtype=np.int32)
 
     def tiling(self, query: Query, n_users: int, n_items: int, k: int) -> Tiling:
         """The shape of the tiles in which to search so many users and items."""
@@ -272,6 +279,12 @@ class TableScorer(Scorer):
         widest = max(_TILE_WIDTH, _TILE_CELLS // n_users, 8 * k)
         width = math.ceil(n_items / math.ceil(n_items / widest))
         return Tiling(max(_TILE_CELLS // width, 1), width)
+
+
+def user_hashes(users: pd.Index, seed: int) -> np.ndarray:
+    """(users,) 64 random bits for each, which depend on the id and the seed alone."""
+    names = np.array([ascii(f"{seed} {user}") for user in users], object)
+    return pd.util.hash_array(names, categorize=False)
 
 
 @cached
