@@ -25,7 +25,8 @@ from common import counts, has, ratings, timed
 from scipy import sparse
 
 import probrec as pr
-from probrec.ops.executors import cores, in_threads
+from probrec.ops.executors import in_threads
+from probrec.ops.quotas import cores
 
 ALPHA, PENALTY, SWEEPS = 1.0, 10.0, 15
 

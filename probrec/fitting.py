@@ -25,7 +25,7 @@ from probrec.data.archive import store_frame
 from probrec.data.columns import Table
 from probrec.models.base import Model
 from probrec.models.wrapper import Wrapper
-from probrec.ops import executors
+from probrec.ops import executors, processes
 from probrec.ops.backend import forget_if_crowded, refuse_forked
 from probrec.ops.digest import fingerprint
 from probrec.ops.executors import Devices
@@ -76,7 +76,8 @@ def fit(
         start: an earlier fit of the same kind of model to start from. Rows are matched by raw id.
             Each of its chains starts one chain; any others start afresh.
         checkpoint: a file for the run's state, written every minute, on Ctrl-C and at the end.
-            The same call resumes from it, and gives the result of an uninterrupted run.
+            The same call resumes from it, and gives the result of an uninterrupted run: exactly on
+            a CPU, and up to the order of sums on a GPU, where any two runs may differ in that way.
         devices: JAX devices to shard ALS or Gibbs over. If they span several processes, each
             process makes this call with its own users' entries on the same catalogues.
 
@@ -94,7 +95,8 @@ def fit(
     refuse_forked()
     options = _Options(seed, progress, validation, start, checkpoint, devices)
     _check_options(model, solver, options)
-    result = _fitted(model, data, solver, options)
+    with executors.at_home(devices):
+        result = _fitted(model, data, solver, options)
     given = [side for side in SIDES if getattr(data, f"{side}_features") is not None]
     warn_of_unused(model, [side for side in given if not result.uses_features(side)])
     if result.diagnostics is not None and not result.diagnostics.converged:
@@ -144,13 +146,18 @@ def _fitted(model: Recommender, data: Interactions, solver: Solver, options: _Op
     forget_if_crowded()
     if shared := executors.spans_processes(devices):
         multiprocess.check_shares(model, data, solver, seed)
-        if is_whole := multiprocess.needs_whole(model, intake.as_taken(model, data), solver):
+        with processes.refusing_together(shared):  # Only one share may have a bad value.
+            share = intake.as_taken(model, data)
+        if is_whole := multiprocess.needs_whole(model, share, solver):
             data = multiprocess.whole(data)
     data = intake.as_taken(model, data)
-    if not len(data):
-        raise ValueError("Every count is 0, so there is nothing to fit. Check the value column.")
-    if isinstance(model, Model):
-        intake.check_weights(data)
+    with processes.refusing_together(shared):
+        if not len(data):
+            raise ValueError(
+                "Every count is 0, so there is nothing to fit. Check the value column."
+            )
+        if isinstance(model, Model):
+            intake.check_weights(data)
     model = model.adapt(data)
     _checked_solver(model, solver, devices)  # The parts that were left out may not suit the solver.
     if options.validation is not None:
@@ -205,7 +212,7 @@ def _solved(problem: Problem, solver: Solver, options: _Options) -> Fit:
             return dataclasses.replace(found, context=context.replace(extras=context.extras | more))
         return found
 
-    loop = Loop(progress)
+    loop = Loop(progress, is_shared=problem.is_shared)
     if validation is not None:
         loop = Loop(progress, lambda params: validation_loss(wrap(params), validation))
     if checkpoint is not None:

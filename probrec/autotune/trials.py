@@ -10,6 +10,7 @@ from probrec.autotune.holdout import hold_out
 from probrec.core import Conjugate, Context, visits_entries
 from probrec.data import Interactions
 from probrec.models.base import Baseline, Model
+from probrec.ops import processes
 from probrec.serving.fitted import Fitted
 from probrec.serving.validation import MOST_USERS, validation_loss
 from probrec.solvers.blocks.als import ALS
@@ -52,13 +53,14 @@ class Trials:
         if self.split is None:
             return float(self.problem.context.spread)
         fit = _fitted(dataclasses.replace(self.split[0], model=candidate), _quick(candidate))
-        loss, history = validation_loss(fit, self.split[1]), fit.history
+        loss = processes.agreed(validation_loss(fit, self.split[1]), self.problem.is_shared)
+        history = fit.history
         self.record(settings | {"loss": loss, "steps": history.index[-1] if len(history) else 1})
         return loss
 
 
 def _fitted(problem: Problem, solver: Solver) -> Fitted:
-    params, history, _ = solver.solve(problem, Loop())
+    params, history, _ = solver.solve(problem, Loop(is_shared=problem.is_shared))
     params = {name: np.asarray(a) for name, a in params.items()}
     return Fitted(problem.model, solver, problem.data, problem.context, params, history)
 

@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import jax
 import numpy as np
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
+
+Device: TypeAlias = jax.Device  # type: ignore[valid-type]
 
 ALIGNMENT = 64
 """JAX's CPU client uses a host array without a copy if its address is a multiple of this."""
@@ -54,9 +56,16 @@ if jax.__version_info__ < (0, 11):  # Later releases have only the emitters that
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # A third less compiling, and no slower.
 
 
+def device() -> Device:
+    """The device that JAX computes on: its first, unless `jax.default_device` names another."""
+    chosen = jax.default_device.value  # a device, the name of a platform, or None
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
+
+
 def on_cpu() -> bool:
-    """Whether JAX computes on the CPU."""
-    return jax.default_backend() == "cpu"
+    """Whether JAX computes on the CPU, as it may be asked to on a machine with an accelerator."""
+    is_chosen = jax.default_device.value is not None
+    return (device().platform if is_chosen else jax.default_backend()) == "cpu"
 
 
 def precision() -> str:
@@ -116,7 +125,6 @@ def optimization_level(floats: float, runs: int = 1) -> int:
     return int(floats * runs > _LEAST_WORK)
 
 
-@functools.cache
 def compiled(
     function: Callable[..., Any], *static: str, level: int = 1, long_loops: bool = False
 ) -> Callable[..., Any]:
@@ -129,7 +137,14 @@ def compiled(
         long_loops: whether it applies special functions to long arrays. Only XLA's newer code
             emitters vectorise those, which makes them eight times faster.
     """
-    wanted = _CPU_OPTIONS | {"xla_backend_optimization_level": level} if on_cpu() else {}
+    return _compiled(function, static, level, long_loops, on_cpu())
+
+
+@functools.cache
+def _compiled(
+    function: Callable[..., Any], static: tuple[str, ...], level: int, long_loops: bool, cpu: bool
+) -> Callable[..., Any]:
+    wanted = _CPU_OPTIONS | {"xla_backend_optimization_level": level} if cpu else {}
     if wanted:
         wanted["xla_disable_hlo_passes"] = ",".join(_SKIPPED_PASSES[level])
     if "xla_cpu_use_fusion_emitters" in wanted:

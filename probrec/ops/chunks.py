@@ -14,6 +14,7 @@ same data share compiled code. A run-time number says how much is in use, and th
 
 import functools
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -42,6 +43,10 @@ _WORTH_A_TIER = 0.1
 
 _FEW_SLOTS = 64
 """With fewer slots, summing by a product with an indicator matrix is quicker than a scatter."""
+
+_GRAM_BYTES = 2**28
+"""The most that the Gram matrices of a block's chunks may take. Solving holds several such arrays.
+Where rows are short they are far larger than the gathered entries."""
 
 _MANY = 2**21
 _NARROW = (np.uint8, np.uint16, np.float16)
@@ -158,21 +163,24 @@ def map_groups(
 
 
 class Blocks(NamedTuple):
-    """How many entries a block holds: usually, and at most in the middle tier."""
+    """How much a block holds."""
 
-    usual: int
-    largest: int = 0
+    usual: int  # entries
+    largest: int = 0  # entries, in the middle tier
+    chunks: int = sys.maxsize  # at most, in a usual block
 
     @classmethod
     def of(cls, dimension: int, passes: bool = False) -> "Blocks":
         """For gathered rows of `dimension` floats, which a kernel reads once or in `passes`.
 
         On a CPU they stay in the level-2 cache, or the largest in the level-3 one. An accelerator
-        wants few, large launches.
+        wants few, large launches. A kernel of one pass may build a Gram matrix for each chunk.
         """
         kilobytes = [2**18] if not on_cpu() else [384, 4096] if passes else [768]
         row_bytes, fewest = 4 * max(dimension, 16), 4 * max(_WIDTHS)  # A cache line is 16 floats.
-        return cls(*(max(1024 * size // row_bytes, fewest) for size in kilobytes))
+        blocks = cls(*(max(1024 * size // row_bytes, fewest) for size in kilobytes))
+        matrices = max(_GRAM_BYTES // (4 * max(dimension, 1) ** 2), ALIGNMENT // min(_WIDTHS))
+        return blocks if passes else blocks._replace(chunks=matrices)
 
 
 class Plan(NamedTuple):
@@ -190,7 +198,7 @@ def plan(lengths: np.ndarray, blocks: Blocks, shards: int) -> Plan:
     """Pack rows of the given lengths into blocks."""
     width = min(_WIDTHS, key=lambda w: _typical_chunks(lengths, w) * (w + _CHUNK_OVERHEAD))
     sizes = np.maximum(-(-lengths // width), 1).astype(np.int64)
-    limit, largest = (entries // width for entries in blocks)
+    limit, largest = min(blocks.usual // width, blocks.chunks), blocks.largest // width
     # Each tier costs a compilation, so blocks may grow by half if one tier is then enough.
     longest = 3 * limit // 2 if sizes.max() <= 3 * limit // 2 else limit
     is_short, is_long = sizes <= longest, sizes > max(longest, largest)

@@ -8,20 +8,25 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from probrec.ops.backend import compiled, on_cpu, refuse_forked
+from probrec.ops import backend
+from probrec.ops.backend import Device, compiled, on_cpu, refuse_forked
 from probrec.ops.frozen import PyTree
+from probrec.ops.quotas import cores
 
 Kernel = Callable[[PyTree, PyTree], PyTree]
 """`kernel(shared, shard)`, a pure function of two pytrees."""
 
-Devices = Sequence[jax.Device]  # type: ignore[valid-type]
+Devices = Sequence[Device]
+
+Guard = Callable[[float], None]
+"""`guard(size)` raises an error if a kernel that takes `size` bytes of a device will not fit."""
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -33,11 +38,6 @@ _mesh_lock = threading.Lock()
 def join(pieces: list[T]) -> T:
     """Concatenate a list of like pytrees along their first axis."""
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *pieces)
-
-
-def cores() -> int:
-    """The CPU cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.cache
@@ -64,13 +64,32 @@ def in_threads(function: Callable[[S], T], arguments: Sequence[S], at_once: bool
     refuse_forked()
     if len(arguments) < 2 or not at_once:
         return [function(argument) for argument in arguments]
-    x64 = jax.enable_x64.value  # A `with` block sets it for the calling thread alone.
+    # A `with` block sets these for the calling thread alone.
+    x64, device = jax.enable_x64.value, jax.default_device.value
 
     def call(argument: S) -> T:
-        with jax.enable_x64(x64):
+        with jax.enable_x64(x64), jax.default_device(device):
             return jax.block_until_ready(function(argument))
 
     return _map(call, arguments)
+
+
+class _MemoryCheck:
+    """Before a kernel first runs on some shards, gives a guard the bytes that XLA says it takes.
+
+    The call that follows reuses what was compiled for this.
+    """
+
+    def __init__(self, guard: Guard | None) -> None:
+        self._guard = guard
+        self._passed: set[tuple[Kernel, int]] = set()
+
+    def __call__(self, function: Any, shared: PyTree, shard: PyTree, at_once: int = 1) -> None:
+        if self._guard is None or (function, id(shard)) in self._passed:
+            return
+        if report := function.lower(shared, shard).compile().memory_analysis():
+            self._guard(at_once * (report.temp_size_in_bytes + report.output_size_in_bytes))
+        self._passed.add((function, id(shard)))
 
 
 class Inline:
@@ -109,35 +128,40 @@ class Threads:
     need no setting before JAX starts.
     """
 
-    def __init__(self, shards: int, level: int = 1) -> None:
+    def __init__(self, shards: int, level: int = 1, guard: Guard | None = None) -> None:
         self.shards, self.level = shards, level
-        self.local = range(shards)
+        self.local, self._check = range(shards), _MemoryCheck(guard)
 
     def place(self, stacked: PyTree) -> list[PyTree]:
         return [jax.device_put(jax.tree.map(lambda a, s=s: a[s], stacked)) for s in self.local]
 
     def map(self, kernel: Kernel, shared: PyTree, placed: list[PyTree]) -> list[PyTree]:
-        return in_threads(functools.partial(compiled(kernel, level=self.level), shared), placed)
+        function = compiled(kernel, level=self.level)
+        self._check(function, shared, placed[0], at_once=self.shards)
+        return in_threads(functools.partial(function, shared), placed)
 
     def scatter(self, entries: PyTree) -> PyTree:
         return jax.device_put(entries)
 
     def whole(self, function: Kernel, shared: PyTree, scattered: PyTree) -> PyTree:
-        return compiled(function, level=self.level, long_loops=self.level > 0)(shared, scattered)
+        function = compiled(function, level=self.level, long_loops=self.level > 0)
+        self._check(function, shared, scattered)
+        return function(shared, scattered)
 
 
 class Mesh:
     """One shard on each device, which may belong to several processes.
 
-    Shared arguments are replicated, and the results come back to every process's first device.
+    Shared arguments are replicated, and the results come back to every process's `home`.
     """
 
     level = 1
 
-    def __init__(self, devices: Devices) -> None:
+    def __init__(self, devices: Devices, guard: Guard | None = None) -> None:
         self.mesh = jax.sharding.Mesh(np.array(devices), ("shard",))
         self.shards = len(devices)
         self.local = [s for s, d in enumerate(devices) if d.process_index == jax.process_index()]
+        self._home, self._check = home(devices), _MemoryCheck(guard)
 
     def _assemble(self, pieces: PyTree, shape: tuple[int, ...], *axes: str) -> jax.Array:
         devices = self.mesh.devices[self.local]
@@ -152,16 +176,19 @@ class Mesh:
             lambda a: self._assemble(a[:, None], (self.shards, *a.shape[1:]), "shard"), stacked
         )
 
-    def _call(self, function: Kernel, shared: PyTree, placed: PyTree) -> PyTree:
+    def _call(self, spread: Callable[..., Kernel], kernel: Kernel, *arguments: PyTree) -> PyTree:
+        shared, placed = arguments
         shared = jax.tree.map(lambda a: self._assemble([a] * len(self.local), np.shape(a)), shared)
         # One call must end before the next begins, or their collectives could wait for each other.
-        with _mesh_lock, _outside_persistent_cache():
+        with _mesh_lock, jax.default_device(self._home), _outside_persistent_cache():
+            function = spread(kernel, self.mesh)
+            # The devices of a CPU share one memory.
+            self._check(function, shared, placed, at_once=len(self.local) if on_cpu() else 1)
             results = jax.block_until_ready(function(shared, placed))
-        home = jax.local_devices()[0]
-        return jax.tree.map(lambda a: jax.device_put(a.addressable_data(0), home), results)
+        return jax.tree.map(lambda a: jax.device_put(a.addressable_data(0), self._home), results)
 
     def map(self, kernel: Kernel, shared: PyTree, placed: PyTree) -> list[PyTree]:
-        return [self._call(_sharded(kernel, self.mesh), shared, placed)]
+        return [self._call(_sharded, kernel, shared, placed)]
 
     def scatter(self, entries: PyTree) -> PyTree:
         def divided(whole: np.ndarray) -> jax.Array:
@@ -170,7 +197,7 @@ class Mesh:
         return jax.tree.map(divided, entries)
 
     def whole(self, function: Kernel, shared: PyTree, scattered: PyTree) -> PyTree:
-        return self._call(_replicating(function, self.mesh), shared, scattered)
+        return self._call(_replicating, function, shared, scattered)
 
 
 Executor = Inline | Threads | Mesh
@@ -226,8 +253,25 @@ def spans_processes(devices: Devices | None) -> bool:
     return any(device.process_index != jax.process_index() for device in devices or ())
 
 
-def choose(devices: Devices | None, tasks: float, level: int = 1) -> Executor:
+def home(devices: Devices) -> Device:
+    """Where this process does the work that is not divided: the default device, if it is one of
+    `devices`, and otherwise the first of them that the process has.
+    """
+    own = [device for device in devices if device.process_index == jax.process_index()]
+    return own[0] if own and backend.device() not in own else backend.device()
+
+
+def at_home(devices: Devices | None) -> contextlib.AbstractContextManager[None]:
+    """A block in which the `home` of some devices is the default one."""
+    if devices is None or home(devices) == backend.device():
+        return contextlib.nullcontext()  # JAX would compile again, even for the same device.
+    return jax.default_device(home(devices))
+
+
+def choose(
+    devices: Devices | None, tasks: float, level: int = 1, guard: Guard | None = None
+) -> Executor:
     """A mesh over `devices` if given, or else threads for as many of `tasks` as there are cores."""
     if devices is not None:
-        return Mesh(devices)
-    return Threads(max(1, min(cores(), int(tasks))) if on_cpu() else 1, level)
+        return Mesh(devices, guard)
+    return Threads(max(1, min(cores(), int(tasks))) if on_cpu() else 1, level, guard)

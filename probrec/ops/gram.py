@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg, sparse
 
-from probrec.ops import executors
+from probrec.ops import executors, memory
 from probrec.ops.backend import jit, on_cpu, one_blas_thread
 
 _BLOCK, _COLUMNS = 256, 24
@@ -55,7 +55,8 @@ def _inverse(left: sparse.csr_array, right: sparse.csr_array, ridge: float) -> n
 
     _by_blocks(size, fill)
     result.flat[:: size + 1] += 1
-    if on_cpu():  # LAPACK inverts in place, with under half the work.
+    # LAPACK inverts in place, with under half the work. An accelerator holds four such matrices.
+    if on_cpu() or not memory.fits(4 * result.nbytes):
         factorize, invert = linalg.get_lapack_funcs(("potrf", "potri"), [result])
         has_failed = factorize(result.T, clean=False, overwrite_a=True)[1]
         invert(result.T, overwrite_c=True)

@@ -1,6 +1,7 @@
 """Host arrays across the processes of a `jax.distributed` job. Every process must make the call."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -23,6 +24,32 @@ def gather_bytes(raw: bytes) -> list[bytes]:
     padded = np.frombuffer(raw.ljust(sizes.max()), np.uint8)
     batches = [gather(padded[begin : begin + _BATCH]) for begin in range(0, len(padded), _BATCH)]
     return [b"".join(batch[n] for batch in batches)[:size] for n, size in enumerate(sizes)]
+
+
+def agreed(value: float, is_shared: bool) -> float:
+    """The first process's value, if the job `is_shared` by several.
+
+    Machines may round differently. If each took a decision from its own floats, one could leave a
+    loop while the others wait for it.
+    """
+    return float(gather(np.array(value, float))[0]) if is_shared else float(value)
+
+
+@contextlib.contextmanager
+def refusing_together(is_shared: bool) -> Iterator[None]:
+    """A block whose `ValueError` on any process of a shared job is raised on all of them.
+
+    Nothing in the block may wait for another process.
+    """
+    try:
+        yield
+    except ValueError as error:
+        if is_shared:
+            gather_bytes(str(error).encode())
+        raise
+    for number, message in enumerate(gather_bytes(b"") if is_shared else ()):
+        if message:
+            raise ValueError(f"In process {number}: {message.decode()}")
 
 
 def exchange(destination: np.ndarray, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -18,7 +18,7 @@ import scipy.sparse
 from probrec.core import SIDES, Cells, Context, Lookup, Params, Side, padding, side_of
 from probrec.core.lookups import DRAW_NUMBER, INDEPENDENT_GROUPS, OWN_PICK, unseen_groups
 from probrec.data import Interactions
-from probrec.ops import executors
+from probrec.ops import executors, memory
 from probrec.ops.backend import compiled, shareable
 from probrec.ops.buckets import bucket, power_of_four, power_of_two
 from probrec.ops.sampling import random_key
@@ -189,6 +189,7 @@ class Draws:
 
     def on_device(self) -> Params:
         """All the sites, padded, with the row for unknown ids last."""
+        self._require_device_memory(None, *SIDES)
         rows = self._padded("user") | self.trained._padded("item")
         return self._numbers | self._padded(None) | rows
 
@@ -253,6 +254,7 @@ class Draws:
     def _padded(self, side: Side | None) -> Params:
         """One side's sites, or the shared ones, on the device."""
         sites = {name: a for name, a in self.sites.items() if side_of(name) == side}
+        self._require_device_memory(side)
         if side is None:
             return jax.device_put(padding.sites(self.model, sites))
         for name, rows in sites.items():
@@ -261,6 +263,16 @@ class Draws:
             whole[:, : rows.shape[1]], whole[:, -1:] = rows, self.trained._unknown_rows()[name]
             sites[name] = jax.device_put(whole)
         return sites
+
+    def _require_device_memory(self, *sides: Side | None) -> None:
+        """Refuse if a copy of these sides' sites will not fit on the device."""
+        size = sum(a.nbytes for name, a in self.sites.items() if side_of(name) in sides)
+        remedy = (
+            f"Ask for up to {_FEW_CELLS} cells at a time, keep fewer draws or, on an accelerator, "
+            'make the call within `with jax.default_device("cpu"):`.'
+        )
+        held = sum(a.nbytes for a in self.sites.values())
+        memory.require(size, "Computing with all these draws", remedy, on_host=held)
 
 
 def selected(arrays: Params, rows: Rows, axis: int = 1) -> Params:

@@ -146,8 +146,8 @@ def _grown(trained: Draws, data: Interactions, new: Interactions, to_solve: set[
     added = {side: size - sizes[side] for side, size in zip(SIDES, data.shape, strict=True)}
     growth = {None: 1.0} | {side: 1 + added[side] / sizes[side] for side in SIDES}
     size = sum(a.nbytes * growth[side_of(name)] for name, a in trained.sites.items())
-    # The old arrays, the new ones, and the new ones' copy on the device.
-    memory.require(3 * size, "This fold-in", "Fold in fewer at a time, or keep fewer draws.")
+    remedy = "Fold in fewer at a time, or keep fewer draws."
+    memory.require(2 * size, "This fold-in", remedy, on_device=False)  # the old and the new arrays
 
     context, lookups = _extended(trained, data, new), trained.model.lookups(data)
     sites = dict(trained.sites)

@@ -1,10 +1,11 @@
 """A problem's entries laid out by user and by item, on the executor that will read them."""
 
+import jax
 import numpy as np
 
 from probrec.core import SIDES, Side, opposite, visits_entries
 from probrec.ops import chunks, executors, processes
-from probrec.ops.backend import optimization_level
+from probrec.ops.backend import on_cpu, optimization_level
 from probrec.ops.buckets import bucket
 from probrec.solvers.solver import Problem
 
@@ -17,22 +18,41 @@ _KERNEL_RUNS = 64
 _SHORTEST_ROW = 8
 """A row of fewer floats costs as much as one of this many, which fills a vector register."""
 
+_PADDING = 1.2
+"""A layout's typical size, as a multiple of that of its entries."""
+
+_REMEDY = "Use a lower rank or fewer chains, or divide the entries among more devices."
+
+_COPIES = 6
+"""The sets of parameters that a sweep holds besides its kernel's arrays: the last and the new ones,
+and the rows, the columns and the noise that the kernel is given."""
+
 
 def layouts(
-    problem: Problem, dimension: int, passes: bool = False
+    problem: Problem, dimension: int, passes: bool = False, chains: int = 1
 ) -> tuple[executors.Executor, dict[Side, chunks.Layout]]:
     """Both layouts, in blocks that suit rows of `dimension` floats. They are built once.
 
     For a model with working values they hold each entry's position in place of its value. `passes`
-    says that the kernel reads a row's entries several times.
+    says that the kernel reads a row's entries several times. The executor refuses a kernel that
+    will not fit in memory beside the layouts, if as many as `chains` run at once.
     """
     numbered = visits_entries(problem.model)
     data, planned, devices = problem.data, problem.whole or problem.context, problem.devices
     entries = bucket(planned.user_counts.sum(dtype=float))
     floats = max(entries, sum(data.shape)) * max(dimension, _SHORTEST_ROW)
     level = optimization_level(floats, _KERNEL_RUNS)
-    executor = executors.choose(devices, entries / _ENTRIES_PER_THREAD, level)
-    blocks, is_distributed = chunks.Blocks.of(dimension, passes), executors.spans_processes(devices)
+    blocks, is_distributed = chunks.Blocks.of(dimension, passes), problem.is_shared
+    # On each side an entry has a column, a value and perhaps a weight.
+    entry_bytes = 2 * _PADDING * (8 if data.weight is None or numbered else 12)
+    memories = 1 if devices is None else jax.process_count() if on_cpu() else len(devices)
+
+    def guard(kernel_bytes: float) -> None:
+        size = chains * kernel_bytes + entry_bytes * entries / memories
+        problem.require_memory(_COPIES * chains, _REMEDY, extra=size)
+
+    guard(0)
+    executor = executors.choose(devices, entries / _ENTRIES_PER_THREAD, level, guard)
 
     def layout(side: Side) -> chunks.Layout:
         other = opposite(side)

@@ -15,7 +15,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from probrec.core import Params, Scalar
-from probrec.ops import npz
+from probrec.ops import npz, processes
 from probrec.ops.digest import fingerprint
 from probrec.ops.frozen import PyTree
 
@@ -91,15 +91,17 @@ class Loop:
 
     Attributes:
         validate: the loss of some parameters on validation data, to stop early by.
+        is_shared: whether several processes run it together. The first then decides when all stop.
     """
 
     progress: bool = False
     validate: Callable[[Params], float] | None = None
     checkpoint: Checkpoint | None = None
+    is_shared: bool = False
 
     def preliminary(self) -> "Loop":
         """A loop for a short run before the main one, with no validation and no checkpoint."""
-        return Loop(self.progress)
+        return Loop(self.progress, is_shared=self.is_shared)
 
     def run(
         self,
@@ -120,7 +122,7 @@ class Loop:
         Args:
             advance: `(state, done, count)` takes `count` steps, at most `stride`, and returns the
                 state and the objective. Its randomness must depend on its arguments alone, and
-                the state must be a pytree of arrays, for a checkpoint to resume exactly.
+                the state must be a pytree of arrays, for a checkpoint to resume the same run.
             tolerance: stop once the objective moves by less than this in a step, twice running.
             relative: whether `tolerance` is a share of all the gains since the first step.
             params: a state's parameters, for `validate`. Then the best state is returned.
@@ -143,7 +145,7 @@ class Loop:
                     count = min(stride, steps - done)
                     state, objective = advance(position.state, done, count)
                     done += count
-                    row = [int(done), float(objective)]
+                    row = [int(done), processes.agreed(float(objective), self.is_shared)]
                     if not math.isfinite(row[1]):
                         raise ValueError(f"{label} diverged by step {done}. {remedy}")
                     if self.validate and params:
@@ -153,7 +155,10 @@ class Loop:
                     finished = (
                         waited >= _PATIENCE
                         or _has_converged(history, tolerance, relative)
-                        or (until is not None and until(state, done))
+                        or (
+                            until is not None
+                            and processes.agreed(until(state, done), self.is_shared)
+                        )
                     )
                     best = state if validating and not waited else position.best
                     position = Position(state, best, history, bool(finished))

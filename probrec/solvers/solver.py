@@ -23,9 +23,9 @@ from probrec.core import (
     side_of,
 )
 from probrec.data import Interactions
-from probrec.ops import memory
+from probrec.ops import memory, processes
 from probrec.ops.backend import compiled
-from probrec.ops.executors import Devices
+from probrec.ops.executors import Devices, spans_processes
 from probrec.ops.sampling import random_key
 from probrec.ops.settings import Settings
 from probrec.solvers.loop import Loop
@@ -69,6 +69,11 @@ class Problem:
         """Whether `data` has every entry, and not one process's share of them."""
         return bool((self.data.user_counts == self.context.user_counts).all())
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether several processes solve it together, and so must take the same decisions."""
+        return spans_processes(self.devices)
+
     def padded(self) -> "Problem":
         """This problem with its sites of groups padded, which `padding.trimmed` undoes."""
         context, start = padding.context(self.model, self.context), self.start
@@ -99,14 +104,18 @@ class Problem:
         return sum(shape.size * shape.dtype.itemsize for shape in shapes)
 
     def require_memory(
-        self, copies: float, remedy: str, extra: float = 0, dimension: int = 0
+        self, copies: float, remedy: str, extra: float = 0, dimension: int = 0, draws: float = 0
     ) -> None:
-        """Refuse if this many sets of parameters, and `extra` bytes, will not fit.
+        """Refuse if this many sets of parameters, and `extra` bytes, will not fit on the device.
 
-        A solver that works with matrices of `dimension` squared floats holds about 16 of them.
+        Args:
+            dimension: a solver that works with square matrices of this size holds about 16 of them.
+            draws: further sets of parameters, which are kept on the host.
         """
-        size = copies * self.parameter_bytes() + extra + 64.0 * dimension**2
-        memory.require(size, f"Fitting {self.model!r}", remedy)
+        each = self.parameter_bytes()
+        size = copies * each + extra + 64.0 * dimension**2
+        with processes.refusing_together(self.is_shared):  # Their machines may differ.
+            memory.require(size, f"Fitting {self.model!r}", remedy, on_host=draws * each)
 
 
 class Solution(NamedTuple):

@@ -1,14 +1,21 @@
 """Fits and lists on a mesh, for test_sharding: `python sharded_run.py OUTPUT [PORT PROCESS]`."""
 
+import contextlib
 import dataclasses
 import sys
 import warnings
+from unittest import mock
 
 import jax
 import numpy as np
 import pandas as pd
+import pytest
 
 import probrec as pr
+from probrec.autotune import trials
+from probrec.ops import quotas
+from probrec.solvers.blocks import sweeps
+from probrec.solvers.loop import Loop
 from tests import compiling
 
 COMPOSED = pr.MF(
@@ -18,7 +25,7 @@ COMPOSED = pr.MF(
 )
 
 
-def results(devices, process=0, processes=1, only=None):
+def simulated(process, processes):
     data = pr.simulate_ratings(61, 40, rank=2, density=0.4)
     data = data.take(np.argsort(data.user_index, kind="stable"))
     random = np.random.default_rng(0)
@@ -28,7 +35,11 @@ def results(devices, process=0, processes=1, only=None):
         time=random.integers(50, size=len(data)),
         context=pd.DataFrame({"device": random.choice(["phone", "tv"], len(data))}),
     )
-    data = data.take(data.user_index % processes == process)
+    return data.take(data.user_index % processes == process)
+
+
+def results(devices, process=0, processes=1, only=None):
+    data = simulated(process, processes)
     runs = {
         "explicit": (pr.GaussianMF(2, 0.6, 0.5, 0.4), pr.ALS(4)),
         "implicit": (pr.ImplicitMF(2, 0.5, 0.6), pr.ALS(4)),
@@ -53,6 +64,30 @@ def results(devices, process=0, processes=1, only=None):
     return found
 
 
+def disagreeing(process):
+    """The sweeps and the settings of fits whose second process rounds very differently; and the
+    refusal of a fit for which only that one has too little memory.
+    """
+    data, options = simulated(process, 2), {"devices": jax.devices(), "progress": False}
+    model, random = pr.GaussianMF(2, 0.6, 0.5, 0.4), np.random.default_rng(0)
+
+    def only_in_second(module, name, value):
+        return mock.patch.object(module, name, value) if process else contextlib.nullcontext()
+
+    def noise(*_):
+        return 1e3 * random.random()
+
+    with only_in_second(sweeps, "add_up", noise), only_in_second(trials, "validation_loss", noise):
+        steps = len(pr.fit(model, data, pr.ALS(100), **options).history)
+        chosen = pr.fit(pr.GaussianMF(2, 0.6, 0.5), data, pr.ALS(4), **options).model
+    loop = Loop(is_shared=True)
+    _, history = loop.run("Run", lambda *_: (0, 1.0), 0, 9, until=lambda _, n: n == 5 - process)
+    too_small = only_in_second(quotas, "host_bytes", lambda: 100)
+    with too_small, pytest.raises(ValueError, match="memory") as refusal:
+        pr.fit(model, data, pr.ALS(4), **options)
+    return {"decided": [steps, len(history), repr(chosen)], "refusal": str(refusal.value)}
+
+
 if __name__ == "__main__":
     output, *job = sys.argv[1:]
     jax.config.update("jax_num_cpu_devices", 2 if job else 3)
@@ -70,4 +105,6 @@ if __name__ == "__main__":
     if not job:  # Fit again as a second process would, with only the persistent cache.
         jax.clear_caches()
         found |= results(jax.devices(), only=["whole composed"])
+    else:
+        found |= disagreeing(jax.process_index())
     np.savez(output, **found)

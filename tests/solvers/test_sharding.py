@@ -96,6 +96,54 @@ def test_two_processes_that_each_hold_half_of_the_users(single, tmp_path):
             for name, whole in single.items():
                 mine = whole[whole[:, 0] % 2 == process] if name.endswith("lists") else whole
                 np.testing.assert_allclose(found[name], mine, rtol=1e-3, atol=1e-3, err_msg=name)
+    with np.load(tmp_path / "0.npz") as first, np.load(tmp_path / "1.npz") as second:
+        assert first["decided"].tolist() == second["decided"].tolist()
+        assert 3 <= int(first["decided"][0]) < 100
+        assert int(first["decided"][1]) == 5
+        assert first["refusal"] == f"In process 1: {second['refusal']}"
+
+
+@pytest.mark.slow
+def test_work_runs_on_the_device_that_was_asked_for():
+    """The first device never holds an array, whichever thread makes it."""
+    script = """
+import jax
+from tests import compiling, grid
+compiling.set_up(optimize=False)
+jax.config.update("jax_num_cpu_devices", 3)
+import probrec as pr
+from probrec.ops import backend, executors
+from probrec.solvers.blocks.sweeps import Sweeper
+first, second, third = jax.devices()
+seen, half_step = set(), Sweeper.half_step
+def watched(*arguments, **named):
+    result = half_step(*arguments, **named)
+    seen.update(device for array in jax.live_arrays() for device in array.devices())
+    return result
+Sweeper.half_step = watched
+model = pr.ImplicitMF(2, 0.5, 0.6)
+with jax.default_device(second):
+    assert executors.in_threads(lambda _: backend.device(), range(4)) == 4 * [second]
+    grid.quick_fit(model, grid.data(), pr.ALS(1))
+assert seen == {second}, seen
+grid.quick_fit(model, grid.data(), pr.ALS(1), devices=[third, second])
+assert seen == {second, third}, seen
+print("ran")
+"""
+    assert run_together(["-c", script]) == ["ran\n"]
+
+
+def test_the_cpu_of_a_machine_with_an_accelerator_gets_the_cpus_settings(monkeypatch):
+    def double(x):
+        return 2 * x
+
+    for_cpu = backend.compiled(double)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert backend.compiled(double) is not for_cpu
+    for device in ("cpu", jax.devices("cpu")[0]):
+        with jax.default_device(device):
+            assert backend.compiled(double) is for_cpu
+            assert executors.in_threads(lambda _: backend.on_cpu(), range(2)) == [True, True]
 
 
 @pytest.mark.slow
@@ -134,6 +182,7 @@ def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
             exported[function.__name__] = module.mlir_module()
             return backend.compiled(function, *static, **options)(*arguments)
 
+        call.lower = backend.compiled(function, *static, **options).lower
         return call
 
     def fixed(arguments, static):

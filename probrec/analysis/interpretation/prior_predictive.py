@@ -51,8 +51,8 @@ def simulate_prior(
             "them. Use a model such as GaussianMF or PoissonNMF(count_scale=False)."
         )
     key = sampling.random_key(checked("seed", seed, Whole))
-    size = 8 * checked("draws", draws, Count) * len(data)
-    memory.require(size, "This simulation", "Use fewer draws or fewer cells.")
+    size = 4 * checked("draws", draws, Count) * len(data)
+    memory.require(size, "This simulation", "Use fewer draws or fewer cells.", on_host=size)
     model = guessed(model, data)
     context = Context.of(data, model.extras(data))
     try:

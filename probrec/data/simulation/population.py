@@ -92,7 +92,7 @@ def simulate_selection(
     checked("mechanism", mechanism, Mechanism)
     slope, density = checked("slope", slope, float), checked("density", density, Share)
     remedy = "Use fewer users or items, or simulate_ratings, which keeps no full truth."
-    memory.require(36 * n_users * n_items, "The full truth", remedy)
+    memory.require(36 * n_users * n_items, "The full truth", remedy, on_device=False)
     rng = np.random.default_rng(seed)
 
     def normal(*shape: int) -> np.ndarray:

@@ -79,7 +79,7 @@ class ImputedSVD(Baseline):
 
     def estimate(self, data: Interactions) -> Params:
         size = 8.0 * 6 * min(self.rank, *data.shape) * sum(data.shape)  # six copies of the factors
-        memory.require(size, f"Fitting {self!r}", "Use a lower rank.")
+        memory.require(size, f"Fitting {self!r}", "Use a lower rank.", on_device=False)
         if self.fill == "biases":
             params = offsets.ridge_biases(data)
         else:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from probrec.core import SIDES, AllCells, Conjugate, Params, padding
+from probrec.ops import processes
 from probrec.ops.backend import one_blas_thread
 from probrec.ops.settings import Count, NonNegative
 from probrec.solvers.blocks.sweeps import State, Sweeper, ridge_penalties, row_dimension
@@ -106,6 +107,8 @@ def _annealing(problem: Problem, state: State) -> list[float]:
     spread = context.spread if state.working is None else np.std(np.asarray(state.working.value))
     counts = [np.count_nonzero(context.counts(side)) for side in SIDES]
     critical = spread * sum(np.sqrt(context.user_weights.sum() / n) for n in counts)
+    # Their ratio sets the number of sweeps.
+    penalty, critical = (processes.agreed(x, problem.is_shared) for x in (penalty, critical))
     if not 0 < penalty < _WEAK * critical:
         return []
     penalties = critical * _SCHEDULE

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple, cast
 import numpy as np
 
 from probrec.core import Augmented, Conjugate, Params, Recommender, padding, visits_entries
-from probrec.ops import executors
+from probrec.ops import executors, processes
 from probrec.ops.backend import one_blas_thread
 from probrec.ops.settings import Bound, Count, Whole
 from probrec.solvers import convergence
@@ -76,11 +76,11 @@ class Gibbs(Solver):
         remedy = (
             "Keep fewer draws (raise thin to run as long), or use fewer chains or a lower rank."
         )
-        copies = 2 * self.chains * (draws + 4)  # Thinning copies the draws, and a sweep has four.
-        problem.require_memory(copies, remedy, dimension=row_dimension(problem))
+        held = 2 * self.chains * draws  # Thinning copies them.
+        problem.require_memory(8 * self.chains, remedy, 0, row_dimension(problem), draws=held)
         monitored = convergence.monitored_cells(problem.data, problem.context, problem.lookups)
         context, problem = problem.context, problem.padded()
-        sweeper = Sweeper.of(problem, overrelaxation=self.overrelaxation_for(problem.model))
+        sweeper = Sweeper.of(problem, None, self.overrelaxation_for(problem.model), self.chains)
 
         each_chain = partial(
             executors.in_threads, arguments=range(self.chains), at_once=sweeper.is_local
@@ -142,7 +142,7 @@ class Gibbs(Solver):
             kept = kept_so_far(state, done := history.index[-1])
             if not self.draws and kept[_LOG_JOINT].shape[1] > _FEWEST_DRAWS:
                 fewer = kept_so_far(state, done, fewest=True)
-                kept = fewer if passes(fewer) else kept
+                kept = fewer if processes.agreed(passes(fewer), problem.is_shared) else kept
         kept = {name: np.ascontiguousarray(a) for name, a in kept.items()}
         log_joint = kept.pop(_LOG_JOINT)
         return Solution(kept, history, {"lp": log_joint})

@@ -180,10 +180,16 @@ class Sweeper:
         return 2 * len(self.layouts) + 1
 
     @classmethod
-    def of(cls, problem: Problem, cg_steps: int | None = None, overrelaxation: float = 0.0) -> Self:
+    def of(
+        cls,
+        problem: Problem,
+        cg_steps: int | None = None,
+        overrelaxation: float = 0.0,
+        chains: int = 1,
+    ) -> Self:
         """For fitting: the entries are divided into shards, and each step is compiled apart."""
         dimension, cells = row_dimension(problem), None
-        executor, by_side = layouts(problem, dimension, passes=bool(cg_steps))
+        executor, by_side = layouts(problem, dimension, bool(cg_steps), chains)
         if visits_entries(problem.model):
             cells = Cells.of(problem.data, problem.lookups)
             length = int((problem.whole or problem.context).user_counts.sum(dtype=float))

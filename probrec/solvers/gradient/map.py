@@ -71,10 +71,12 @@ class MAP(Solver):
         return Solution(target.constrain(free), history)
 
 
-def require_gradient_memory(problem: Problem, batch_size: int | None, copies: float) -> None:
-    """Refuse if the parameters, or the rows that a gradient gathers, will not fit."""
+def require_gradient_memory(
+    problem: Problem, batch_size: int | None, copies: float, draws: float = 0
+) -> None:
+    """Refuse if the parameters, the rows that a gradient gathers or the draws will not fit."""
     row = problem.parameter_bytes() / sum(problem.data.shape)
     # Each entry gathers two rows, and each has a gradient.
     gathered = 4 * row * min(batch_size or len(problem.data), len(problem.data))
     remedy = "Use a lower rank or fewer draws or, with MAP and SVI, a batch_size."
-    problem.require_memory(copies, remedy, extra=gathered)
+    problem.require_memory(copies, remedy, extra=gathered, draws=draws)

@@ -100,8 +100,8 @@ class NUTS(Solver):
         return state, (target.constrain(state.z), stats)
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
-        copies = self.chains * (2 * self.draws + 4 * self.max_depth)
-        require_gradient_memory(problem, None, copies)
+        copies = 4 * self.max_depth * self.chains
+        require_gradient_memory(problem, None, copies, draws=2 * self.chains * self.draws)
         if problem.observations is None:
             starts, covariance = [_warm_start(problem, loop, n) for n in range(self.chains)], None
         else:

@@ -115,7 +115,7 @@ class SVI(Solver):
         # An update costs as much as a few entries for each row, so smaller batches would not pay.
         batches = max(entries // max(_BATCH_ENTRIES, 4 * sum(problem.data.shape)), 1)
         size = min(self.batch_size or -(-entries // batches), entries)
-        require_gradient_memory(problem, size, copies=16 + 2 * draws)
+        require_gradient_memory(problem, size, copies=16, draws=2 * draws)
         batches = -(-entries // size)
         updates = 2 * _UPDATES if entries < _FEW_ENTRIES else _UPDATES
         passes = max(updates // batches, _FEWEST_PASSES)
