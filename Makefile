@@ -11,7 +11,7 @@ $(TESTS): export OMP_NUM_THREADS ?= 1
 $(TESTS): export PJRT_NPROC ?= 1
 PYTEST = $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: demo $(TESTS) accuracy lint docs bench
+.PHONY: demo $(TESTS) accuracy lint docs bench device-check
 
 demo: $(VENV)/installed-base
 	$(BIN)/python examples/quickstart.py $(RATINGS)
@@ -42,6 +42,10 @@ docs: $(VENV)/installed-docs
 
 bench: $(VENV)/installed-bench
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+# With the caller's own Python, whose JAX knows the accelerator. Nothing is installed.
+device-check:
+	PYTHONPATH=".$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) benchmarks/device_check.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
