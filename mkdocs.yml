@@ -80,6 +80,7 @@ nav:
       - uncertainty.md
       - evaluation.md
       - experiments.md
+      - protocols.md
       - reading.md
       - requests.md
       - saving.md

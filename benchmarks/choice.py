@@ -27,6 +27,7 @@ PROTOCOLS = (
     protocols.beauty_shuffled,
     protocols.ml_1m_sequences,
     protocols.yoochoose,
+    protocols.yoochoose_each,
     protocols.citeulike_cold,
     protocols.cold_films,
     protocols.cold_users,

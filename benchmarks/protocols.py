@@ -61,8 +61,8 @@ def _events(data):
 # The next pick
 
 
-def _sequences(name):
-    return pr.read(_path(f"{name}/sequences.txt"), layout="lists", ordered=True)
+def _sequences(name, file="sequences"):
+    return pr.read(_path(f"{name}/{file}.txt"), layout="lists", ordered=True)
 
 
 def _last_out(data, validation):
@@ -87,9 +87,11 @@ def beauty_attributes(validation=False):
 
 def beauty_shuffled(validation=False):
     """Amazon Beauty with each day's picks in a random order, since the file's order flatters."""
-    lines = zip(_lines("beauty/sequences.txt"), _lines("beauty/times.txt"), strict=True)
-    rows = [(a[0], *pick) for a, b in lines for pick in zip(a[1:], b[1:], strict=True)]
-    frame = pd.DataFrame(rows, columns=["user", "item", "day"]).astype(int)
+    picks, days = (
+        _sequences("beauty", file).events().to_frame().set_index(["user", "time"])["item"]
+        for file in ("sequences", "times")
+    )
+    frame = pd.DataFrame({"item": picks, "day": days}).sort_index().reset_index()
     frame = frame.sample(frac=1, random_state=0).sort_values(["user", "day"], kind="stable")
     frame = frame[["user", "item"]].assign(time=frame.groupby("user").cumcount())
     return _last_out(pr.Interactions.from_frame(frame), validation)
@@ -110,22 +112,24 @@ def ml_small_last(validation=False):
     return _last_out(_events(pr.datasets.movielens_small()), validation)
 
 
+def _sessions(validation):
+    """(train, history, test). The test is the last click of each of the last day's sessions."""
+    train, later = (pr.read(_path(f"yoochoose/{name}.tsv")) for name in ("train", "test"))
+    if validation:
+        return pr.split_users(train, test=1, at=train.time.max() - DAY)
+    return train, *pr.split(later, 1, by="latest")
+
+
 def yoochoose(validation=False):
     """The last click of each of the last day's sessions, from its earlier clicks. Repeats count."""
-    earlier, later = (
-        pd.read_csv(
-            _path(f"yoochoose/{name}.tsv"), sep="\t", header=0, names=["user", "item", "time"]
-        )
-        for name in ("train", "test")
-    )
-    if validation:  # As the test was made: known items only, and sessions of two clicks or more.
-        is_late = earlier.groupby("user")["time"].transform("max") > earlier["time"].max() - DAY
-        earlier, later = earlier[~is_late], earlier[is_late]
-        later = later[later["item"].isin(earlier["item"])]
-        later = later[later.duplicated("user", keep=False)]
-    history, test = pr.split(pr.Interactions.from_frame(later), 1, by="latest")
-    options = _at(20, "ndcg", "hit", "mrr", history=history, seen=True)
-    return Case(pr.Interactions.from_frame(earlier), test, options)
+    train, history, test = _sessions(validation)
+    return Case(train, test, _at(20, "ndcg", "hit", "mrr", history=history, seen=True))
+
+
+def yoochoose_each(validation=False):
+    """The same sessions' every click but the first, each from those before it."""
+    train, history, test = _sessions(validation)
+    return Case(train, history.extend(test), _at(20, "ndcg", "hit", "mrr", in_turn=True, seen=True))
 
 
 # Items and users with no picks

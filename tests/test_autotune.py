@@ -42,7 +42,7 @@ def made_by(by):
     return dataclasses.replace(TIMED, part=by and pr.split(TIMED, by=by)[0].part)
 
 
-@pytest.mark.parametrize("by", [None, "random", "user", "latest", "time", "item"])
+@pytest.mark.parametrize("by", [None, "random", "user", "latest", "basket", "time", "item"])
 def test_validation_entries_do_not_depend_on_the_order_of_the_rows(by):
     data = made_by(by)
     first, second = (
@@ -61,6 +61,27 @@ def test_validation_is_on_a_split_of_the_same_kind():
         assert (held.min() >= kept.max()).all()
     _, held = hold_out(made_by("user"), {}, 0)
     assert np.abs(held.user_counts - 0.2 * TIMED.user_counts).max() < 1
+
+
+def test_whole_baskets_are_validated_on():
+    kept, held = (d.to_frame().groupby("user")["time"] for d in hold_out(made_by("basket"), {}, 0))
+    assert (held.min() - kept.max()).min() > 0
+
+
+@pytest.mark.parametrize("by", ["user", "latest", "basket", "time"])
+def test_settings_for_held_out_users_are_chosen_on_held_out_users(by):
+    data = pr.simulate_counts(300, 40, 3000)
+    time = data.user_index + np.random.default_rng(0).integers(9, size=len(data))
+    train = pr.split_users(dataclasses.replace(data, time=time), by=by)[0]
+    kept, history, held = hold_out(train, {}, 0)
+    assert not kept.user_counts[history.user_index].any()
+    assert history.user_counts[held.user_index].all()
+    earlier, later = (part.to_frame().groupby("user")["time"] for part in (history, held))
+    assert ((later.min() - earlier.max()).min() >= (by == "basket")) == (by != "user")
+    assert (kept.time.max() < history.time.min()) == (by == "time")
+    last = pr.fit(pr.EASE(), train, progress=False).trials.iloc[-1]
+    fit = pr.fit(pr.EASE(last.iloc[0]), kept, progress=False)
+    assert -last["loss"] == pytest.approx(pr.evaluate(fit, held, 20, history=history)["ndcg@20"])
 
 
 @pytest.mark.parametrize("by", [None, "time"])

@@ -68,3 +68,49 @@ def test_searches_are_the_same(twins):
         return anchored.params, curve.to_numpy(), tuned.trials.to_numpy()
 
     np.testing.assert_equal(*map(searched, twins))
+
+
+def futures(kind):
+    """Two logs that agree before time 100, and in nothing after it.
+
+    The second has users and items that the first lacks, and values that need double precision.
+    """
+    random, logs = np.random.default_rng(0), []
+    past = FRAME[["user", "item", "value"]].assign(time=random.integers(100, size=len(FRAME)))
+    for seed, size in ((1, 60), (2, 150)):
+        random = np.random.default_rng(seed)
+        ids = {side: random.integers(-5 * seed, 40, size) for side in ("user", "item")}
+        later = pd.DataFrame(ids).assign(value=2 + seed / 2.5**seed, time=100 + np.arange(size))
+        log = pd.concat([later, past], ignore_index=True)
+        if kind == "ratings":
+            log = log.drop_duplicates(["user", "item"], keep="last")
+        data = pr.Interactions.from_frame(log, value=kind == "ratings" and "value", kind=kind)
+        logs.append(data.with_features(items=pd.DataFrame({"year": range(50)})))
+    return logs
+
+
+@pytest.mark.parametrize("kind", ["ratings", "counts"])
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda data: pr.split(data, at=100)[:1],
+        lambda data: pr.split(data, at=[80, 100])[:2],
+        lambda data: pr.split(data, validation=0.2, at=100)[:2],
+        lambda data: pr.split_users(data, at=100)[:1],
+        lambda data: pr.kfold(data, at=[80, 100])[1][:1],
+    ],
+)
+def test_the_parts_before_a_cut_hold_nothing_of_what_comes_after(cut, kind):
+    first, second = ([to_arrays(part) for part in cut(data)] for data in futures(kind))
+    np.testing.assert_equal(first, second)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::probrec.core.feature_use.UnusedFeaturesWarning")
+@pytest.mark.parametrize(("model", "kind"), [(pr.GaussianMF(2), "ratings"), (pr.EASE(), "counts")])
+def test_no_fitted_value_depends_on_anything_after_the_cut(model, kind):
+    first, second = (pr.fit(model, pr.split(d, at=100)[0], progress=False) for d in futures(kind))
+    assert first.model == second.model
+    np.testing.assert_equal(first.params, second.params)
+    np.testing.assert_equal(first.context.fields(), second.context.fields())
+    pd.testing.assert_frame_equal(first.recommend(), second.recommend(), check_exact=True)

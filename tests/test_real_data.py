@@ -1,8 +1,14 @@
 """The defaults on one fold of MovieLens 100K. benchmarks/test_accuracy.py has the long runs."""
 
+import re
+import runpy
+from pathlib import Path
+
 import pytest
 
 import probrec as pr
+
+ROOT = Path(__file__).parents[1]
 
 pytestmark = pytest.mark.real_data
 
@@ -45,3 +51,30 @@ def test_poisson_lists_from_what_was_rated(fold):
     train, test = fold
     events = pr.Interactions.from_frame(train.to_frame()[["user", "item"]])
     assert pr.evaluate(pr.fit(pr.PoissonNMF(), events, progress=False), test)["ndcg@10"] >= 0.38
+
+
+@pytest.mark.filterwarnings("ignore:This Popularity makes no use")
+@pytest.mark.parametrize(
+    ("block", "folder", "protocols"),
+    [
+        (0, "beauty", {"table": "beauty"}),
+        (1, "yoochoose", {"table": "yoochoose", "each": "yoochoose_each"}),
+        (2, "ml-100k", {"table": "cold_films"}),
+    ],
+)
+def test_the_manuals_protocols_are_the_benchmarks(
+    block, folder, protocols, data_folder, monkeypatch
+):
+    """By `Popularity`'s rows, since `Choice` takes minutes."""
+    if not (data_folder / folder).exists():
+        pytest.skip(f"PROBREC_DATA has no {folder}")
+    page, names = (ROOT / "docs/protocols.md").read_text(), {}
+    monkeypatch.setenv("PROBREC_DATA", str(data_folder.resolve()))
+    monkeypatch.chdir(data_folder)
+    code = re.findall(r"^```py\n(.*?)^```", page, re.M | re.S)[block]
+    exec(code.replace(', "Choice": pr.Choice()', ""), names)
+    for table, protocol in protocols.items():
+        train, test, options = runpy.run_path(str(ROOT / "benchmarks/protocols.py"))[protocol]()
+        scores = pr.evaluate(pr.fit(pr.Popularity(), train), test, **options)[options["metrics"]]
+        assert names[table].loc["Popularity", scores.index].tolist() == pytest.approx(list(scores))
+        assert f"| `Popularity` | {' | '.join(f'{score:.4f}' for score in scores)} |" in page

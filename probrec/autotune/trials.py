@@ -30,11 +30,13 @@ class Trials:
     record: Callable[[dict[str, float]], None]
 
     @functools.cached_property
-    def split(self) -> tuple[Problem, Interactions] | None:
-        """The trials' problem and their validation entries; None if there are too few."""
+    def split(self) -> tuple[Problem, Interactions, Interactions | None] | None:
+        """The trials' problem, their validation entries and any history; None if too few."""
         whole = self.problem
-        parts = hold_out(whole.data, whole.context.extras, whole.seed)
-        return parts and (self._problem(whole.model, parts[0]), parts[1])
+        if (parts := hold_out(whole.data, whole.context.extras, whole.seed)) is None:
+            return None
+        kept, *history, validation = parts
+        return self._problem(whole.model, kept), validation, history[0] if history else None
 
     def _problem(self, model: Model | Baseline, kept: Interactions) -> Problem:
         whole, context = self.problem, Context.of(kept, model.extras(kept))
@@ -53,7 +55,7 @@ class Trials:
         if self.split is None:
             return float(self.problem.context.spread)
         fit = _fitted(dataclasses.replace(self.split[0], model=candidate), _quick(candidate))
-        loss = processes.agreed(validation_loss(fit, self.split[1]), self.problem.is_shared)
+        loss = processes.agreed(validation_loss(fit, *self.split[1:]), self.problem.is_shared)
         history = fit.history
         self.record(settings | {"loss": loss, "steps": history.index[-1] if len(history) else 1})
         return loss

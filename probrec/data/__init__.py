@@ -8,10 +8,12 @@ from probrec.data.features import encode_features
 from probrec.data.files.reader import read
 from probrec.data.ids import locate
 from probrec.data.interactions import Interactions, as_interactions, require_entries
+from probrec.data.kfolds import kfold
 from probrec.data.simulation.entries import simulate_counts, simulate_ratings
 from probrec.data.simulation.films import simulate_films
 from probrec.data.simulation.population import Population, simulate_selection
-from probrec.data.splits import kfold, split, split_users
+from probrec.data.splits import split
+from probrec.data.user_splits import split_users
 
 __all__ = [
     "Interactions",

@@ -9,7 +9,7 @@ import pandas as pd
 from probrec.data.cleaning import cell_keys
 from probrec.data.ids import match
 from probrec.data.interactions import Interactions
-from probrec.data.part import Part
+from probrec.data.part import IN_TIME, Part
 
 
 def chosen(data: Interactions) -> Interactions:
@@ -114,6 +114,6 @@ def inclusion_chances(data: Interactions) -> np.ndarray:
         if part.users and "train" in part.holds:  # Its catalogue has only users who came whole.
             continue
         # A split by user leaves each at least one entry, so one says little of how many there were.
-        unknown = part.by in ("time", "latest") or (part.by == "user" and counts == 1)
+        unknown = part.by in IN_TIME or (part.by == "user" and counts == 1)
         chances *= np.where(unknown, np.nan, share * (part.users or 1))
     return chances

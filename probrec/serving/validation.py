@@ -33,17 +33,23 @@ def require_known_users(model: Recommender, data: Interactions, validation: Inte
         )
 
 
-def validation_loss(fit: Fitted, held_out: Interactions) -> float:
-    """The model's `misfit` if it predicts ratings; else minus the nDCG@20 of the held-out items."""
+def validation_loss(
+    fit: Fitted, held_out: Interactions, history: Interactions | None = None
+) -> float:
+    """The model's `misfit` if it predicts ratings; else minus the nDCG@20 of the held-out items.
+
+    Args:
+        history: the known entries of users who were held out whole.
+    """
     if fit.model.predicts_ratings:
-        predicted = clipped(fit, CellRequest.of(fit.scorer, held_out).scores())
+        predicted = clipped(fit, CellRequest.of(fit.scorer, held_out, history).scores())
         return fit.model.misfit(predicted, held_out)
     user, item = cells_of(held_out)
     frame = pd.DataFrame({"user": user, "item": item})[held_out.value > 0].drop_duplicates()
     relevant = frame["user"].value_counts(sort=False)
     relevant = relevant.iloc[:: 1 + len(relevant) // MOST_USERS]
     listing = Listing(_DEPTH, context=fit.typical_context)
-    hits = recommend(fit.scorer, relevant.index, None, listing).merge(frame)
+    hits = recommend(fit.scorer, relevant.index, history, listing).merge(frame)
     marks = np.zeros((len(relevant), _DEPTH), bool)
     marks[relevant.index.get_indexer(hits["user"]), hits["rank"] - 1] = True
     return -float(ndcg(marks, relevant.to_numpy(), _DEPTH).sum() / max(len(relevant), 1))

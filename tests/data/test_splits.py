@@ -166,7 +166,7 @@ def test_kfold_tests_every_entry_once(validation):
         (lambda data: kfold(data, 3, 0.1, by="new_users"), "no validation="),
         (lambda data: split_users(data, 60), "Cannot hold out 60"),
         (lambda data: split_users(data, 1.5), "users must be"),
-        (lambda data: split_users(data, by="time"), "must be 'user' or"),
+        (lambda data: split_users(data, by="item"), "must be 'user' or"),
     ],
 )
 def test_bad_requests(call, message):

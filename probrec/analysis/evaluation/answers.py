@@ -22,7 +22,7 @@ from probrec.results.fit import Fit
 from probrec.serving import predicting
 from probrec.serving.cell_request import CellRequest
 from probrec.serving.new_entries import read_history, users_with_entries
-from probrec.serving.query import When
+from probrec.serving.query import Query, When
 from probrec.serving.recommending import Listing, all_scores, lists_of
 
 
@@ -47,10 +47,7 @@ class Answers(abc.ABC):
     Attributes:
         items: the training catalogue, followed by the items that only the test has.
         tested_item: (entries,) the position in `items` of each test entry's item.
-        when: the pick that a model of choice is asked about, or None for other answers.
     """
-
-    when: str | None = None
 
     def __init__(self, task: Task, train: Interactions | None) -> None:
         self.task, self._train = task, train
@@ -58,6 +55,11 @@ class Answers(abc.ABC):
         own = task.test.items
         self.items = own if train is None else append_ids(train.items, own, "item")
         self.tested_item = match(self.items, own, "item")[task.test.item_index]
+
+    @property
+    def when(self) -> str | None:
+        """The pick that a model of choice is asked about, or None for other answers."""
+        return None
 
     @property
     def train(self) -> Interactions:
@@ -91,8 +93,11 @@ class Answers(abc.ABC):
         """(entries,) as `Fit.log_density`."""
         raise UnavailableError("it needs a posterior over the values")
 
-    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, int]:
-        """Counts of faults, given masks of some test entries and of their ranked users."""
+    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, np.ndarray | int]:
+        """Counts of faults, given masks of some test entries and of their ranked users.
+
+        Each is by user, unless it belongs to none.
+        """
         return {}
 
     def counts(self, side: Side) -> np.ndarray:
@@ -165,6 +170,15 @@ class Answers(abc.ABC):
         """(entries,) whether each test entry's user had already seen its item."""
         return is_in(self.seen, self.task.test.user_index, self.tested_item)
 
+    @property
+    def is_repeat(self) -> np.ndarray:
+        """`is_seen`, which takes the training data to be sure of."""
+        if self._train is None:
+            raise UnavailableError(
+                "telling repeats from new items needs the training data, as train="
+            )
+        return self.is_seen
+
     @cached_property
     def support(self) -> dict[Side, np.ndarray]:
         """How many entries were known of each of the test's users, and of each of its items."""
@@ -202,13 +216,20 @@ class FitAnswers(Answers):
     def __init__(self, task: Task, fit: Fit) -> None:
         super().__init__(task, fit.data)
         self.fit, self._densities = fit, dict[bool | None, np.ndarray]()
-        history = read_history(fit, task.history)
-        query = fit.scorer.condition(users_with_entries(task.test), history)
-        self.when = fit.scorer.default_when(task.listing.get("seen", False))
-        if self.when is not None:
-            given = checked("when", task.listing.get("when"), When | None)
-            self.when = given or when_of(task.test, query, fit.data) or self.when
-        self._query = query._replace(when=self.when)
+        self._history = read_history(fit, task.history)
+
+    @cached_property
+    def _query(self) -> Query:
+        task, scorer = self.task, self.fit.scorer
+        query = scorer.condition(users_with_entries(task.test), self._history)
+        if (usual := scorer.default_when(task.listing.get("seen", False))) is None:
+            return query
+        given = checked("when", task.listing.get("when"), When | None)
+        return query._replace(when=given or when_of(task.test, query, self.fit.data) or usual)
+
+    @property
+    def when(self) -> str | None:
+        return self._query.when
 
     @cached_property
     def _request(self) -> CellRequest:
@@ -229,24 +250,25 @@ class FitAnswers(Answers):
 
     @property
     def predictions(self) -> np.ndarray:
-        self._require_values()
+        self.require_values()
         return self.scores
 
-    def _require_values(self) -> None:
+    def require_values(self) -> None:
+        """Raise an `UnavailableError` unless the fit can predict the test's values."""
         if not self.fit.model.predicts_ratings:
             raise UnavailableError(f"{type(self.fit.model).__name__} only ranks")
         if not self.task.test.has_values:
             raise UnavailableError("the test has no values")
 
     def bounds(self) -> np.ndarray:
-        self._require_values()
+        self.require_values()
         if "lower" not in self._predicted:
             return super().bounds()
         # In the fit's precision, so that a value at the scale's end counts as inside.
         return self._predicted[["lower", "upper"]].to_numpy(self.fit.context.low.dtype).T
 
     def log_density(self, rated: bool | None) -> np.ndarray:
-        self._require_values()
+        self.require_values()
         if not _has_density(self.fit):
             return super().log_density(rated)
         if rated not in self._densities:

@@ -72,9 +72,9 @@ def pooled(sample: Sample) -> Estimate:
             losses += np.bincount(owner[order], len(scores) - below, size) / 2
         negatives += np.bincount(owner, minlength=size)
     entries, beaten = np.bincount(user, minlength=size), steps.cumsum()[:-1]
-    of_positives = Estimate.ratio(np.bincount(user, beaten, size), entries * negatives.sum())
-    of_negatives = Estimate.ratio(losses, negatives * len(scores))
-    return of_positives.minus(Estimate(0.0, -of_negatives.influence))
+    of_positives = sample.ratio(np.bincount(user, beaten, size), entries * negatives.sum())
+    of_negatives = sample.ratio(losses, negatives * len(scores))
+    return of_positives.minus(of_negatives._replace(value=0.0, influence=-of_negatives.influence))
 
 
 def _by_user_then_score(scored: Scored) -> np.ndarray:
@@ -92,4 +92,4 @@ def by_user(sample: Sample) -> Estimate:
         entries, owner = np.bincount(positive[0], minlength=size), negative[0]
         wins += np.bincount(owner, entries.cumsum()[owner] - below, size)
         pairs += entries * np.bincount(owner, minlength=size)
-    return Estimate.ratio(wins / pairs.clip(1), (pairs > 0).astype(float))
+    return sample.ratio(wins / pairs.clip(1), (pairs > 0).astype(float))

@@ -17,16 +17,18 @@ class Estimate(NamedTuple):
 
     value: float
     influence: np.ndarray  # (users,), NaN for a user that the metric leaves out
+    own: np.ndarray  # (users,), the metric of each user's entries alone
 
     @classmethod
     def ratio(cls, totals: np.ndarray, sizes: np.ndarray) -> "Estimate":
         """`totals.sum() / sizes.sum()`, both by user."""
+        own = np.divide(totals, sizes, out=np.full(len(sizes), np.nan), where=sizes > 0)
         if not sizes.sum():
-            return cls(np.nan, np.full(len(sizes), np.nan))
+            return cls(np.nan, own, own)
         value = totals.sum() / sizes.sum()
         with np.errstate(invalid="ignore"):  # a log density may be -inf
             influence = np.where(sizes > 0, (totals - value * sizes) / sizes.sum(), np.nan)
-        return cls(float(value), influence)
+        return cls(float(value), influence, own)
 
     @classmethod
     def mean(
@@ -39,13 +41,15 @@ class Estimate(NamedTuple):
     def root(self) -> "Estimate":
         """The square root, by the delta method. A doubly robust mean square can be below 0."""
         root = np.sqrt(np.maximum(self.value, 0))
-        return Estimate(float(root), self.influence / (2 * root) if root else self.influence)
+        influence = self.influence / (2 * root) if root else self.influence
+        return Estimate(float(root), influence, np.sqrt(np.maximum(self.own, 0)))
 
     def minus(self, other: "Estimate") -> "Estimate":
         """The difference, paired by user."""
         pair = np.array([self.influence, -other.influence])
         influence = np.where(np.isnan(pair).all(0), np.nan, np.nansum(pair, 0))
-        return Estimate(self.value - other.value, influence)
+        with np.errstate(invalid="ignore"):  # a log density may be -inf
+            return Estimate(self.value - other.value, influence, self.own - other.own)
 
     @property
     def standard_error(self) -> float:

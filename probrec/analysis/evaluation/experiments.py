@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,10 +13,11 @@ from probrec.analysis.evaluation import registry
 from probrec.analysis.evaluation.checkpoints import Checkpoint, Rows
 from probrec.analysis.evaluation.folds import Fold, Folds, Request, folds_of
 from probrec.analysis.evaluation.scoring import evaluate
-from probrec.analysis.evaluation.tables import tabled
+from probrec.analysis.evaluation.tables import stacked
 from probrec.analysis.evaluation.task import with_filters_read
 from probrec.core import Recommender
 from probrec.data import Interactions
+from probrec.data.timeline import Moment
 from probrec.fitting import fit
 from probrec.ops.settings import Count, Whole, checked
 from probrec.solvers.solver import Solver
@@ -27,9 +28,10 @@ Method = Recommender | tuple[Recommender, Solver] | Callable[[Request], object]
 def cross_validate(
     models: Mapping[Hashable, Method],
     data: Interactions | pd.DataFrame | None = None,
-    folds: Folds = 5,
+    folds: Folds | None = None,
     *,
     by: str | None = None,
+    at: Moment | Sequence[Moment] | None = None,
     seeds: int | Iterable[int] = 1,
     seed: int = 0,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -43,11 +45,12 @@ def cross_validate(
             given a request with `train`, `history`, the test's `cells` without their values and a
             `seed`, and returns a frame that `evaluate` takes, or a `Fit`.
         data: what to divide, if `folds` is a number.
-        folds: how many, or a list of splits: (train, test), (train, history, test) or
-            (train, validation, test). Validation items are kept out of the lists, along with any
-            in `exclude=`.
+        folds: how many, by default five; or a list of splits: (train, test), (train, history, test)
+            or (train, validation, test). Validation items are kept out of the lists, unless
+            `seen=True`. Those of a split by "latest" or "basket" are the users' history too.
         by: the kind of folds, as in `kfold`. By default at random or, if `data` is part of a split,
             as that was made.
+        at: in place of `folds`, the moments at which rolling folds begin, as in `kfold`.
         seeds: how many times to fit on each fold, with seeds from `seed` up; or the seeds.
         seed: sets the folds.
         checkpoint: a file that holds every finished row. The same call resumes from it, and so does
@@ -80,7 +83,7 @@ def cross_validate(
         raise ValueError("seeds is empty. Give some, or how many to use.")
     seeds = range(seed, seed + given) if isinstance(given, int) else dict.fromkeys(given)
     named, ranks = registry.asked(options.get("metrics"), registry.lengths(options.get("k", 10)))
-    divided = folds_of(data, folds, by, seed)
+    divided = folds_of(data, folds, by, at, seed)
     options = with_filters_read(options, divided[0].train.items)
     saved = None if checkpoint is None else Checkpoint(checkpoint, (divided, options), models)
 
@@ -92,7 +95,9 @@ def cross_validate(
         rows += [run | row | {"held_ratio": fold.held_ratio} for row in scores]
     place = {name: at for at, name in enumerate(models)}
     rows.sort(key=lambda row: place[row["model"]])
-    return tabled(rows, None, bool(named)).copy()  # A plain frame, which `summarize` makes a table.
+    table = stacked(rows)
+    table.attrs["named"] = bool(named)  # It stays a plain frame, which `summarize` makes a table.
+    return table
 
 
 def _scores(model: Method, fold: Fold, seed: int, arguments: Mapping[str, Any]) -> Rows:
@@ -100,7 +105,7 @@ def _scores(model: Method, fold: Fold, seed: int, arguments: Mapping[str, Any]) 
     if callable(model):
         cells = fold.test.to_frame().drop(columns="value")
         cells.attrs.clear()  # They hold the sum of the test's values.
-        answer = model(Request(fold.train, fold.history, cells, seed))
+        answer = model(Request(fold.train, fold.known, cells, seed))
     else:
         model, solver = model if isinstance(model, tuple) else (model, None)
         answer = fit(model, fold.train, solver, seed=seed, progress=False)

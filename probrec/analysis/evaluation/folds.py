@@ -10,6 +10,7 @@ from probrec.data import Interactions, as_interactions, kfold
 from probrec.data.ids import match
 from probrec.data.inclusion import only_picked
 from probrec.data.item_filters import Exclusions
+from probrec.data.timeline import Moment
 from probrec.serving.new_entries import read_like
 
 Folds = int | Iterable[Sequence[Interactions | pd.DataFrame]]
@@ -42,18 +43,25 @@ class Fold(NamedTuple):
         history = 0 if self.history is None else len(self.history)
         return (len(self.test) + history) / len(self.train)
 
+    @property
+    def known(self) -> Interactions | pd.DataFrame | None:
+        """The history to answer from. As in the papers on leave-last-out, a validation part is one
+        if it holds what each user did just before the test."""
+        part = self.validation and self.validation.part
+        return self.validation if part and part.by in ("latest", "basket") else self.history
+
     def arguments(self, options: Mapping[str, Any], ranks: bool) -> dict[str, Any]:
         """The user's `options` for `evaluate`, from `with_filters_read`, with the fold's own.
 
-        `ranks` says whether lists are scored. Those leave out the validation entries as well as
-        whatever the user excludes.
+        `ranks` says whether lists are scored. Those leave out the validation entries, unless they
+        may hold seen items, as well as whatever the user excludes.
         """
         arguments = dict(options)
-        if self.history is not None:
-            if options.get("history") is not None:
-                raise ValueError("These folds have histories of their own. Leave history= out.")
-            arguments["history"] = self.history
-        if ranks and self.validation is not None:
+        if options.get("history") is None:
+            arguments["history"] = self.known
+        elif self.history is not None:
+            raise ValueError("These folds have histories of their own. Leave history= out.")
+        if ranks and self.validation is not None and not options.get("seen"):
             validation = only_picked(self.validation)
             arguments["exclude"] = Exclusions([*options.get("exclude", ()), validation])
         return arguments
@@ -64,7 +72,7 @@ class Request(NamedTuple):
 
     Attributes:
         train: the entries to learn from.
-        history: the entries of held-out users to answer from, or None.
+        history: entries to answer from but not to learn from, as of held-out users; or None.
         cells: the test's rows without their values, to predict, or to list for the users of.
         seed: for the function's own random choices.
     """
@@ -76,14 +84,20 @@ class Request(NamedTuple):
 
 
 def folds_of(
-    data: Interactions | pd.DataFrame | None, folds: Folds, by: str | None, seed: int
+    data: Interactions | pd.DataFrame | None,
+    folds: Folds | None,
+    by: str | None,
+    at: Moment | Sequence[Moment] | None,
+    seed: int,
 ) -> list[Fold]:
-    """The folds that are listed, or that number of folds of `data`."""
-    if isinstance(folds, int | np.integer):
+    """The folds that are listed, or those that `kfold` makes of `data`."""
+    if isinstance(folds, int | np.integer | None):
         data = as_interactions("data", data)
-        folds = kfold(data, int(folds), seed=seed, by=by or kind_of_split(data))
-    elif by is not None:
-        raise ValueError("by= is for a number of folds. With a list of them, leave it out.")
+        by = by or (kind_of_split(data) if at is None else None)
+        folds = kfold(data, None if folds is None else int(folds), seed=seed, by=by, at=at)
+    elif by is not None or at is not None:
+        name = "at" if by is None else "by"
+        raise ValueError(f"{name}= is for making folds. With a list of them, leave it out.")
     splits = list(folds) if pd.api.types.is_list_like(folds) else []
     if not (splits and all(isinstance(s, Sequence) and len(s) in (2, 3) for s in splits)):
         raise ValueError(
@@ -97,4 +111,6 @@ def kind_of_split(data: Interactions) -> str:
     """The `by=` of the split that made `data`, so that it can be divided in the same way."""
     if data.part is None or data.part.by == "item":
         return "random"
-    return "new_users" if data.part.users else data.part.by
+    if data.part.users:
+        return "later_users" if data.part.by == "time" else "new_users"
+    return data.part.by

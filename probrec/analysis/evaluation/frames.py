@@ -221,15 +221,19 @@ class FrameAnswers(Answers):
             closed[cells] = False
         return scores, ~closed
 
-    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, int]:
-        found = {"rows_unused": int(np.sum(self.user < 0))}
+    def faults(self, entries: np.ndarray, users: np.ndarray) -> dict[str, np.ndarray | int]:
+        found: dict[str, np.ndarray | int] = {"rows_unused": int(np.sum(self.user < 0))}
         if self._predicts:
             found["rows_unused"] = max(len(self.frame) - int(np.isfinite(self._given).sum()), 0)
-            found["predictions_missing"] = int(np.sum(entries & np.isnan(self._given)))
+            missing = entries & np.isnan(self._given)
+            found["predictions_missing"] = np.bincount(
+                self.task.test.user_index, missing, len(users)
+            )
         if self._lists:
             rows = self._rows[users[self._rows["user"]] & (self._rows["place"] <= self.task.depth)]
-            lengths = np.bincount(rows["user"], minlength=len(users))[users]
-            found["lists_missing"] = int(np.sum(lengths == 0))
-            found["lists_short"] = int(np.sum((lengths > 0) & (lengths < self.task.depth)))
-            found |= rows.filter(like="listed_").sum().to_dict()
+            lengths = np.bincount(rows["user"], minlength=len(users))
+            found["lists_missing"] = users & (lengths == 0)
+            found["lists_short"] = (lengths > 0) & (lengths < self.task.depth)
+            for name, is_faulty in rows.filter(like="listed_").items():
+                found[name] = np.bincount(rows["user"], is_faulty, len(users))
         return found

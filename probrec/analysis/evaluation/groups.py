@@ -8,6 +8,7 @@ import pandas as pd
 
 from probrec.analysis.evaluation.answers import Answers
 from probrec.core import SIDES, Side
+from probrec.data import Interactions
 from probrec.data.columns import brief
 from probrec.data.per_entry import in_entry_order
 
@@ -35,36 +36,44 @@ _BY_SUPPORT: dict[str, tuple[Side, Callable[[np.ndarray], pd.Categorical]]] = {
 }
 
 
-def grouped(answers: Answers, groups: Groups) -> tuple[np.ndarray, pd.Index]:
-    """Each test entry's group, and the groups' labels in order. A missing label is a group too."""
-    test, is_name = answers.task.test, not pd.api.types.is_list_like(groups)
+def grouped(answers: Answers, test: Interactions, groups: Groups) -> tuple[np.ndarray, pd.Index]:
+    """Each scored entry's group, and the groups' labels in order. A missing label is a group too.
+
+    Args:
+        test: as it was given, which is what any labels belong to.
+    """
+    is_name = not pd.api.types.is_list_like(groups)
     if is_name:
         labels = pd.Series(_column(answers, groups))
     elif isinstance(groups, pd.Series):
         labels = in_entry_order("groups", groups, test)
     else:
         labels = pd.Series(None if isinstance(groups, Mapping | Set | pd.DataFrame) else groups)
-    if len(labels) != len(test):
+    if not is_name and len(labels) != len(test):
         raise ValueError(
             f"groups must be a name, a label for each of the {len(test):,} entries, or a Series "
             'whose index is named "user" or "item".'
         )
+    if not is_name and answers.task.turns:
+        labels = labels.iloc[answers.task.turns.entry]
     codes, distinct = labels.factorize(sort=True, use_na_sentinel=False)
     if len(distinct) > _MOST_GROUPS:
         raise ValueError(
             f"There would be {len(distinct):,} groups, and the most is {_MOST_GROUPS:,}. "
-            "Give fewer labels, such as pd.qcut(column, 5)."
+            'Give fewer labels, such as pd.qcut(column, 5). Only groups="user" has no limit.'
         )
     return codes, pd.Index(list(distinct), name=groups if is_name else "group", tupleize_cols=False)
 
 
 def _column(answers: Answers, name: Groups) -> pd.Series | pd.Categorical:
     """Each test entry's label, from a named grouping, a column or a feature."""
-    test = answers.task.test
     if isinstance(name, str) and name in _BY_SUPPORT:
         side, band = _BY_SUPPORT[name]
-        return band(answers.support[side][getattr(test, f"{side}_index")])
-    known = list(entries := test.to_frame())
+        return band(answers.support[side][getattr(answers.task.test, f"{side}_index")])
+    if name == "repeats":
+        return pd.Categorical.from_codes(answers.is_repeat.astype(int), ["new", "repeat"])
+    test = answers.task.named_test
+    known = [*_BY_SUPPORT, "repeats", *(entries := test.to_frame())]
     if name in entries:
         return entries[name]
     for side in SIDES:
@@ -73,6 +82,6 @@ def _column(answers: Answers, name: Groups) -> pd.Series | pd.Categorical:
                 return features[name].iloc[getattr(test, f"{side}_index")]
             known += list(features)
     raise ValueError(
-        f"There is no {name!r} to group by. Choose from {brief([*_BY_SUPPORT, *known])}, or give a "
-        "label for each test entry."
+        f"There is no {name!r} to group by. Choose from {brief(known)}, or give a label for each "
+        "test entry."
     )

@@ -91,7 +91,8 @@ def gini(sample: Sample, k: int) -> float:
 
 def _mean_of_places(sample: Sample, k: int, of_items: np.ndarray) -> Estimate:
     user, item = _listed(sample, k)
-    return Estimate.mean(of_items[item], user, sample.task.test.n_users)
+    size = sample.task.test.n_users
+    return sample.ratio(np.bincount(user, of_items[item], size), np.bincount(user, None, size))
 
 
 def tail_share(sample: Sample, k: int) -> Estimate:

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from probrec.analysis.evaluation import auc, lists, values, weighted
 from probrec.analysis.evaluation.estimates import Estimate
 from probrec.analysis.evaluation.sample import Sample
-from probrec.analysis.evaluation.task import Task
+from probrec.analysis.evaluation.task import Task, UnavailableError
 from probrec.ops.settings import Count, checked
 
 _OF_ENTRIES: dict[str, Callable[[Sample], Estimate | float]] = {
@@ -48,30 +48,34 @@ _OF_LISTS: dict[str, Callable[[Sample, int], Estimate | float]] = {
     "novelty": lists.novelty,
 }
 _OF_CLICKS = ("auc", "user_auc", "brier", "log_loss")
+_OF_ALL_USERS = ("coverage", "gini", "effective_entries")
 _ON_REQUEST = ("graded_ndcg", "capped_recall")
 _LOSSES = ("rmse", "mae", "brier", "log_loss", "gini", "interval_width")
 _WEIGHTED = re.compile("ips_|snips_|dr_")
-_NAME = re.compile(r"(?:(warm|cold)_)?([a-z_]+)(?:@([1-9]\d*))?")
+_NAME = re.compile(r"(?:(warm|cold|repeat|new)_)?([a-z_]+)(?:@([1-9]\d*))?")
 
 
 class Metric(NamedTuple):
-    """A metric, the length of its lists if it has them, and "warm" or "cold" for those users."""
+    """A metric, the length of its lists if it has them, and the entries that it is `among`.
+
+    Those are all, or those of "warm" or "cold" users, or of items that are a "repeat" or "new".
+    """
 
     name: str
     k: int | None = None
-    users: str | None = None
+    among: str | None = None
 
     @classmethod
     def named(cls, text: object) -> "Metric | None":
         """The metric of a name such as "warm_ndcg@10", or None if it is no metric's."""
         if not (isinstance(text, str) and (spelled := _NAME.fullmatch(text))):
             return None
-        users, name, k = spelled.groups()
+        among, name, k = spelled.groups()
         is_known = name in _OF_LISTS or (name in _OF_ENTRIES and not k)
-        return cls(name, int(k) if k else None, users) if is_known else None
+        return cls(name, int(k) if k else None, among) if is_known else None
 
     def __str__(self) -> str:
-        return f"{self.users}_" * bool(self.users) + self.name + f"@{self.k}" * bool(self.k)
+        return f"{self.among}_" * bool(self.among) + self.name + f"@{self.k}" * bool(self.k)
 
     @property
     def is_loss(self) -> bool:
@@ -83,10 +87,19 @@ class Metric(NamedTuple):
         """Whether it depends on which entries are relevant."""
         return self.k is not None or self.name.endswith("auc")
 
+    def of_each_user(self, sample: Sample) -> np.ndarray:
+        """(users,) the metric of each one's entries alone, from one pass over the test."""
+        if self.name in _OF_ALL_USERS or self.name.startswith(("ips_", "dr_")):
+            raise UnavailableError("it is of all the users together")
+        metric = self._replace(name="user_auc") if self.name == "auc" else self
+        return cast(Estimate, metric(sample)).own
+
     def __call__(self, sample: Sample) -> Estimate | float:
-        if self.users:
+        if self.among in ("repeat", "new"):
+            sample = sample.within(sample.answers.is_repeat == (self.among == "repeat"))
+        elif self.among:
             cold = sample.answers.support["user"][sample.task.test.user_index] == 0
-            sample = sample.within(cold == (self.users == "cold"))
+            sample = sample.within(cold == (self.among == "cold"))
         return _OF_LISTS[self.name](sample, self.k) if self.k else _OF_ENTRIES[self.name](sample)
 
 
@@ -127,5 +140,5 @@ def defaults(task: Task, ks: list[int], any_cold: bool) -> list[Metric]:
     found = [Metric(name) for name in _OF_ENTRIES if clicks or name not in _OF_CLICKS]
     for k in ks:
         ndcg, *others = (Metric(name, k) for name in _OF_LISTS if name not in _ON_REQUEST)
-        found += [ndcg, *[ndcg._replace(users="warm")] * any_cold, *others]
+        found += [ndcg, *[ndcg._replace(among="warm")] * any_cold, *others]
     return [m for m in found if task.propensities is not None or not _WEIGHTED.match(m.name)]

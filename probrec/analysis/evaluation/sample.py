@@ -29,7 +29,7 @@ class Sample:
 
     def mean(self, values: np.ndarray, weight: np.ndarray | None = None) -> Estimate:
         """The sample's mean, given a value and perhaps a weight for each of the test's entries."""
-        test, some = self.task.test, self.entries
+        test, some = self.task.named_test, self.entries
         weight = None if weight is None else weight[some]
         return Estimate.mean(values[some], test.user_index[some], test.n_users, weight)
 
@@ -55,4 +55,8 @@ class Sample:
 
     def mean_by_user(self, values: np.ndarray) -> Estimate:
         """The mean over the ranked users of a value for each of the test's users."""
-        return Estimate.ratio(np.where(self.ranked, values, 0), self.ranked.astype(float))
+        return self.ratio(np.where(self.ranked, values, 0), self.ranked.astype(float))
+
+    def ratio(self, totals: np.ndarray, sizes: np.ndarray) -> Estimate:
+        """`Estimate.ratio` of amounts for each of the test's users. One's turns are one cluster."""
+        return Estimate.ratio(self.task.by_user(totals), self.task.by_user(sizes))

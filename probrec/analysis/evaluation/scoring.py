@@ -1,7 +1,6 @@
 """`evaluate` and `compare`: fits, and other libraries' results, against test data."""
 
-import contextlib
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,19 +8,19 @@ import pandas as pd
 
 from probrec.analysis.evaluation import frames, registry
 from probrec.analysis.evaluation.answers import Answers, FitAnswers
-from probrec.analysis.evaluation.estimates import Estimate, with_errors
 from probrec.analysis.evaluation.groups import Groups, grouped
-from probrec.analysis.evaluation.sample import Sample
-from probrec.analysis.evaluation.tables import Table, tabled
-from probrec.analysis.evaluation.task import Task, UnavailableError
+from probrec.analysis.evaluation.report import Report, Rows
+from probrec.analysis.evaluation.tables import Table, remark, tabled
+from probrec.analysis.evaluation.task import Task
 from probrec.analysis.evaluation.tidying import Results
+from probrec.analysis.evaluation.turns import TurnAnswers, task_in_turns
 from probrec.analysis.selection.propensities import Propensities
 from probrec.data import Interactions, as_interactions
 from probrec.data.joining import merge_labels
+from probrec.ops.settings import checked
 from probrec.results.fit import Fit
 from probrec.serving.new_entries import is_nameless, read_like
 
-Estimates = dict[str, Estimate | float]
 _Given = TypeVar("_Given")
 
 
@@ -33,6 +32,7 @@ def evaluate(
     metrics: str | Sequence[str] | None = None,
     train: Interactions | pd.DataFrame | None = None,
     history: Interactions | pd.DataFrame | None = None,
+    in_turn: bool = False,
     groups: Groups = None,
     threshold: float | None = None,
     interval: float | None = 0.9,
@@ -48,13 +48,18 @@ def evaluate(
         test: the held-out entries. They are matched by raw id.
         k: the length of the lists, several lengths, or None to skip the lists.
         metrics: the names of those to give, such as `["ndcg@100", "auc"]`. By default the usual
-            ones that apply. With "warm_" or "cold_" before it, one is of those users alone. One
+            ones that apply. With "warm_" or "cold_" before it, one is of those users alone; with
+            "repeat_" or "new_", of the items that the user had, or had not, picked before. One
             that does not apply is NaN, and if none does, the error says why.
         train: what a frame was made from. It tells which items were seen, and which are popular.
         history: entries of the test's users that were not trained on, as from `split_users`.
-        groups: what to give a row for each value of: "cold_users", "cold_items", "activity",
-            "popularity", a column or feature of the test, or a label for each of its entries. A
-            Series is aligned by its index: that of the test's frame, or ids named "user" or "item".
+        in_turn: whether to predict each of a user's test events from all that came before it, as
+            with the clicks of a session. Events at one time are one turn. A new user's first turn
+            is only history. Metrics of lists are then means over the turns.
+        groups: what to give a row for each value of: "user", "repeats", "cold_users", "cold_items",
+            "activity", "popularity", a column or feature of the test, or a label for each of its
+            entries. A Series is aligned by its index: that of the test's frame, or ids named "user"
+            or "item".
         threshold: the lowest relevant value. By default three quarters of the way up the rating
             scale. For events, counts and leave-one-out splits, every test item is relevant.
         interval: the probability of a posterior's intervals, or None to skip them.
@@ -76,6 +81,8 @@ def evaluate(
         Then the `threshold`, and counts of the test's entries and users and of a frame's faults.
         For `Choice`, `when_next` or `when_any` counts the users who were asked about that pick. It
         follows the test's split or, if there is none, its times, unless `when=` is given.
+        `repeats_left_out` counts the relevant items that no list could hold, since their users
+        had them already. If there are any, the series' name says so; `seen=True` lists them.
 
     Examples:
         >>> train, test = pr.split(pr.simulate_counts(200, 100, 3000))
@@ -85,10 +92,13 @@ def evaluate(
         >>> bool(ours["ndcg@10"] == theirs["ndcg@10"])
         True
     """
-    options = k, metrics, train, history, groups, threshold, interval, propensities, imputation
-    labels, found = _estimates([fit], test, *options, listing)
-    rows = [with_errors(estimates) for (estimates,) in found]
-    return rows[0] if labels is None else tabled(rows, labels, metrics is not None)
+    asked = k, metrics, train, history, in_turn, groups
+    options = *asked, threshold, interval, propensities, imputation
+    labels, rows = _rows([fit], test, *options, listing, is_paired=False)
+    if labels is not None:
+        return tabled(rows, labels, metrics is not None)
+    scores = rows.iloc[0]
+    return scores.rename(remark("repeats_left_out", scores) or None)
 
 
 def compare(
@@ -99,6 +109,7 @@ def compare(
     metrics: str | Sequence[str] | None = None,
     train: Interactions | pd.DataFrame | None = None,
     history: Interactions | pd.DataFrame | None = None,
+    in_turn: bool = False,
     groups: Groups = None,
     threshold: float | None = None,
     interval: float | None = 0.9,
@@ -115,7 +126,7 @@ def compare(
 
     Args:
         fits: by name, anything that `evaluate` takes. The first is the reference.
-        test, k, metrics, train, history, groups: as in `evaluate`.
+        test, k, metrics, train, history, in_turn, groups: as in `evaluate`.
         threshold, interval, propensities, imputation, **listing: as in `evaluate`.
 
     Examples:
@@ -125,41 +136,31 @@ def compare(
     """
     if not isinstance(fits, Mapping) or not fits:
         raise ValueError('fits must be a dictionary of named fits, such as {"a": fit_a}.')
-    options = k, metrics, train, history, groups, threshold, interval, propensities, imputation
-    labels, found = _estimates(list(fits.values()), test, *options, listing)
-    rows = [row for group in found for row in _paired(group)]
+    asked = k, metrics, train, history, in_turn, groups
+    options = *asked, threshold, interval, propensities, imputation
+    labels, rows = _rows(list(fits.values()), test, *options, listing, is_paired=True)
     index = pd.Index(list(fits), name="fit", tupleize_cols=False)
     index = index if labels is None else pd.MultiIndex.from_product([labels, index])
     return tabled(rows, index, metrics is not None)
 
 
-def _paired(group: list[Estimates]) -> Iterable[pd.Series]:
-    """A row for each fit, with its differences from the first that has each metric."""
-    references: dict[str, Estimate] = {}
-    for estimates in group:
-        differences: Estimates = {
-            f"{name}_diff": estimate.minus(references.setdefault(name, estimate))
-            for name, estimate in estimates.items()
-            if isinstance(estimate, Estimate)
-        }
-        yield pd.concat([with_errors(estimates), with_errors(differences)])
-
-
-def _estimates(
+def _rows(
     scored: list[Fit | Results],
     test: Interactions | pd.DataFrame,
     k: int | Sequence[int] | None,
     metrics: str | Sequence[str] | None,
     train: Interactions | pd.DataFrame | None,
     history: Interactions | pd.DataFrame | None,
+    in_turn: bool,
     groups: Groups,
     threshold: float | None,
     interval: float | None,
     propensities: Propensities | None,
     imputation: Fit | None,
     listing: dict[str, Any],
-) -> tuple[pd.Index | None, list[list[Estimates]]]:
-    """The groups' labels and, for each group, the estimates of each thing that is scored."""
+    is_paired: bool,
+) -> Rows:
+    """The groups' labels and, for each group, a row for each thing that is scored."""
     groups, propensities = _beside(test, groups), _beside(test, propensities)
     fits, ks = [each for each in scored if isinstance(each, Fit)], registry.lengths(k)
     if train is not None:
@@ -181,32 +182,31 @@ def _estimates(
     task = Task(
         test, fits, train, history, depth, threshold, interval, propensities, imputation, listing
     )
+    if checked("in_turn", in_turn, bool):
+        if len(fits) < len(scored):
+            raise ValueError(
+                "A frame cannot answer in turn. Give a Fit, or make each turn a user of its own."
+            )
+        task = task_in_turns(task)
     answers = [_answers(task, each) for each in scored]
-    any_cold = train is not None and not answers[0].support["user"][test.user_counts > 0].all()
-    cold_are_grouped = isinstance(groups, str) and groups in ("cold_users", "activity")
-    wanted = named or registry.defaults(task, ks, any_cold and not cold_are_grouped)
+    is_tested, name = task.test.user_counts > 0, groups if isinstance(groups, str) else None
+    any_cold = train is not None and not answers[0].support["user"][is_tested].all()
+    wanted = named or registry.defaults(
+        task, ks, any_cold and name not in ("cold_users", "activity")
+    )
+    report = Report(wanted, is_named=bool(named), is_paired=is_paired)
 
-    codes, labels = np.zeros(len(test), bool), None
-    if groups is not None:
-        codes, labels = grouped(answers[0], groups)
-    found: list[list[Estimates]] = [[] for _ in range(1 if labels is None else len(labels))]
-    reasons: dict[str, str] = {}
-    while answers:  # Each one's predictions and lists are freed before the next one's are made.
-        each = answers.pop(0)
-        for code, group in enumerate(found):
-            sample, estimates = Sample(each, codes == code), {}
-            for metric in wanted:
-                try:
-                    estimates[str(metric)] = metric(sample)
-                except UnavailableError as reason:
-                    reasons[str(metric)] = str(reason)
-            ranked = any(metric.ranks for metric in wanted if str(metric) in estimates)
-            group.append(estimates | _counts(sample, ranked or (bool(fits) and not named)))
-    if (named or ks) and not any(str(metric) in row for metric in wanted for row in found[0]):
+    if name == "user":
+        table = report.by_user(answers)
+    else:
+        whole = np.zeros(len(task.test), bool), None
+        table = report.by_group(
+            answers, *(whole if groups is None else grouped(answers[0], test, groups))
+        )
+    if (named or ks) and not report.available:
         name = str(wanted[0]) if named else f"ndcg@{ks[0]}"
-        raise ValueError(f"There is no {name} here: {reasons[name]}.")
-    blank = dict.fromkeys(map(str, named), np.nan)
-    return labels, [[blank | estimates for estimates in group] for group in found]
+        raise ValueError(f"There is no {name} here: {report.reasons[name]}.")
+    return table
 
 
 def _beside(test: Interactions | pd.DataFrame, given: _Given) -> _Given:
@@ -221,30 +221,10 @@ def _beside(test: Interactions | pd.DataFrame, given: _Given) -> _Given:
 
 def _answers(task: Task, scored: Fit | Results) -> Answers:
     if isinstance(scored, Fit):
-        return FitAnswers(task, scored)
+        return TurnAnswers(task, task.turns, scored) if task.turns else FitAnswers(task, scored)
     if isinstance(scored, Mapping | pd.Series) or hasattr(scored, "columns"):
         return frames.FrameAnswers(task, scored)
     raise ValueError(
         f"Only a Fit, or a frame of lists or predictions, can be evaluated, not "
         f"{type(scored).__name__}. Call fit(model, data) first."
     )
-
-
-def _counts(sample: Sample, ranks: bool) -> Estimates:
-    """The numbers of entries and users behind the metrics, and of any faults in the answers."""
-    answers, test, entries = sample.answers, sample.task.test, sample.entries
-    present = np.bincount(test.user_index[entries], minlength=test.n_users) > 0
-    users = sample.ranked if ranks else present
-    counts: Estimates = {"threshold": sample.task.threshold} if ranks else {}
-    counts["entries"] = entries.sum()
-    if ranks:
-        counts |= {"users_ranked": int(users.sum()), "users_skipped": int(np.sum(present & ~users))}
-    with contextlib.suppress(UnavailableError):
-        cold = {side: support == 0 for side, support in answers.support.items()}
-        unknown = cold["user"][test.user_index] | cold["item"][test.item_index]
-        counts["unknown"] = np.sum(entries & unknown)
-        counts["also_in_train"] = np.sum(entries & answers.is_seen)
-        counts["users_cold"] = np.sum(users & cold["user"])
-    if answers.when is not None:
-        counts[f"when_{answers.when}"] = int(users.sum())
-    return counts | answers.faults(entries, users)

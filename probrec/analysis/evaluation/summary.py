@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import stdtr
 
 from probrec.analysis.evaluation.registry import Metric
-from probrec.analysis.evaluation.tables import Table, tabled
+from probrec.analysis.evaluation.tables import Table, stacked, tabled
 
 
 def corrected_error(by_fold: pd.Series, held_ratio: float) -> float:
@@ -53,7 +53,7 @@ def summarize(runs: pd.DataFrame, reference: object = None) -> Table:
         references = [own for model, own in by_fold.items() if reference in (None, model)]
         rows |= {(*group, model): _row(own, references) for model, own in by_fold.items()}
     index = pd.DataFrame(list(rows), columns=keys).set_index(keys).index
-    return tabled(list(rows.values()), index, runs.attrs.get("named", False))
+    return tabled(stacked(list(rows.values())), index, runs.attrs.get("named", False))
 
 
 def _row(own: pd.DataFrame, references: list[pd.DataFrame]) -> dict[str, float]:

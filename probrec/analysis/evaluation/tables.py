@@ -15,9 +15,12 @@ _HEADLINE = ("rmse", "snips_rmse", "log_density", "auc", "log_loss", "ndcg", "re
 
 _FEW = 4  # A table with no more metrics than this prints them all, since they fit on a line.
 
+_MOST_ROWS, _END_ROWS = 200, 10  # A longer table, as of users, prints only its first and last rows.
+
 _REMARKS = {
     "users_cold": "users are cold: nothing is known of them, so models can hardly differ on them",
     "also_in_train": "test entries are in cells that were seen in training",
+    "repeats_left_out": "test items are repeats, which lists leave out unless seen=True",
     "when_next": "users were asked about their next pick",
     "when_any": "users were asked about a pick from anywhere in their history",
     "predictions_missing": "test entries have no prediction, and get the worst",
@@ -95,6 +98,10 @@ class Table(pd.DataFrame):
         return list(found) if self.attrs.get("named") or len(found) <= _FEW else usual
 
     def _shown(self) -> pd.DataFrame:
+        if len(self) > _MOST_ROWS:
+            ends = Table(self.iloc[np.r_[:_END_ROWS, -_END_ROWS:0]])
+            ends.attrs = self.attrs
+            return ends._shown()
         shown = pd.DataFrame({n: self._cells(n, 4, "{} ± {}") for n in self._main()}, self.index)
         if "entries" in self and self["entries"].nunique() > 1:  # The rows are groups.
             shown["entries"] = self["entries"].round().astype("Int64")
@@ -102,7 +109,7 @@ class Table(pd.DataFrame):
 
     def _remarks(self) -> list[str]:
         """A sentence for each count of a fault or of cold users, naming the rows that have it."""
-        remarks = []
+        remarks = [f"These are the ends of {len(self):,} rows."] * (len(self) > _MOST_ROWS)
         for name in self.columns.intersection(list(_REMARKS), sort=False):
             if not len(rows := self[self[name] > 0]):
                 continue
@@ -113,7 +120,8 @@ class Table(pd.DataFrame):
             where = ""
             for level in range(rows.index.nlevels):
                 if len(labels := rows.index.unique(level)) < len(self.index.unique(level)):
-                    where += ", ".join(map(str, labels)) + ": "
+                    more = f" and {len(labels) - _END_ROWS:,} more" * (len(labels) > _END_ROWS)
+                    where += f"{', '.join(map(str, labels[:_END_ROWS]))}{more}: "
             remarks.append(f"{where}{count} {_REMARKS[name]}.")
         return [*remarks, f"± is a standard error. See .columns for all {self.shape[1]} columns."]
 
@@ -163,12 +171,20 @@ class Table(pd.DataFrame):
         return pd.DataFrame(zip(*columns, strict=True), columns=header)
 
 
-def tabled(
-    rows: Sequence[pd.Series | Mapping[str, object]], index: pd.Index | None, named: bool
-) -> Table:
-    """A table with every column that any row has. `named` says that the user chose them."""
-    columns = dict.fromkeys(n for row in sorted(rows, key=len, reverse=True) for n in dict(row))
-    table = Table(rows, index, list(columns))
+def remark(name: str, scores: pd.Series) -> str:
+    """What a count among some scores means, or nothing if there is none."""
+    return f"{scores[name]:,.0f} {_REMARKS[name]}" if scores.get(name) else ""
+
+
+def stacked(rows: Sequence[pd.Series | Mapping[str, object]]) -> pd.DataFrame:
+    """A frame with every column that any row has."""
+    names = (name for row in sorted(rows, key=len, reverse=True) for name in dict(row))
+    return pd.DataFrame(rows, columns=list(dict.fromkeys(names)))
+
+
+def tabled(rows: pd.DataFrame, index: pd.Index, named: bool) -> Table:
+    """The rows as a table with this index. `named` says that the user chose the metrics."""
+    table = Table(rows.set_axis(index))
     table.attrs["named"] = named
     return table
 

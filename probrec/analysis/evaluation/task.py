@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,25 @@ def with_filters_read(options: Mapping[str, Any], catalogue: pd.Index) -> dict[s
     return read
 
 
+class Turns(NamedTuple):
+    """How a test was divided for `in_turn=True`. A turn is one user's events at one time.
+
+    Attributes:
+        whole: the task of all the test's events, asked at once.
+        step, is_scored: (events,) each one's turn, from 0 within its user; and whether it counts.
+        test: the events that are scored, under their users' own ids.
+        user: (turns,) the position of each scored turn's user.
+        entry: (scored events,) the entry of the given test that each is part of.
+    """
+
+    whole: "Task"
+    step: np.ndarray
+    is_scored: np.ndarray
+    test: Interactions
+    user: np.ndarray
+    entry: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """The arguments of `evaluate`, and what follows from them alone.
@@ -42,6 +61,7 @@ class Task:
         train: what the frames were made from, if that is known.
         depth: the longest list that a metric reads.
         given_threshold, given_listing: `threshold=` and the arguments for `recommend`, as given.
+        turns: with `in_turn=True`, what the users of `test` stand for.
     """
 
     test: Interactions
@@ -54,6 +74,17 @@ class Task:
     propensities: Propensities | None
     imputation: Fit | None
     given_listing: Mapping[str, Any]
+    turns: Turns | None = None
+
+    @property
+    def named_test(self) -> Interactions:
+        """The test under its users' own ids."""
+        return self.turns.test if self.turns else self.test
+
+    def by_user(self, amounts: np.ndarray) -> np.ndarray:
+        """An amount for each user of `test`, added up for each user of `named_test`."""
+        turns = self.turns
+        return np.bincount(turns.user, amounts, turns.test.n_users) if turns else amounts
 
     @cached_property
     def listing(self) -> dict[str, Any]:
@@ -82,6 +113,8 @@ class Task:
     @cached_property
     def threshold(self) -> float:
         """The lowest relevant value."""
+        if self.turns:
+            return self.turns.whole.threshold
         if self.given_threshold is not None:
             return checked("threshold", self.given_threshold, float)
         test = self.test

@@ -3,7 +3,7 @@
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple, cast
 
@@ -22,6 +22,7 @@ from probrec.core import Component, Path, Recommender
 from probrec.core.feature_use import UnusedFeaturesWarning
 from probrec.core.intake import as_taken
 from probrec.data import Interactions, as_interactions, split, split_users
+from probrec.data.timeline import Moment
 from probrec.fitting import fit
 from probrec.ops.settings import Count, checked
 from probrec.serving.new_entries import read_like
@@ -60,6 +61,8 @@ def tune(
     validation: Interactions | pd.DataFrame | float | None = None,
     history: Interactions | pd.DataFrame | None = None,
     folds: Folds | None = None,
+    by: str | None = None,
+    at: Moment | Sequence[Moment] | None = None,
     metric: str | None = None,
     options: Mapping[str, Any] | None = None,
     trials: int = 30,
@@ -82,6 +85,8 @@ def tune(
         history: the known entries of the users of `validation`, if they are not in `data`.
         folds: in place of `validation`, a number of folds or a list of splits to average over, as
             in `cross_validate`.
+        by: another kind of validation than that of the data's own split, as in `kfold`.
+        at: the moment from which on to validate, or several for rolling folds, as in `kfold`.
         metric: one of `evaluate`'s; by default "rmse" for ratings and else "ndcg". Lists have
             the length in its name, or else the `k` of `options`, or 10.
         options: further arguments of `evaluate`, such as `{"threshold": 3}`.
@@ -103,7 +108,7 @@ def tune(
     combinations = [dict(zip(ends, c, strict=True)) for c in itertools.product(*ends.values())]
     for changes in combinations:  # A bad value is refused before any fit.
         _with_settings(model, changes)
-    divided = _folds(data, validation, history, folds, seed)
+    divided = _folds(data, validation, history, folds, by, at, seed)
     for fold in divided:
         if fold.history is None:
             require_known_users(adapted, fold.train, fold.test)
@@ -205,25 +210,33 @@ def _folds(
     validation: Interactions | pd.DataFrame | float | None,
     history: Interactions | pd.DataFrame | None,
     folds: Folds | None,
+    by: str | None,
+    at: Moment | Sequence[Moment] | None,
     seed: int,
 ) -> list[Fold]:
     """The folds to validate on. Unless they are given, `data` is split as it was itself made."""
     has_entries = isinstance(validation, Interactions) or hasattr(validation, "columns")
     if history is not None and not has_entries:
         raise ValueError("history= goes with the entries in validation=. Give both, or neither.")
-    if folds is not None:
+    if folds is not None or at is not None:
         if validation is not None:
-            raise ValueError("Give folds= or validation=, not both.")
-        return folds_of(data, folds, None, seed)
+            raise ValueError(
+                f"Give {'at' if folds is None else 'folds'}= or validation=, not both."
+            )
+        return folds_of(data, folds, by, at, seed)
     if has_entries:
+        if by is not None:
+            raise ValueError("by= is for making a validation part. With one given, leave it out.")
         return [Fold(data, as_interactions("validation", read_like(data, validation)), history)]
-    part, share = data.part, cast(float | None, validation)
-    per_user = int(part.test) if part and part.test >= 1 else None
-    if part and part.users:
+    share, own = cast(float | None, validation), kind_of_split(data)
+    by, part = by or own, data.part if by in (None, own) else None
+    if by in ("new_users", "later_users"):
+        usual = ("user", None) if by == "new_users" else ("time", 1)  # As in `kfold`.
+        by, test = (part.by, part.test_size) if part else usual
         users = _VALIDATION_SHARE if share is None else share
-        return [Fold.of(split_users(data, users, per_user or part.test, by=part.by, seed=seed))]
-    size = (per_user or _VALIDATION_SHARE) if share is None else share
-    return [Fold.of(split(data, size, by=kind_of_split(data), seed=seed))]
+        return [Fold.of(split_users(data, users, test, by=by, seed=seed))]
+    per_user = part.test_size if part and part.test >= 1 else None
+    return [Fold.of(split(data, per_user if share is None else share, by=by, seed=seed))]
 
 
 def _search(

@@ -138,7 +138,7 @@ class _Splitter:
             known, picked = self._one_of_the_counts()
             few = (self._a_few(picked)[0] | picked) & known
             self._ask_both("next", [(known, picked)], [(known, picked), (few, picked)])
-        if not (self.data.part and self.data.part.by == "time"):  # That has strangers of its own.
+        if not (self.data.part and self.data.part.within == "time"):  # That has its own strangers.
             self._ask_strangers()
         if self.is_new.any():  # All their picks can say which of the new items a user prefers.
             is_new = self.is_new[self.item]
@@ -230,7 +230,7 @@ class _Splitter:
 
     def _steps(self) -> list[Masks]:
         """For each of the last few baskets, or picks if the test is of picks: before it, and it."""
-        ranks = self._ranks_from_last(not (self.data.part and self.data.part.by == "latest"))
+        ranks = self._ranks_from_last(not (self.data.part and self.data.part.within == "latest"))
         lasts = np.zeros(self.data.n_users, int)
         np.maximum.at(lasts, self.user, ranks)
         users = np.count_nonzero(lasts)
@@ -245,10 +245,10 @@ class _Splitter:
     def _last_stretch(self) -> list[Masks]:
         """If the test has all that followed a cut, or several picks of each user: the like."""
         part = self.data.part
-        if part and part.by == "time":
+        if part and part.within == "time":
             is_late = self.time > np.nanquantile(self.time, 1 - _SHARE)
             self.held |= is_late
-        elif part and part.by == "latest" and part.test != 1:
+        elif part and part.within == "latest" and part.test != 1:
             sizes = np.diff(self.all.indptr)[self.user]
             wanted = np.minimum(
                 part.test * sizes if part.test < 1 else part.test, 2 * _SHARE * sizes

@@ -5,8 +5,10 @@ any. A catalogue's own unpicked items may not be, so their probabilities are sca
 """
 
 import numpy as np
+import pandas as pd
 
 from probrec.data import Interactions
+from probrec.data.timeline import baskets
 
 _MOST_NEW = 0.5
 """Items with no picks together count for at most this share of the others. If a catalogue has more
@@ -28,10 +30,12 @@ def share_of_new(data: Interactions, picks: np.ndarray) -> np.ndarray:
     A random split that holds out h entries for each that it keeps takes all the picks of about h
     times as many items as it leaves with one. Those are unpopular, and only the rest are new.
     """
-    if not (data.part and data.part.by in ("random", "user", "latest")):
+    if not (data.part and data.part.by in ("random", "user", "latest", "basket")):
         return np.ones(len(picks))
     size, unpicked = data.part.test, picks == 0
-    held_out = size / (1 - size) if size < 1 else size * data.n_users / len(data)
+    is_of_baskets = data.part.by == "basket" and data.time is not None and pd.notna(data.time).all()
+    units = baskets(data.events())[1].sum() if is_of_baskets else len(data)
+    held_out = size / (1 - size) if size < 1 else size * data.n_users / units
     unpopular = min(held_out * np.sum(data.item_counts == 1) / max(unpicked.sum(), 1), 1)
     relative = min(_PICKS_OF_UNPOPULAR / picks[~unpicked].mean(), 1)
     return np.where(unpicked, 1 - unpopular + unpopular * relative, 1)
