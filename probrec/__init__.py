@@ -9,6 +9,7 @@ from probrec.analysis.evaluation.tuning import Range, tune
 from probrec.analysis.interpretation import checks, latent
 from probrec.analysis.interpretation.overlap import overlap
 from probrec.analysis.interpretation.prior_predictive import simulate_prior
+from probrec.analysis.policies.policy_value import evaluate_policy
 from probrec.analysis.selection.anchoring import fit_anchored
 from probrec.analysis.selection.doubly_robust import fit_doubly_robust
 from probrec.analysis.selection.planning import plan_anchor
@@ -105,6 +106,7 @@ __all__ = [
     "dot",
     "estimate_propensities",
     "evaluate",
+    "evaluate_policy",
     "fit",
     "fit_anchored",
     "fit_doubly_robust",

@@ -1,0 +1,198 @@
+"""`Policy`: what a new policy would show in place of each row of a log."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from probrec.analysis.policies.impressions import Impressions, joint_codes
+from probrec.data.cleaning import as_numbers
+from probrec.data.columns import Table, as_frame, brief
+from probrec.data.ids import append_ids, as_ids, locate, match
+from probrec.results.fit import Fit
+
+_TOLERANCE = 2e-3
+"""On a sum of probabilities: enough for those that were rounded to be written to a file."""
+
+
+class Policy(NamedTuple):
+    """A distribution over the items for each *situation*: a user, a position and a context.
+
+    Attributes:
+        situation: (rows,) that of each row of the log.
+        probability: (rows,) the policy's probability of showing each row's own item.
+        items: the log's catalogue, and then the policy's other items.
+        owner, item, share: (entries,) a situation, a position in `items`, and that item's share of
+            what the policy shows there. The shares of a situation sum to 1.
+        slot: (situations,) `Impressions.slot` of each; all 0 if the policy has no positions.
+        k: the length of the lists if their order is ignored, else 1. A share is a probability / k.
+    """
+
+    situation: np.ndarray
+    probability: np.ndarray
+    items: pd.Index
+    owner: np.ndarray
+    item: np.ndarray
+    share: np.ndarray
+    slot: np.ndarray
+    k: int
+
+    def mean_of(self, values: np.ndarray) -> np.ndarray:
+        """(situations,) the policy's mean of some values, one for each of its entries."""
+        return np.bincount(self.owner, self.share * values, len(self.slot))
+
+
+def read_policy(
+    policy: Fit | Table, log: Impressions, k: int | None, options: Mapping[str, Any]
+) -> Policy:
+    """From the arguments of `evaluate_policy`."""
+    if k is not None and log.position is not None:
+        raise ValueError(f"The log's {log.position!r} gives the lists' length. Leave k= out.")
+    if isinstance(policy, Fit):
+        return _of_frame(_lists_of_fit(policy, log, k or 1, options), log, k or 1)
+    if not hasattr(policy, "columns"):
+        raise ValueError(
+            'policy must be a Fit, or a frame with the columns "user", "item" and "probability", '
+            f"not {type(policy).__name__}."
+        )
+    if options:
+        raise ValueError(f"{next(iter(options))}= is for a policy that is a Fit. Leave it out.")
+    return _of_frame(as_frame(policy), log, k)
+
+
+def _lists_of_fit(fit: Fit, log: Impressions, k: int, options: Mapping[str, Any]) -> pd.DataFrame:
+    """The frame of the lists that a fit makes for the log's users, each in their own context."""
+    given, first = dict(options.get("context") or {}), 1
+    if log.position is not None:
+        positions = log.context[log.position]
+        if positions.dtype.kind not in "iuf" or ((positions % 1 != 0) | (positions < 0)).any():
+            raise ValueError(
+                f"A fit's lists need positions counted from 0 or from 1, and {log.position!r} "
+                "holds others. Number them, or give the policy as a frame."
+            )
+        first = min(int(positions.min()), 1)
+        k = int(positions.max()) - first + 1
+        if log.position in fit.columns_read:  # Items are ranked as if each stood first.
+            given.setdefault(log.position, first)
+
+    read = [name for name in fit.columns_read if name in log.context and name not in given]
+    user, frames = pd.Series(log.data.user_index), []
+    groups = user.groupby([log.context[name] for name in read], dropna=False) if read else None
+    for values, own in [((), user)] if groups is None else groups:
+        context = dict(zip(read, values, strict=True))
+        users, request = log.data.users[own.unique()], {**options, "context": given | context}
+        if options.get("by") in ("thompson", "sample"):
+            lists = fit.top_k_probabilities(users, k, positions=log.position is not None, **request)
+        else:
+            lists = fit.recommend(users, k, **request).assign(probability=1.0)
+        frame = lists[["user", "item", "probability"]].copy()
+        if log.position is not None:
+            context[log.position] = lists.get("position", lists.get("rank")) + first - 1
+        for name, value in context.items():
+            frame[name] = value
+        frames.append(frame)
+    return pd.concat(frames, ignore_index=True)
+
+
+def _of_frame(frame: pd.DataFrame, log: Impressions, k: int | None) -> Policy:
+    frame = _checked(frame, log)
+    keys = [name for name in ("user", *log.context) if name in frame and name != "probability"]
+    situation, owner = _situations(frame, log, keys)
+    probability = as_numbers(frame["probability"], "probability").to_numpy(float)
+    if not ((probability >= 0) & (probability <= 1 + _TOLERANCE)).all():
+        raise ValueError("Some of the policy's probabilities are missing, below 0 or above 1.")
+
+    item, names = as_ids(frame["item"], "item").factorize()
+    locate(log.data.items, names, "item")  # It refuses ids of another type than the log's.
+    items = append_ids(log.data.items, names, "item")
+    kept = owner >= 0  # The others are for situations that the log does not have.
+    owner, item, probability = (
+        owner[kept],
+        match(items, names, "item")[item[kept]],
+        probability[kept],
+    )
+    cells = pd.Index(owner * len(items) + item)
+    if cells.has_duplicates:
+        twice = cells.duplicated()
+        raise ValueError(
+            f"The policy has several rows for the item {items[item[twice]].tolist()[0]!r}"
+            f"{_where(log, keys, situation == owner[twice][0])}. Give one. If they differ in "
+            "another column, the log needs that column as context."
+        )
+
+    totals = np.bincount(owner, probability, situation.max() + 1)
+    k = _length(totals[situation], log, keys, k)
+    logged = np.append(probability, 0)[
+        cells.get_indexer(situation * len(items) + log.data.item_index)
+    ]
+    slot = np.zeros(len(totals), np.intp)
+    if log.position in keys:
+        slot[situation] = log.slot
+    return Policy(situation, logged, items, owner, item, probability / totals[owner], slot, k)
+
+
+def _checked(frame: pd.DataFrame, log: Impressions) -> pd.DataFrame:
+    """The frame, with its positions under the log's name for them."""
+    if frame.columns.has_duplicates or not {"item", "probability"} <= {*frame}:
+        raise ValueError(
+            'A policy needs one column each of "item", "probability" and, unless it is the same '
+            f'for everyone, "user". It has {brief(frame)}. For fixed lists, add probability=1.'
+        )
+    if "position" not in frame or log.position in frame:
+        return frame
+    if log.position is None:
+        raise ValueError(
+            "The policy has positions and the log has none. Load the log with its positions as "
+            "context, and name them with position=. If its propensities are of being anywhere in "
+            'the list, sum the policy over "position".'
+        )
+    return frame.rename(columns={"position": log.position})
+
+
+def _situations(
+    frame: pd.DataFrame, log: Impressions, keys: list[Hashable]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The situation of each row of the log, and of each of the frame; -1 if the log lacks it."""
+    size = len(log.data)
+    codes = np.zeros(size + len(frame), np.int64)
+    for key in keys:
+        if key == "user":
+            own, other = log.data.user_index, locate(log.data.users, frame[key], "user")
+        else:
+            own, values = log.context[key].factorize(use_na_sentinel=False)
+            other = pd.Index(np.asarray(values)).get_indexer(np.asarray(frame[key]))
+        codes = joint_codes(codes, np.append(own, other) + 1)
+    situation, owner = codes[:size], codes[size:]  # The log's rows came first, and so its codes.
+    return situation, np.where(owner <= situation.max(), owner, -1)
+
+
+def _length(totals: np.ndarray, log: Impressions, keys: list[Hashable], k: int | None) -> int:
+    """The whole number that the probabilities sum to, given their sum at each row of the log."""
+    if (is_empty := totals == 0).any():
+        raise ValueError(
+            f"The policy shows nothing{_where(log, keys, is_empty)}, and so in {is_empty.sum():,} "
+            "of the log's rows. Drop those rows, or extend the policy: it needs each of the log's "
+            "users and positions, counted alike. A fit that has no items left may need seen=True."
+        )
+    length = k or max(round(np.median(totals)), 1)
+    if (is_off := np.abs(totals / length - 1) > _TOLERANCE).any():
+        raise ValueError(
+            f"The policy's probabilities sum to {totals[is_off][0]:.4g}"
+            f"{_where(log, keys, is_off)}, not to {length}. Give every item that it may show, or "
+            "divide them by their sum."
+        )
+    if length > 1 and log.position is not None:
+        raise ValueError(
+            f"The policy's probabilities sum to {length}, and the log has positions. Give them "
+            "for each position, as top_k_probabilities(positions=True) does. If the log's "
+            "propensities are of being anywhere in the list, pass position=False."
+        )
+    return length
+
+
+def _where(log: Impressions, keys: list[Hashable], is_wrong: np.ndarray) -> str:
+    """The situation of the first of some rows of the log, for a message."""
+    row = log.data.take([is_wrong.argmax()]).to_frame()
+    words = ", ".join(f"{key} {row[key].tolist()[0]!r}" for key in keys)
+    return words and f" for {words}"
