@@ -33,10 +33,10 @@ SHAPES = {
 
 RANK, SWEEPS, LISTED_USERS = 64, 8, 16_384
 
-ROUNDING, MONTE_CARLO = 0.02, 0.2
+ROUNDING, MONTE_CARLO = 0.02, 0.1
 """Limits on a difference, as a share of the results' standard deviation. Both devices draw the same
 random numbers, so most runs differ by rounding alone. NUTS and slice sampling amplify that until
-the runs are as far apart as those of two seeds."""
+the runs are as far apart as those of two seeds, which is up to 0.05."""
 
 
 class Case(NamedTuple):

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import importlib
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -14,10 +16,11 @@ import pytest
 
 import probrec as pr
 from probrec.core import Conjugate
-from probrec.ops import backend, executors
+from probrec.ops import backend, executors, gram
 from probrec.serving import refitting
 from probrec.serving.scorers import draw_scorer, tiles
 from probrec.solvers.blocks import sweeps
+from probrec.solvers.solver import known_solvers
 from tests import grid
 from tests.solvers import sharded_run
 
@@ -144,6 +147,27 @@ def test_the_cpu_of_a_machine_with_an_accelerator_gets_the_cpus_settings(monkeyp
         with jax.default_device(device):
             assert backend.compiled(double) is for_cpu
             assert executors.in_threads(lambda _: backend.on_cpu(), range(2)) == [True, True]
+
+
+@pytest.mark.slow
+def test_the_device_check_covers_every_solver_and_fails_on_a_wrong_result(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    check = importlib.import_module("device_check")
+    solvers = {name for name in known_solvers() if hasattr(pr, name)}
+    assert {type(case.solver).__name__ for case in check.CASES.values()} == solvers
+    assert not any(case.solver.refusal(case.model) for case in check.CASES.values())
+
+    monkeypatch.setattr(check, "RANK", 2)
+    assert check.main(["--small", "--only", "EASE"]) == 0
+    printed = capsys.readouterr().out
+    assert jax.devices()[0].device_kind in printed
+    assert len(re.findall(r"^ +20K .* \d+\.\d+$", printed, re.M)) == 3
+
+    monkeypatch.setattr(gram, "on_cpu", lambda: jax.default_device.value == "cpu")
+    monkeypatch.setattr(gram, "inverse_on_device", lambda a: np.linalg.inv(a + np.eye(len(a))))
+    monkeypatch.setattr(check, "measure", lambda size: 1 / 0)
+    assert check.main(["--small", "--only", "EASE"]) == 1
+    assert "Failed: EASE, 20K" in capsys.readouterr().out
 
 
 @pytest.mark.slow
