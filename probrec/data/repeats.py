@@ -32,9 +32,13 @@ def merge(keys: np.ndarray, entries: Entries, how: str, keep_events: bool) -> En
 
     The last row is the latest when there are times. "mean" and "sum" average the weights.
     """
-    order = np.lexsort((entries["time"], keys)) if "time" in entries else keys.argsort(stable=True)
+    order = keys.argsort(stable=True)
     starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
     sizes = np.diff(starts, append=len(keys))
+    is_repeated = np.repeat(sizes > 1, sizes)
+    if "time" in entries:  # Sorting by time is the slow part, and only repeated cells need it.
+        rows = order[is_repeated]
+        order[is_repeated] = rows[np.lexsort((entries["time"][rows], keys[rows]))]
     last = order[starts + sizes - 1]
     merged = {name: array[last] for name, array in entries.items()}
     if how != "last":
@@ -44,7 +48,7 @@ def merge(keys: np.ndarray, entries: Entries, how: str, keep_events: bool) -> En
     input_order = last.argsort()
     merged = {name: array[input_order] for name, array in merged.items()}
     if keep_events and how == "sum" and "time" in entries:
-        rows = order[np.repeat(sizes > 1, sizes)]
+        rows = order[is_repeated]
         entry = np.repeat(input_order.argsort()[sizes > 1], sizes[sizes > 1])
         own = {name: entries[name][rows] for name in ("value", "time", "weight") if name in entries}
         merged["event_log"] = pd.DataFrame(own).assign(entry=entry)
