@@ -19,16 +19,13 @@ from probrec.ops import metropolis
 from probrec.ops.backend import once
 from probrec.ops.metropolis import SLICE_DEVIATES, WIDTH
 
-_OWN_GAP_DEVIATES = 8
-"""For the slice step in a user's gap, whose width is nearly right, so that six points will do."""
-
 
 def deviate_shapes(params: Params) -> dict[str, tuple[int, ...]]:
     """By name, the shapes of the standard normal values that the steps take."""
     gaps = len(params["cutpoints"]) - 1
     shapes = {"middle": (), "shared gaps": (gaps, SLICE_DEVIATES), "unit": (SLICE_DEVIATES,)}
     if "user_gaps" in params:
-        shapes["own gaps"] = gaps, _OWN_GAP_DEVIATES, len(params["user_gaps"])
+        shapes["own gaps"] = gaps, SLICE_DEVIATES, len(params["user_gaps"])
         shapes |= {"centred": (gaps + 2, SLICE_DEVIATES), "gap scale": (SLICE_DEVIATES,)}
     return shapes
 

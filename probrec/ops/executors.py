@@ -144,7 +144,7 @@ class Threads:
         return jax.device_put(entries)
 
     def whole(self, function: Kernel, shared: PyTree, scattered: PyTree) -> PyTree:
-        function = compiled(function, level=self.level, long_loops=self.level > 0)
+        function = compiled(function, level=self.level)
         self._check(function, shared, scattered)
         return function(shared, scattered)
 

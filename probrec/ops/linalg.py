@@ -1,5 +1,6 @@
 """Modes of and draws from a batch of small Gaussians."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -7,12 +8,16 @@ import jax.numpy as jnp
 
 from probrec.ops.backend import once
 
+_SMALL_SIZE, _LARGE_BATCH = 25, 64
+"""Many small systems are solved twice as fast side by side. At 33 unknowns it gains nothing."""
+
 
 def gram(design: jax.Array, weight: jax.Array) -> jax.Array:
     """(n, D, D) the weighted sums of outer products of the rows of `design`, (n, width, D)."""
-    # XLA's fast batched product wants this layout, and would undo a bare transpose.
+    # XLA's fast batched product wants this layout. It would undo a bare transpose, and would copy
+    # an array of three axes once more.
     weighted = jnp.swapaxes(design * weight[..., None], 1, 2)
-    return jnp.einsum("cdw,cwe->cde", once(weighted), design)
+    return jnp.einsum("cdw,cwe->cde", once(weighted.ravel()).reshape(weighted.shape), design)
 
 
 def cholesky_solve(
@@ -32,6 +37,8 @@ def cholesky_solve(
     size = shift.shape[1]
     damping = 1 + 8 * jnp.finfo(shift.dtype).eps * jnp.eye(size)
     augmented = jnp.concatenate([precision * damping, shift[..., None]], axis=2)
+    if size <= _SMALL_SIZE and len(shift) >= _LARGE_BATCH:
+        return _side_by_side(jnp.moveaxis(augmented, 0, -1), 0.0 if noise is None else noise.T).T
     floor = jnp.finfo(shift.dtype).eps * jnp.diagonal(precision, axis1=1, axis2=2)
 
     def eliminate(j: int, upper: jax.Array) -> jax.Array:
@@ -50,6 +57,34 @@ def cholesky_solve(
         return solution.at[:, j].set((whitened[:, j] - known) / upper[:, j, j])
 
     return jax.lax.fori_loop(0, size, substitute, jnp.zeros_like(shift))
+
+
+def _side_by_side(augmented: jax.Array, noise: float | jax.Array) -> jax.Array:
+    """`cholesky_solve` with the batch as the last axis, along which every step is elementwise."""
+    size, eps = len(augmented), jnp.finfo(augmented.dtype).eps
+    column = jnp.arange(size + 1)[:, None]
+
+    def at(array: jax.Array, j: int, axis: int = 0) -> jax.Array:
+        return jax.lax.dynamic_index_in_dim(array, j, axis, False, allow_negative_indices=False)
+
+    def eliminate(j: int, upper: jax.Array) -> jax.Array:
+        given, above = at(augmented, j), once(at(upper, j, 1))
+        products = (above[k] * upper[k] for k in range(size - 1))
+        row = once(functools.reduce(jnp.subtract, products, given))
+        pivot = jnp.maximum(at(row, j), eps * at(given, j))
+        row = jnp.where(column > j, row, jnp.where(column == j, pivot, 0))
+        return jax.lax.dynamic_update_index_in_dim(upper, row * once(jax.lax.rsqrt(pivot)), j, 0)
+
+    upper = jax.lax.fori_loop(0, size, eliminate, jnp.zeros_like(augmented))
+
+    def substitute(done: int, values: jax.Array) -> jax.Array:
+        """After place j, `values` holds the solution. Up to it, what is left to solve for."""
+        j = size - 1 - done
+        above = at(upper, j, 1)
+        solved = once(at(values, j) / at(above, j))
+        return jnp.where(column[:-1] == j, solved, values - above * solved)
+
+    return jax.lax.fori_loop(0, size, substitute, upper[:, size] + noise)
 
 
 def sums(terms: jax.Array) -> jax.Array:

@@ -19,11 +19,21 @@ _LONGEST = 0.5
 WIDTH = 10.0
 """In guessed standard deviations, a slice step's width: enough if the guess is half too small."""
 
-LOG_SCALE_WIDTH = 3.0
-"""A slice step's width in the log of a scale. It covers most of even a half-normal prior."""
+LOG_SCALE_WIDTH = 6.0
+"""A slice step's width in the log of a scale. It covers even a half-normal prior."""
 
-SLICE_DEVIATES = 24
-"""A slice step takes two, and one for each point. So many shrink its interval ten thousandfold."""
+SLICE_DEVIATES = 3
+"""A slice step takes one each for its level, its interval and its proposal."""
+
+_MOST_PROBES = 28
+"""So many find the ends of a slice that is a hundred thousandth of its interval."""
+
+_END_SHARE = 0.05
+"""Each end of a slice is found to this share of its width. Then 97% of proposals are in it."""
+
+_JITTER = 0.15
+"""In widths of a slice. A mirrored value then has a correlation of about -0.7 with the last one,
+and its distance from the middle still mixes within a few steps."""
 
 
 class _Point(NamedTuple):
@@ -50,34 +60,56 @@ def slice_step(
     width: float | jax.Array,
     noise: jax.Array,
 ) -> jax.Array:
-    """A slice sampler's step (Neal, 2003) in one number, or in each of some independent ones.
+    """An overrelaxed slice step (Neal, 2003) in one number, or in each of some independent ones.
 
-    Points are drawn from an interval around `value`, which shrinks until one is above a random
-    level. If it covers the distribution, the result is nearly independent of `value`.
+    The slice is where the density is above a random level. Bisection narrows a random interval
+    around `value` to its ends. The value is mirrored in that interval, with some noise, and stays
+    as it was if that leaves the slice. From anywhere in the last interval the search would have
+    gone the same way, so the step is reversible for any density.
+
+    Where other sites hold this one still, it moves nearly twice as far as an independent draw.
 
     Args:
         addends: gives those of the log density or, for several numbers, each one's log density.
-        width: the interval's, which must not depend on `value`. Each doubling costs one more point.
-        noise: (2 + points, *value.shape) standard normal values. If so many points all fail, the
-            value stays as it was.
+        width: the interval's, which must not depend on `value`. Each doubling costs one more probe.
+        noise: (SLICE_DEVIATES, *value.shape) standard normal values.
     """
-    uniform = standard_normal.cdf(noise)
-    start, level, low = addends(value), jnp.log(uniform[0]), value - width * uniform[1]
+    uniform = standard_normal.cdf(noise[:2])
+    start, level, first = addends(value), jnp.log(uniform[0]), value - width * uniform[1]
 
-    def is_open(state: tuple[jax.Array, ...]) -> jax.Array:
-        return ~state[-1].all() & (state[-2] < len(noise))
+    def packed(arrays: tuple[jax.Array, ...]) -> PyTree:
+        """Single numbers as one array, which compiles as one kernel."""
+        return arrays if value.ndim else jnp.stack(arrays)
 
-    def attempt(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        found, low, high, count, is_done = state
-        point = low + (high - low) * uniform[count]
+    def attempt(state: PyTree) -> PyTree:
+        # `least` and `most` are the outermost probes within the slice. Until one is, they cross.
+        (low, high, least, most, _, _), count = state
+        below, above = least - low, high - most
+        is_found = (jnp.maximum(below, above) <= _END_SHARE * (most - least)) | (
+            count >= _MOST_PROBES
+        )
+        probe = jnp.where(below > above, low + least, most + high) / 2
+        probe = jnp.where(least > most, (low + high) / 2, probe)
+        mirrored = low + (high - value) + _JITTER * (high - low) * noise[2]
+        folded = 2 * jnp.clip(mirrored, low, high) - mirrored
+        point = jnp.where(is_found, folded, probe)
+
         gain = jax.tree.map(jnp.subtract, addends(point), start)
         is_inside = (gain if value.ndim else total(gain)) > level
-        low, high = jnp.where(point < value, point, low), jnp.where(point < value, high, point)
-        found = jnp.where(is_inside & ~is_done, point, found)
-        return found, low, high, count + 1, is_done | is_inside
+        shrinks, grows = ~is_found & ~is_inside, ~is_found & is_inside
+        new = (
+            jnp.where(shrinks & (point < value), jnp.maximum(low, point), low),
+            jnp.where(shrinks & (point > value), jnp.minimum(high, point), high),
+            jnp.where(grows, jnp.minimum(least, point), least),
+            jnp.where(grows, jnp.maximum(most, point), most),
+            jnp.where(is_inside & (low <= point) & (point <= high), point, value),
+            1.0 - is_found,
+        )
+        return packed(new), count + 1
 
-    state: PyTree = value, low, low + width, jnp.full((), 2, int), jnp.zeros(value.shape, bool)
-    return jax.lax.while_loop(is_open, attempt, state)[0]
+    last = first + width
+    state: PyTree = packed((first, last, last, first, value, jnp.ones_like(value))), 0
+    return jax.lax.while_loop(lambda state: state[0][-1].any(), attempt, state)[0][-2]
 
 
 def slice_steps(

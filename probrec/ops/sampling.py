@@ -64,7 +64,8 @@ def uniform(key: Key, shape: tuple[int, ...]) -> jax.Array:
 
 def normal(key: Key, shape: tuple[int, ...]) -> jax.Array:
     """Standard normal values."""
-    return once(2**0.5 * jax.lax.erf_inv(2 * uniform(key, shape) - 1))
+    flat = uniform(key, (math.prod(shape),))  # A short last axis would not be vectorised.
+    return once(2**0.5 * jax.lax.erf_inv(2 * flat - 1)).reshape(shape)
 
 
 def variates(

@@ -13,8 +13,18 @@ import math
 import jax
 import jax.numpy as jnp
 
+from probrec.ops.backend import once
+
 _TAIL = 10.0
 """T. Below -T the distribution function nears underflow, and its asymptote takes over."""
+
+_LONG = 2**10
+"""The fewest values for which a formula is cut into stages. See `_staged`."""
+
+
+def _staged(*arrays: jax.Array) -> tuple[jax.Array, ...]:
+    """Ends a stage of a long formula. As one kernel it is not vectorised, and is 8 times slower."""
+    return once(arrays) if arrays[0].size >= _LONG else arrays
 
 
 def cdf(z: jax.Array) -> jax.Array:
@@ -49,7 +59,8 @@ def log_mass(low: jax.Array, high: jax.Array) -> jax.Array:
     """The log probability of an interval, log (Phi(high) - Phi(low))."""
     low, high, _ = _lower_half(low, high)
     near, far = _near(high)
-    probability = cdf(near) - cdf(jnp.where(far > 1, near - (high - low) * far, low))
+    near, start = _staged(near, jnp.where(far > 1, near - (high - low) * far, low))
+    (probability,) = _staged(cdf(near) - cdf(start))
     return _log_far(jnp.maximum(probability, 1e-30), far)
 
 
@@ -67,7 +78,8 @@ def truncated(low: jax.Array, high: jax.Array, uniform: jax.Array) -> jax.Array:
     """Standard normal values within intervals, by inverting the distribution function."""
     low, high, sign = _lower_half(low, high)
     near, far = _near(high)
-    below = cdf(jnp.where(far > 1, near - (high - low) * far, low))
-    level = jnp.clip(below + uniform * (cdf(near) - below), 1e-37, 1 - 1e-7)
-    z = jax.scipy.special.ndtri(level)
+    near, start = _staged(near, jnp.where(far > 1, near - (high - low) * far, low))
+    below = cdf(start)
+    (level,) = _staged(jnp.clip(below + uniform * (cdf(near) - below), 1e-37, 1 - 1e-7))
+    (z,) = _staged(jax.scipy.special.ndtri(level))
     return sign * jnp.clip(jnp.where(far > 1, high + (z - near) / far, z), low, high)

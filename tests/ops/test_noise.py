@@ -67,6 +67,38 @@ def test_steps_reach_the_density_from_far_off(step):
     assert stats.kstest(values, stats.loggamma(3).cdf).pvalue > 0.01
 
 
+def slice_stepped(log_density, values, width):
+    noise = np.random.default_rng(1).standard_normal((metropolis.SLICE_DEVIATES, len(values)))
+    return metropolis.slice_step(log_density, jnp.asarray(values), width, jnp.asarray(noise))
+
+
+@pytest.mark.parametrize("width", [0.5, 8.0, 1e3])
+def test_a_slice_step_keeps_a_density_of_two_unlike_modes(width):
+    def log_density(x):
+        return jnp.logaddexp(-(x**2) / 2, -(((x - 3) / 0.2) ** 2) / 2 - np.log(0.2))
+
+    random = np.random.default_rng(0)
+    normal = random.standard_normal(100_000)
+    values = np.where(random.random(100_000) < 0.5, normal, 3 + 0.2 * normal)
+    moved = slice_stepped(log_density, values, width)
+    cdf = (stats.norm.cdf(moved) + stats.norm.cdf(moved, 3, 0.2)) / 2
+    assert stats.kstest(cdf, "uniform").pvalue > 0.01
+    assert np.mean(np.abs(moved - values) > 1e-5) > 0.8
+
+
+def test_a_slice_step_is_overrelaxed():
+    values = np.random.default_rng(0).standard_normal(100_000)
+    moved = slice_stepped(lambda x: -(x**2) / 2, values, 100.0)
+    assert np.corrcoef(values, moved)[0, 1] < -0.7
+    assert np.corrcoef(values**2, moved**2)[0, 1] < 0.75
+
+
+def test_long_arrays_of_intervals_give_what_short_ones_do():
+    low, high = jnp.tile(jnp.array(INTERVALS), (200, 1)).T
+    for function in (standard_normal.log_mass, lambda a, b: standard_normal.truncated(a, b, 0.3)):
+        np.testing.assert_allclose(function(low, high)[:7], function(low[:7], high[:7]), rtol=1e-4)
+
+
 def test_without_noise_langevin_climbs_to_the_mode():
     values = jax.lax.fori_loop(0, 60, lambda _, x: langevin(x, None), jnp.array([-4.0, 4.0]))
     np.testing.assert_allclose(values, np.log(3), atol=2e-3)

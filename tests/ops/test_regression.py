@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.tree_util import Partial
 
-from probrec.ops import chunks, executors, linalg, regression
+from probrec.ops import backend, chunks, executors, linalg, regression
 
 N, M, D = 30, 700, 3
 
@@ -110,8 +110,23 @@ def test_a_draw_is_the_mode_plus_whitened_noise(entries, overrelaxation):
     np.testing.assert_allclose(whitened, noise, atol=2e-3)
 
 
-def test_a_singular_system_gives_finite_rows():
-    assert np.isfinite(linalg.cholesky_solve(jnp.ones((1, 3, 3)), jnp.ones((1, 3)))).all()
+@pytest.mark.parametrize("count", [1, 64])
+def test_a_singular_system_gives_finite_rows(count):
+    assert np.isfinite(linalg.cholesky_solve(jnp.ones((count, 3, 3)), jnp.ones((count, 3)))).all()
+
+
+@pytest.mark.parametrize("size", [1, 2, 13])
+def test_a_large_batch_of_small_systems_is_solved_as_by_lapack(size):
+    random = np.random.default_rng(0)
+    design, (shift, noise) = (
+        random.normal(size=(64, size, 30)),
+        random.normal(size=(2, 64, size, 1)),
+    )
+    precision = design @ design.mT
+    expected = np.linalg.solve(precision, shift)
+    expected += np.linalg.solve(np.linalg.cholesky(precision).mT, noise)
+    found = backend.compiled(linalg.cholesky_solve)(precision, shift[..., 0], noise[..., 0])
+    np.testing.assert_allclose(found, expected[..., 0], atol=1e-5)
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)

@@ -128,7 +128,22 @@ def test_a_default_run_keeps_the_fewest_draws_that_pass(ratings, monkeypatch):
 
     monkeypatch.setattr(convergence, "diagnose", late)
     fit = pr.fit(pr.GaussianMF(rank=2), ratings[0], pr.Gibbs(), progress=False)
-    assert (len(fit.history), fit.chain_shape) == (100 + 400, (2, 200))
+    assert (len(fit.history), fit.chain_shape) == (50 + 400, (2, 200))
+
+
+@pytest.mark.parametrize(
+    ("failures", "sweeps", "draws"), [(0, 100, 100), (1, 150, 100), (2, 200, 200)]
+)
+def test_a_run_on_many_entries_is_checked_sooner(ratings, monkeypatch, failures, sweeps, draws):
+    checks = itertools.count()
+
+    def late(*_):
+        return convergence.Diagnostics(2, 0, 0, 2.0 if next(checks) < failures else 1.0, 0.0, 400)
+
+    monkeypatch.setattr(convergence, "diagnose", late)
+    monkeypatch.setattr("probrec.solvers.blocks.gibbs._MANY_ENTRIES", 0)
+    fit = pr.fit(pr.GaussianMF(rank=2), ratings[0], pr.Gibbs(), progress=False)
+    assert (len(fit.history), fit.chain_shape) == (50 + sweeps, (2, draws))
 
 
 def test_one_divergence_fails_the_rule():

@@ -18,6 +18,10 @@ _FEWEST_DRAWS, _MOST_DRAWS, _DRAW_BYTES = 200, 400, 2**30
 """The draws that an automatic run keeps of each chain. Two chains of 200 independent draws have a
 Monte Carlo error of 5%, the check's limit. Correlated ones may need 400, if they fit the bytes."""
 
+_MANY_ENTRIES = 2**19
+"""With more, sweeps are slow and most predictions are sure. So the check is first made on half of
+the fewest draws, which it often passes. With fewer entries it seldom would."""
+
 _CHECK_EVERY = 50
 """Kept draws between two convergence checks, which cost as much as several sweeps."""
 
@@ -41,15 +45,16 @@ class Gibbs(Solver):
         warmup: sweeps to discard.
         draws: draws to keep from each chain. Left out, the run goes on until it passes the
             convergence check, for up to 3,200 sweeps, and is thinned to 200 draws or, if the
-            check needs them and they take under 1 GB, to 400.
+            check needs them and they take under 1 GB, to 400. With over half a million entries,
+            it stops at 100 if those pass.
         thin: sweeps for each kept draw, on average. It lengthens a run without using more memory.
         overrelaxation: minus the correlation of a row's draw with its last value, given the
             rest (Adler, 1981). The posterior is the same, and chains mix faster. 0 is plain Gibbs.
-            By default 0.7, or 0.85 where working values are drawn too, since they damp it.
+            By default 0.7, or 0.8 where working values are drawn too, since they damp it.
     """
 
     chains: Count = 2
-    warmup: Whole = 100
+    warmup: Whole = 50
     draws: Count | None = None
     thin: Count = 1
     overrelaxation: Annotated[float, Bound(lambda x: 0 <= x < 1, "from 0 to under 1")] | None = None
@@ -62,7 +67,7 @@ class Gibbs(Solver):
 
     def overrelaxation_for(self, model: Conjugate) -> float:
         """The overrelaxation for a model."""
-        default = 0.85 if visits_entries(model) else 0.7
+        default = 0.8 if visits_entries(model) else 0.7
         return default if self.overrelaxation is None else self.overrelaxation
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
@@ -73,6 +78,8 @@ class Gibbs(Solver):
             )
         most_fit = _MOST_DRAWS * self.chains * problem.parameter_bytes() <= _DRAW_BYTES
         draws = self.draws or (_MOST_DRAWS if most_fit else _FEWEST_DRAWS)
+        is_large = (problem.whole or problem.context).user_counts.sum(dtype=float) > _MANY_ENTRIES
+        first_check = _FEWEST_DRAWS // 2 if is_large else _FEWEST_DRAWS
         remedy = (
             "Keep fewer draws (raise thin to run as long), or use fewer chains or a lower rank."
         )
@@ -111,14 +118,15 @@ class Gibbs(Solver):
         def kept_so_far(state: _State, done: int, fewest: bool = False) -> Params:
             count = (done - self.warmup) // state.thin
             some: slice | np.ndarray = slice(count)
-            if _FEWEST_DRAWS < count < draws + fewest:  # Each number of draws compiles anew.
-                pairs = np.linspace(0, count // 2 - 1, _FEWEST_DRAWS // 2).round().astype(int)
+            size = _FEWEST_DRAWS if count >= _FEWEST_DRAWS else first_check
+            if size < count < draws + fewest:  # Each number of draws compiles anew.
+                pairs = np.linspace(0, count // 2 - 1, size // 2).round().astype(int)
                 some = (2 * pairs[:, None] + [0, 1]).ravel()  # for the reason in `_sweep_of_draw`
             return {name: a[:, some] for name, a in state.kept.items()}
 
         def converged(state: _State, done: int) -> bool:
             since = done - self.warmup
-            if since < _FEWEST_DRAWS * self.thin or since % (_CHECK_EVERY * state.thin):
+            if since < first_check * self.thin or since % (_CHECK_EVERY * state.thin):
                 return False
             return passes(kept_so_far(state, done))
 
