@@ -7,7 +7,7 @@ from scipy.special import expit, softmax
 
 import probrec as pr
 from probrec.analysis.policies import reward_models
-from probrec.analysis.policies.impressions import Impressions
+from probrec.analysis.policies.impressions import Impressions, joint_codes
 from probrec.analysis.policies.policy import read_policy
 from tests import grid
 from tests import log as logged
@@ -64,9 +64,12 @@ def assert_same(first, second):
     pd.testing.assert_frame_equal(first, second, atol=1e-9)
 
 
-@pytest.mark.parametrize("k", [1, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
-    "runs", [400, pytest.param(2000, marks=[pytest.mark.slow, pytest.mark.long])]
+    ("k", "runs"),
+    [
+        (2, 400),
+        *(pytest.param(k, 2000, marks=[pytest.mark.slow, pytest.mark.long]) for k in (1, 2)),
+    ],
 )
 def test_estimates_are_unbiased_and_their_intervals_cover(k, runs):
     """The truth is that of the population, from which each log draws new users.
@@ -110,6 +113,13 @@ def test_estimates_follow_their_formulas(policy, shown, monkeypatch):
     np.testing.assert_allclose(table["se"], np.sqrt((by_user**2).sum() * 30 / 29))
     np.testing.assert_allclose(table["ess"], w.sum() ** 2 / (w**2).sum())
     np.testing.assert_allclose(table["mean_weight"], w.mean())
+
+
+@pytest.mark.parametrize("most", [5, 10**6])
+def test_pairs_are_numbered_as_pandas_numbers_them(most):
+    first, second = np.random.default_rng(0).choice([0, 1, 3, most], (2, 100)).astype(np.int32)
+    expected = pd.MultiIndex.from_arrays([first, second]).factorize()[0]
+    np.testing.assert_array_equal(joint_codes(first, second), expected)
 
 
 def test_repeating_a_users_rows_adds_no_precision():
@@ -204,7 +214,7 @@ def test_lists_without_their_order():
 @pytest.mark.parametrize("first", [0, 1])
 def test_a_fit_is_the_policy_of_its_lists(first):
     fit = grid.fitted("GaussianMF", "Gibbs")
-    shown = SHOWN_LISTS.assign(position=SHOWN_LISTS["position"] + first)
+    shown = SHOWN_LISTS.assign(position=pd.Categorical(SHOWN_LISTS["position"] + first))
     shown["user"] += 5  # The fit does not know the last five, nor the log its last items.
     users = shown["user"].unique()
     greedy = fit.recommend(users, 2, seen=True).assign(probability=1)

@@ -94,7 +94,13 @@ class Impressions(NamedTuple):
 
 def joint_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """A number from 0 for each distinct pair of two codes, in the order of first appearance."""
-    return pd.factorize(first.astype(np.int64) * (int(second.max()) + 1) + second)[0]
+    keys, rows = first.astype(np.int64) * (int(second.max()) + 1) + second, np.arange(len(first))
+    if keys.max() > 2 * len(keys):
+        return pd.factorize(keys)[0]
+    earliest = np.full(keys.max() + 1, len(keys))  # A hash table of millions is far slower.
+    np.minimum.at(earliest, keys, rows)
+    earliest = earliest[keys]
+    return (np.cumsum(earliest == rows) - 1)[earliest]
 
 
 def _column(context: pd.DataFrame, role: str, name: Hashable) -> pd.Series:

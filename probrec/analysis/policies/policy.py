@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from probrec.analysis.policies.impressions import Impressions, joint_codes
 from probrec.data.cleaning import as_numbers
@@ -65,7 +66,7 @@ def _lists_of_fit(fit: Fit, log: Impressions, k: int, options: Mapping[str, Any]
     """The frame of the lists that a fit makes for the log's users, each in their own context."""
     given, first = dict(options.get("context") or {}), 1
     if log.position is not None:
-        positions = log.context[log.position]
+        positions = np.asarray(log.context[log.position])
         if positions.dtype.kind not in "iuf" or ((positions % 1 != 0) | (positions < 0)).any():
             raise ValueError(
                 f"A fit's lists need positions counted from 0 or from 1, and {log.position!r} "
@@ -80,7 +81,7 @@ def _lists_of_fit(fit: Fit, log: Impressions, k: int, options: Mapping[str, Any]
     user, frames = pd.Series(log.data.user_index), []
     groups = user.groupby([log.context[name] for name in read], dropna=False) if read else None
     for values, own in [((), user)] if groups is None else groups:
-        context = dict(zip(read, values, strict=True))
+        context: dict[Hashable, Any] = dict(zip(read, values, strict=True))
         users, request = log.data.users[own.unique()], {**options, "context": given | context}
         if options.get("by") in ("thompson", "sample"):
             lists = fit.top_k_probabilities(users, k, positions=log.position is not None, **request)
@@ -112,20 +113,17 @@ def _of_frame(frame: pd.DataFrame, log: Impressions, k: int | None) -> Policy:
         match(items, names, "item")[item[kept]],
         probability[kept],
     )
-    cells = pd.Index(owner * len(items) + item)
-    if cells.has_duplicates:
-        twice = cells.duplicated()
+    table = sparse.csr_array((probability, (owner, item)), (situation.max() + 1, len(items)))
+    if table.nnz < len(owner):
+        twice = pd.Index(joint_codes(owner, item)).duplicated()
         raise ValueError(
             f"The policy has several rows for the item {items[item[twice]].tolist()[0]!r}"
             f"{_where(log, keys, situation == owner[twice][0])}. Give one. If they differ in "
             "another column, the log needs that column as context."
         )
 
-    totals = np.bincount(owner, probability, situation.max() + 1)
+    totals, logged = table.sum(1), table[situation, log.data.item_index]
     k = _length(totals[situation], log, keys, k)
-    logged = np.append(probability, 0)[
-        cells.get_indexer(situation * len(items) + log.data.item_index)
-    ]
     slot = np.zeros(len(totals), np.intp)
     if log.position in keys:
         slot[situation] = log.slot

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from probrec.analysis.evaluation.estimates import Estimate
 from probrec.analysis.policies.impressions import Impressions, joint_codes
@@ -114,6 +115,6 @@ def _unshown_items(policy: Policy, log: Interactions) -> float:
 def _unshown_cells(policy: Policy, log: Interactions) -> float:
     """The policy's mean probability of an item that the user was not shown in that situation."""
     own = joint_codes(log.user_index, policy.situation)
-    is_first = ~pd.Index(own * log.n_items + log.item_index).duplicated()
-    mass = np.bincount(own, is_first * policy.probability / policy.k)
+    repeats = sparse.csr_array((np.ones(len(log)), (own, log.item_index)))[own, log.item_index]
+    mass = np.bincount(own, policy.probability / (policy.k * repeats))
     return float(np.maximum(1 - mass, 0)[own].mean())

@@ -31,7 +31,7 @@ def predicted_rewards(
     if model is not None and not (isinstance(unfitted, Recommender) and unfitted.predicts_ratings):
         raise ValueError(
             "reward_model must be a model of values, such as GaussianMF(), or a fit of one, not "
-            f"{type(unfitted).__name__}."
+            f"{unfitted!r}."
         )
     if isinstance(model, Fit):
         return _by_fit(model, log, policy, np.arange(len(log.data)))
