@@ -81,6 +81,7 @@ nav:
       - evaluation.md
       - experiments.md
       - protocols.md
+      - policies.md
       - reading.md
       - requests.md
       - saving.md

@@ -46,6 +46,22 @@ def test_assumptions(study):
     assert (table["interval_coverage"].drop("PMF", level="model") > 0.9).all()
 
 
+def test_feedback_loop(study):
+    tables = study("feedback_loop", 1)
+    later = tables["once the random ratings have left the window"]
+    assert later["items"][["Greedy", "Thompson", "Random"]].is_monotonic_increasing
+    bias = later["bias"].abs()
+    assert bias["Greedy"] > max(0.4, 1.5 * bias["Thompson"], 3 * bias["Greedy, with an anchor"])
+    assert max(bias["Random"], *tables["one fit to all the ratings"]["bias"].abs()) < 0.06
+    earned = tables["all rounds"]["earned"]
+    assert earned["Greedy"] > earned["Thompson"] > earned["Random"] + 0.3
+
+    robust = tables["off-policy estimates"].xs("doubly_robust", level="estimator")
+    errors = (robust["value"] - robust["true"]) / robust["se"]
+    assert abs(errors["Thompson"]) < 2 < errors["Random"]
+    assert robust["mean_weight"]["Random"] < 0.6 < robust["mean_weight"]["Greedy"]
+
+
 def test_rmse_vs_ranking(study):
     table = study("rmse_vs_ranking", 1)["mean over splits"]
     rmse, hits = table["rmse"], table["hit@10"]
