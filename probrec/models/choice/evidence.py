@@ -23,7 +23,8 @@ from probrec.ops.buckets import power_of_two
 from probrec.serving.query import Histories
 
 _BLOCK_CELLS, _HEIGHTS = 2**21, (8, 128)
-"""A block's table takes up to 8 MB, within these numbers of users."""
+"""One score under all the weighings takes up to 8 MB in a block, within these numbers of users.
+Larger blocks are slower, since their memory goes back to the system after each."""
 
 _FARTHEST = 3
 """In standard deviations. Covariates are clipped to it, so that no weight is extrapolated far."""
@@ -173,7 +174,8 @@ class Evidence:
     @property
     def height(self) -> int:
         """The users of a block. Shorter blocks are padded, so that they share compiled code."""
-        return int(np.clip(power_of_two(_BLOCK_CELLS / self.data.n_items) // 2, *_HEIGHTS))
+        cells_of_a_user = self.data.n_items * len(self.weighings)
+        return int(np.clip(power_of_two(_BLOCK_CELLS / cells_of_a_user) // 2, *_HEIGHTS))
 
     def history(
         self, events: Histories, when: str, height: int, features: pd.DataFrame | None = None
