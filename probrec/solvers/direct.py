@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from probrec.core import Estimable, Recommender, TwoStage
+from probrec.core import Estimable, TwoStage
 from probrec.solvers import laplace
 from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver
@@ -11,12 +11,8 @@ from probrec.solvers.solver import Problem, Solution, Solver
 class Direct(Solver):
     """Computes a point estimate in one go. For `Choice`, that is the mode of its weights."""
 
-    needs = Estimable
+    needs = (Estimable, TwoStage)
     lacking = "it has no direct estimate"
-
-    @classmethod
-    def refusal(cls, model: Recommender) -> str | None:
-        return None if model.has(TwoStage) else super().refusal(model)
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         if problem.observations is not None:

@@ -129,8 +129,8 @@ class Solution(NamedTuple):
 class Solver(Settings, abc.ABC):
     """An algorithm that fits any model with the capability it needs."""
 
-    needs: ClassVar[type] = Generative
-    """The class or protocol that a model must be an instance of."""
+    needs: ClassVar[type | tuple[type, ...]] = Generative
+    """The class or protocol that a model must be an instance of, or some of which one serves."""
 
     lacking: ClassVar[str] = "it is not a generative model"
     """What to say of a model that is not."""
@@ -147,7 +147,7 @@ class Solver(Settings, abc.ABC):
     @classmethod
     def refusal(cls, model: Recommender) -> str | None:
         """Why this solver cannot fit the model, or None if it can."""
-        if not model.has(cls.needs):
+        if not any(map(model.has, cls.needs if isinstance(cls.needs, tuple) else [cls.needs])):
             return cls.lacking
         return model.refusal(cls.posterior) if isinstance(model, Generative) else None
 

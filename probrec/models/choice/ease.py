@@ -1,22 +1,25 @@
 """The textbook item-item model."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from probrec.core import Open, Params, Path, Survey
+from probrec.core import Open, Params, Path, Side, Survey, intake
 from probrec.data import Interactions
 from probrec.data.inclusion import are_thumbs
-from probrec.models.choice.picks import FromPicks, PickScorer, by_source, picks
+from probrec.models.base import Baseline
+from probrec.models.baselines.offsets import unit_weight, with_rows
+from probrec.models.choice.picks import PickScorer, picks
 from probrec.ops import gram, memory
 from probrec.ops.settings import Positive
 from probrec.serving.filters import Items
 from probrec.serving.fitted import Fitted
 from probrec.serving.query import Histories, Query
+from probrec.serving.scorers.explanations import explanation, part
 
 
-class EASE(FromPicks):
+class EASE(Baseline):
     """A user's row of picks is Gaussian, and an item's score is its expectation given the others.
 
         x_u ~ Normal(0, X'X + penalty I)        P = (X'X + penalty I)^-1
@@ -38,6 +41,13 @@ class EASE(FromPicks):
     penalty: Positive | None = None
 
     axes: ClassVar = {"item_field": ("item", "source"), "item_precision": ("item",)}
+    predicts_ratings = False
+    kind = "counts"
+
+    def adapt(self, data: Interactions) -> Self:
+        if data.kind == "counts":
+            intake.require_non_negative(self, data)
+        return self
 
     def open_settings(self, survey: Survey) -> dict[Path, Open]:
         if self.penalty is not None:
@@ -54,9 +64,13 @@ class EASE(FromPicks):
         np.fill_diagonal(field, 0)
         return {"item_field": field.T, "item_precision": diagonal}
 
-    def item_rows(self, params: Params, data: Interactions, rows: np.ndarray) -> Params:
+    def fold_in(self, params: Params, data: Interactions, side: Side, rows: np.ndarray) -> Params:
+        """An item is regressed on those that the fit knew. Only a new fit lets it speak of them."""
+        if side == "user":  # A user has no parameters, only a history.
+            return params
         whole = self.estimate(data)
-        return whole | {"item_field": whole["item_field"][:, : params["item_field"].shape[1]]}
+        whole["item_field"] = whole["item_field"][:, : params["item_field"].shape[1]]
+        return params | {name: with_rows(params[name], new, rows) for name, new in whole.items()}
 
     def scorer(self, fit: Fitted) -> PickScorer:
         return _Regression(fit)
@@ -65,12 +79,16 @@ class EASE(FromPicks):
 class _Regression(PickScorer):
     def __init__(self, fit: Fitted) -> None:
         super().__init__(fit)
-        self.field = by_source(fit.params["item_field"])
-        self.has_thumbs = are_thumbs(fit.data)
+        self.field = _by_picked_item(fit.params["item_field"])
+        self.has_thumbs, self.unit_weight = are_thumbs(fit.data), unit_weight(fit.data)
         self.scale = fit.params["item_precision"] ** 0.5
 
     def amounts(self, histories: Histories) -> np.ndarray:
-        return super().amounts(histories) * (histories.value > 0 if self.has_thumbs else 1)
+        """(entries,) how many picks each counts for."""
+        amounts = np.ones(len(histories.item), np.float32)
+        if histories.weight is not None:
+            amounts *= histories.weight / self.unit_weight
+        return amounts * (histories.value > 0) if self.has_thumbs else amounts
 
     def table(self, query: Query, rows: np.ndarray, items: Items) -> np.ndarray:
         histories = query.histories(rows)
@@ -82,4 +100,15 @@ class _Regression(PickScorer):
 
     def explain(self, query: Query, item: int) -> pd.DataFrame:
         history = query.histories()
-        return self.by_pick(history, 0.0, self.amounts(history) * self.field[history.item, item])
+        amounts = self.amounts(history) * self.field[history.item, item]
+        ids = self.data.items.take(history.item)
+        return explanation(part("base", 0.0), part("neighbours", amounts, ids, history.value))
+
+
+def _by_picked_item(field: np.ndarray) -> np.ndarray:
+    """(items, items) weights, a row for each picked item, from a row for each that is predicted.
+
+    A fit's array is in Fortran order, so nothing is copied. Items that joined later have zeros.
+    """
+    extra = len(field) - field.shape[1]
+    return np.ascontiguousarray(np.pad(field.T, ((0, extra), (0, 0))) if extra else field.T)

@@ -44,7 +44,8 @@ _ENOUGH, _MOST_TRIALS, _FEWEST_ENTRIES = 6000, 6, 2000
 """Further trials hold out other picks until there are so many, unless the data are a mere toy."""
 
 _ENOUGH_WHOLE = 400
-"""With features, they also go on until so many users, or items, have been held out whole."""
+"""With features, they also go on until so many users, or items, have been held out whole. A trial
+holds out no more items than that: on validation parts, more made the lists of all items worse."""
 
 Masks = tuple[np.ndarray, np.ndarray]
 """Of the events: those that are known, and those to predict from them."""
@@ -77,14 +78,15 @@ def trials(evidence: Evidence, seed: int) -> Iterator[Trial]:
     """One trial or, of small data, a few."""
     picks, whole = 0, dict.fromkeys(SIDES, 0.0)
     for number in range(_MOST_TRIALS if len(evidence.data) >= _FEWEST_ENTRIES else 1):
-        yield (trial := _Splitter(evidence, seed, number).trial())
+        splitter = _Splitter(evidence, seed, number)
+        yield (trial := splitter.trial())
         # A stranger's picks say nothing of most weights.
         told = [each.picks.nnz for each in trial.asked if len(each.histories.item)]
         picks += sum(told)
         for side, share in zip(SIDES, (_NEWCOMERS, _SHARE), strict=True):
             whole[side] += share * np.count_nonzero(getattr(evidence.data, f"{side}_counts"))
         described = [whole[side] for side in SIDES if evidence.reads(side)]
-        if picks >= _ENOUGH and min(described, default=np.inf) >= _ENOUGH_WHOLE:
+        if picks >= _ENOUGH * splitter.scale and min(described, default=np.inf) >= _ENOUGH_WHOLE:
             return
 
 
@@ -103,9 +105,9 @@ class _Splitter:
         self.is_pick = ~is_disliked(self.all.value, evidence.facts["scale"])
         if self.all.weight is not None:
             self.is_pick &= self.all.weight > 0
-        self.is_new = self._dealt(np.arange(data.n_items), 0, "item", _SHARE) & (
-            data.item_counts > 0
-        )
+        has_picks = data.item_counts > 0
+        share = min(_ENOUGH_WHOLE / has_picks.sum(), _SHARE)
+        self.is_new = self._dealt(np.arange(data.n_items), 0, "item", share) & has_picks
         self.is_new &= evidence.reads("item")
         # A wide item field also reads a share of all the entries for each user.
         effort = (_USUAL + 3 * _OF_NEWCOMERS) * (data.n_items + len(data) // 64)

@@ -6,9 +6,12 @@ from probrec.core import Params
 from probrec.data import Interactions
 from probrec.models.sources.history import History, Weighing, filled_times
 from probrec.models.sources.source import Estimates, Source, Table
+from probrec.serving.query import Histories
 
 _RECENT = (Weighing(1), Weighing(8), Weighing(64))
 """Half-lives in picks, of which a session has a few and a basket about ten."""
+
+_NAMES = ("picked", "count", "share", "user repeats", "item is repeated")
 
 _PRIOR_USERS = 5
 """An item's share of repeats is shrunk as if so many more users had the average share."""
@@ -28,27 +31,43 @@ class Repeats(Source):
 
     def scores(self, estimates: Estimates, history: History) -> dict[str, Table]:
         entries, events, width = history.entries, history.events, history.n_items
-        is_timed = any(weighing.half_life for weighing in history.weighings)
-        own, row = history.weights(Weighing(normalised=False)), entries.row
+        recent = _RECENT if any(weighing.half_life for weighing in history.weighings) else ()
+        names = [*_NAMES, *(weighing.name for weighing in recent)]
+        if not history.may_repeat:
+            return dict.fromkeys(names, np.zeros(width, np.float32))
+
         are_counts = history.data.kind == "counts" and history.data.event_log is None
-        counts = np.bincount(
-            np.unique(events.row * width + events.item, return_inverse=True)[1],
-            events.value if are_counts else None,
-        )[(row * width + entries.item).argsort().argsort()]
+        counts, row = _counts(history, are_counts), entries.row
         totals = np.bincount(row, counts)[row]
-        moments = np.unique(np.c_[events.row, filled_times(events)], axis=0)[:, 0].astype(int)
-        baskets = np.bincount(moments)[row] if is_timed and not are_counts else totals
-        of_entries = {
-            "picked": own,
-            "count": own * np.log(counts.clip(min=1)),
-            "share": own * counts / (baskets + 1),
-            "user repeats": own * (1 - np.diff(entries.indptr)[row] / totals.clip(min=1)).clip(0),
-            "item is repeated": own * estimates["share"][entries.item],
-        }
-        scores = {name: entries.matrix(values, width) for name, values in of_entries.items()}
-        for weighing in _RECENT if is_timed else ():
-            scores[weighing.name] = events.matrix(history.weighed(events, weighing), width)
-        return scores if history.may_repeat else dict.fromkeys(scores, np.zeros(width))
+        baskets = _baskets(events)[row] if recent and not are_counts else totals
+        own = history.weights(Weighing(normalised=False))
+        share_of_repeats = (1 - np.diff(entries.indptr)[row] / totals.clip(min=1)).clip(0)
+        multiples = (
+            1,
+            np.log(counts.clip(min=1)),
+            counts / (baskets + 1),
+            share_of_repeats,
+            estimates["share"][entries.item],
+        )
+        tables = [entries.matrix(own * multiple, width) for multiple in multiples]
+        tables += [events.matrix(history.weighed(events, weighing), width) for weighing in recent]
+        return dict(zip(names, tables, strict=True))
+
+
+def _counts(history: History, are_counts: bool) -> np.ndarray:
+    """(entries,) how often each was picked: its value if that is a count, or else its events."""
+    entries, events = history.entries, history.events
+    if are_counts or not len(entries.item):
+        return entries.value
+    counts = events.matrix(np.ones(len(events.item)), history.n_items)
+    counts.sum_duplicates()
+    return counts[entries.row, entries.item]
+
+
+def _baskets(events: Histories) -> np.ndarray:
+    """(users,) at how many different times each picked something."""
+    moments = np.unique(np.c_[events.row, filled_times(events)], axis=0)
+    return np.bincount(moments[:, 0].astype(int))
 
 
 def picks_of(data: Interactions) -> np.ndarray:

@@ -181,9 +181,13 @@ def _sums_of_like_users(estimates: Estimates, history: History) -> np.ndarray:
 
 
 def _by_users(estimates: Estimates, history: History) -> dict[str, Table]:
-    rows = np.stack(np.broadcast_arrays(_user_rows(estimates, history), estimates["average"]))
-    tables = _times(_regressed(estimates, "user", rows), estimates, "totals")
-    own, usual = (_widened(np.asarray(table), history.n_items) for table in tables)
+    def expected_picks(rows: np.ndarray) -> np.ndarray:
+        (table,) = _times(_regressed(estimates, "user", rows[None]), estimates, "totals")
+        return np.asarray(table)
+
+    own = expected_picks(_user_rows(estimates, history))
+    usual = estimates.derived("usual", lambda: expected_picks(estimates["average"][None]))
+    own, usual = (_widened(table, history.n_items) for table in (own, usual))
     floor = _PRIOR_USERS / estimates["known"].sum()
     ratio = np.log((own.clip(min=0) + floor) / (usual.clip(min=0) + floor))
     return {

@@ -11,7 +11,7 @@ import scipy.linalg
 from jax.tree_util import Partial
 from numpyro.infer.hmc import HMCState
 
-from probrec.core import Array, Cells, Params, Recommender, TwoStage
+from probrec.core import Array, Cells, Generative, Params, TwoStage
 from probrec.ops import executors
 from probrec.ops.backend import jit
 from probrec.ops.frozen import PyTree
@@ -50,12 +50,9 @@ class NUTS(Solver):
     target_accept: Share = 0.8
     max_depth: Count = 10
 
+    needs = (Generative, TwoStage)
     posterior = True
     markov = True
-
-    @classmethod
-    def refusal(cls, model: Recommender) -> str | None:
-        return None if model.has(TwoStage) else super().refusal(model)
 
     def _kernel(
         self,
