@@ -181,6 +181,16 @@ def elementwise(model: Generative, context: Context) -> set[str]:
     return {name for name, count in axes.items() if not count}
 
 
+def unbounded(model: Generative, context: Context) -> tuple[set[str], set[str]]:
+    """The sample sites whose values may be any real numbers, and those that may be any positive."""
+    supports = _of_each_site(model, context, lambda fn: innermost(fn.support))
+    real, positive = (
+        {name for name, support in supports.items() if support is kind}
+        for kind in (constraints.real, constraints.positive)
+    )
+    return real, positive
+
+
 def innermost(support: constraints.Constraint) -> constraints.Constraint:
     """A support without the wrappers that make a batch of values one event."""
     while hasattr(support, "base_constraint"):

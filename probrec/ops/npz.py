@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -34,7 +34,10 @@ _DAMAGE = (
 
 
 def write(
-    path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str, np.ndarray]
+    path: str | os.PathLike[str],
+    header: dict[str, Any],
+    arrays: dict[str, np.ndarray],
+    compress: bool = False,
 ) -> None:
     """Replace `path` in one step, so that a crash leaves the previous file as it was."""
     path = Path(path).expanduser().resolve()
@@ -53,12 +56,26 @@ def write(
         with draft.open("xb") as file:
             if path.exists():
                 shutil.copymode(path, draft)  # A private file stays private.
-            np.savez(file, allow_pickle=False, **contents, **arrays)
+            if not (compress and _write_compressed(file, contents | arrays)):
+                np.savez(file, allow_pickle=False, **contents, **arrays)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _write_compressed(file: BinaryIO, arrays: dict[str, np.ndarray]) -> bool:
+    """As `numpy.savez_compressed`, but quicker. If `read` would refuse it, it is taken back."""
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=5) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, array, allow_pickle=False)
+    if sum(member.file_size for member in archive.infolist()) <= _MOST_EXPANSION * file.tell():
+        return True
+    file.seek(0)
+    file.truncate()
+    return False
 
 
 def read(path: str | os.PathLike[str], what: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -377,8 +377,8 @@ class Fit(Fitted):
 
         Args:
             path: the file's name, used as given.
-            exact: keep every bit of a large posterior. By default its draws are rounded, by far
-                less than their Monte Carlo error, to as little as a quarter of their size.
+            exact: keep every bit of a large posterior. By default its draws are rounded, by
+                less than their Monte Carlo error, to as little as an eighth of their size.
         """
         fit_file.write(self, path, exact)
 

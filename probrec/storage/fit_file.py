@@ -19,14 +19,14 @@ from probrec.ops.backend import refuse_forked
 from probrec.ops.frozen import Frozen
 from probrec.ops.settings import Count, Settings, checked
 from probrec.serving.fitted import Fitted
-from probrec.storage import integrity
+from probrec.storage import integrity, rounding
 from probrec.storage.migration import VERSION, upgrade
-from probrec.storage.rounding import Rounded, rounded_sites
+from probrec.storage.rounding import Rounded
 
 FORMAT = "probrec fit"
 _LIBRARIES = ("probrec", "jax", "jaxlib", "numpyro", "optax", "numpy", "scipy", "pandas")
 _WHAT = "a saved probrec fit"
-_ROUNDED = "Its draws were rounded for saving, by far less than their Monte Carlo error."
+_ROUNDED = "Its draws were rounded for saving, by less than their Monte Carlo error."
 
 Arrays = dict[str, np.ndarray]
 
@@ -38,16 +38,20 @@ class _Unfamiliar(ValueError):
 def write(fit: Fitted, path: str | os.PathLike[str], exact: bool) -> None:
     """See `Fit.save`."""
     fields = {field.name: getattr(fit, field.name) for field in dataclasses.fields(Fitted)}
-    if not checked("exact", exact, bool) and (sites := rounded_sites(fit)):
+    if not checked("exact", exact, bool) and (sites := rounding.rounded_sites(fit)):
         fields |= {"params": fit.params | sites, "details": _noted(fit.details, _ROUNDED)}
+    if (compress := not exact and rounding.is_huge(fit)) and fit.choice is not None:
+        context = fit.choice.context.replace(extras=rounding.shortened(fit.choice.context.extras))
+        fields["choice"] = dataclasses.replace(fit.choice, context=context)
     arrays: Arrays = {}
-    header = {
+    header: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
         "libraries": _libraries(),
         "fit": {name: _encode(value, name, arrays) for name, value in _storable(fields).items()},
     }
-    npz.write(path, header | {"shapes": {name: a.shape for name, a in arrays.items()}}, arrays)
+    header["shapes"] = {name: a.shape for name, a in arrays.items()}
+    npz.write(path, header, arrays, compress)
 
 
 def read(path: str | os.PathLike[str], classes: type | Iterable[type] = ()) -> dict[str, Any]:
@@ -72,6 +76,7 @@ def read(path: str | os.PathLike[str], classes: type | Iterable[type] = ()) -> d
         upgrade(version, header["fit"], arrays)
         _check_names(Fitted, header["fit"])
         fit = Fitted(**_decode({"dict": header["fit"]}, arrays, registry))
+        rounding.restore_derived(fit)
         integrity.check(fit, built_in=all(map(_is_own, _classes(fit.model))))
     except _Unfamiliar:
         raise

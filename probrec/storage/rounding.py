@@ -1,16 +1,19 @@
-"""A large posterior's draws in 8 or 16 bits each, where that is far within Monte Carlo error.
+"""A large posterior's draws in 2 to 16 bits each, where that is within Monte Carlo error.
 
 Every draw is kept, so chains, diagnostics and fold-in are as they were. Each value of a site has
 its own grid, which spans its draws. The roundings are independent, and average out as draws do.
 """
 
+import functools
+import math
 from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 
-from probrec.core import Generative, Params, numpyro_model
+from probrec.core import Context, Generative, Params, numpyro_model
 from probrec.ops import memory
+from probrec.ops.backend import jit
 from probrec.serving.fitted import Fitted, in_its_precision
 from probrec.solvers import convergence
 
@@ -20,64 +23,176 @@ _LARGE_BYTES = 2**20
 _MOST_ERROR = 0.1
 """The rounding in one draw's prediction, in posterior standard deviations: 1% more variance."""
 
+_HUGE_VALUES, _MOST_ERROR_IF_HUGE = 2**25, 0.3
+"""With more values, sites get 2 or 4 bits where they can. That limit is for the share of the cells
+that convergence is judged by. It widens them by 4%, about the Monte Carlo error of their widths."""
+
+_DROPPED_BITS = 13
+"""Of single precision, in a huge posterior's model of choice. Half precision's bits stay."""
+
 _DRAWS_CHECKED = 25
 """Of each chain. So many give a standard deviation within a sixth, which is near enough."""
 
 
 class Rounded(NamedTuple):
-    """The draws `low + step * codes` or, if `log`, their exponentials."""
+    """The draws `low + step * codes` or, if `log`, their exponentials.
 
-    codes: np.ndarray  # (chain, draw, ...)
+    Each byte may hold the codes of several draws in a row, from its lowest bits up.
+    """
+
+    codes: np.ndarray  # (chain, draw / per_byte, ...)
     low: np.ndarray  # (...)
     step: np.ndarray
     log: bool
+    per_byte: int = 1
 
     @classmethod
-    def of(cls, draws: np.ndarray, kind: type[np.unsignedinteger]) -> Self:
-        low, high = draws.min((0, 1)), draws.max((0, 1))
+    def of(cls, draws: np.ndarray, bits: int) -> Self:
+        low, high, top = draws.min((0, 1)), draws.max((0, 1)), 2**bits - 1
         scaled = np.log if (log := bool(low.min() > 0)) else np.asarray
-        low, codes, top = scaled(low), np.empty(draws.shape, kind), np.iinfo(kind).max
+        low, codes = scaled(low), np.empty(draws.shape, np.min_scalar_type(top))
         step = (scaled(high) - low) / top
         divisor = np.where(step > 0, step, 1)
+        moments = np.zeros((2, 2, *low.shape), low.dtype)
         for draw in np.ndindex(draws.shape[:2]):  # one at a time, to take no more memory
-            codes[draw] = np.rint((scaled(draws[draw]) - low) / divisor).clip(max=top)
+            exact = (scaled(draws[draw]) - low) / divisor
+            codes[draw] = nearest = np.rint(exact).clip(max=top)
+            if bits < 8:
+                moments += [[exact, nearest], [exact**2, nearest**2]]
+        if bits < 8:  # So coarse a grid is stretched and moved, to keep the mean and the variance.
+            mean, square = moments / math.prod(draws.shape[:2])
+            wanted, found = np.maximum(square - mean**2, np.finfo(low.dtype).eps)
+            stretch = np.sqrt(wanted / found)
+            low, step = low + (mean[0] - stretch * mean[1]) * step, stretch * step
         return cls(codes, low, step, log)
 
+    def packed(self, bits: int) -> Self:
+        """With as many codes of so many bits in each byte as fit."""
+        count = max(8 // bits, 1)
+        shifted = (self.codes[:, n::count] << n * bits for n in range(count))
+        return self._replace(codes=functools.reduce(np.bitwise_or, shifted), per_byte=count)
+
     def restored(self) -> np.ndarray:
-        if not self.codes.shape[2:] == self.low.shape == self.step.shape:
+        codes = self.codes
+        if not codes.shape[2:] == self.low.shape == self.step.shape:
             raise ValueError("rounded draws do not have their grid's shape")
-        size = self.codes.size * self.step.itemsize
+        size = codes.size * self.per_byte * self.step.itemsize
         memory.require(size, "Restoring these draws", "Use a larger machine.", on_device=False)
-        draws = np.multiply(self.codes, self.step, dtype=self.step.dtype)
+        if self.per_byte != 1:
+            bits = {2: 4, 4: 2}[self.per_byte]
+            parts = [codes >> shift & 2**bits - 1 for shift in range(0, 8, bits)]
+            codes = np.stack(parts, 2).reshape(len(codes), -1, *self.low.shape)
+        draws = np.multiply(codes, self.step, dtype=self.step.dtype)
         draws += self.low
         with np.errstate(over="ignore"):  # `integrity` refuses what is not finite.
             return np.exp(draws, out=draws) if self.log else draws
 
 
 @in_its_precision
-def rounded_sites(fit: Fitted) -> dict[str, Rounded]:
-    """The large sample sites in the fewest bits that change no answer; none if 16 would."""
-    large = [n for n, a in fit.params.items() if fit.is_posterior and a.nbytes > _LARGE_BYTES]
-    names = (
-        large
-        and fit.model.has(Generative)
-        and sorted({*large} & numpyro_model.elementwise(fit.model, fit.context))
-    )
-    if not names:
+def rounded_sites(fit: Fitted) -> dict[str, Rounded | None]:
+    """The large sample sites in the fewest bits that change no answer; none if 16 would.
+
+    A large site that the model computes from the others is None, for `restore_derived`.
+    """
+    large = {n for n, a in fit.params.items() if fit.is_posterior and a.nbytes > _LARGE_BYTES}
+    if not (large and fit.model.has(Generative)):
+        return {}
+    if not (names := sorted(large & numpyro_model.elementwise(fit.model, fit.context))):
         return {}
     draws = fit.params[names[0]].shape[1]
     some = np.s_[:, :: -(-draws // _DRAWS_CHECKED)]
     exact = {name: a[some] for name, a in fit.params.items()}
+    others = large - {*numpyro_model.sampled(fit.model, fit.context)}
+    afresh = _derived(fit, exact, others - {*fit.model.generated_quantities})
+    derived = {n for n, a in afresh.items() if np.allclose(a, exact[n], rtol=1e-4, atol=1e-5)}
+
     before, implied = _answers(fit, exact)
-    for kind in (np.uint8, np.uint16):
-        sites = {name: Rounded.of(fit.params[name], kind) for name in names}
-        changed = {n: each._replace(codes=each.codes[some]).restored() for n, each in sites.items()}
-        after, now_implied = _answers(fit, exact | changed)
-        errors = np.sqrt(np.mean((after - before) ** 2, (1, 2)))
-        is_close = (errors <= _MOST_ERROR * before.std((1, 2))).all()
-        if is_close and all(map(np.array_equal, implied, now_implied)):
-            return sites
-    return {}
+
+    def errors(sites: dict[str, Rounded]) -> np.ndarray:
+        """(2, cells) in posterior sds. They are infinite if a site that `load` checks changes."""
+        new = exact | {
+            n: each._replace(codes=each.codes[some]).restored() for n, each in sites.items()
+        }
+        after, now_implied = _answers(fit, new | _derived(fit, new, derived))
+        if not all(map(np.array_equal, implied, now_implied)):
+            return np.full(before[:, 0, 0].shape, np.inf)
+        squares = np.mean((after - before) ** 2, (1, 2))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(squares == 0, 0, np.sqrt(squares) / before.std((1, 2)))
+
+    for usual in (8, 16):
+        sites = {name: Rounded.of(fit.params[name], usual) for name in names}
+        if (reached := errors(sites)).max() <= _MOST_ERROR:
+            break
+    else:
+        return {}
+    chosen = dict.fromkeys(names, usual)
+    # A coarse grid may reach past the draws, which only a site with no bounds can allow.
+    real, positive = numpyro_model.unbounded(fit.model, fit.context)
+    free = [n for n in names if n in real or (n in positive and sites[n].log)]
+    for name in sorted(free, key=lambda name: -fit.params[name].size) if is_huge(fit) else ():
+        for bits in (bits for bits in (2, 4) if draws * bits % 8 == 0):
+            coarser = sites | {name: Rounded.of(fit.params[name], bits)}
+            if np.array_equal(now := errors(coarser), reached):
+                break  # Only other answers read this site, such as a newcomer's.
+            if (
+                np.quantile(now, convergence.SHARE, axis=1, method="higher").max()
+                <= _MOST_ERROR_IF_HUGE
+            ):
+                sites, reached, chosen[name] = coarser, now, bits
+                break
+    return {name: sites[name].packed(chosen[name]) for name in names} | dict.fromkeys(derived)
+
+
+def is_huge(fit: Fitted) -> bool:
+    """Whether it is a posterior whose file is worth some seconds of compressing."""
+    return fit.is_posterior and sum(a.size for a in fit.params.values()) > _HUGE_VALUES
+
+
+def shortened(extras: Params) -> Params:
+    """The extras, of which the large ones have 11 significant bits, and so compress to half."""
+
+    def short(array: np.ndarray) -> np.ndarray:
+        if not (isinstance(array, np.ndarray) and array.dtype == np.float32):
+            return array
+        if (
+            array.nbytes <= _LARGE_BYTES or (array == np.rint(array)).all()
+        ):  # Those may be positions.
+            return array
+        bits = array.view(np.uint32) + (1 << _DROPPED_BITS - 1)
+        return (bits >> _DROPPED_BITS << _DROPPED_BITS).view(np.float32)
+
+    return {name: short(array) for name, array in extras.items()}
+
+
+@in_its_precision
+def restore_derived(fit: Fitted) -> None:
+    """Compute the sites of a loaded posterior that `rounded_sites` left out, in place."""
+    missing = {name for name, draws in fit.params.items() if draws is None}
+    fit.params.update(
+        _derived(fit, {n: a for n, a in fit.params.items() if a is not None}, missing)
+    )
+
+
+def _derived(fit: Fitted, params: Params, names: set[str]) -> Params:
+    """Some deterministic sites, (chain, draw, ...), from the sample sites among `params`."""
+    if not names:
+        return {}
+    draws = {name: a.reshape(-1, *a.shape[2:]) for name, a in params.items()}
+    found = _each_derived(fit.model, fit.context, draws, tuple(sorted(names)))
+    leading = next(iter(params.values())).shape[:2]
+    return {name: np.array(a).reshape(*leading, *a.shape[1:]) for name, a in found.items()}
+
+
+@functools.partial(jit, static_argnames="names")
+def _each_derived(
+    model: Generative, context: Context, draws: Params, names: tuple[str, ...]
+) -> Params:
+    def one(params: Params) -> Params:
+        run = numpyro_model.run_prior(model, context, lambda name, _: params[name])
+        return {name: run.params[name] for name in names}
+
+    return jax.lax.map(one, draws)
 
 
 def _answers(fit: Fitted, params: Params) -> tuple[np.ndarray, list[jax.Array]]:

@@ -57,12 +57,59 @@ def test_sites_that_are_far_less_sure_than_predictions_get_more_bits(shift, kind
     assert {site.codes.dtype.type for site in sites.values()} == kinds
 
 
-@pytest.mark.parametrize("kind", [np.uint8, np.uint16])
-def test_a_value_is_within_half_a_step_and_a_positive_one_in_ratio(kind):
-    real = np.random.default_rng(0).normal(size=(2, 50, 4)) * [0, 1e-3, 1, 30]
-    half = np.ptp(real, axis=(0, 1)) / np.iinfo(kind).max / 2 + 1e-12
-    assert (abs(rounding.Rounded.of(real, kind).restored() - real) <= half).all()
-    assert (abs(np.log(rounding.Rounded.of(np.exp(real), kind).restored()) - real) <= half).all()
+@pytest.mark.parametrize("bits", [8, 16])
+def test_a_value_is_within_half_a_step_and_a_positive_one_in_ratio(bits):
+    real = np.random.default_rng(0).normal(size=(2, 52, 4)) * [0, 1e-3, 1, 30]
+    half = np.ptp(real, axis=(0, 1)) / (2**bits - 1) / 2 + 1e-12
+    plain, positive = (rounding.Rounded.of(a, bits).packed(bits) for a in (real, np.exp(real)))
+    assert (abs(plain.restored() - real) <= half).all()
+    assert (abs(np.log(positive.restored()) - real) <= half).all()
+
+
+@pytest.mark.parametrize("bits", [2, 4])
+def test_a_coarse_grid_keeps_the_mean_and_the_variance_of_heavy_tails(bits):
+    real = np.random.default_rng(0).laplace(size=(2, 200, 50)).astype(np.float32)
+    coarse = rounding.Rounded.of(real, bits).packed(bits)
+    assert coarse.codes.nbytes == real.size * bits / 8
+    restored = coarse.restored()
+    np.testing.assert_allclose(restored.mean((0, 1)), real.mean((0, 1)), atol=0.03)
+    np.testing.assert_allclose(restored.std((0, 1)), real.std((0, 1)), rtol=0.03)
+    assert np.corrcoef(restored.ravel(), real.ravel())[0, 1] > 1 - 4.0 ** (1 - bits)
+    assert restored.dtype == real.dtype
+
+
+def test_a_huge_posterior_takes_fewer_bits_in_the_sites_that_the_check_reads(tmp_path, monkeypatch):
+    fit = grid.fitted("HierarchicalMF", "Gibbs")
+    saved(fit, tmp_path)
+    usual = (tmp_path / "fit.npz").stat().st_size
+    monkeypatch.setattr(rounding, "_HUGE_VALUES", 0)
+    loaded, arrays = saved(fit, tmp_path)
+    assert (tmp_path / "fit.npz").stat().st_size < 0.9 * usual
+    assert min(arrays[f"params/{side}_rows/codes"].shape[1] for side in ("user", "item")) == 10
+    assert arrays["params/coefficients_of_items/codes"].shape[1] == 20
+    before, after = (f.predict(grid.UNLISTED, 0.9, of="mean") for f in (fit, loaded))
+    assert (abs(after["mean"] - before["mean"]) < before["sd"] / fit.n_draws**0.5).all()
+    np.testing.assert_allclose(after["sd"], before["sd"], rtol=0.15)
+
+
+def test_a_derived_site_is_left_out_and_computed_again(tmp_path):
+    fit = grid.fitted("MF", "Gibbs")
+    loaded, arrays = saved(fit, tmp_path)
+    assert not [name for name in arrays if "user_cutpoints" in name]
+    assert list(loaded.params) == list(fit.params)
+    np.testing.assert_allclose(*(f.params["user_cutpoints"] for f in (loaded, fit)), atol=0.02)
+
+
+def test_shortened_extras_are_those_of_half_precision():
+    real = np.random.default_rng(0).uniform(1, 100, 1000).astype(np.float32)
+    short = rounding.shortened({"real": real, "positions": np.rint(1000 * real)})
+    np.testing.assert_array_equal(short["real"], real.astype(np.float16))
+    np.testing.assert_array_equal(short["positions"], np.rint(1000 * real))
+
+
+def test_a_file_is_not_compressed_beyond_what_can_be_read(tmp_path):
+    npz.write(tmp_path / "zeros.npz", {}, {"zeros": np.zeros(2**22)}, compress=True)
+    assert npz.read(tmp_path / "zeros.npz", "zeros")[1]["zeros"].shape == (2**22,)
 
 
 @pytest.mark.parametrize("damage", [lambda step: step[:1], lambda step: step * np.nan])
