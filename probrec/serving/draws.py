@@ -52,6 +52,7 @@ class Draws:
         seed: the fit's.
         source: for a request's users, the fit's own draws. They share their items' arrays, so
             whatever is computed from those is kept there.
+        is_mean_field: whether the sites were drawn independently of each other, as by SVI.
     """
 
     model: Any  # A `Recommender`, of which capabilities such as `factors` are called too.
@@ -62,12 +63,13 @@ class Draws:
     is_posterior: bool
     seed: int
     source: "Draws | None" = None
+    is_mean_field: bool = False
 
     @classmethod
     def of(cls, fit: Fitted) -> Self:
         """A fit's own."""
         arrays = fit.data, fit.context, fit.draws, fit.lookups
-        return cls(fit.model, *arrays, fit.is_posterior, fit.seed)
+        return cls(fit.model, *arrays, fit.is_posterior, fit.seed, None, fit.solver.mean_field)
 
     @property
     def trained(self) -> "Draws":

@@ -121,7 +121,7 @@ def refit(problem: Unsolved, side: Side, wanted: np.ndarray) -> None:
     is_small = draws.is_posterior and len(draws.trained.data) <= _FEW_ENTRIES
     long_loops = draws.is_posterior and not is_small
     kernel = compiled(by_conditional, "side", level=int(not is_small), long_loops=long_loops)
-    key = draws.key(*problem.stream)
+    key, shares_guide = draws.key(*problem.stream), draws.trained.is_mean_field and not is_conjugate
 
     def solve(task: tuple[int, Batch, slice]) -> Params:
         """A batch under some of the draws. Its number gives it random numbers of its own."""
@@ -130,7 +130,7 @@ def refit(problem: Unsolved, side: Side, wanted: np.ndarray) -> None:
         random = None if key is None else (key, number * draws.n_draws + np.r_[some])
         arguments = model, batch.context, given, batch.cells, batch.listed, random
         if not is_conjugate:
-            return by_descent(*arguments, n_spare, side)
+            return by_descent(*arguments, n_spare, side, shares_guide)
         masks = {site: mask[batch.rows[site]] for site, mask in free.items()}
         return kernel(*arguments, masks, None if gram is None else gram[some], side)
 
@@ -144,7 +144,9 @@ def refit(problem: Unsolved, side: Side, wanted: np.ndarray) -> None:
     for number, some in enumerate([np.arange(len(rows))] if is_one_batch else _batches(index)):
         batch = Batch.of(draws, cells, side, rows[some], *index.select(some), columns)
         ranges = batch.draw_ranges(draws.n_draws, 0 if columns is None else len(columns))
-        if problem.only_draw is not None:
+        if shares_guide:
+            ranges = [slice(0, draws.n_draws)]
+        elif problem.only_draw is not None:
             ranges = [slice(problem.only_draw, problem.only_draw + 1)]
         tasks += [(number, batch, each) for each in ranges]
         sizes.append(len(some))

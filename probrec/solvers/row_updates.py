@@ -38,7 +38,7 @@ from probrec.ops.sampling import Key
 from probrec.solvers.blocks.sweeps import Keys, State, Sweeper
 from probrec.solvers.gradient.descent import Descent
 from probrec.solvers.gradient.map import negative_log_joint
-from probrec.solvers.gradient.svi import MeanField, negative_elbo
+from probrec.solvers.gradient.svi import FLIPS, MeanField, negative_elbo
 from probrec.solvers.gradient.target import Target
 
 Random = tuple[Key, jax.Array] | None
@@ -53,6 +53,9 @@ start, but a mode must be reached to several digits."""
 _LBFGS_STEPS, _SVI_STEPS, _SVI_RATE = 150, 200, 0.15
 """A row has few parameters, each of about unit size, so it takes fewer and longer steps than a
 whole fit does."""
+
+_GUIDES = 8
+"""Two of SVI's antithetic fours, within which the first-order errors cancel."""
 
 
 def columns_of(listed: jax.Array) -> jax.Array:
@@ -141,7 +144,7 @@ class _PaddedTarget(Target):
         return total - cells.weight @ absent
 
 
-@functools.partial(jit, static_argnames="side")
+@functools.partial(jit, static_argnames=("side", "shares_guide"))
 def by_descent(
     model: Generative,
     context: Context,
@@ -151,11 +154,14 @@ def by_descent(
     random: Random,
     spare: int,
     side: Side,
+    shares_guide: bool,
 ) -> Params:
     """The rows' mode, or a draw from a mean-field approximation, for a model with no conditional.
 
     Args:
         spare: how many copies of its last row pad the other side.
+        shares_guide: whether one approximation serves all the draws, as for the rows of a fit by
+            SVI. It is the average of those under a few draws. Otherwise each draw has its own.
     """
     names = [name for name in numpyro_model.sampled(model, context) if side_of(name) == side]
     rows, other = jnp.arange(len(context.counts(side))), opposite(side)
@@ -167,20 +173,38 @@ def by_descent(
         weight=jnp.append(listed.ravel() - 1.0, jnp.full(len(rows), spare, float)),
     )
 
-    def solve(key: Key | None, params: Params) -> Params:
-        start = numpyro_model.initial(model, context, {})
+    def target_of(params: Params) -> Target:
         fixed = {name: a for name, a in params.items() if name not in names}
-        target = _PaddedTarget(model, context, fixed, list(overcounted))
+        return _PaddedTarget(model, context, fixed, list(overcounted))
+
+    def descended(key: Key | None, params: Params) -> PyTree:
+        start, target = numpyro_model.initial(model, context, {}), target_of(params)
         variables = target.unconstrain(params | {name: start[name] for name in names})
         if key is None:
             descent = Descent(Partial(negative_log_joint), optax.lbfgs(), 0.0, _LBFGS_STEPS)
         else:
             descent = Descent(Partial(negative_elbo), None, _SVI_RATE, _SVI_STEPS)
             variables = MeanField.around(variables)
-        for_steps, for_draw = jax.random.split(jax.random.key(0) if key is None else key)
+        for_steps = jax.random.split(jax.random.key(0) if key is None else key)[0]
         state = descent.begin(variables, cells)
-        (variables, _), _ = descent.advance(state, target, cells, for_steps, descent.steps, None)
-        solved = target.constrain(variables if key is None else variables.draw(for_draw))
+        return descent.advance(state, target, cells, for_steps, descent.steps, None)[0][0]
+
+    def own_sites(params: Params, free: Params) -> Params:
+        solved = target_of(params).constrain(free)
         return {name: a for name, a in solved.items() if side_of(name) == side}
 
-    return _each_draw(solve, random, draws)
+    def solve(key: Key | None, params: Params) -> Params:
+        found = descended(key, params)
+        return own_sites(params, found if key is None else found.draw(jax.random.split(key)[1]))
+
+    if random is None or not shares_guide:
+        return _each_draw(solve, random, draws)
+    key, numbers = random
+    first, some = jax.tree.map(lambda a: a[:_GUIDES], (numbers, draws))
+    guide = jax.tree.map(lambda a: a.mean(0), _each_draw(descended, (key, first), some))
+    signs = jnp.array([flip[side] for flip in FLIPS])[numbers % len(FLIPS)]
+
+    def drawn(key: Key, params: Params, sign: jax.Array) -> Params:
+        return own_sites(params, guide.draw(jax.random.split(key)[1], sign))
+
+    return _each_draw(drawn, (key, numbers // len(FLIPS)), draws, signs)

@@ -141,6 +141,9 @@ class Solver(Settings, abc.ABC):
     markov: ClassVar[bool] = False
     """Whether the draws are Markov chains, whose convergence must be checked."""
 
+    mean_field: ClassVar[bool] = False
+    """Whether the sites are drawn independently of each other, in the fours of `svi.FLIPS`."""
+
     sharded: ClassVar[bool] = False
     """Whether it can run on a device mesh."""
 

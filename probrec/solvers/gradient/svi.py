@@ -29,7 +29,7 @@ _FEW_ENTRIES, _BATCH_ENTRIES, _FEWEST_PASSES = 2**15, 2**16, 50
 """With few entries compiling takes most of the time, so twice the updates cost little. A batch of
 this size has little noise beside the draw's own. Every row is updated at least once a pass."""
 
-_FLIPS = [{"user": u, "item": i, None: u * i} for u in (1, -1) for i in (1, -1)]
+FLIPS = [{"user": u, "item": i, None: u * i} for u in (1, -1) for i in (1, -1)]
 """Signs for four antithetic draws from one noise. Each sign, and the product of a user's and an
 item's, sums to 0, so the draws' mean is exact for biases and for products of factors."""
 
@@ -108,6 +108,7 @@ class SVI(Solver):
     draws: Count | None = None
 
     posterior = True
+    mean_field = True
 
     def solve(self, problem: Problem, loop: Loop) -> Solution:
         draws = self.draws or 4 * int(np.clip(_DRAW_BYTES / problem.parameter_bytes() / 4, 5, 50))
@@ -137,7 +138,7 @@ class SVI(Solver):
         guide, history = descent.run("SVI", guide, target, problem, (1,), loop)
         kept: Params = {}
         signs = [
-            np.repeat([flip[side_of(n)] for n, _ in guide.sites], guide.sizes) for flip in _FLIPS
+            np.repeat([flip[side_of(n)] for n, _ in guide.sites], guide.sizes) for flip in FLIPS
         ]
         for number in range(draws):
             drawn = _draw(guide, target, problem.key(3, number // 4), signs[number % 4])
