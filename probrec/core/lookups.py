@@ -1,5 +1,6 @@
 """From a cell's time and context to arrays that compiled code can take."""
 
+import weakref
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ class Lookup(NamedTuple):
         by: "user" or "item", if each group belongs to one.
         check: refuses raw values that make no sense. It runs only if no cell is in any group.
         regroup: like `convert`, but numbers the groups that the given cells form by themselves.
+        training: the data that it was made from and its entries' array, which spares encoding them.
     """
 
     column: str
@@ -45,6 +47,7 @@ class Lookup(NamedTuple):
     by: str | None = None
     check: Callable[[np.ndarray], None] | None = None
     regroup: Callable[[Index, Index, np.ndarray], np.ndarray] | None = None
+    training: tuple[weakref.ref, np.ndarray] | None = None
 
     def encode(self, user: Index, item: Index, raw: np.ndarray) -> np.ndarray:
         """The array for some cells."""
@@ -69,7 +72,7 @@ class Lookup(NamedTuple):
             return np.where((first < 0) & (second >= 0), self.size + second, first)
 
         both = self if self.by == "user" else self._replace(convert=convert)
-        return both._replace(check=fitted.check)
+        return both._replace(check=fitted.check, training=None)
 
     def earlier_groups(self, now: np.ndarray, before: np.ndarray) -> np.ndarray:
         """(size,) for each group, the fit's group that its entries were in, or -1 for a new one.
@@ -77,7 +80,7 @@ class Lookup(NamedTuple):
         Args:
             now, before: (entries,) each entry's group under this lookup, and under the fit's.
         """
-        earlier = np.full(self.size, -1)
+        earlier = np.full(self.size, -1, before.dtype)  # Unlike types take 20 times as long.
         np.maximum.at(earlier, now, before)
         return earlier
 
@@ -127,11 +130,26 @@ def unseen_groups(
     return numbers
 
 
+def of_entries(
+    lookups: Mapping[str, Lookup], data: Interactions, entries: np.ndarray | slice = slice(None)
+) -> dict[str, np.ndarray]:
+    """`encoded` for some of the entries of `data`."""
+    known = {
+        name: each.training[1][entries].copy()
+        for name, each in lookups.items()
+        if each.training and each.training[0]() is data
+    }
+    others = {name: each for name, each in lookups.items() if name not in known}
+    return known | encoded(
+        others, data, data.user_index[entries], data.item_index[entries], entries
+    )
+
+
 def of_training(
     lookups: Mapping[str, Lookup], data: Interactions, entries: np.ndarray | slice
 ) -> dict[str, np.ndarray]:
     """`encoded` for some of the entries of the data that the lookups were made from."""
-    arrays = encoded(lookups, data, data.user_index[entries], data.item_index[entries], entries)
+    arrays = of_entries(lookups, data, entries)
     for name, lookup in lookups.items():
         groups, alone = lookup.groups, lookup.alone
         if groups is not None and len(alone):

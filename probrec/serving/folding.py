@@ -7,17 +7,17 @@ request's data is its own users' entries, and a fold-in's is all the entries.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
-from probrec.core import SIDES, Cells, Context, Lookup, Params, Side, described, opposite, side_of
-from probrec.core.lookups import encoded
+from probrec.core import SIDES, Cells, Context, Params, Side, described, opposite, side_of
+from probrec.core.lookups import encoded, of_entries
 from probrec.core.recommender import Generative
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys
-from probrec.ops import memory
+from probrec.ops import executors, memory
 from probrec.ops.buckets import power_of_four
 from probrec.ops.settings import checked
 from probrec.serving.draws import Draws, selected
@@ -25,6 +25,9 @@ from probrec.serving.draws import Draws, selected
 _ALTERNATIONS = 5
 """Between new users and new items that share entries, since each side's rows depend on the
 other's. Each is well determined by its entries with the old rows, so few are needed."""
+
+_LONG_RUN = 2**9
+"""Rows. A run of so many is copied several times faster than they are picked one by one."""
 
 
 class Unsolved(NamedTuple):
@@ -69,7 +72,9 @@ def for_users(trained: Draws, data: Interactions, position: np.ndarray) -> Unsol
     sites, lookups = trained.sites | trained.rows_of("user", position), dict(trained.lookups)
     held, own = {}, trained.model.lookups(data) if trained.groups else {}
     entries = Cells.of(data, lookups | {site: own[site] for site in trained.groups})
-    for site, source in _sources(trained, data, own, entries, position).items():
+    before = encoded(trained.groups, data, position[data.user_index], data.item_index)
+    for site in trained.groups:
+        source = own[site].earlier_groups(entries.columns[site], before[site])
         lookups[site] = own[site].followed_by(trained.groups[site])
         if own[site].by != "user":
             source = np.append(source, np.arange(trained.groups[site].size))
@@ -149,7 +154,10 @@ def _grown(trained: Draws, data: Interactions, new: Interactions, to_solve: set[
     remedy = "Fold in fewer at a time, or keep fewer draws."
     memory.require(2 * size, "This fold-in", remedy, on_device=False)  # the old and the new arrays
 
-    context, lookups = _extended(trained, data, new), trained.model.lookups(data)
+    # Each takes passes over all the entries. The summary then finds the groups made already.
+    steps = [lambda: _extended(trained, data, new), lambda: trained.model.lookups(data)]
+    found: list[Any] = executors.in_threads(lambda step: step(), steps, bool(trained.groups))
+    context, lookups = found
     sites = dict(trained.sites)
     draws = dataclasses.replace(trained, data=data, context=context, sites=sites, lookups=lookups)
     for side in SIDES:
@@ -168,17 +176,45 @@ def _grown(trained: Draws, data: Interactions, new: Interactions, to_solve: set[
 
 def _regrouped(trained: Draws, grown: Draws, entries: Cells, new: Interactions) -> Params:
     """The sites of groups, rearranged for the groups that the `entries` of `grown` form."""
-    data, lookups, sites = grown.data, grown.lookups, {}
-    for site, source in _sources(trained, data, lookups, entries, np.arange(data.n_users)).items():
-        before, now = trained.groups[site], lookups[site]
+    data, earlier = grown.data, _earlier_groups(trained, grown.data, new)
+
+    def rearranged(site: str) -> np.ndarray:
+        before, now = trained.groups[site], grown.lookups[site]
+        source = now.earlier_groups(entries.columns[site], earlier[site])
         # An entry with no time is a group by itself. It keeps its effect unless it was replaced.
         alone = trained.data.user_index[before.alone], trained.data.item_index[before.alone]
         new_keys = cell_keys(new.user_index, new.item_index, data.shape)
         is_replaced = np.isin(cell_keys(*alone, data.shape), new_keys) & (data.context is None)
         kept = before.size - len(before.alone) + np.flatnonzero(~is_replaced)
         source[now.size - len(now.alone) :][: len(kept)] = kept
-        sites[site] = trained.sites[site].take(np.append(source, -1), 1)
-    return sites
+        return _taken(trained.sites[site], np.append(source, -1))
+
+    return {site: rearranged(site) for site in trained.groups}
+
+
+def _earlier_groups(trained: Draws, data: Interactions, new: Interactions) -> Params:
+    """For each site of groups, the fit's group that each entry of `data` is in, or -1."""
+    if len(data) != len(trained.data) + len(new):  # Some old entries were replaced.
+        return of_entries(trained.groups, data)
+    old = of_entries(trained.groups, trained.data)
+    added = of_entries(trained.groups, data, slice(len(trained.data), None))
+    return {site: np.append(old[site], added[site]) for site in old}
+
+
+def _taken(draws: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`draws.take(rows, 1)`. Long runs of neighbouring rows are copied whole, on all cores."""
+    starts = np.append(0, np.flatnonzero((np.diff(rows) != 1) | (rows[:-1] < 0)) + 1)
+    if len(starts) * _LONG_RUN > len(rows):
+        return draws.take(rows, 1)
+    taken = np.empty((len(draws), len(rows), *draws.shape[2:]), draws.dtype)
+
+    def copy(some: slice) -> None:
+        for start, stop in zip(starts, np.append(starts[1:], len(rows)), strict=True):
+            taken[some, start:stop] = draws[some, rows[start] :][:, : stop - start]
+
+    step = -(-len(draws) // executors.cores())
+    executors.on_cores(copy, [slice(begin, begin + step) for begin in range(0, len(draws), step)])
+    return taken
 
 
 def _extended(trained: Draws, data: Interactions, new: Interactions) -> Context:
@@ -206,25 +242,3 @@ def _extended(trained: Draws, data: Interactions, new: Interactions) -> Context:
         "extras": trained.model.extend_extras(old.extras, data),
     }
     return old.replace(**jax.tree.map(lambda a: np.asarray(a, old.center.dtype), fields))
-
-
-def _sources(
-    trained: Draws,
-    data: Interactions,
-    lookups: dict[str, Lookup],
-    entries: Cells,
-    position: np.ndarray,
-) -> dict[str, np.ndarray]:
-    """For each site of groups, the fit's group that each group of `data` continues.
-
-    It is -1 for a new group, which so starts from the site's last row, that of any unseen group.
-
-    Args:
-        lookups, entries: those of `data`.
-        position: (users,) the place in training of each user of `data`.
-    """
-    if not trained.groups:
-        return {}
-    now = entries.columns
-    before = encoded(trained.groups, data, position[data.user_index], data.item_index)
-    return {site: lookups[site].earlier_groups(now[site], before[site]) for site in before}

@@ -6,7 +6,7 @@ import pytest
 
 import probrec as pr
 from probrec.core import Cells
-from probrec.models.terms.grouping import Grouping
+from probrec.models.terms.grouping import Grouping, Sorted
 from tests import log
 from tests.log import FRAME
 
@@ -28,7 +28,7 @@ def test_a_cell_is_in_its_owners_nearest_group_within_the_gap(seed):
     size, gap = random.integers(1, 30), random.choice([0, 1, 2.5, 40])
     owner, key = random.integers(4, size=size), random.integers(-10, 10, size).astype(float)
     key[random.random(size) < random.choice([0, 0.3, 1], p=[0.5, 0.4, 0.1])] = np.nan
-    grouping, groups = Grouping(owner, key, gap), spans(owner, key, gap)
+    grouping, groups = Grouping(Sorted(owner, key), gap), spans(owner, key, gap)
 
     def nearest(own, at):
         away = [(max(a - at, at - b, 0), n) for n, (o, a, b) in enumerate(groups) if o == own]
@@ -38,6 +38,7 @@ def test_a_cell_is_in_its_owners_nearest_group_within_the_gap(seed):
     expected = [[nearest(own, at) for at in keys] for own in owners]
     np.testing.assert_array_equal(grouping(owners[:, None], keys[None]), expected)
     assert [[owner[n], key[n]] for n in grouping.first] == [group[:2] for group in groups]
+    assert grouping.of_entries.tolist() == list(map(nearest, owner, key))
     assert grouping.alone.tolist() == np.flatnonzero(np.isnan(key)).tolist()
 
 

@@ -11,6 +11,7 @@ from scipy import optimize, special, stats
 import probrec as pr
 from probrec.core import Context, side_of
 from probrec.models.base import Baseline, Model
+from probrec.serving import folding
 from tests import grid
 from tests.grid import FRAME, UNLISTED, newcomer, pairs
 
@@ -274,6 +275,12 @@ def test_ratings_on_another_scale_are_refused():
     percent = pd.DataFrame({"user": 99, "item": [0, 1], "value": [60, 100]})
     with pytest.raises(ValueError, match="far off the fit's scale of 1 to 5"):
         grid.fitted("GaussianMF", "ALS").fold_in(pr.Interactions.from_frame(percent))
+
+
+def test_rows_that_are_copied_in_runs_are_those_that_take_gives():
+    draws = np.random.default_rng(0).normal(size=(5, 4000))
+    rows = np.r_[0:1500, -1, -1, 0, 1500:3999, -1]
+    np.testing.assert_array_equal(folding._taken(draws, rows), draws.take(rows, 1))
 
 
 def test_counts_may_outgrow_those_of_training():

@@ -56,7 +56,8 @@ def history(
     """(rows, directions) each row of the 0/1 `matrix`, projected on the basis and centred."""
     matrix = _indicators(data, side)[0] if matrix is None else matrix
     directions = known[f"basis_of_{side}s"]
-    return matrix[:, : len(directions)] @ directions - known[f"origin_of_{side}s"]
+    matrix = matrix[:, : len(directions)].astype(directions.dtype, copy=False)  # A fit's is single.
+    return matrix @ directions - known[f"origin_of_{side}s"]
 
 
 def _history_on_traits(traits: np.ndarray, histories: np.ndarray, share: np.ndarray) -> np.ndarray:

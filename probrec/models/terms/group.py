@@ -22,7 +22,7 @@ from probrec.data.precision import as_known
 from probrec.models.intercept import Intercept, gaussian_step
 from probrec.models.priors import Prior
 from probrec.models.rescaling import Rescaling
-from probrec.models.terms.grouping import Grouping
+from probrec.models.terms.grouping import Grouping, Sorted
 from probrec.models.terms.term import SPARE_DEVIATES, Block
 from probrec.ops import metropolis, sampling
 from probrec.ops.backend import once
@@ -34,6 +34,9 @@ _TYPICAL_SCALE = 0.2
 _FOUND: weakref.WeakKeyDictionary[Interactions, dict["Group", tuple[Lookup, np.ndarray]]]
 _FOUND = weakref.WeakKeyDictionary()
 """Finding the groups sorts the entries, and a fit asks for them several times."""
+
+_SORTED: weakref.WeakKeyDictionary[Interactions, tuple[tuple, Sorted]] = weakref.WeakKeyDictionary()
+"""The latest sorting, for blocks that follow each other and differ only in gap, as in `Drift`."""
 
 
 class Group(Block):
@@ -262,12 +265,17 @@ class Group(Block):
         def regroup(user: Index, item: Index, raw: np.ndarray) -> np.ndarray:
             key = keys(raw) if categories is None else pd.factorize(raw)[0].astype(float)
             owners = owner(user, item) + np.ones(len(key), int)  # An unknown id is -1.
-            found = Grouping(owners, key, self.gap or 0.0)(owners, key)
+            found = Grouping(Sorted(owners, key), self.gap or 0.0).of_entries
             return np.where(found < 0, len(key) + np.arange(len(key)), found)
 
         owners = owner(data.user_index, data.item_index) + np.zeros(len(data), int)
-        grouping = Grouping(owners, keys(seen), self.gap or 0.0)
+        kind = self.column, self.by, self.width, self.origin, is_numeric
+        last, pairs = _SORTED.get(data, (None, None))
+        if pairs is None or last != kind:
+            _, pairs = _SORTED[data] = kind, Sorted(owners, keys(seen))
+        grouping = Grouping(pairs, self.gap or 0.0)
+        training = weakref.ref(data), grouping.of_entries
         check = None if categories is None else categories.refuse_recoded
         groups = seen[grouping.first], grouping.alone
-        lookup = Lookup(self.column, convert, *groups, self.by, check, regroup)
+        lookup = Lookup(self.column, convert, *groups, self.by, check, regroup, training)
         return lookup, owners[np.append(grouping.first, grouping.alone)]

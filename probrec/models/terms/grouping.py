@@ -1,11 +1,36 @@
 """Which group a cell is in, given the groups that the training entries form."""
 
 import numpy as np
+import pandas as pd
 
 from probrec.core.lookups import Index
 
 SLACK = 2**-17
 """A relative margin that keeps the rounding of another unit from deciding a tie."""
+
+
+def _place(owner: Index, rank: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """One whole number that sorts by owner, and then by the key's rank among the distinct keys."""
+    return np.asarray(owner, np.int64) * (len(keys) + 1) + rank
+
+
+class Sorted:
+    """The distinct pairs of an owner and a key, in order. Groupings at any gap can share them.
+
+    Attributes:
+        alone: the positions of the entries with no key.
+        keys: the distinct keys.
+        places, owner, key, first: (pairs,) each one's `_place`, its parts and its first entry.
+        of_entries: the pair of each entry that has a key.
+    """
+
+    def __init__(self, owner: np.ndarray, key: np.ndarray) -> None:
+        keyed, self.alone = np.flatnonzero(~np.isnan(key)), np.flatnonzero(np.isnan(key))
+        rank, self.keys = pd.factorize(key[keyed], sort=True)
+        places = _place(owner[keyed], rank, self.keys)
+        self.places, at, self.of_entries = np.unique(places, return_index=True, return_inverse=True)
+        self.first = keyed[at]
+        self.owner, self.key = owner[self.first], key[self.first]
 
 
 class Grouping:
@@ -14,29 +39,25 @@ class Grouping:
     Attributes:
         first: (groups,) the position of each group's first entry.
         alone: the positions of the entries with no key, which are in none of the groups.
+        of_entries: (entries,) each one's group, or -1 if it has no key.
     """
 
-    def __init__(self, owner: np.ndarray, key: np.ndarray, gap: float) -> None:
-        keyed, self.alone = np.flatnonzero(~np.isnan(key)), np.flatnonzero(np.isnan(key))
-        self._gap = gap
-        self._distinct, rank = np.unique(key[keyed], return_inverse=True)
-        places, at = np.unique(self._place(owner[keyed], rank), return_index=True)
-        owner, key = owner[keyed[at]], key[keyed[at]]
+    def __init__(self, pairs: Sorted, gap: float) -> None:
+        self._gap, self._distinct, self.alone = gap, pairs.keys, pairs.alone
+        owner, key = pairs.owner, pairs.key
         starts = (np.diff(owner, prepend=-1) != 0) | (np.diff(key, prepend=-np.inf) > gap)
         ends = np.roll(starts, -1)
-        self.first, self._places = keyed[at[starts]], places[starts]
+        self.first, self._places = pairs.first[starts], pairs.places[starts]
+        keyed = (starts.cumsum(dtype=np.int32) - 1)[pairs.of_entries]
+        self.of_entries = np.insert(keyed, self.alone - np.arange(len(self.alone)), -1)
         # A sentinel that no owner matches answers for the positions before and after all groups.
         self._owner = np.append(owner[starts], -2)
         self._low, self._high = np.append(key[starts], 0), np.append(key[ends], 0)
 
-    def _place(self, owner: Index, rank: np.ndarray) -> np.ndarray:
-        """One whole number that sorts by owner, and then by the key's rank."""
-        return np.asarray(owner, np.int64) * (len(self._distinct) + 1) + rank
-
     def __call__(self, owner: Index, key: np.ndarray) -> np.ndarray:
         """The nearest of the owner's groups that is within the gap of each key, or else -1."""
         rank = self._distinct.searchsorted(key, side="right") - 1
-        after = self._places.searchsorted(self._place(owner, rank), side="right")
+        after = self._places.searchsorted(_place(owner, rank, self._distinct), side="right")
 
         def distance(group: np.ndarray) -> np.ndarray:
             outside = np.maximum(self._low[group] - key, key - self._high[group])
