@@ -51,10 +51,10 @@ def has(peer):
     return importlib.util.find_spec(peer) is not None
 
 
-def fit(model, data, solver=None):
+def fit(model, data, solver=None, seed=0):
     """Many of the runs here are too short to converge."""
     with warnings.catch_warnings(action="ignore", category=pr.ConvergenceWarning):
-        return pr.fit(model, data, solver, progress=False)
+        return pr.fit(model, data, solver, seed=seed, progress=False)
 
 
 def timed(function, repeats=1):

@@ -1,6 +1,6 @@
-"""The time and memory of `MF()`, beside myFM and an earlier probrec in the same run.
+"""The time and memory of `MF()`, and the textbook models' beside an earlier probrec.
 
-    python benchmarks/composed.py [first] [folds] [myfm] [growth] [textbook] [--earlier FOLDER]
+    python benchmarks/composed.py [folds] [growth] [textbook] [--earlier FOLDER]
 
 FOLDER is a checkout of the release to compare with. Every job runs in a process of its own, so its
 time includes compiling. Run nothing else meanwhile.
@@ -9,24 +9,10 @@ time includes compiling. Run nothing else meanwhile.
 import time
 
 import common
-import numpy as np
 import speed
 from common import in_new_process as apart
-from scipy import sparse
 
 import probrec as pr
-
-
-def rmse(predicted, test):
-    return float(np.sqrt(np.mean((predicted - test.value) ** 2)))
-
-
-def fit_job(model, *gibbs):
-    train, test = pr.datasets.movielens_100k_fold(1)
-    solver = pr.Gibbs(*gibbs)
-    seconds, fit = common.timed(lambda: common.fit(getattr(pr, model)(), train, solver))
-    errors = rmse(fit.predict(test)["mean"], test)
-    return {"seconds": seconds, "sweeps": len(fit.history), "rmse": errors}
 
 
 def folds_job(model):
@@ -40,32 +26,6 @@ def folds_job(model):
         rows.append({"model": model, "fold": fold, "seconds": seconds, "compilations": compiled})
     rows[0]["over the same again"] = rows[0]["seconds"] / rows[1]["seconds"]
     return rows
-
-
-def myfm_job(sweeps):
-    """Its ordered probit at rank 10, with each user's and item's history and the day."""
-    from myfm import MyFMOrderedProbit, RelationBlock
-
-    train, test = pr.datasets.movielens_100k_fold(1)
-    start, listed = time.perf_counter(), train.to_sparse().astype(bool).astype(float)
-    sides = [
-        sparse.csr_matrix(
-            sparse.hstack([sparse.eye(m.shape[0]), m / np.sqrt(m.sum(1).clip(1))[:, None]])
-        )
-        for m in (listed, listed.T)
-    ]
-    days = np.unique(np.append(train.time, test.time) // 86400)
-
-    def design(data):
-        day = sparse.eye(len(days), format="csr")[days.searchsorted(data.time // 86400)]
-        return day, list(map(RelationBlock, (data.user_index, data.item_index), sides))
-
-    (day, blocks), groups = design(train), [len(days), *train.shape, *train.shape[::-1]]
-    peer = MyFMOrderedProbit(10)
-    peer.fit(day, train.value.astype(int) - 1, blocks, n_iter=sweeps, group_shapes=groups)
-    seconds = time.perf_counter() - start
-    errors = rmse(peer.predict_proba(*design(test)) @ np.arange(1, 6), test)
-    return {"seconds": seconds, "sweeps": sweeps, "rmse": errors}
 
 
 def growth_job(size):
@@ -91,29 +51,10 @@ def textbook_job():
     return {name: speed.per_sweep(*job, sweeps=30)[0] for name, job in jobs.items()}
 
 
-def first(earlier):
-    """The whole default fit of MovieLens 100K's first fold."""
-    ours = apart(fit_job, "MF")
-    theirs = apart(fit_job, "HierarchicalMF", source=earlier)
-    yield {"method": "HierarchicalMF()"} | theirs
-    yield {"method": "MF()"} | ours | {"ratio": ours["seconds"] / theirs["seconds"]}
-
-
 def folds(_):
     """A default fit and `evaluate` on MovieLens 100K: the first fold twice, then the others."""
     for model in ("HierarchicalMF", "MF"):
         yield from apart(folds_job, model)
-
-
-def myfm(_):
-    """Our shortest run, of some lengths, that reaches the peer's RMSE."""
-    theirs = apart(myfm_job, 200)
-    yield {"method": "myFM"} | theirs
-    for sweeps in (12, 18, 30, 60):
-        ours = apart(fit_job, "MF", 1, sweeps // 3, sweeps - sweeps // 3)
-        if ours["rmse"] <= theirs["rmse"]:
-            break
-    yield {"method": "MF(), one chain"} | ours | {"ratio": ours["seconds"] / theirs["seconds"]}
 
 
 def growth(_):
@@ -127,7 +68,7 @@ def textbook(earlier):
     return ({"work": n, "seconds": ours[n], "ratio": ours[n] / theirs[n]} for n in ours)
 
 
-PARTS = {part.__name__: part for part in (first, folds, myfm, growth, textbook)}
+PARTS = {part.__name__: part for part in (folds, growth, textbook)}
 
 
 def main():
