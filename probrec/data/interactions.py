@@ -372,12 +372,15 @@ class Interactions:
         If either has context, entries are appended instead. `other`'s features win. Positions
         are kept and new ids are appended. If only one side has weights the other's are 1; if
         only one has times or a context column, the other's are missing. Dates that meet epoch
-        seconds become seconds, and times in clearly different units are refused.
+        seconds become seconds, and times in clearly different units are refused. If both were
+        read with `ordered=True`, `other`'s rows come later, unless a split made it.
 
         Args:
             other: the entries to add.
         """
-        if self.time is not None and other.time is not None:
+        if is_ordered(self) and counts_own_rows(other):
+            other = placed_after(self, other)
+        elif self.time is not None and other.time is not None:
             cleaning.require_same_unit(self.time, other.time)
         return self._extended(other)
 
@@ -447,6 +450,26 @@ def require_entries(name: str, data: object, may_be_empty: bool = False) -> None
         )
     if not (len(data) or may_be_empty):
         raise ValueError(f"{name} has no entries. Check the filter or split that made it.")
+
+
+def is_ordered(data: Interactions) -> bool:
+    """Whether its times are places in an order, from `ordered=True`."""
+    return data.source.get("time") == building.ROW_ORDER
+
+
+def counts_own_rows(data: Interactions) -> bool:
+    """Whether its times compare with no other data's. Those of a split's parts do."""
+    return is_ordered(data) and data.part is None
+
+
+def placed_after(earlier: Interactions, rows: Interactions) -> Interactions:
+    """Ordered `rows`, with their places 0, 1, 2, ... counted on from the end of `earlier`."""
+    if earlier.time is None or rows.time is None:
+        return rows
+    start = int(np.nanmax(cleaning.seconds(earlier.time, len(earlier)), initial=-1)) + 1
+    log = rows.event_log
+    log = None if log is None else log.assign(time=log["time"] + start)
+    return replace(rows, time=rows.time + start, event_log=log)
 
 
 def in_seconds(data: Interactions) -> Interactions:

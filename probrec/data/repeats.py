@@ -86,8 +86,8 @@ def unmerge(entries: Entries, log: pd.DataFrame) -> Entries:
     for name in events.keys() & _AMOUNTS & set(log):
         own, amounts = log[name].to_numpy(float, na_value=1), events[name].astype(float)
         whole = np.bincount(entry, own)[entry] / (1 if name == "value" else sizes[entry])
-        amounts[logged] = own * np.divide(
-            amounts[logged], whole, np.ones(len(own)), where=whole != 0
-        )
+        change = np.divide(amounts[logged], whole, np.ones(len(own)), where=whole != 0)
+        # The sum's rounding error is no change. It would make an event depend on later ones.
+        amounts[logged] = own * np.where(np.abs(change - 1) < 1e-12, 1, change)
         events[name] = compact(amounts)
     return events

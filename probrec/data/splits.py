@@ -66,7 +66,8 @@ def split(
         if test is not None or by not in (None, "time"):
             raise ValueError("at= says what the test is. Leave test= and by= out.")
         return _split_at(data, at, checked("validation", validation, Share | None), seed)
-    by, test = by or "random", (1 if by == "basket" else 0.2) if test is None else test
+    by = by or "random"
+    test = usual_test(by) if test is None else test
     if by in IN_TIME and (events := data.events()) is not data:
         return tuple(part.merged() for part in split(events, test, validation, by=by, seed=seed))
     per_user = by in ("user", "latest", "basket")
@@ -80,6 +81,8 @@ def split(
         )
     if by in IN_TIME:
         timeline.required_times(data, f'by="{by}"')
+    if by == "time":
+        timeline.require_one_clock(data)
 
     rng, wanted = np.random.default_rng(seed), list(sizes.values())
     order = rng.permutation(np.count_nonzero(data.item_counts) if by == "item" else len(data))
@@ -95,21 +98,28 @@ def split(
     return labelled_parts(data, parts, Part(by, test, validation or 0), chances)
 
 
+def usual_test(by: str) -> float:
+    """The default size of a test: one basket, or else a fifth."""
+    return 1 if by == "basket" else 0.2
+
+
 def _split_at(
     data: Interactions, at: Moment | Sequence[Moment], validation: float | None, seed: int
 ) -> tuple[Interactions, ...]:
     """Not even the record of this split says how much comes after the cut."""
     events = timeline.ordered_events(data)
-    moments = timeline.read_moments(at, time := timeline.required_times(events, "at="))
+    time = timeline.required_times(events, "at=")
+    moments = timeline.read_moments(at, time)
     if len(moments) + (validation is not None) > 2:
         raise ValueError(
             "at= takes one moment, or two in place of validation=. For more, use kfold(at=)."
         )
     labels = np.sum([timeline.is_from(time, moment) for moment in moments], axis=0)
     if validation is not None:
-        earlier = events.take(labels == 0)
-        order, labels = np.random.default_rng(seed).permutation(len(earlier)), 2 * labels
-        labels[labels == 0] = assign_parts(earlier, "time", [validation], order, 0.5)
+        is_early = labels == 0
+        order = np.random.default_rng(seed).permutation(np.count_nonzero(is_early))
+        labels[~is_early] = 2
+        labels[is_early] = assign_parts(events.take(is_early), "time", [validation], order, 0.5)
     how = Part("time", 0, validation or 0, at=tuple(map(str, moments)))
     parts = labelled_parts(events, labels, how, np.full(2, np.nan))
     *past, test = parts if events is data else (part.merged() for part in parts)
@@ -194,7 +204,7 @@ def labelled_parts(
         if not (inside := labels == label).any():
             raise ValueError(
                 f"{data} is too small for this split: a part would be empty. "
-                "Use more data, other fractions or another kind of split."
+                "Use more data, other sizes, fewer folds or another kind of split."
             )
         chance = pd.Series(before * chances[label - 1], data.users)[active] if label else None
         part = replace(how, holds=(name,), parent=data.part, chance=chance)

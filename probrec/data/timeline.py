@@ -1,6 +1,7 @@
 """Entries in time: which come after a moment, which share a basket, and what was known by then."""
 
 import datetime
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias, cast
@@ -10,7 +11,7 @@ import pandas as pd
 
 from probrec.data import cleaning
 from probrec.data.feature_frames import has_features
-from probrec.data.interactions import Interactions
+from probrec.data.interactions import Interactions, is_ordered
 from probrec.ops.ragged import RowIndex
 
 Moment: TypeAlias = str | float | datetime.date | np.datetime64 | pd.Period
@@ -32,6 +33,15 @@ def required_times(data: Interactions, what: str) -> np.ndarray:
     return data.time
 
 
+def require_one_clock(data: Interactions) -> None:
+    """Refuse to compare different users' places in their own lists, which each start at 0."""
+    if is_ordered(data) and np.count_nonzero(data.time == 0) > 1:
+        raise ValueError(
+            'by="time" compares different users\' times, and these are only places in each '
+            'user\'s own list. Use by="latest".'
+        )
+
+
 def read_moments(at: Moment | Sequence[Moment], time: np.ndarray) -> list[pd.Timestamp | float]:
     """One moment or several in order, each as a date if `time` holds dates, or else as a number."""
     given = cast(Sequence[Moment], at if pd.api.types.is_list_like(at) else [at])
@@ -44,6 +54,9 @@ def read_moments(at: Moment | Sequence[Moment], time: np.ndarray) -> list[pd.Tim
             f"at={at!r} leaves nothing to train on, or nothing to test. The times run from {low} "
             f"to {high}: give a moment between them."
         )
+    for start, end in itertools.pairwise(moments):
+        if not (is_from(time, start) & ~is_from(time, end)).any():
+            raise ValueError(f"No entry comes between {start} and {end}. Leave one out of at=.")
     return moments
 
 

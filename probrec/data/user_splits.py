@@ -11,7 +11,7 @@ from probrec.data.columns import Table
 from probrec.data.inclusion import inclusion_chances
 from probrec.data.interactions import Interactions, as_interactions
 from probrec.data.part import Part
-from probrec.data.splits import split
+from probrec.data.splits import split, usual_test
 from probrec.data.timeline import Moment
 from probrec.ops.settings import Count, Share, checked
 
@@ -55,7 +55,7 @@ def split_users(
     if at is not None and (users is not None or by not in (None, "time")):
         raise ValueError("at= says which users are held out. Leave users= and by= out.")
     data, by = as_interactions("data", data), by or ("user" if at is None else "time")
-    how = Part(by, (1 if by == "basket" else 0.2) if test is None else test)
+    how = Part(by, usual_test(by) if test is None else test)
     queue = divisible_users(data, by, seed)
     if at is not None:
         return _from_moment(data, queue, at, how, seed)

@@ -17,6 +17,7 @@ from probrec.data.cleaning import DIGIT_DATE, compact
 from probrec.data.columns import Table, as_frame, brief, candidates, entries_frame
 from probrec.data.feature_frames import divided, has_features
 from probrec.data.ids import NAMELESS, Ids, enumerate_few, find_few
+from probrec.data.interactions import counts_own_rows, is_ordered
 from probrec.data.item_filters import as_item_list
 from probrec.data.joining import merge_labels
 from probrec.serving.conforming import conformed
@@ -51,7 +52,7 @@ def read_entries(training: Interactions, given: Entries, name: str) -> Interacti
     if isinstance(given, Interactions):
         return read_like(training, given)
     frame, repeats = entries_frame(name, given), "sum" if training.kind == "counts" else "last"
-    ordered = _is_ordered(training) and not candidates(frame.columns.tolist(), "time")
+    ordered = is_ordered(training) and not candidates(frame.columns.tolist(), "time")
     if not ordered and (plain := _read_plain(training, frame)) is not None:
         return plain
     if descriptions := _descriptions(training, frame):
@@ -197,13 +198,9 @@ def _picks_frame(fit: Fitted, items: Ids) -> pd.DataFrame:
     return frame
 
 
-def _is_ordered(data: Interactions) -> bool:
-    return data.source.get("time") == ROW_ORDER
-
-
 def _after_training(fit: Fitted, entries: Interactions) -> Interactions:
     """The entries, after training's if their times only count rows and no split made them."""
-    if not _is_ordered(entries) or entries.part or entries.time is None or fit.data.time is None:
+    if not counts_own_rows(entries) or entries.time is None or fit.data.time is None:
         return entries
     log = entries.event_log
     log = None if log is None else log.assign(time=_times_after(fit, log["time"].to_numpy()))

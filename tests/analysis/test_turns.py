@@ -1,5 +1,7 @@
 """Sessions, baskets and single users in `evaluate`, against loops over plain requests."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,9 +111,42 @@ def test_rows_in_order_come_after_a_history_in_order():
     assert pr.evaluate(fit, ordered([4, 5, 6]), history=ordered([9, 8, 3]), **options)["hit@1"] == 1
 
 
+def test_a_turn_of_a_split_in_order_is_told_the_times_of_its_history():
+    told = []
+
+    class Listener(Scorer):
+        def table(self, query, rows, items):
+            told.append(sorted(query.histories(rows).time))
+            return np.zeros((len(rows), self.fit.data.n_items))[:, items]
+
+    class Listening(pr.Popularity):
+        def scorer(self, fit):
+            return Listener(fit)
+
+    log = pd.DataFrame({"user": [1, 2] * 4, "item": range(8)})
+    train, validation, test = pr.split(
+        pr.Interactions.from_frame(log, ordered=True), 1, 1, by="latest"
+    )
+    fit = pr.fit(Listening(), train)
+    pr.evaluate(fit, test, history=validation, in_turn=True)
+    pr.evaluate(fit, validation.extend(test), in_turn=True)
+    assert told == [[*range(6)], [*range(4)], [*range(6)]]
+
+
+def test_a_turn_is_never_answered_from_a_history_that_holds_later_events(cut):
+    _, history, test = pr.split_users(DATA, 15)
+    fit, whole = cut[0], history.extend(test)
+    with pytest.raises(ValueError, match=r"history\.extend\(test\)"):
+        pr.evaluate(fit, test, history=history, in_turn=True)
+    with pytest.raises(ValueError, match="Leave history= out"):
+        pr.evaluate(fit, whole, history=history, in_turn=True)
+    assert pr.evaluate(fit, whole, in_turn=True)["users_ranked"] == 15
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        (lambda fit, test: (fit, pr.split(DATA)[1]), "held out at random"),
         (lambda fit, test: (fit.recommend(), test), "A frame cannot answer in turn"),
         (lambda fit, test: (fit, test.to_frame().drop(columns="time")), "ordered=True"),
         (lambda fit, test: (fit, LOG.assign(user=100 + LOG.index)), "whole sessions"),
@@ -138,9 +173,13 @@ def test_repeated_and_new_items_are_scored_apart_on_the_same_lists():
     assert "seen=True" not in repr(table) + repr(named)
 
     note = f"{is_repeat.sum()} test items are repeats, which lists leave out unless seen=True"
-    assert note in repr(pr.evaluate(fit, test)[["ndcg@10"]])
+    scores = pr.evaluate(fit, test)
+    assert note in str(scores)
+    assert note in repr(pickle.loads(pickle.dumps(scores)))
+    assert pd.DataFrame([scores, scores]).index.tolist() == [0, 1]
+    assert pd.concat([scores, scores], axis=1).columns.tolist() == [0, 1]
     assert note in repr(pr.compare({"fit": fit, "frame": lists}, test))
-    assert pr.evaluate(fit, test.take(~is_repeat)).name is None
+    assert "seen=True" not in repr(pr.evaluate(fit, test.take(~is_repeat)))
     with pytest.raises(ValueError, match="train="):
         pr.evaluate(lists, test, groups="repeats")
 
@@ -175,6 +214,20 @@ def test_the_validation_item_of_leave_last_out_is_history_in_cross_validation():
         runs = pr.cross_validate({"kNN": pr.ItemKNN(10)}, folds=[parts], progress=False, **options)
         expected = pr.evaluate(fit, test, history=validation, **options)
         assert runs["ndcg@5"].item() == expected["ndcg@5"]
+
+
+def test_a_function_gets_the_history_that_a_model_gets():
+    def listing(request):
+        told.append(request.history and len(request.history))
+        return fit.recommend()
+
+    train, validation, test = parts = pr.split(DATA, 1, 1, by="latest")
+    fit, told = pr.fit(pr.ItemKNN(10), train), []
+    models = {"kNN": pr.ItemKNN(10), "function": listing}
+    for options in ({}, {"history": validation.to_frame()[:5]}, {"history": None}):
+        runs = pr.cross_validate(models, folds=[parts], progress=False, **options)
+    assert told == [len(validation), 5, None]
+    assert runs["ndcg@10"][0] == pr.evaluate(fit, test, exclude=validation)["ndcg@10"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from probrec.data import Interactions, from_arrays, kfold, split, split_users, to_arrays
+from probrec.data import Interactions, from_arrays, kfold, read, split, split_users, to_arrays
 
 ZONES = [None, "UTC", "America/New_York", "Asia/Kolkata"]
 NIGHT = pd.Timestamp("2024-11-03 02:00")
@@ -163,6 +163,34 @@ def test_nanoseconds_are_compared_exactly():
         split(log, at="2024-02-01")
 
 
+def test_amounts_before_a_cut_are_not_rounded_by_later_events():
+    random = np.random.default_rng(0)
+    log = sessions().assign(user=1, value=random.random(120), weight=random.random(120))
+    data = Interactions.from_frame(log, weight="weight", kind="counts", duplicates="sum")
+    found = split(data, at=40)[0].events().to_frame()
+    for name in ("value", "weight"):
+        assert sorted(found[name]) == sorted(log[name][log["time"] < 40])
+
+
+def test_ordered_rows_that_are_joined_stay_in_order():
+    def ordered(*items):
+        return Interactions.from_frame(pd.DataFrame({"user": 1, "item": items}), ordered=True)
+
+    def sequence(data):
+        return data.events().to_frame().set_index("time")["item"].sort_index().to_dict()
+
+    both = ordered(1, 2, 3).extend(ordered(4, 4, 1))
+    assert sequence(both) == dict(enumerate([1, 2, 3, 4, 4, 1]))
+    train, test = split(both, 2, by="latest")
+    assert sequence(test.extend(train)) == sequence(both)
+
+
+def test_places_in_different_users_lists_are_not_compared(tmp_path):
+    (path := tmp_path / "lists.txt").write_text("1 5 6 7 8\n2 5 6\n")
+    with pytest.raises(ValueError, match='by="latest"'):
+        split(read(path, layout="lists", ordered=True), by="time")
+
+
 def test_a_cut_is_recorded_and_its_parts_join_again():
     data = Interactions.from_frame(sessions())
     train, validation, test = split(data, validation=0.25, at=41)
@@ -210,6 +238,8 @@ def test_an_entry_with_no_time_is_refused_with_a_remedy_that_works(call, missing
         (lambda log: split(log, at=[40, 20]), "earliest to the latest"),
         (lambda log: split(log, at=[]), "earliest to the latest"),
         (lambda log: split(log, at=[20, 40, 60]), "use kfold"),
+        (lambda log: split(log, at=[40.2, 40.7]), "No entry comes between 40.2 and 40.7"),
+        (lambda log: kfold(log, at=[20, 40.2, 40.7]), "No entry comes between 40.2 and 40.7"),
         (lambda log: split(log, at="soon"), "not clearly a moment"),
         (lambda log: split(log, at="01/02/2024"), "not clearly a moment"),
         (lambda log: split(log, at=np.nan), "not clearly a moment"),

@@ -20,6 +20,7 @@ from probrec.data import Interactions
 from probrec.data.timeline import Moment
 from probrec.fitting import fit
 from probrec.ops.settings import Count, Whole, checked
+from probrec.serving.new_entries import read_entries
 from probrec.solvers.solver import Solver
 
 Method = Recommender | tuple[Recommender, Solver] | Callable[[Request], object]
@@ -47,7 +48,8 @@ def cross_validate(
         data: what to divide, if `folds` is a number.
         folds: how many, by default five; or a list of splits: (train, test), (train, history, test)
             or (train, validation, test). Validation items are kept out of the lists, unless
-            `seen=True`. Those of a split by "latest" or "basket" are the users' history too.
+            `seen=True`. Those of a split by "latest" or "basket" are the users' history too,
+            unless `history=` is given, even as None.
         by: the kind of folds, as in `kfold`. By default at random or, if `data` is part of a split,
             as that was made.
         at: in place of `folds`, the moments at which rolling folds begin, as in `kfold`.
@@ -105,7 +107,9 @@ def _scores(model: Method, fold: Fold, seed: int, arguments: Mapping[str, Any]) 
     if callable(model):
         cells = fold.test.to_frame().drop(columns="value")
         cells.attrs.clear()  # They hold the sum of the test's values.
-        answer = model(Request(fold.train, fold.known, cells, seed))
+        if (history := arguments.get("history")) is not None:
+            history = read_entries(fold.train, history, "history")
+        answer = model(Request(fold.train, history, cells, seed))
     else:
         model, solver = model if isinstance(model, tuple) else (model, None)
         answer = fit(model, fold.train, solver, seed=seed, progress=False)

@@ -43,24 +43,20 @@ class Fold(NamedTuple):
         history = 0 if self.history is None else len(self.history)
         return (len(self.test) + history) / len(self.train)
 
-    @property
-    def known(self) -> Interactions | pd.DataFrame | None:
-        """The history to answer from. As in the papers on leave-last-out, a validation part is one
-        if it holds what each user did just before the test."""
-        part = self.validation and self.validation.part
-        return self.validation if part and part.by in ("latest", "basket") else self.history
-
     def arguments(self, options: Mapping[str, Any], ranks: bool) -> dict[str, Any]:
         """The user's `options` for `evaluate`, from `with_filters_read`, with the fold's own.
 
         `ranks` says whether lists are scored. Those leave out the validation entries, unless they
-        may hold seen items, as well as whatever the user excludes.
+        may hold seen items, as well as whatever the user excludes. As in the papers on
+        leave-last-out, a validation part of what each user did last is the default history.
         """
-        arguments = dict(options)
-        if options.get("history") is None:
-            arguments["history"] = self.known
-        elif self.history is not None:
-            raise ValueError("These folds have histories of their own. Leave history= out.")
+        arguments, part = dict(options), self.validation and self.validation.part
+        if part and part.by in ("latest", "basket"):
+            arguments.setdefault("history", self.validation)
+        if self.history is not None:
+            if options.get("history") is not None:
+                raise ValueError("These folds have histories of their own. Leave history= out.")
+            arguments["history"] = self.history
         if ranks and self.validation is not None and not options.get("seen"):
             validation = only_picked(self.validation)
             arguments["exclude"] = Exclusions([*options.get("exclude", ()), validation])

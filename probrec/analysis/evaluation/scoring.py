@@ -10,7 +10,7 @@ from probrec.analysis.evaluation import frames, registry
 from probrec.analysis.evaluation.answers import Answers, FitAnswers
 from probrec.analysis.evaluation.groups import Groups, grouped
 from probrec.analysis.evaluation.report import Report, Rows
-from probrec.analysis.evaluation.tables import Table, remark, tabled
+from probrec.analysis.evaluation.tables import ScoresWithRepeats, Table, tabled
 from probrec.analysis.evaluation.task import Task
 from probrec.analysis.evaluation.tidying import Results
 from probrec.analysis.evaluation.turns import TurnAnswers, task_in_turns
@@ -82,7 +82,7 @@ def evaluate(
         For `Choice`, `when_next` or `when_any` counts the users who were asked about that pick. It
         follows the test's split or, if there is none, its times, unless `when=` is given.
         `repeats_left_out` counts the relevant items that no list could hold, since their users
-        had them already. If there are any, the series' name says so; `seen=True` lists them.
+        had them already. If there are any, the printed result says so. `seen=True` lists them.
 
     Examples:
         >>> train, test = pr.split(pr.simulate_counts(200, 100, 3000))
@@ -97,8 +97,8 @@ def evaluate(
     labels, rows = _rows([fit], test, *options, listing, is_paired=False)
     if labels is not None:
         return tabled(rows, labels, metrics is not None)
-    scores = rows.iloc[0]
-    return scores.rename(remark("repeats_left_out", scores) or None)
+    scores = rows.iloc[0].rename(None)
+    return ScoresWithRepeats(scores) if scores.get("repeats_left_out") else scores
 
 
 def compare(

@@ -171,9 +171,12 @@ class Table(pd.DataFrame):
         return pd.DataFrame(zip(*columns, strict=True), columns=header)
 
 
-def remark(name: str, scores: pd.Series) -> str:
-    """What a count among some scores means, or nothing if there is none."""
-    return f"{scores[name]:,.0f} {_REMARKS[name]}" if scores.get(name) else ""
+class ScoresWithRepeats(pd.Series):
+    """Results that print how many repeats the lists left out. A derived series is a plain one."""
+
+    def __repr__(self) -> str:
+        count = self.get("repeats_left_out", 0)
+        return f"{super().__repr__()}\n{count:,.0f} {_REMARKS['repeats_left_out']}."
 
 
 def stacked(rows: Sequence[pd.Series | Mapping[str, object]]) -> pd.DataFrame:

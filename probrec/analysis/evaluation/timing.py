@@ -3,9 +3,9 @@
 import numpy as np
 
 from probrec.data import Interactions
-from probrec.data.building import ROW_ORDER
 from probrec.data.cleaning import seconds
 from probrec.data.ids import match
+from probrec.data.interactions import is_ordered
 from probrec.serving.query import Query, When
 
 _MOSTLY = 0.8
@@ -22,7 +22,7 @@ def when_of(test: Interactions, query: Query, train: Interactions) -> When | Non
         return test.part.when
     if test.time is None or train.time is None:
         return None
-    if test.source.get("time") == ROW_ORDER:  # Another file's order says nothing of training's.
+    if is_ordered(test):  # Another file's order says nothing of training's.
         return None
     known, latest = query.histories(), np.full(len(query.users), np.nan)
     if known.time is not None:

@@ -15,9 +15,8 @@ from probrec.analysis.evaluation.answers import Answers, FitAnswers
 from probrec.analysis.evaluation.task import Task, Turns
 from probrec.core import Side
 from probrec.data import Interactions, timeline
-from probrec.data.building import ROW_ORDER
-from probrec.data.cleaning import seconds
 from probrec.data.inclusion import picked
+from probrec.data.interactions import counts_own_rows, is_ordered, placed_after
 from probrec.data.repeats import empty_context
 from probrec.ops.ragged import RowIndex
 from probrec.results.fit import Fit
@@ -31,6 +30,7 @@ def task_in_turns(task: Task) -> Task:
     """
     if task.propensities is not None:
         raise ValueError("propensities= are for a test that is asked at once. Leave in_turn= out.")
+    _require_later(task)
     whole = replace(task, test=(events := task.test.events()), given_listing=task.listing)
     timeline.required_times(events, "in_turn=True")
     step, lengths = timeline.baskets(events)
@@ -51,6 +51,22 @@ def task_in_turns(task: Task) -> Task:
         entry = entry.repeat(np.bincount(log["entry"], minlength=len(entry)).clip(min=1))
     record = Turns(whole, step, is_scored, scored, user, entry[is_scored])
     return replace(whole, test=test, turns=record)
+
+
+def _require_later(task: Task) -> None:
+    """Refuse a test whose record shows that a turn would be answered from later events."""
+    part, known = task.test.part, task.history
+    if part is None:
+        return
+    if "history" in part.holds:
+        if isinstance(known, Interactions) and known.part and "history" in known.part.holds:
+            raise ValueError("This test holds its users' history already. Leave history= out.")
+    elif part.when == "any":
+        raise ValueError(
+            f"in_turn=True needs a test that comes after all that is known of its users, and this "
+            f"is the {part}, held out at random. Split in time, or give held-out users whole, as "
+            "history.extend(test)."
+        )
 
 
 class TurnAnswers(Answers):
@@ -85,17 +101,16 @@ class TurnAnswers(Answers):
 
     @cached_property
     def _known(self) -> tuple[Interactions, np.ndarray]:
-        """The history and then the test's events, and the step of each: -1 for the history."""
+        """The test's events and then the history, and the step of each: -1 for the history."""
         events, step = _repeatable(self.turns.whole.test), self.turns.step
         history = read_history(self.fit, self.task.history)
-        if history is not None:
-            history = _repeatable(history.events())
-            if events.source.get("time") == ROW_ORDER and history.time is not None:
-                # Times that only count rows say nothing of the history's.
-                latest = np.nanmax(seconds(history.time, len(history)), initial=0)
-                events = replace(events, time=seconds(events.time, len(events)) + latest + 1)
-            events, step = events.extend(history), np.r_[step, np.full(len(history), -1)]
-        return replace(events, part=None), step
+        if history is None:
+            return events, step
+        history = _repeatable(history.events())
+        if counts_own_rows(events) or (is_ordered(events) and counts_own_rows(history)):
+            events = placed_after(history, replace(events, part=None))
+        known = events.extend(replace(history, source={}))  # With no source its times stand.
+        return known, np.r_[step, np.full(len(history), -1)]
 
     def _rounds(self, turns: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, FitAnswers]]:
         """For each step that some turns are at: those turns, their entries and their answers."""
