@@ -58,7 +58,7 @@ def at_random(truth, random, k, shown=None):
 
 def fit_to(ratings, truth, options):
     """A run of fixed length, so that the draws keep their shape. The tables say if it converged."""
-    solver = pr.Gibbs(warmup=30, draws=30) if options.quick else pr.Gibbs(draws=150)
+    solver = pr.Gibbs(chains=1, warmup=30, draws=40) if options.quick else pr.Gibbs(draws=150)
     with warnings.catch_warnings(action="ignore", category=pr.ConvergenceWarning):
         return common.fit(MODEL, entries(ratings, truth), solver, seed=options.seed)
 

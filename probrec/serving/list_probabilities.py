@@ -55,7 +55,8 @@ def _of_query(scorer: Scorer, query: Query, listing: Listing, by_position: bool)
     query, filters = prepared(scorer, query, listing)
     k, n_users, n_items = min(listing.k, filters.size), len(query.users), scorer.fit.data.n_items
     is_sampled, ranks = listing.by == "sample", max(k, 1) if by_position else 1
-    each = max(k * filters.size, n_items) if is_sampled else (k + 1) * len(scorer.thompson_draws)
+    n_draws = 1 if is_sampled else len(scorer.thompson_draws)
+    each = max(k * filters.size, n_items) if is_sampled else (k + 1) * n_draws
     blocks: list[Places] = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
     for rows in _blocks(np.arange(n_users if k else 0), each, _BLOCK):
         way = _by_sampling if is_sampled else _by_thompson
@@ -70,7 +71,7 @@ def _of_query(scorer: Scorer, query: Query, listing: Listing, by_position: bool)
     row, rank, item, probability = map(np.concatenate, zip(*blocks, strict=True))
     columns = {"user": taken(query.users, row), "item": taken(scorer.fit.data.items, item)}
     columns |= {"position": rank + 1} if by_position else {}
-    return frame_of(columns | {"probability": probability.clip(max=1)})
+    return frame_of(columns | {"probability": (probability / n_draws).clip(max=1)})
 
 
 def _blocks(rows: np.ndarray, each: int, most: int) -> list[np.ndarray]:
@@ -96,13 +97,17 @@ def _by_sampling(scorer: Scorer, query: Query, filters: Filters, k: int) -> Plac
 
 
 def _by_thompson(scorer: Scorer, query: Query, filters: Filters, k: int) -> Places:
-    """Make each user's list under every draw that a request could choose."""
+    """Make each user's list under every draw that a request could choose.
+
+    The probabilities are those within one draw. They are summed before they are divided by the
+    number of draws, so that an item which is always listed gets exactly 1.
+    """
     draws = scorer.thompson_draws
     user = np.arange(len(query.users)).repeat(len(draws))
     query = query.take(user)._replace(chosen_draw=np.resize(draws, len(user)))
     found = _with_ties(scorer, query, filters.take(user), np.arange(len(user)), k, k + 1)
     row, rank, item, share = map(np.concatenate, zip(*found, strict=True))
-    return user[row], rank, item, share / len(draws)
+    return user[row], rank, item, share
 
 
 def _with_ties(

@@ -67,7 +67,7 @@ def assert_same(first, second):
 @pytest.mark.parametrize(
     ("k", "runs"),
     [
-        (2, 400),
+        pytest.param(2, 400, marks=pytest.mark.slow),
         *(pytest.param(k, 2000, marks=[pytest.mark.slow, pytest.mark.long]) for k in (1, 2)),
     ],
 )
@@ -211,6 +211,28 @@ def test_lists_without_their_order():
     np.testing.assert_allclose(table["value"], [3 * weights.mean(), 3, 3, 3])
 
 
+def test_ranks_are_ignored_along_with_the_logs_positions():
+    lists = pd.DataFrame({"item": [6, 7], "rank": [0, 1], "probability": 1})
+    shown = SHOWN_LISTS.assign(propensity=2 / ITEMS).rename(columns={"position": "rank"})
+    expected = (shown["item"].isin([6, 7]) * shown["reward"]).mean() * ITEMS / 2
+    assert evaluated(lists, shown, position=False)["value"]["ips"] == pytest.approx(expected)
+
+
+def test_propensities_of_a_whole_list_are_not_quietly_taken_for_those_of_a_position():
+    shown = pd.concat([SHOWN_LISTS] * 2).assign(propensity=2 / ITEMS)
+    for policy, log in [(LISTS, shown), (POLICY, shown.drop(columns="position"))]:
+        with pytest.warns(UserWarning, match="weights average 0.[45].*position=False"):
+            evaluated(policy.assign(probability=1 / ITEMS), log)
+
+
+def test_rewards_of_any_sign_and_repeated_cells_come_whole_from_a_file(tmp_path):
+    shown = SHOWN_LISTS.assign(reward=np.resize([0, -1.5, 0.25, 0, 2], len(SHOWN_LISTS)))
+    shown.to_csv(tmp_path / "log.csv", index=False)
+    log = pr.read(tmp_path / "log.csv", value="reward", context=["position", "propensity"])
+    expected = shown.merge(LISTS).eval("reward * probability / propensity").mean()
+    assert pr.evaluate_policy(LISTS, log)["value"]["ips"] == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("first", [0, 1])
 def test_a_fit_is_the_policy_of_its_lists(first):
     fit = grid.fitted("GaussianMF", "Gibbs")
@@ -219,11 +241,8 @@ def test_a_fit_is_the_policy_of_its_lists(first):
     users = shown["user"].unique()
     greedy = fit.recommend(users, 2, seen=True).assign(probability=1)
     random = fit.top_k_probabilities(users, 2, seen=True, positions=True)
-    for by, frame in {
-        "mean": greedy.rename(columns={"rank": "position"}),
-        "thompson": random,
-    }.items():
-        frame["position"] += first - 1
+    for by, frame, name in [("mean", greedy, "rank"), ("thompson", random, "position")]:
+        frame[name] += first - 1
         assert_same(evaluated(fit, shown, by=by, seen=True), evaluated(frame, shown))
     unordered = shown.drop(columns="position")
     assert_same(evaluated(fit, unordered, k=2, seen=True), evaluated(greedy, unordered, k=2))
@@ -280,6 +299,7 @@ def test_logs_that_cannot_be_used_are_refused():
         (POLICY.astype({"item": str}), SHOWN, {}, "not of the type"),
         (POLICY.astype({"user": str}), SHOWN, {}, "not of the type"),
         (POLICY.drop(columns="probability"), SHOWN, {}, "add probability=1"),
+        (POLICY[:ITEMS].rename(columns={"user": "user_id"}), SHOWN, {}, "'user_id' and no"),
         (pr.Popularity(), SHOWN, {}, "must be a Fit"),
         (LISTS, SHOWN, {}, "the log has none"),
         (POLICY.assign(probability=2 / ITEMS), SHOWN_LISTS, {}, "positions=True"),

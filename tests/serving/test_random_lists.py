@@ -9,27 +9,27 @@ from scipy import stats
 
 from probrec.ops import memory
 from probrec.serving import list_probabilities
+from probrec.serving.scorers import scorer
 from tests import grid
 
 PLACE = ["user", "item", "position"]
 NEWCOMERS = pd.concat([grid.newcomer(like=n, name=100 + n).to_frame() for n in (3, 4)])
 FILTERS = {"candidates": range(12), "exclude": {1: [2, 3]}, "seen": True, "popularity_penalty": 0.5}
 
+USERS = [104, 2, 0, 1, 103]
+"""User 0 has seen every item, and 103 and 104 are strangers unless the history tells of them."""
+
 
 def fitted(name):
-    if name == "ChoiceAndRating":
-        return grid.fitted(name, "Gibbs")
-    return grid.fitted(name, {"Choice": "Laplace", "GaussianMF": "Gibbs"}[name])
+    return grid.fitted(name, "Laplace" if name == "Choice" else "Gibbs")
 
 
-def assert_frequencies_agree(fit, users, k, requests=200, **options):
+def chances_and_counts(fit, users, k, requests, **options):
+    """For each user, item and position: its probability, and how many requests list it."""
     lists = pd.concat(fit.recommend(users, k, seed=seed, **options) for seed in range(requests))
     counts = lists.rename(columns={"rank": "position"}).value_counts(PLACE)
     found = fit.top_k_probabilities(users, k, positions=True, **options)
     chances, counts = found.set_index(PLACE)["probability"].align(counts, fill_value=0)
-    below = stats.binom.cdf(counts, requests, chances)
-    above = stats.binom.sf(counts - 1, requests, chances)
-    assert np.minimum(below, above).min() > 0.001 / len(counts)
     np.testing.assert_allclose(chances.groupby(["user", "position"]).sum(), 1, atol=1e-6)
     anywhere = fit.top_k_probabilities(users, k, **options)
     assert anywhere["user"].unique().tolist() == lists["user"].unique().tolist()
@@ -37,25 +37,44 @@ def assert_frequencies_agree(fit, users, k, requests=200, **options):
         anywhere.set_index(PLACE[:2])["probability"].sort_index(),
         chances.groupby(PLACE[:2]).sum(),
     )
+    return chances, counts
+
+
+def assert_frequencies_agree(fit, users, k, requests=200, **options):
+    chances, counts = chances_and_counts(fit, users, k, requests, **options)
+    below = stats.binom.cdf(counts, requests, chances)
+    above = stats.binom.sf(counts - 1, requests, chances)
+    assert np.minimum(below, above).min() > 0.001 / len(counts)
 
 
 @pytest.mark.parametrize(
     ("name", "by", "options"),
     [
         ("GaussianMF", "thompson", {}),
-        ("GaussianMF", "thompson", FILTERS),
-        ("GaussianMF", "thompson", {"history": NEWCOMERS, "requests": 60}),
         ("Choice", "sample", {}),
         ("Choice", "sample", FILTERS | {"seen": False}),
         ("Choice", "sample", {"history": NEWCOMERS, "requests": 60}),
         ("Choice", "thompson", {"requests": 60}),
         pytest.param("ChoiceAndRating", "sample", {"requests": 60}, marks=pytest.mark.slow),
-        pytest.param("ChoiceAndRating", "thompson", {"requests": 60}, marks=pytest.mark.slow),
     ],
 )
 def test_probabilities_agree_with_the_frequencies_of_repeated_requests(name, by, options):
-    # User 0 has seen every item, and 103 and 104 are strangers unless the history tells of them.
-    assert_frequencies_agree(fitted(name), [104, 2, 0, 1, 103], 3, by=by, **options)
+    assert_frequencies_agree(fitted(name), USERS, 3, by=by, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("GaussianMF", FILTERS),
+        ("GaussianMF", {"history": NEWCOMERS}),
+        pytest.param("ChoiceAndRating", {}, marks=pytest.mark.slow),
+    ],
+)
+def test_one_request_for_each_draw_gives_the_probabilities_exactly(name, options, monkeypatch):
+    monkeypatch.setattr(scorer, "user_hashes", lambda users, seed: np.full(len(users), seed))
+    fit = fitted(name)
+    chances, counts = chances_and_counts(fit, USERS, 3, fit.n_draws, by="thompson", **options)
+    np.testing.assert_array_equal(chances, counts / fit.n_draws)
 
 
 def test_thompson_probabilities_are_shares_of_the_draws(monkeypatch):

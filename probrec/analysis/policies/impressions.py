@@ -1,7 +1,7 @@
 """`Impressions`: a log of what was shown, with what probability, and what it earned."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -53,7 +53,7 @@ class Impressions(NamedTuple):
             )
         context = context.drop(columns=[propensity])
         if position is None:
-            named = [name for name in context if plain(name) in _POSITION_NAMES]
+            named = position_columns(context)
             if len(named) > 1 and "position" not in named:
                 raise ValueError(f"The position could be any of {named}. Name it with position=.")
             position = "position" if "position" in named else next(iter(named), False)
@@ -90,6 +90,11 @@ class Impressions(NamedTuple):
     def as_ratings(self) -> Interactions:
         """The rewards for a model to learn from. A 0 is then an observation like any other."""
         return dataclasses.replace(self.data, context=self.context, time=None, kind="ratings")
+
+
+def position_columns(names: Iterable[Hashable]) -> list[Hashable]:
+    """Those of some columns that are named like a position in a list."""
+    return [name for name in names if plain(name) in _POSITION_NAMES]
 
 
 def joint_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:

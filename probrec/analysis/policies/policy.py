@@ -1,15 +1,15 @@
 """`Policy`: what a new policy would show in place of each row of a log."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from probrec.analysis.policies.impressions import Impressions, joint_codes
+from probrec.analysis.policies.impressions import Impressions, joint_codes, position_columns
 from probrec.data.cleaning import as_numbers
-from probrec.data.columns import Table, as_frame, brief
+from probrec.data.columns import Table, as_frame, brief, candidates
 from probrec.data.ids import append_ids, as_ids, locate, match
 from probrec.results.fit import Fit
 
@@ -59,45 +59,60 @@ def read_policy(
         )
     if options:
         raise ValueError(f"{next(iter(options))}= is for a policy that is a Fit. Leave it out.")
-    return _of_frame(as_frame(policy), log, k)
+    return _of_frame(_checked(as_frame(policy), log), log, k)
 
 
 def _lists_of_fit(fit: Fit, log: Impressions, k: int, options: Mapping[str, Any]) -> pd.DataFrame:
     """The frame of the lists that a fit makes for the log's users, each in their own context."""
     given, first = dict(options.get("context") or {}), 1
     if log.position is not None:
-        positions = np.asarray(log.context[log.position])
-        if positions.dtype.kind not in "iuf" or ((positions % 1 != 0) | (positions < 0)).any():
-            raise ValueError(
-                f"A fit's lists need positions counted from 0 or from 1, and {log.position!r} "
-                "holds others. Number them, or give the policy as a frame."
-            )
-        first = min(int(positions.min()), 1)
-        k = int(positions.max()) - first + 1
+        first, k = _first_and_length(log)
         if log.position in fit.columns_read:  # Items are ranked as if each stood first.
             given.setdefault(log.position, first)
 
     read = [name for name in fit.columns_read if name in log.context and name not in given]
-    user, frames = pd.Series(log.data.user_index), []
-    groups = user.groupby([log.context[name] for name in read], dropna=False) if read else None
-    for values, own in [((), user)] if groups is None else groups:
-        context: dict[Hashable, Any] = dict(zip(read, values, strict=True))
-        users, request = log.data.users[own.unique()], {**options, "context": given | context}
+    frames = []
+    for context, users in _users_by_context(log, read):
+        request = {**options, "context": given | context}
         if options.get("by") in ("thompson", "sample"):
             lists = fit.top_k_probabilities(users, k, positions=log.position is not None, **request)
         else:
-            lists = fit.recommend(users, k, **request).assign(probability=1.0)
+            lists = fit.recommend(users, k, **request).rename(columns={"rank": "position"})
+            lists["probability"] = 1.0
         frame = lists[["user", "item", "probability"]].copy()
         if log.position is not None:
-            context[log.position] = lists.get("position", lists.get("rank")) + first - 1
+            frame[log.position] = lists["position"] + first - 1
         for name, value in context.items():
             frame[name] = value
         frames.append(frame)
     return pd.concat(frames, ignore_index=True)
 
 
+def _first_and_length(log: Impressions) -> tuple[int, int]:
+    """The number of the first position, 0 or 1, and the length of the log's longest list."""
+    positions = np.asarray(log.context[log.position])
+    if positions.dtype.kind not in "iuf" or ((positions % 1 != 0) | (positions < 0)).any():
+        raise ValueError(
+            f"A fit's lists need positions counted from 0 or from 1, and {log.position!r} "
+            "holds others. Number them, or give the policy as a frame."
+        )
+    first = min(int(positions.min()), 1)
+    return first, int(positions.max()) - first + 1
+
+
+def _users_by_context(
+    log: Impressions, names: Sequence[Hashable]
+) -> Iterator[tuple[dict[Hashable, Any], pd.Index]]:
+    """Each combination of values that some context columns have, and the users who met it."""
+    user = pd.Series(log.data.user_index)
+    if not names:
+        yield {}, log.data.users[user.unique()]
+        return
+    for values, own in user.groupby([log.context[name] for name in names], dropna=False):
+        yield dict(zip(names, values, strict=True)), log.data.users[own.unique()]
+
+
 def _of_frame(frame: pd.DataFrame, log: Impressions, k: int | None) -> Policy:
-    frame = _checked(frame, log)
     keys = [name for name in ("user", *log.context) if name in frame and name != "probability"]
     situation, owner = _situations(frame, log, keys)
     probability = as_numbers(frame["probability"], "probability").to_numpy(float)
@@ -108,11 +123,8 @@ def _of_frame(frame: pd.DataFrame, log: Impressions, k: int | None) -> Policy:
     locate(log.data.items, names, "item")  # It refuses ids of another type than the log's.
     items = append_ids(log.data.items, names, "item")
     kept = owner >= 0  # The others are for situations that the log does not have.
-    owner, item, probability = (
-        owner[kept],
-        match(items, names, "item")[item[kept]],
-        probability[kept],
-    )
+    owner, probability = owner[kept], probability[kept]
+    item = match(items, names, "item")[item[kept]]
     table = sparse.csr_array((probability, (owner, item)), (situation.max() + 1, len(items)))
     if table.nnz < len(owner):
         twice = pd.Index(joint_codes(owner, item)).duplicated()
@@ -131,21 +143,30 @@ def _of_frame(frame: pd.DataFrame, log: Impressions, k: int | None) -> Policy:
 
 
 def _checked(frame: pd.DataFrame, log: Impressions) -> pd.DataFrame:
-    """The frame, with its positions under the log's name for them."""
+    """A caller's frame, with its positions under the log's name, or without if it has none."""
     if frame.columns.has_duplicates or not {"item", "probability"} <= {*frame}:
         raise ValueError(
             'A policy needs one column each of "item", "probability" and, unless it is the same '
             f'for everyone, "user". It has {brief(frame)}. For fixed lists, add probability=1.'
         )
-    if "position" not in frame or log.position in frame:
-        return frame
-    if log.position is None:
+    spare = [name for name in frame if name not in log.context]
+    if "user" not in frame and (misnamed := candidates(spare, "user")):
+        raise ValueError(
+            f'The policy has {misnamed[0]!r} and no "user", so it would be the same for everyone. '
+            "Rename that column, or drop it."
+        )
+    if log.position is not None:
+        named = ["position"] if "position" in frame else position_columns(spare)
+        if log.position in frame or not named:
+            return frame
+        return frame.rename(columns={named[0]: log.position})
+    if "position" in frame:
         raise ValueError(
             "The policy has positions and the log has none. Load the log with its positions as "
             "context, and name them with position=. If its propensities are of being anywhere in "
             'the list, sum the policy over "position".'
         )
-    return frame.rename(columns={"position": log.position})
+    return frame.drop(columns=position_columns(frame))
 
 
 def _situations(

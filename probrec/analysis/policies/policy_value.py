@@ -1,5 +1,6 @@
 """`evaluate_policy`: estimates of a new policy's mean reward, from the log of another."""
 
+import warnings
 from collections.abc import Hashable
 from typing import Annotated, Any
 
@@ -18,6 +19,9 @@ from probrec.ops.settings import Bound, Count, Whole, checked
 from probrec.results.fit import Fit
 
 _Folds = Annotated[int, Bound(lambda x: x >= 2, "a whole number, 2 or more")]
+
+_SHORTFALL = 0.75
+"""Lists of two that are taken for lists of one halve the weights. This is half way to that."""
 
 
 def evaluate_policy(
@@ -43,8 +47,8 @@ def evaluate_policy(
 
     Args:
         policy: a fit, which shows what `recommend` lists. Or a frame of `user`, `item`,
-            `probability` and perhaps `position`, as `Fit.top_k_probabilities` gives. With no
-            `user` it is the same for everyone. It may also have columns of the log's context.
+            `probability` and perhaps `position` or `rank`, as `Fit.top_k_probabilities` gives. With
+            no `user` it is the same for everyone. It may also have columns of the log's context.
         log: an entry for every item shown, whose value is the reward.
         propensity: the context column with the probability that the logging policy showed the
             item, in its position if there are positions.
@@ -95,13 +99,29 @@ def evaluate_policy(
         "direct": mean(direct),
         "doubly_robust": mean(direct + weight * (reward - predicted)),
     }
+    mean_weight, unshown_cells = mean(weight), _unshown_cells(new, log)
+    _warn_of_small_weights(mean_weight, 1 - unshown_cells)
     rows = [(each.value, each.standard_error) for each in estimates.values()]
     return pd.DataFrame(rows, pd.Index(estimates, name="estimator"), ["value", "se"]).assign(
         ess=weight.sum() ** 2 / np.square(weight).sum() if weight.any() else 0.0,
-        mean_weight=weight.mean(),
+        mean_weight=mean_weight.value,
         unshown_items=_unshown_items(new, log),
-        unshown_cells=_unshown_cells(new, log),
+        unshown_cells=unshown_cells,
     )
+
+
+def _warn_of_small_weights(mean_weight: Estimate, shown: float) -> None:
+    """The weights average the policy's probability of what the logging policy could show.
+
+    That is at least `shown`, its probability of what the log did show.
+    """
+    if mean_weight.value + 3 * mean_weight.standard_error < _SHORTFALL * shown:
+        warnings.warn(
+            f"The weights average {mean_weight.value:.2g}, though the log showed {shown:.0%} of "
+            "what the policy would, so the propensities seem too large. If they are of being "
+            "anywhere in a list, pass position=False and the lists' length as k=.",
+            stacklevel=3,
+        )
 
 
 def _unshown_items(policy: Policy, log: Interactions) -> float:
