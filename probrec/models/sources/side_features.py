@@ -25,8 +25,9 @@ from probrec.ops import gram
 _PENALTIES = {"item": 4.0, "user": 32.0}
 """The rows of features have unit length, so one ridge penalty suits all data."""
 
-_DIRECTIONS = 128
-"""So many of the features' leading directions are exact. The rest share the last one's variance."""
+_DIRECTIONS = 256
+"""So many of the features' leading directions are exact. The rest share the last one's variance.
+On a validation part of articles, 128 lost 0.6% of the nDCG, and 400 gained no more."""
 
 _PRIOR_USERS = 10
 """A ratio of two shares of the users is shrunk toward 1 by adding so many users to each."""
