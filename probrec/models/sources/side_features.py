@@ -97,7 +97,7 @@ def _compact(rows: Rows) -> Rows:
     return _dense(rows)
 
 
-def _widened(table: Table, width: int) -> Table:
+def _widened(table: np.ndarray, width: int) -> np.ndarray:
     extra = width - table.shape[-1]
     return np.pad(table, [(0, 0)] * (table.ndim - 1) + [(0, extra)]) if extra else table
 
@@ -184,11 +184,10 @@ def _sums_of_like_users(estimates: Estimates, history: History) -> np.ndarray:
 def _by_users(estimates: Estimates, history: History) -> dict[str, Table]:
     def expected_picks(rows: np.ndarray) -> np.ndarray:
         (table,) = _times(_regressed(estimates, "user", rows[None]), estimates, "totals")
-        return np.asarray(table)
+        return _widened(np.asarray(table), history.n_items)
 
     own = expected_picks(_user_rows(estimates, history))
     usual = estimates.derived("usual", lambda: expected_picks(estimates["average"][None]))
-    own, usual = (_widened(table, history.n_items) for table in (own, usual))
     floor = _PRIOR_USERS / estimates["known"].sum()
     ratio = np.log((own.clip(min=0) + floor) / (usual.clip(min=0) + floor))
     return {
