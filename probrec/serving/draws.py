@@ -13,6 +13,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 from probrec.core import SIDES, Cells, Context, Lookup, Params, Side, padding, side_of
@@ -188,6 +189,32 @@ class Draws:
             item=cells.item if all_items else _numbered(cells.item),
             columns=(cells.columns or {}) | {site: _numbered(a) for site, a in groups.items()},
         )
+
+    def with_own_rows(
+        self, cells: Cells, ids: Mapping[Side, np.ndarray], seed: int
+    ) -> tuple["Draws", Cells]:
+        """For a posterior's joint simulation, in which unknown ids must not share their one row.
+
+        The result has only the cells' rows, with a draw from the prior for each unknown id, and the
+        cells are renumbered for it. `ids` are the cells' raw ones.
+        """
+        is_unknown = {side: getattr(cells, side) < 0 for side in SIDES}
+        strangers = {side: pd.factorize(ids[side][is_unknown[side]])[0] for side in SIDES}
+        if not any(numbers.any() for numbers in strangers.values()):
+            return self, cells
+        blank, sites = dataclasses.replace(self, context=self.context.blank()), dict(self.sites)
+        rows = {
+            side: np.zeros(power_of_four(a.max(initial=0) + 1), int)
+            for side, a in strangers.items()
+        }
+        drawn = self.model.new_rows(blank.context_of(rows), self.sites, random_key(seed, 0, 0))
+        for side in SIDES:
+            known, position = np.unique(getattr(cells, side), return_inverse=True)
+            position[is_unknown[side]] = len(known) + strangers[side]
+            for name, old in self.rows_of(side, known).items():
+                sites[name] = np.concatenate([old, drawn[name]], 1)
+            cells = cells._replace(**{side: position.astype(np.int32)})
+        return dataclasses.replace(self, sites=sites, source=None), cells
 
     def on_device(self) -> Params:
         """All the sites, padded, with the row for unknown ids last."""

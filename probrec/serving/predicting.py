@@ -20,6 +20,7 @@ from probrec.core import (
     LevelDistribution,
     Params,
     Selective,
+    Side,
     TwoStage,
 )
 from probrec.core.lookups import unseen_groups
@@ -242,6 +243,8 @@ def simulate(request: CellRequest, seed: int, rated: bool | None = None) -> np.n
         asked = request.row, request.item, request.query.context
         apart = unseen_groups(draws.groups, cells.columns, *asked)
         cells = cells._replace(columns=cells.columns | apart)
+        ids: dict[Side, np.ndarray] = {"user": request.row, "item": np.asarray(request.asked.item)}
+        draws, cells = draws.with_own_rows(cells, ids, seed)
     return draws.map(_Observation.of(request, rated), np.transpose, cells, seed=seed).T
 
 

@@ -21,6 +21,16 @@ def dense(fit):
     return biases + d["user_factors"] @ d["item_factors"].mT
 
 
+@pytest.mark.parametrize(("side", "other"), [("user", "item"), ("item", "user")])
+def test_unknown_ids_are_simulated_independently_of_each_other(posterior, side, other):
+    cells = pd.DataFrame({side: np.repeat(1000 + np.arange(20), 30), other: np.tile(range(30), 20)})
+    means = posterior.simulate(cells).reshape(-1, 20, 30).mean(2)
+    alone = posterior.simulate(cells[:30]).mean(1)
+    assert means.std(0).mean() == pytest.approx(alone.std(), rel=0.15)
+    assert means.mean() == pytest.approx(alone.mean(), abs=0.1)
+    assert means.mean(1).std() < 0.4 * alone.std()  # If they shared a row, it would be 0.9 or more.
+
+
 def test_predictions_are_those_of_the_mixture_over_draws(posterior, ratings):
     test, noise = ratings[1], posterior.draws["noise_scale"][:, None]
     means = dense(posterior)[:, test.user_index, test.item_index]
