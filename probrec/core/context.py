@@ -176,6 +176,11 @@ class Context(Frozen):
         """(rows,) the total weight of each user or item."""
         return getattr(self, f"{side}_weights")
 
+    @property
+    def has_all_rows(self) -> bool:
+        """False for the context of a few rows, which a fold-in solves with all else held fixed."""
+        return "number_of_users" not in self.extras
+
     def blank(self) -> Self:
         """The context of one user and one item of whom nothing is known."""
 

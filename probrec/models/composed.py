@@ -32,6 +32,7 @@ from probrec.data import Interactions
 from probrec.models import entry_step
 from probrec.models.assumptions import Assumptions
 from probrec.models.base import FactorModel
+from probrec.models.priors import Hierarchical
 from probrec.models.ranks import open_rank
 from probrec.ops import metropolis, sampling
 from probrec.ops.regression import Residuals, RowConditional, Working
@@ -91,7 +92,10 @@ class Composed(FactorModel):
         settings = super().open_settings(survey)
         if self.rank == 0:
             return {path: s for path, s in settings.items() if path[-1] != "prior_scale"}
-        return settings if self.rank else {("rank",): open_rank(survey), **settings}
+        if self.rank:
+            return settings
+        is_learned = isinstance(self.assumptions().factor_prior, Hierarchical)
+        return {("rank",): open_rank(survey, learns_covariance=is_learned), **settings}
 
     def part_context(self, data: Context) -> PartContext:
         """`data` as the parts see it: in the units of the linear predictor, and with the rank."""

@@ -11,7 +11,17 @@ import jax.numpy as jnp
 from numpyro.distributions import Distribution
 from numpyro.distributions.transforms import biject_to
 
-from probrec.core import SIDES, Cells, Params, PartContext, Scalar, Side, numpyro_model, side_of
+from probrec.core import (
+    SIDES,
+    Array,
+    Cells,
+    Params,
+    PartContext,
+    Scalar,
+    Side,
+    numpyro_model,
+    side_of,
+)
 from probrec.models import cutpoint_steps
 from probrec.models.assumptions import Assumptions
 from probrec.models.likelihoods import Likelihood, Ordinal
@@ -51,6 +61,7 @@ def update(
     # All the normal deviates come from one call of the generator, which compiles far sooner.
     shapes: dict[Any, tuple[int, ...]]
     shapes = {group.owners_extra: (group.n_owners(data),) for group in groups} | {"turn": ()}
+    shapes["factors"] = (metropolis.SLICE_DEVIATES,)
     if ordinal:
         shapes |= cutpoint_steps.deviate_shapes(params) | {"biases": (len(SIDES),)}
     shapes |= {s: metropolis.noise_shape(_stacked(params, n).shape) for s, n in own_sites.items()}
@@ -97,7 +108,16 @@ def update(
         affinity, addends = jax.tree.map(lambda a: factor * a, (affinity, addends))
         precision = precision / factor**2 if ordinal.learns_scale() else precision
 
-    # 4. Each term in turn, as a regression on what the others leave of the working values.
+    # 4. The size of the factors. Short rows are nearly draws from their prior, and hold it still.
+    if is_fitting and key is not None and (size := prior.factor_rescaling(params, data)):
+        factors = prior.factors(params)
+        biases = factors.mean + factors.user_bias[cells.user] + factors.item_bias[cells.item]
+        products = once(affinity - biases)
+        t = _log_size(size, products, error, precision, deviates["factors"])
+        params, change = params | size.applied(params, t), jnp.expm1(t) * products
+        affinity, error = once((affinity + change, error - change))
+
+    # 5. Each term in turn, as a regression on what the others leave of the working values.
     for earlier, block in zip([None, *blocks], blocks, strict=False):
         site, encoded = block.site, cells.columns[block.site]
         target, informative, finer = error + addends[site], precision, None
@@ -118,6 +138,18 @@ def update(
         params = params | new
         error = once(error + addends[site] - block.value(params, encoded))
     return params, Working(affinity + error, weight), before[0]
+
+
+def _log_size(
+    size: Rescaling, products: jax.Array, error: Array, precision: jax.Array, deviates: Any
+) -> jax.Array:
+    """A step in the log of a multiple of the factors and their prior (Yu and Meng, 2011)."""
+    linear, square = once(((precision * products * error).sum(), (precision * products**2).sum()))
+
+    def log_density(t: jax.Array) -> tuple[jax.Array, ...]:
+        return size.log_gain(t), jnp.expm1(t) * (linear - jnp.expm1(t) * square / 2)
+
+    return once(metropolis.slice_step(log_density, jnp.zeros(()), 1.0, deviates))
 
 
 def _may_nest(earlier: Block | None, block: Block, groups: list[Group]) -> bool:

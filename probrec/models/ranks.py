@@ -10,6 +10,11 @@ _RANKS = np.array([12, 16, 24, 32, 48, 64, 96, 128])
 _FEW_ENTRIES = 50_000
 """With fewer entries, spare directions cost little time, so the rank is at least 16."""
 
+_SHORT_ROW, _SLOW_ENTRIES, _LOW_RANKS = 20, 10_000, (4, 8)
+"""If both sides' rows are shorter on average, spare directions of a learned covariance cannot be
+told from noise, and with so many entries chains take thousands of sweeps to weigh the two. On a
+twentieth of MovieLens 1M, rank 4 has the validation error of rank 16."""
+
 _WEAK_PER_ENTRY = 0.4
 """Directions too weak to stand out still help, while a row has a few entries for each of them."""
 
@@ -18,16 +23,19 @@ _STRONG, _STRONG_IF_MANY = 0.5, 0.33
 hide others. If they are many, less will do, since more are then likely to lie just below it."""
 
 
-def open_rank(survey: Survey) -> Open:
+def open_rank(survey: Survey, learns_covariance: bool = False) -> Open:
     """A rank with a fifth more directions than stand out from noise, or enough for some weak ones.
 
-    A spare direction costs only time, so trials look for more only where many may be hidden.
+    A spare direction mostly costs only time, so trials look for more only where many may be hidden.
     """
     per_row, context, found = survey.entries_per_row, survey.context, survey.directions
     weak = np.clip(_WEAK_PER_ENTRY * per_row, 4, 16)
     wanted = max(16 if context.user_counts.sum() < _FEW_ENTRIES else weak, 1.2 * len(found))
-    guess = int(_RANKS[np.abs(np.log(_RANKS / wanted)).argmin()])
     rows = min(int(np.count_nonzero(c)) for c in (context.user_counts, context.item_counts))
+    ranks = _RANKS
+    if learns_covariance and _SLOW_ENTRIES < context.user_counts.sum() < _SHORT_ROW * rows:
+        ranks, wanted = np.append(_LOW_RANKS, _RANKS), max(1.2 * len(found), 1)
+    guess = int(ranks[np.abs(np.log(ranks / wanted)).argmin()])
     most = min(rows, max(guess, int(min(per_row, int(_RANKS[-1])))))
     may_hide_more = found.sum() > (_STRONG_IF_MANY if len(found) > weak / 2 + 2 else _STRONG)
     trials = 5 if may_hide_more and guess < most else 0

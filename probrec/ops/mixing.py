@@ -10,17 +10,22 @@ def _halves(draws: np.ndarray) -> np.ndarray:
     return np.concatenate([draws[:, :half], draws[:, -half:]]).astype(np.float64)
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """As `scipy.stats.rankdata`, whose import would take longer than a whole check."""
-    ordered = np.sort(values)
-    ranks = (ordered.searchsorted(values) + ordered.searchsorted(values, "right") + 1) / 2
-    return np.where(np.isnan(values), np.nan, ranks)
-
-
 def _normal_scores(draws: np.ndarray) -> np.ndarray:
-    pooled = draws.reshape(-1, draws.shape[2])
-    ranks = np.apply_along_axis(_ranks, 0, pooled)
-    return ndtri((ranks - 3 / 8) / (len(pooled) + 1 / 4)).reshape(draws.shape)  # Blom's
+    """Blom's scores of the ranks, of which ties share the mean.
+
+    The import of `scipy.stats.rankdata` would take longer than a whole check.
+    """
+    pooled = draws.reshape(-1, draws.shape[2]).T.copy()
+    order, count = pooled.argsort(), pooled.shape[1]
+    is_first = np.diff(np.take_along_axis(pooled, order, 1), prepend=np.nan) != 0
+    # With the values sorted, the places of the first and the last of each one's ties.
+    first = np.maximum.accumulate(is_first * np.arange(count), 1)
+    ends = np.where(np.roll(is_first, -1, 1), np.arange(count), count)
+    last = np.minimum.accumulate(ends[:, ::-1], 1)[:, ::-1]
+    by_rank = ndtri((np.arange(1, count + 0.5, 0.5) - 3 / 8) / (count + 1 / 4))
+    scores = np.empty(pooled.shape)
+    np.put_along_axis(scores, order, by_rank[first + last], 1)
+    return np.where(np.isnan(pooled), np.nan, scores).T.reshape(draws.shape)
 
 
 def r_hat(draws: np.ndarray) -> np.ndarray:

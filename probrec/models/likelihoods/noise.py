@@ -12,6 +12,7 @@ from probrec.models import scales
 from probrec.models.likelihoods.likelihood import Likelihood, Noise
 from probrec.models.rescaling import Rescaling
 from probrec.ops import metropolis, sampling
+from probrec.ops.backend import once
 from probrec.ops.regression import Residuals
 
 _ITEM_SHAPE, _TYPICAL_USER_SHAPE = 20.0, 5.0
@@ -98,7 +99,8 @@ class Noisy(Likelihood):
         """Conjugate draws: first each row's weight, and then the shared scale.
 
         A weight with the prior Gamma(a, a), given n errors whose squares add up to S in units of
-        the other factors of their noise, is Gamma(a + n / 2, a + S / 2).
+        the other factors of their noise, is Gamma(a + n / 2, a + S / 2). Before the users' weights,
+        their shape and the scale move with them integrated out; see `_without_weights`.
         """
         # The items' residuals include constant users' errors, which say nothing of the scale.
         learns_scale = self.learns_scale() and not (self.uneven and side == "item")
@@ -106,17 +108,23 @@ class Noisy(Likelihood):
             return {}
         counted = 1 - data.extras.get("user_constant", 0) if side == "user" else 1
         counts, squares = counted * data.weights(side), counted * residuals.squares
+        new: Params = {}
+        if self.uneven:
+            squares = squares / params[f"{side}_noise_weight"]
+        if self.uneven and side == "user" and data.has_all_rows:  # A fold-in holds those two.
+            key, subkey = sampling.split(key, 2)
+            deviates = sampling.normal(subkey, (2, metropolis.SLICE_DEVIATES))
+            new = _without_weights(params, data, counts / 2, squares / 2, learns_scale, deviates)
+            if learns_scale:
+                squares *= (params["noise_scale"] / new["noise_scale"]) ** 2
+            params = params | new
         shape = params["noise_shape_of_users"] if self.uneven and side == "user" else _ITEM_SHAPE
         shapes = [scales.posterior_shape(counts.sum())]
         shapes += [shape + counts / 2] if self.uneven else []
-        (deviates,), gammas = sampling.variates(key, [(metropolis.SLICE_DEVIATES,)], shapes)
-        new = {}
+        _, gammas = sampling.variates(key, [], shapes)
         if self.uneven:
-            squares = squares / params[f"{side}_noise_weight"]
             weights = new[f"{side}_noise_weight"] = gammas[1] / (shape + squares / 2)
             squares *= weights
-            if side == "user":
-                new["noise_shape_of_users"] = _next_shape(shape, weights, deviates)
         if learns_scale:
             total = squares.sum() * params["noise_scale"] ** 2
             new["noise_scale"] = scales.drawn(lowest_noise(data), total, gammas[0])
@@ -128,18 +136,33 @@ def lowest_noise(data: Context) -> Scalar:
     return 0.2 * data.spread
 
 
-def _next_shape(shape: Scalar, weights: jax.Array, deviates: jax.Array) -> jax.Array:
-    """A slice step in log(a - 1), for weights ~ Gamma(a, a).
+def _without_weights(
+    params: Params,
+    data: Context,
+    counts: jax.Array,
+    squares: jax.Array,
+    learns_scale: bool,
+    deviates: jax.Array,
+) -> Params:
+    """Slice steps in log(a - 1) and in the log of the scale, with the weights integrated out.
 
-    In a, the log likelihood of n weights is n (a log a - a - lgamma(a)) + a sum(log w + 1 - w).
-    Each weight has an information of about (1 - 1 / a)^2 / 2 on this scale, which is 0.3 at a = 5.
+    Users with few entries have weights that are nearly draws from the prior, and so hold a still.
+    With n and S halved, as `counts` and `squares` are, each user's log likelihood is
+
+        lgamma(a + n) - lgamma(a) - n log a - (a + n) log(1 + S / a) - 2 n log(scale)
     """
-    rows, statistic = len(weights), jnp.sum(jnp.log(weights) + 1 - weights)
+    start = jnp.log(params["noise_shape_of_users"] - 1)
+    scale = Rescaling({})
+    if learns_scale:
+        scale = Rescaling.of_scale("noise_scale", params, lowest_noise(data))
 
-    def log_density(log_excess: jax.Array) -> tuple[jax.Array, ...]:
-        a = 1 + jnp.exp(log_excess)
-        normalizer = a * (jnp.log(a) - 1) - jax.lax.lgamma(a)
-        return rows * normalizer, a * statistic, _shape_prior().log_prob(a) + log_excess
+    def log_density(steps: jax.Array) -> tuple[jax.Array, ...]:
+        a = 1 + jnp.exp(start + steps[0])
+        normalizer = jax.lax.lgamma(a + counts) - jax.lax.lgamma(a) - counts * jnp.log(a)
+        misfit = (a + counts) * jnp.log1p(squares * jnp.exp(-2 * steps[1]) / a)
+        of_users = normalizer - misfit - 2 * counts * steps[1]
+        return of_users, _shape_prior().log_prob(a) + steps[0], scale.log_gain(steps[1])
 
-    width = metropolis.WIDTH / (1 + 0.3 * rows) ** 0.5
-    return 1 + jnp.exp(metropolis.slice_step(log_density, jnp.log(shape - 1), width, deviates))
+    widths = metropolis.LOG_SCALE_WIDTH / 2 * jnp.array([1.0, learns_scale])
+    steps = once(metropolis.slice_steps(log_density, widths, deviates))
+    return scale.applied(params, steps[1]) | {"noise_shape_of_users": 1 + jnp.exp(start + steps[0])}

@@ -134,13 +134,12 @@ class Hierarchical(Prior):
 
         The densities of rows and coefficients then cancel with their Jacobians, which leaves L's.
         """
-        sides = []
-        for side, power in (("user", np.ones(data.rank + 1)), ("item", np.eye(data.rank + 1)[-1])):
-            powers: Params = dict.fromkeys([f"{side}_rows", f"coefficients_of_{side}s"], power)
-            powers[f"precision_of_{side}s"] = -np.add.outer(power, power)
-            trace = (power * _unit(data) ** 2 * params[f"precision_of_{side}s"].diagonal()).sum()
-            sides.append(Rescaling(powers, -len(power) * power.sum(), ((trace / 2, -2),)))
-        return Rescaling.joined(*sides)
+        return _rescaling(params, data, np.ones(data.rank + 1), np.eye(data.rank + 1)[-1])
+
+    def factor_rescaling(self, params: Params, data: PartContext) -> Rescaling | None:
+        """Both sides' factors by the root of the number, likewise."""
+        power = np.append(np.full(data.rank, 0.5), 0)
+        return _rescaling(params, data, power, power) if data.rank else None
 
     def update(self, params: Params, data: PartContext, side: Side, key: Key | None) -> Params:
         """A multivariate regression: L, then B, overrelaxed, then l.
@@ -185,6 +184,17 @@ class Hierarchical(Prior):
             f"coefficients_of_{side}s": coefficients,
             f"shrinkage_of_{side}s": shrinkage,
         }
+
+
+def _rescaling(params: Params, data: PartContext, *of_columns: np.ndarray) -> Rescaling:
+    """For each side, (rank + 1,) the power of each column. Those that are not 0 are equal."""
+    sides = []
+    for side, power in zip(SIDES, of_columns, strict=True):
+        powers: Params = dict.fromkeys([f"{side}_rows", f"coefficients_of_{side}s"], power)
+        powers[f"precision_of_{side}s"] = -np.add.outer(power, power)
+        trace = ((power > 0) * _unit(data) ** 2 * params[f"precision_of_{side}s"].diagonal()).sum()
+        sides.append(Rescaling(powers, -len(power) * power.sum(), ((trace / 2, -2 * power.max()),)))
+    return Rescaling.joined(*sides)
 
 
 def _unit(data: PartContext) -> jax.Array:

@@ -90,6 +90,10 @@ class Prior(Component):
         """How to multiply every affinity by one number, for a step that speeds up Gibbs."""
         return None
 
+    def factor_rescaling(self, params: Params, data: PartContext) -> Rescaling | None:
+        """Likewise for the factors' products alone, without the biases."""
+        return None
+
     def update(self, params: Params, data: PartContext, side: Side, key: Key | None) -> Params:
         """New values for the prior's sites once `side` is solved: draws or, with no key, modes."""
         return {}

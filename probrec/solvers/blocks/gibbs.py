@@ -1,5 +1,6 @@
 """Blocked Gibbs sampling."""
 
+import dataclasses
 from functools import partial
 from typing import Annotated, NamedTuple, cast
 
@@ -88,6 +89,8 @@ class Gibbs(Solver):
         monitored = convergence.monitored_cells(problem.data, problem.context, problem.lookups)
         context, problem = problem.context, problem.padded()
         sweeper = Sweeper.of(problem, None, self.overrelaxation_for(problem.model), self.chains)
+        # Overrelaxed from their start near 0, rows would be too small and shrink their prior.
+        plain = dataclasses.replace(sweeper, overrelaxation=0.0)
 
         each_chain = partial(
             executors.in_threads, arguments=range(self.chains), at_once=sweeper.is_local
@@ -104,7 +107,7 @@ class Gibbs(Solver):
 
             def advance(chain: int) -> Scored:
                 keys = [problem.key(1, chain, done, use) for use in range(sweeper.n_keys)]
-                return sweeper.advance(state.chains[chain], Keys.of(keys))
+                return (sweeper if done else plain).advance(state.chains[chain], Keys.of(keys))
 
             swept = each_chain(advance)
             number = (since - 1) // thin
