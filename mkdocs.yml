@@ -67,6 +67,7 @@ nav:
   - Data:
       - data.md
       - files.md
+      - splits.md
   - Models:
       - composing.md
       - time.md
