@@ -48,7 +48,7 @@ def factors(scorer: Scorer, side: Side, given: History | None) -> pd.DataFrame:
 def similar(scorer: Scorer, side: Side, asked: Ids | Hashable, k: int) -> pd.DataFrame:
     """See `Fit.similar_items`."""
     fit, k, ids = scorer.fit, checked("k", k, Count), distinct(as_ids(asked, side))
-    positions, informed = _known_positions(fit, side, ids), fit.informed(side)
+    positions, informed = _known_positions(fit, side, ids), scorer.comparable(side)
     usable, size = np.flatnonzero(informed[positions]), len(informed)
     if len(ids) and not len(usable):
         raise ValueError(
@@ -58,7 +58,7 @@ def similar(scorer: Scorer, side: Side, asked: Ids | Hashable, k: int) -> pd.Dat
 
     def nearest(some: np.ndarray) -> Lists:
         table = scorer.similar(side, some)
-        table[:, _uninformed(fit, side)] = table[np.arange(len(some)), some] = -np.inf
+        table[:, _uninformed(scorer, side)] = table[np.arange(len(some)), some] = -np.inf
         return largest(table, min(k, size), precedence(size))
 
     height = max(_BLOCK_VALUES // size, 1)
@@ -109,5 +109,5 @@ def _known_positions(fit: Fitted, side: Side, ids: pd.Index) -> np.ndarray:
 
 
 @cached
-def _uninformed(fit: Fitted, side: Side) -> np.ndarray:
-    return np.flatnonzero(~fit.informed(side))
+def _uninformed(scorer: Scorer, side: Side) -> np.ndarray:
+    return np.flatnonzero(~scorer.comparable(side))

@@ -180,6 +180,10 @@ def test_shoppers_get_lists_as_good_as_their_most_bought_items(form):
     np.testing.assert_allclose(everything(fit, when="next").sum(1), 1, 1e-4)
     history = [3, 7, 9, 7, 7, 3, 7, 7, 3, 7, 12, 7, 9]
     assert set(fit.recommend(history=history, k=3, seen=True)["item"]) == {3, 7, 9}
+    for history in (counts, counts.drop(columns="time"), past.drop(columns="time")):
+        newcomers = history.assign(user=history["user"] + 1000)
+        later = from_frame(last.assign(user=last["user"] + 1000))
+        assert pr.evaluate(fit, later, history=newcomers, seen=True)["ndcg@10"] > 0.95 * floor
 
 
 def test_loved_and_hated_items_give_different_lists():
@@ -221,6 +225,30 @@ def test_new_items_compete_with_known_ones_at_calibrated_probabilities(described
     lists = grown.recommend(k=3, candidates=range(0, 200, 5))
     assert np.mean(lists["user"] % 8 == lists["item"] % 8) > 0.95
     assert (grown.similar_items(5, 3)["item"] % 8 == 5).all()
+
+
+def test_an_item_that_everyone_dislikes_is_not_new():
+    liked = picks.fans().query("item % 5 > 0").assign(rating=5)
+    hated = pd.DataFrame({"user": range(100), "item": 0, "rating": 1})
+    train = from_frame(pd.concat([liked, hated])).with_features(items=GENRES.rename_axis("item"))
+    model = pr.ChoiceAndRating(pr.Choice(2), pr.GaussianMF(rank=2))
+    fit = quick_fit(model, train)
+    chances = everything(fit.choice)[100:].mean(0)
+    assert chances[0] < 0.05 * chances[40]  # They have the same genre.
+    pd.testing.assert_frame_equal(fit.similar_items(40), fit.choice.similar_items(40))
+
+
+def test_after_a_date_new_items_are_as_popular_as_the_latest_arrivals_were():
+    frame = picks.fans()
+    frame["time"] = np.random.default_rng(0).random(len(frame))
+    # Items from 140 on arrive late, and are picked a quarter as often as the others.
+    arrival = np.where(frame["item"] < 140, 0, np.where(frame["item"] < 170, 0.72, 0.8))
+    frame = frame[(frame["time"] > arrival) & ((frame["item"] < 140) | (frame.index % 4 == 0))]
+    data = from_frame(frame).with_features(items=GENRES.rename_axis("item"))
+    train, test = pr.split(data, at=0.8)
+    expected = everything(quick_fit(pr.Choice(2), train))[:, train.item_counts == 0].sum(1).mean()
+    observed = test.to_frame()["item"].isin(train.items[train.item_counts == 0]).mean()
+    assert 0.5 < expected / observed < 2
 
 
 def test_a_new_user_is_known_by_their_features(described):

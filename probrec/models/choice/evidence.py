@@ -74,7 +74,7 @@ class Evidence:
 
     def reestimated(self, data: Interactions) -> Self:
         """The same sources, estimated from more data."""
-        return dataclasses.replace(self, data=data).estimated(data)
+        return dataclasses.replace(self, data=data).estimated(data).discounted()
 
     def has_its_scores(self) -> bool:
         """Whether the sources give just the scores that there are units for."""
@@ -148,7 +148,7 @@ class Evidence:
         return dataclasses.replace(self, facts=self.facts | {"offset": offset})
 
     def discounted(self) -> Self:
-        """Allow for the items that have no picks because a random split took their few away."""
+        """Allow for the items that have no picks because they are unpopular, and not new."""
         if not self.reads("item"):
             return self
         return self._with_items(unpicked.share_of_new(self.data, self.facts["picks"]))

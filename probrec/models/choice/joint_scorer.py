@@ -48,6 +48,9 @@ class JointScorer(GenerativeScorer):
     def default_when(self, seen: bool = False) -> str | None:
         return self.choice.default_when(seen)
 
+    def comparable(self, side: Side) -> np.ndarray:
+        return self.choice.comparable(side) if side == "item" else super().comparable(side)
+
     def similar(self, side: Side, positions: np.ndarray) -> np.ndarray:
         """Items are alike if the same people pick them, as a film and its sequel are."""
         if side == "item":

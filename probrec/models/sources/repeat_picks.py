@@ -27,7 +27,10 @@ class Repeats(Source):
     def estimate(self, data: Interactions) -> Params:
         again = np.bincount(data.item_index, picks_of(data) > 1, data.n_items)
         share = (again + _PRIOR_USERS * again.sum() / len(data)) / (data.item_counts + _PRIOR_USERS)
-        return {"share": share.astype(np.float32)}
+        found: Params = {"share": share.astype(np.float32)}
+        if data.kind == "counts" and data.event_log is not None:
+            found["largest event"] = np.maximum(data.events().value.max(), 1)
+        return found
 
     def scores(self, estimates: Estimates, history: History) -> dict[str, Table]:
         entries, events, width = history.entries, history.events, history.n_items
@@ -37,9 +40,14 @@ class Repeats(Source):
             return dict.fromkeys(names, np.zeros(width, np.float32))
 
         are_counts = history.data.kind == "counts" and history.data.event_log is None
-        counts, row = _counts(history, are_counts), entries.row
+        counts, row = entries.value, entries.row
+        # A request may give counts where training had events. A larger value than that of any one
+        # event there stands for several picks.
+        several = np.maximum(events.value / estimates.get("largest event", np.inf), 1)
+        if not are_counts:
+            counts = _added_up(several, history)
         totals = np.bincount(row, counts)[row]
-        baskets = _baskets(events)[row] if recent and not are_counts else totals
+        baskets = _baskets(events, several)[row] if recent and not are_counts else totals
         own = history.weights(Weighing(normalised=False))
         share_of_repeats = (1 - np.diff(entries.indptr)[row] / totals.clip(min=1)).clip(0)
         multiples = (
@@ -54,20 +62,19 @@ class Repeats(Source):
         return dict(zip(names, tables, strict=True))
 
 
-def _counts(history: History, are_counts: bool) -> np.ndarray:
-    """(entries,) how often each was picked: its value if that is a count, or else its events."""
-    entries, events = history.entries, history.events
-    if are_counts or not len(entries.item):
-        return entries.value
-    counts = events.matrix(np.ones(len(events.item)), history.n_items)
-    counts.sum_duplicates()
-    return counts[entries.row, entries.item]
+def _added_up(amounts: np.ndarray, history: History) -> np.ndarray:
+    """(entries,) the sum of the amounts of each one's events."""
+    sums = history.events.matrix(amounts, history.n_items)
+    sums.sum_duplicates()
+    return sums[history.entries.row, history.entries.item] if len(amounts) else amounts
 
 
-def _baskets(events: Histories) -> np.ndarray:
-    """(users,) at how many different times each picked something."""
+def _baskets(events: Histories, picks: np.ndarray) -> np.ndarray:
+    """(users,) at how many times each picked something: at least the `picks` of any one event."""
     moments = np.unique(np.c_[events.row, filled_times(events)], axis=0)
-    return np.bincount(moments[:, 0].astype(int))
+    baskets = np.bincount(moments[:, 0].astype(int)).astype(float)
+    np.maximum.at(baskets, events.row, picks)
+    return baskets
 
 
 def picks_of(data: Interactions) -> np.ndarray:

@@ -150,6 +150,10 @@ class Scorer(abc.ABC):
         """The score of one item for the query's one user, as an `explanation`."""
         return explanation(part("score", self.cells(query, np.zeros(1, int), np.array([item]))))
 
+    def comparable(self, side: Side) -> np.ndarray:
+        """For each user or item, whether enough is known of it to find its neighbours."""
+        return self.fit.informed(side)
+
     def similar(self, side: Side, positions: np.ndarray) -> np.ndarray:
         """(positions, all of `side`) similarities, in a new array. -inf means no neighbour."""
         raise ValueError(
