@@ -128,6 +128,20 @@ def test_short_rows_on_both_sides_get_few_spare_directions_in_a_learned_covarian
     assert guessed(pr.GaussianMF().adapt(short), short).rank == 16
 
 
+def test_short_rows_keep_the_usual_rank_if_several_directions_stand_out():
+    short = low_rank(np.ones(6), 0.3, 0.016, (1500, 1200))[0]
+    assert len(short) < 20 * 1200
+    assert guessed(pr.MF().adapt(short), short).rank == 16
+
+
+def test_a_tail_of_lone_entries_does_not_lower_the_rank_of_a_dense_core():
+    core = low_rank(np.ones(1), 1.0, 0.2)[0].to_frame()
+    lone = 1000 + np.arange(2000)
+    tail = pd.DataFrame({"user": lone, "item": lone, "value": core["value"][:2000]})
+    data = pr.Interactions.from_frame(pd.concat([core, tail]))
+    assert guessed(pr.MF().adapt(data), data).rank == 16
+
+
 def test_a_first_guess_of_the_rank_follows_the_data():
     sparse, rich = low_rank(np.ones(2), 1.0, 0.03)[0], low_rank(np.ones(24))[0]
     for model in (pr.GaussianMF(), pr.HierarchicalMF(), pr.MF()):
