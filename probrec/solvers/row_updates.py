@@ -161,7 +161,8 @@ def by_descent(
     Args:
         spare: how many copies of its last row pad the other side.
         shares_guide: whether one approximation serves all the draws, as for the rows of a fit by
-            SVI. It is the average of those under a few draws. Otherwise each draw has its own.
+            SVI. It has the mean and the variance of the mixture of those under a few draws.
+            Otherwise each draw has its own.
     """
     names = [name for name in numpyro_model.sampled(model, context) if side_of(name) == side]
     rows, other = jnp.arange(len(context.counts(side))), opposite(side)
@@ -201,7 +202,10 @@ def by_descent(
         return _each_draw(solve, random, draws)
     key, numbers = random
     first, some = jax.tree.map(lambda a: a[:_GUIDES], (numbers, draws))
-    guide = jax.tree.map(lambda a: a.mean(0), _each_draw(descended, (key, first), some))
+    guides = cast(MeanField, _each_draw(descended, (key, first), some))
+    # The row's mean moves with the other side's draw, which adds to its variance.
+    variance = jnp.exp(2 * guides.log_sd).mean(0) + guides.mean.var(0)
+    guide = MeanField(guides.mean.mean(0), jnp.log(variance) / 2, guides.sites)
     signs = jnp.array([flip[side] for flip in FLIPS])[numbers % len(FLIPS)]
 
     def drawn(key: Key, params: Params, sign: jax.Array) -> Params:

@@ -14,6 +14,7 @@ from probrec.core import Cells, Context, numpyro_model
 from probrec.models.likelihoods.levels import OrderedLevels
 from probrec.models.selection.probit import Selection, log_cdf
 from probrec.serving.draws import selected
+from tests import grid
 
 TRUTH = pr.simulate_selection(23, 17, slope=0.4, density=0.4, noise=1.2, stars=True)
 TRAIN = pr.split(TRUTH.observed, test=0.3)[0]
@@ -113,6 +114,21 @@ def test_the_parts_that_a_fold_in_sees_add_up_to_the_whole(side):
         for some in (rows[:2], rows[2:])
     ]
     assert sum(parts) == pytest.approx(float(total(model, params, context, None)), rel=1e-5)
+
+
+def test_a_newcomer_is_less_sure_when_the_items_are():
+    fit = grid.fitted("MNAR", "SVI")
+    noise = np.random.default_rng(0).choice([-3, 3], (fit.n_draws // 4, 20)).repeat(4, 0)
+    biases = np.resize([1, -1], fit.n_draws)[:, None] * noise
+    changed = {name: 0 * fit.params[name] for name in ("slope", "item_factors")}
+    changed["item_bias"] = biases[None].astype(np.float32)
+    fit = dataclasses.replace(fit, params=fit.params | changed)
+    folded = fit.fold_in(grid.cells(100 + np.arange(20), np.arange(20)).assign(value=3.0))
+    # With one rating, a user's bias is normal given the item's, with a mean that is linear in it.
+    noise_variance, prior = (fit.draws[name][0] ** 2 for name in ("noise_scale", "bias_scale"))
+    share = prior / (prior + noise_variance)
+    exact = np.sqrt(share * noise_variance + share**2 * biases.var())
+    assert np.sqrt(folded.draws["user_bias"][:, -20:].var(0).mean()) == pytest.approx(exact, 0.1)
 
 
 def test_leaving_out_the_slope_explains_the_three_routes():
