@@ -32,7 +32,8 @@ def r_hat(draws: np.ndarray) -> np.ndarray:
     """Rank-normalised split R-hat: the larger of that for location and that for spread."""
     halves = _halves(draws)
     folded = np.abs(halves - np.median(halves, axis=(0, 1)))
-    return np.maximum(*(diagnostics.gelman_rubin(_normal_scores(x)) for x in (halves, folded)))
+    # Chains that are stuck apart have no R-hat for spread, and must keep the other.
+    return np.fmax(*(diagnostics.gelman_rubin(_normal_scores(x)) for x in (halves, folded)))
 
 
 def effective_size(draws: np.ndarray) -> np.ndarray:

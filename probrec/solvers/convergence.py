@@ -135,9 +135,13 @@ def monitored_cells(data: Interactions, context: Context, lookups: dict[str, Loo
     entry = np.zeros(data.n_users, int)
     np.maximum.at(entry, data.user_index, np.arange(len(data)))
     columns = encoded(lookups, data, user, item, entry[user])
-    is_untimed = np.arange(len(user)) % (count // _UNTIMED) == 1
-    columns |= {name: np.where(is_untimed, -1, columns[name]) for name in timed}
+    columns |= {name: np.where(_untimed(len(user)), -1, columns[name]) for name in timed}
     return Cells(user, item, columns=columns | unseen_groups(lookups, columns, user, item))
+
+
+def _untimed(count: int) -> np.ndarray:
+    """Which of so many monitored cells have no time, if the model reads times."""
+    return np.arange(count) % (1 + _MONITORED // _UNTIMED) == 1
 
 
 def _moments(model: Generative, params: Params, cells: Cells) -> tuple[jax.Array, jax.Array]:
@@ -217,7 +221,9 @@ def diagnose(model: Generative, cells: Cells, params: Params, divergences: int =
     is_unseen = np.zeros(len(r_hat), bool)
     for site in model.group_sites():
         is_unseen |= cells.columns[unseen(site)] > 0
+    # Only the cells without times are set apart, so that they cannot outvote any of the others.
+    is_apart = _untimed(len(r_hat)) & is_unseen[_untimed(len(r_hat))].all()
     found = np.array([r_hat, error, -ess])
-    kinds = [found[:, some] for some in (is_unseen, ~is_unseen) if some.any()]
+    kinds = [found[:, some] for some in (is_apart, ~is_apart) if some.any()]
     worst = np.max([np.quantile(each, SHARE, axis=1, method="higher") for each in kinds], axis=0)
     return Diagnostics(chains, draws, divergences, *np.abs([*worst, worst_r_hat]).tolist())

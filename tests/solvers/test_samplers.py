@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import probrec as pr
+from probrec.core import Cells
+from probrec.core.lookups import unseen
 from probrec.ops import mixing
 from probrec.solvers import convergence
 from tests import grid
@@ -144,6 +146,23 @@ def test_a_run_on_many_entries_is_checked_sooner(ratings, monkeypatch, failures,
     monkeypatch.setattr("probrec.solvers.blocks.gibbs._MANY_ENTRIES", 0)
     fit = pr.fit(pr.GaussianMF(rank=2), ratings[0], pr.Gibbs(), progress=False)
     assert (len(fit.history), fit.chain_shape) == (50 + sweeps, (2, draws))
+
+
+def test_chains_that_are_stuck_apart_have_a_large_r_hat():
+    with np.errstate(invalid="ignore", divide="ignore"):
+        assert mixing.r_hat(np.repeat([1.0, 2.0], 200).reshape(2, 200, 1)) > 2
+
+
+@pytest.mark.parametrize("is_untimed", [False, True])
+def test_cells_with_and_without_times_cannot_outvote_each_other(monkeypatch, is_untimed):
+    untimed = convergence._untimed(500)
+    cells = Cells(*np.zeros((2, 500), int), columns={unseen("sitting"): np.ones(500, int)})
+    means = np.random.default_rng(0).normal(size=(2, 200, 500))
+    failing = np.flatnonzero(untimed == is_untimed)
+    means[0, :, failing[: round(0.06 * len(failing))]] += 5  # Under 5% of all the cells.
+    monkeypatch.setattr(convergence, "monitor", lambda *_: (means, np.ones_like(means)))
+    monkeypatch.setattr(pr.GaussianMF, "group_sites", lambda _: ["sitting"])
+    assert convergence.diagnose(pr.GaussianMF(), cells, {}).r_hat > 1.5
 
 
 def test_one_divergence_fails_the_rule():
