@@ -25,7 +25,7 @@ _MOST_ERROR = 0.1
 
 _HUGE_VALUES, _MOST_ERROR_IF_HUGE = 2**25, 0.3
 """With more values, sites get 2 or 4 bits where they can. That limit is for the share of the cells
-that convergence is judged by. It widens them by 4%, about the Monte Carlo error of their widths."""
+that convergence is judged by. It widens their means' intervals by about 4%, and others' by more."""
 
 _DROPPED_BITS = 13
 """Of single precision, in a huge posterior's model of choice. Half precision's bits stay."""
