@@ -28,8 +28,9 @@ SLICE_DEVIATES = 3
 _MOST_PROBES = 28
 """So many find the ends of a slice that is a hundred thousandth of its interval."""
 
-_END_SHARE = 0.05
-"""Each end of a slice is found to this share of its width. Then 97% of proposals are in it."""
+_END_SHARE = 0.0501
+"""Each end of a slice is found to this share of its width. Then 97% of proposals are in it.
+Bisection's lengths are often in a ratio of exactly 20, where rounding must not decide."""
 
 _JITTER = 0.15
 """In widths of a slice. A mirrored value then has a correlation of about -0.7 with the last one,
@@ -88,7 +89,8 @@ def slice_step(
         is_found = (jnp.maximum(below, above) <= _END_SHARE * (most - least)) | (
             count >= _MOST_PROBES
         )
-        probe = jnp.where(below > above, low + least, most + high) / 2
+        # The two gaps are equal but for rounding, or else one is at least twice the other.
+        probe = jnp.where(below > 1.5 * above, low + least, most + high) / 2
         probe = jnp.where(least > most, (low + high) / 2, probe)
         mirrored = low + (high - value) + _JITTER * (high - low) * noise[2]
         folded = 2 * jnp.clip(mirrored, low, high) - mirrored

@@ -187,7 +187,7 @@ def _regrouped(trained: Draws, grown: Draws, entries: Cells, new: Interactions) 
         is_replaced = np.isin(cell_keys(*alone, data.shape), new_keys) & (data.context is None)
         kept = before.size - len(before.alone) + np.flatnonzero(~is_replaced)
         source[now.size - len(now.alone) :][: len(kept)] = kept
-        return _taken(trained.sites[site], np.append(source, -1))
+        return _taken(trained.sites[site], np.pad(source, (0, 1), constant_values=-1))
 
     return {site: rearranged(site) for site in trained.groups}
 
