@@ -16,6 +16,11 @@ compiling.set_up()
 backend._MOST_TRACES = 10**6  # A fixture below counts the mappings, and so drops code less often.
 gc.set_threshold(700, 10, 1000)  # A full collection would walk all of JAX's caches.
 
+SIMULATIONS = {
+    f"test_{name}" for name in ("anchoring", "choice", "mnar", "reuse", "robust", "samplers")
+}
+"""Files of many fits, which another Python does not repeat. Its other tests fit the same models."""
+
 
 def pair_of(item):
     return item.callspec.params.get("pair") if hasattr(item, "callspec") else None
@@ -29,7 +34,7 @@ def pytest_collection_modifyitems(items):
         marks, pair = {mark.name for mark in item.iter_markers()}, pair_of(item)
         if "arviz" in marks:
             repeated = pair is None or pair.is_first
-        elif marks & {"slow", "real_data"}:
+        elif marks & {"slow", "real_data"} or item.path.stem in SIMULATIONS:
             repeated = False
         else:
             test = item.nodeid.partition("[")[0]
