@@ -79,7 +79,7 @@ def for_users(trained: Draws, data: Interactions, position: np.ndarray) -> Unsol
         if own[site].by != "user":
             source = np.append(source, np.arange(trained.groups[site].size))
             held[site] = np.append(source >= 0, False)
-        sites[site] = trained.sites[site].take(np.append(source, -1), 1)
+        sites[site] = trained.sites[site].take(np.pad(source, (0, 1), constant_values=-1), 1)
     known = trained.is_posterior, trained.seed
     draws = Draws(trained.model, data, context, sites, lookups, *known, source=trained)
     return Unsolved(draws, entries, held, stream=(1,))
