@@ -8,7 +8,7 @@ import pytest
 
 import probrec as pr
 from probrec.ops import backend
-from tests import compiling, grid, log
+from tests import compiling
 
 os.environ["MPLBACKEND"] = "Agg"
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A run in the background ignores it.
@@ -47,13 +47,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def _drop_compiled_code_if_crowded():
-    """The tests' own code counts toward Linux's limit too, so all is dropped, between tests.
-
-    Code that is compiled again may round differently, so the shared fits go with it.
-    """
+    """The tests' own code counts toward Linux's limit too, so all is dropped, between tests."""
     if compiling.is_crowded():
-        grid.fitted.cache_clear()
-        log.fitted.cache_clear()
         jax.clear_caches()
         gc.collect()
 

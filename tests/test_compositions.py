@@ -268,10 +268,9 @@ def test_starts_checkpoints_and_validation(tmp_path):
     fit = log.fitted("student ALS")
     again = grid.quick_fit(fit.model, fit.data, pr.ALS(1), start=fit)
     assert again.log_joint() == pytest.approx(fit.log_joint(), abs=0.01)
-    plain = grid.quick_fit(fit.model, fit.data, fit.solver)  # by the code that is compiled now
     for _ in range(2):
         kept = grid.quick_fit(fit.model, fit.data, fit.solver, checkpoint=tmp_path / "run")
-        np.testing.assert_equal(kept.params, plain.params)
+        np.testing.assert_equal(kept.params, fit.params)
     held = log.data("amount", SOME.assign(amount=SOME["amount"] + 0.1))
     stopped = grid.quick_fit(fit.model, fit.data, pr.ALS(5), validation=held)
     error = fit.model.misfit(means(stopped), held)

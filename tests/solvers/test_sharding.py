@@ -8,6 +8,7 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import jax
@@ -194,10 +195,11 @@ def test_the_distributed_example():
 def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
     """Every kernel of a fit, its lists and a history is exported, with its real arguments."""
     exported = {}
+    patching = threading.Lock()  # Two threads at once would each restore the other's patch.
 
     def exporting(function, *static, **options):
         def call(*arguments):
-            with monkeypatch.context() as patch:
+            with patching, monkeypatch.context() as patch:
                 patch.setattr(backend, "on_cpu", lambda: False)
                 fresh = backend.jit(
                     lambda *a: function(*a), static_argnums=fixed(arguments, static)
@@ -220,5 +222,6 @@ def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
     assert ("by_conditional" in exported) == isinstance(model, Conjugate)
     assert ("visit_entries" in exported) == isinstance(model, pr.MF)
     assert len(exported) >= 2
+    assert backend.on_cpu()
     assert "HIGHEST" in exported["_best_of_tile"]
     assert not any("lapack" in text for text in exported.values())
