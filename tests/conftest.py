@@ -16,10 +16,12 @@ compiling.set_up()
 backend._MOST_TRACES = 10**6  # A fixture below counts the mappings, and so drops code less often.
 gc.set_threshold(700, 10, 1000)  # A full collection would walk all of JAX's caches.
 
-SIMULATIONS = {
-    f"test_{name}" for name in ("anchoring", "choice", "mnar", "reuse", "robust", "samplers")
-}
-"""Files of many fits, which another Python does not repeat. Its other tests fit the same models."""
+IN_FULL = {"data", "ops"}
+ONE_CASE = {"analysis", "results", "serving", "storage", "test_docs.py", "test_docstrings.py"}
+SIMULATIONS = {"test_anchoring.py", "test_robust.py", "test_sensitivity.py", "test_joint_lists.py"}
+"""What another Python repeats of the quick tests: every case of those closest to pandas and JAX,
+and one case of some others, but for their files of many fits. It also repeats the ArviZ tests,
+among which every model and every solver is fitted, saved and asked for lists."""
 
 
 def pair_of(item):
@@ -34,11 +36,11 @@ def pytest_collection_modifyitems(items):
         marks, pair = {mark.name for mark in item.iter_markers()}, pair_of(item)
         if "arviz" in marks:
             repeated = pair is None or pair.is_first
-        elif marks & {"slow", "real_data"} or item.path.stem in SIMULATIONS:
+        elif marks & {"slow", "real_data"} or item.path.name in SIMULATIONS:
             repeated = False
         else:
-            test = item.nodeid.partition("[")[0]
-            repeated = test not in seen or item.path.parent.name in ("data", "ops")
+            test, area = item.nodeid.partition("[")[0], item.nodeid.replace("::", "/").split("/")[1]
+            repeated = area in IN_FULL or (area in ONE_CASE and test not in seen)
             seen.add(test)
         if repeated:
             item.add_marker("versions")

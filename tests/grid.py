@@ -152,13 +152,19 @@ PAIRS = [
 ]
 
 
-def pairs(where=lambda pair: True, quick=lambda pair: pair.is_default, every=False):
-    """Parametrize `pair`; those that are not `quick` are marked slow.
+def pairs(where=lambda pair: True, quick=lambda pair: pair.is_default, every=False, long=()):
+    """Parametrize `pair`. Those that are not `quick` are slow, and the models in `long` are long.
 
     It covers every model and every solver. Only with `every` does it cover each pair of them.
     """
+
+    def marks(pair):
+        if pair.model_name in long:
+            return pytest.mark.slow, pytest.mark.long
+        return () if quick(pair) else pytest.mark.slow
+
     chosen = [
-        pytest.param(pair, id=str(pair), marks=() if quick(pair) else pytest.mark.slow)
+        pytest.param(pair, id=str(pair), marks=marks(pair))
         for pair in PAIRS
         if where(pair) and (every or pair.is_first)
     ]

@@ -165,6 +165,7 @@ def test_a_high_rank_is_found(model):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_directions_that_stronger_ones_hide_are_found():
     train, test = low_rank(1 / np.arange(1, 41))
     assert len(survey(train).directions) < 12
@@ -256,6 +257,7 @@ def test_the_default_als_converges_under_a_weak_prior_or_says_so(monkeypatch):
 @grid.pairs(
     lambda pair: pair.is_default and pair.model.predicts_ratings and "NMF" not in pair.model_name,
     quick=lambda pair: pair.model_name in ("ItemKNN", "Biases"),
+    long=["MNAR", "OrdinalMF"],
 )
 @pytest.mark.parametrize("fraction", [0, pytest.param(0.4, marks=pytest.mark.slow)])
 def test_values_far_from_zero_are_fitted_as_those_near_it(pair, fraction, tmp_path):

@@ -378,7 +378,9 @@ def test_mnar_refuses_repeats_that_it_cannot_merge():
 
 
 @slow
-@pytest.mark.parametrize("name", ["ordinal Gibbs", "student ALS"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("ordinal Gibbs", marks=pytest.mark.long), "student ALS"]
+)
 def test_mnar_with_no_slope_has_the_likelihood_of_its_composition_and_a_probit(name):
     value, ratings, _ = log.RUNS[name]
     data = log.data(value, ONCE)

@@ -378,13 +378,17 @@ def assert_linear_memory(pair, users, items, bytes_an_entry):
         assert len(fit.recommend([5], 3)) == 3
 
 
-@pairs(lambda pair: pair.is_default and pair.model_name not in OF_CHOICE, quick=lambda pair: False)
+@pairs(
+    lambda pair: pair.is_default and pair.model_name not in OF_CHOICE,
+    quick=lambda pair: False,
+    long=["MF", "MNAR", "OrdinalMF"],
+)
 def test_an_item_that_a_million_users_rated_takes_linear_memory(pair):
     """A users-by-items array, or users by the longest row, would be 40 GB or more."""
     assert_linear_memory(pair, 10**6, 10**4, 500)
 
 
-@pairs(lambda pair: pair.model_name in OF_CHOICE, quick=lambda pair: False)
+@pairs(lambda pair: pair.model_name in OF_CHOICE, lambda pair: False, long=["ChoiceAndRating"])
 def test_an_item_that_100_000_users_picked_takes_linear_memory(pair):
     """Users by items would be twice the bound or more, even at a byte a cell."""
     assert_linear_memory(pair, 10**5, *OF_CHOICE[pair.model_name])

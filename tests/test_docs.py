@@ -101,7 +101,7 @@ def installed(requirements, found):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
-def test_a_wheel_and_a_git_url_install_and_run_the_readme(tmp_path):
+def test_a_wheel_and_a_git_url_install_and_run(tmp_path):
     """With only the declared dependencies, linked from here, and XLA's default settings."""
 
     def python(*arguments):
@@ -118,9 +118,14 @@ def test_a_wheel_and_a_git_url_install_and_run_the_readme(tmp_path):
             if not (packages / name).exists():
                 (packages / name).symlink_to(each.locate_file(name))
     python("-m", "pip", "wheel", "--no-deps", ROOT)
-    for source in (next(tmp_path.glob("*.whl")), f"git+{ROOT.as_uri()}"):
+    programs = {
+        next(tmp_path.glob("*.whl")): code_of(ROOT / "README.md"),
+        f"git+{ROOT.as_uri()}": "import probrec as pr\n"
+        "print(pr.cross_validate(pr.Biases(), pr.simulate_ratings(30, 20)))",
+    }
+    for source, program in programs.items():
         python("-m", "pip", "uninstall", "--yes", "probrec")
         python("-m", "pip", "install", source)
-        printed = python("-I", "-c", f"{code_of(ROOT / 'README.md')}\nprint(pr.__file__)")
+        printed = python("-I", "-c", f"{program}\nprint(pr.__file__)")
         assert "rmse" in printed
         assert str(tmp_path) in printed

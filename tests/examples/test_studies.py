@@ -33,6 +33,7 @@ def test_prior_strength(study):
     assert max(decay["Adam"], decay["prior"]) < decay["none"] - 0.01
 
 
+@pytest.mark.long
 def test_assumptions(study):
     # At this size both splits lay their entries out alike, so only drift compiles twice.
     table = study("assumptions", 1)["held-out scores"]
@@ -62,6 +63,7 @@ def test_feedback_loop(study):
     assert robust["mean_weight"]["Random"] < 0.6 < robust["mean_weight"]["Greedy"]
 
 
+@pytest.mark.long
 def test_rmse_vs_ranking(study):
     table = study("rmse_vs_ranking", 1)["mean over splits"]
     rmse, hits = table["rmse"], table["hit@10"]

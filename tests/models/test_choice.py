@@ -227,6 +227,7 @@ def test_new_items_compete_with_known_ones_at_calibrated_probabilities(described
     assert (grown.similar_items(5, 3)["item"] % 8 == 5).all()
 
 
+@pytest.mark.slow
 def test_an_item_that_everyone_dislikes_is_not_new():
     liked = picks.fans().query("item % 5 > 0").assign(rating=5)
     hated = pd.DataFrame({"user": range(100), "item": 0, "rating": 1})
@@ -238,6 +239,7 @@ def test_an_item_that_everyone_dislikes_is_not_new():
     pd.testing.assert_frame_equal(fit.similar_items(40), fit.choice.similar_items(40))
 
 
+@pytest.mark.slow
 def test_after_a_date_new_items_are_as_popular_as_the_latest_arrivals_were():
     frame = picks.fans()
     frame["time"] = np.random.default_rng(0).random(len(frame))

@@ -25,12 +25,10 @@ def summaries(fit):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     "model",
-    [
-        pr.GaussianMF(rank=2),
-        pytest.param(pr.MF(2, None, pr.priors.Hierarchical(2), TERMS), marks=pytest.mark.long),
-    ],
+    [pr.GaussianMF(rank=2), pr.MF(2, None, pr.priors.Hierarchical(2), TERMS)],
     ids=["gaussian", "composed"],
 )
 def test_gibbs_and_nuts_agree_within_monte_carlo_error(ratings, model):

@@ -194,18 +194,20 @@ def test_the_distributed_example():
 )
 def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
     """Every kernel of a fit, its lists and a history is exported, with its real arguments."""
-    exported = {}
+    exported, seen = {}, set()
     patching = threading.Lock()  # Two threads at once would each restore the other's patch.
 
     def exporting(function, *static, **options):
         def call(*arguments):
             with patching, monkeypatch.context() as patch:
-                patch.setattr(backend, "on_cpu", lambda: False)
-                fresh = backend.jit(
-                    lambda *a: function(*a), static_argnums=fixed(arguments, static)
-                )
-                module = jax.export.export(fresh, platforms=["cuda", "tpu"])(*arguments)
-            exported[function.__name__] = module.mlir_module()
+                if (call_type := (function, jax.tree.structure(arguments))) not in seen:
+                    seen.add(call_type)
+                    patch.setattr(backend, "on_cpu", lambda: False)
+                    fresh = backend.jit(
+                        lambda *a: function(*a), static_argnums=fixed(arguments, static)
+                    )
+                    module = jax.export.export(fresh, platforms=["cuda", "tpu"])(*arguments)
+                    exported[function.__name__] = module.mlir_module()
             return backend.compiled(function, *static, **options)(*arguments)
 
         call.lower = backend.compiled(function, *static, **options).lower
