@@ -121,7 +121,7 @@ def test_a_wheel_and_a_git_url_install_and_run(tmp_path):
     programs = {
         next(tmp_path.glob("*.whl")): code_of(ROOT / "README.md"),
         f"git+{ROOT.as_uri()}": "import probrec as pr\n"
-        "print(pr.cross_validate({'Biases': pr.Biases()}, pr.simulate_ratings(30, 20)))",
+        "print(pr.cross_validate({'Biases': pr.Biases()}, pr.simulate_ratings(30, 20)).rmse)",
     }
     for source, program in programs.items():
         python("-m", "pip", "uninstall", "--yes", "probrec")
