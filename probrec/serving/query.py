@@ -60,6 +60,10 @@ class Histories(NamedTuple):
         """(entries,) which of the users each entry belongs to."""
         return owners(self.indptr)
 
+    def amounts(self, unit_weight: float) -> np.ndarray:
+        """(entries,) how many each counts for, if one of `unit_weight` counts once."""
+        return np.ones(len(self.item)) if self.weight is None else self.weight / unit_weight
+
     def take(self, rows: np.ndarray | slice) -> "Histories":
         """Those of some of the users."""
         lengths = np.append(np.diff(self.indptr), 0)  # The row -1 is empty.

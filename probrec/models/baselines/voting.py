@@ -129,7 +129,7 @@ class _Voting(Scorer):
     def _entries_of(self, histories: Histories) -> _Entries:
         model, users, mean = self.model, len(histories.user), self.params["global_mean"]
         row, item, value = histories.row, histories.item, histories.value
-        weight = np.ones(len(row)) if histories.weight is None else histories.weight / self.unit
+        weight = histories.amounts(self.unit)
         strength, rest = self._strengths(value), value - (mean + self.params["item_bias"][item])
         bias = offsets.means(row, users, rest, weight, offsets.BIAS_PENALTY)
         base = np.full(users, 0.0 if model.implicit else mean)

@@ -85,9 +85,7 @@ class _Regression(PickScorer):
 
     def amounts(self, histories: Histories) -> np.ndarray:
         """(entries,) how many picks each counts for."""
-        amounts = np.ones(len(histories.item), np.float32)
-        if histories.weight is not None:
-            amounts *= histories.weight / self.unit_weight
+        amounts = histories.amounts(self.unit_weight).astype(np.float32)
         return amounts * (histories.value > 0) if self.has_thumbs else amounts
 
     def table(self, query: Query, rows: np.ndarray, items: Items) -> np.ndarray:

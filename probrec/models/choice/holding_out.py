@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from probrec.core import SIDES
 from probrec.data import Interactions
 from probrec.models.choice.choice_sets import MOST_PICKS
 from probrec.models.choice.evidence import Evidence
 from probrec.models.choice.logit import WHENS
+from probrec.models.choice.unpicked import are_late
 from probrec.models.sources.history import is_disliked
 from probrec.models.sources.transitions import has_order
 from probrec.ops.sampling import ANY_WIDTH, cell_uniforms
@@ -76,17 +76,20 @@ class Trial(NamedTuple):
 
 def trials(evidence: Evidence, seed: int) -> Iterator[Trial]:
     """One trial or, of small data, a few."""
-    picks, whole = 0, dict.fromkeys(SIDES, 0.0)
-    for number in range(_MOST_TRIALS if len(evidence.data) >= _FEWEST_ENTRIES else 1):
+    data, picks = evidence.data, 0
+    # The number that a trial is expected to hold out whole. Where its share is capped, the true
+    # number falls just short in half of all fits, which would then take a second trial.
+    users, items = np.count_nonzero(data.user_counts), np.count_nonzero(data.item_counts)
+    whole = min(
+        _NEWCOMERS * users if evidence.reads("user") else np.inf,
+        _SHARE * items if evidence.reads("item") else np.inf,
+    )
+    for number in range(_MOST_TRIALS if len(data) >= _FEWEST_ENTRIES else 1):
         splitter = _Splitter(evidence, seed, number)
         yield (trial := splitter.trial())
         # A stranger's picks say nothing of most weights.
-        told = [each.picks.nnz for each in trial.asked if len(each.histories.item)]
-        picks += sum(told)
-        for side, share in zip(SIDES, (_NEWCOMERS, _SHARE), strict=True):
-            whole[side] += share * np.count_nonzero(getattr(evidence.data, f"{side}_counts"))
-        described = [whole[side] for side in SIDES if evidence.reads(side)]
-        if picks >= _ENOUGH * splitter.scale and min(described, default=np.inf) >= _ENOUGH_WHOLE:
+        picks += sum(each.picks.nnz for each in trial.asked if len(each.histories.item))
+        if picks >= _ENOUGH * splitter.scale and (number + 1) * whole >= _ENOUGH_WHOLE:
             return
 
 
@@ -207,9 +210,8 @@ class _Splitter:
         histories = self.all._replace(value=self.all.value - (self.is_lessened & picked))
         histories = histories.where(known & is_asked & ~self.is_new[self.item]).take(users)
         targets = self.all.where(picked & is_asked & self.is_pick).take(users)
-        weights = np.ones(len(targets.item)) if targets.weight is None else targets.weight
-        weights = weights / self.evidence.facts["unit weight"]
-        matrix = targets.matrix(weights, self.data.n_items)
+        amounts = targets.amounts(self.evidence.facts["unit weight"])
+        matrix = targets.matrix(amounts, self.data.n_items)
         self.asked.append(
             Asked(when, histories if is_ordered else histories._replace(time=None), matrix)
         )
@@ -248,7 +250,7 @@ class _Splitter:
         """If the test has all that followed a cut, or several picks of each user: the like."""
         part = self.data.part
         if part and part.within == "time":
-            is_late = self.time > np.nanquantile(self.time, 1 - _SHARE)
+            is_late = are_late(self.time)
             self.held |= is_late
         elif part and part.within == "latest" and part.test != 1:
             sizes = np.diff(self.all.indptr)[self.user]

@@ -23,6 +23,11 @@ _LATE, _PRIOR_ARRIVALS = 0.1, 2
 """The share of the events that are late, and the usual items in a rate's prior."""
 
 
+def are_late(time: np.ndarray) -> np.ndarray:
+    """Which events of the training data stand in for those that will follow a cut in time."""
+    return time > np.nanquantile(time, 1 - _LATE)
+
+
 def crowding(picks: np.ndarray) -> np.ndarray:
     """(items,) the offset in the utility that keeps the unpicked items within their share."""
     unpicked = picks == 0
@@ -47,8 +52,7 @@ def _rate_of_arrivals(data: Interactions) -> float:
     if not (data.part and data.part.within == "time" and has_order(data)):
         return 1
     events = data.events()
-    time = columns_of(events, ["time"])["time"]
-    is_late = time > np.nanquantile(time, 1 - _LATE)
+    is_late = are_late(columns_of(events, ["time"])["time"])
     late = np.bincount(events.item_index[is_late], minlength=data.n_items)
     early = np.bincount(events.item_index[~is_late], minlength=data.n_items)
     arrivals, usual = late[(late > 0) & (early == 0)], max(late[late + early > 0].mean(), 1e-9)

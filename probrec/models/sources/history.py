@@ -182,7 +182,7 @@ class History:
         Args:
             picks: `entries` or `events`.
         """
-        return np.ones(len(picks.item)) if picks.weight is None else picks.weight / self.unit_weight
+        return picks.amounts(self.unit_weight)
 
     def of_first(self, n_items: int) -> "History":
         """The picks among the first items of the catalogue.

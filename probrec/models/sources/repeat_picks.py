@@ -39,21 +39,20 @@ class Repeats(Source):
         if not history.may_repeat:
             return dict.fromkeys(names, np.zeros(width, np.float32))
 
-        are_counts = history.data.kind == "counts" and history.data.event_log is None
-        counts, row = entries.value, entries.row
-        # A request may give counts where training had events. A larger value than that of any one
-        # event there stands for several picks.
-        several = np.maximum(events.value / estimates.get("largest event", np.inf), 1)
-        if not are_counts:
+        counts, baskets, row = entries.value, None, entries.row
+        if history.data.kind != "counts" or history.data.event_log is not None:
+            # A request may give counts where training had events. A larger value than that of any
+            # one event there stands for several picks.
+            several = np.maximum(events.value / estimates.get("largest event", np.inf), 1)
             counts = _added_up(several, history)
+            baskets = _baskets(events, several)[row] if recent else None
         totals = np.bincount(row, counts)[row]
-        baskets = _baskets(events, several)[row] if recent and not are_counts else totals
         own = history.weights(Weighing(normalised=False))
         share_of_repeats = (1 - np.diff(entries.indptr)[row] / totals.clip(min=1)).clip(0)
         multiples = (
             1,
             np.log(counts.clip(min=1)),
-            counts / (baskets + 1),
+            counts / (1 + (totals if baskets is None else baskets)),
             share_of_repeats,
             estimates["share"][entries.item],
         )
