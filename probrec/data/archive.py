@@ -12,7 +12,7 @@ are `time`, `weight` and `shown` when present. A header may lack "source", "labe
 and "event_log". If it lacks "kind", values that trail off as counts do are counts, else ratings.
 
 A PART is {"by": text, "test": size, "validation": size, "users": share, "holds": [name, ...],
-"parent": PART or null}, and may be left out.
+"parent": PART or null}, and may be left out. A cut at given moments adds "at": [text, ...].
 
 A FRAME is {"labels": COLUMN, "columns": [COLUMN, ...], "sparse": [SPARSE, ...]}; features are
 indexed by the catalogue, and other frames by row number. "sparse" may be left out. A SPARSE holds

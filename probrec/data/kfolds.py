@@ -133,7 +133,7 @@ def _dated_folds(
 ) -> list[tuple[Interactions, ...]]:
     """As `_rolling_folds`, from given moments."""
     found, past = [], data
-    moments = timeline.read_moments(at, timeline.required_times(data.events(), "at="))
+    moments = timeline.read_moments(at, timeline.shared_times(data.events(), "at="))
     for moment in moments[::-1]:
         found.append(parts := split(past, validation=validation, at=moment, seed=seed))
         past = replace(

@@ -80,9 +80,7 @@ def split(
             "test and validation leave nothing to train on. Their sum must be below 1."
         )
     if by in IN_TIME:
-        timeline.required_times(data, f'by="{by}"')
-    if by == "time":
-        timeline.require_one_clock(data)
+        (timeline.shared_times if by == "time" else timeline.required_times)(data, f'by="{by}"')
 
     rng, wanted = np.random.default_rng(seed), list(sizes.values())
     order = rng.permutation(np.count_nonzero(data.item_counts) if by == "item" else len(data))
@@ -108,7 +106,7 @@ def _split_at(
 ) -> tuple[Interactions, ...]:
     """Not even the record of this split says how much comes after the cut."""
     events = timeline.ordered_events(data)
-    time = timeline.required_times(events, "at=")
+    time = timeline.shared_times(events, "at=")
     moments = timeline.read_moments(at, time)
     if len(moments) + (validation is not None) > 2:
         raise ValueError(

@@ -33,13 +33,15 @@ def required_times(data: Interactions, what: str) -> np.ndarray:
     return data.time
 
 
-def require_one_clock(data: Interactions) -> None:
-    """Refuse to compare different users' places in their own lists, which each start at 0."""
-    if is_ordered(data) and np.count_nonzero(data.time == 0) > 1:
+def shared_times(data: Interactions, what: str) -> np.ndarray:
+    """`required_times` that compare between users, as places in their own lists do not."""
+    time = required_times(data, what)
+    if is_ordered(data) and np.count_nonzero(time == 0) > 1:  # Each list starts at 0.
         raise ValueError(
-            'by="time" compares different users\' times, and these are only places in each '
-            'user\'s own list. Use by="latest".'
+            f"{what} compares different users' times, and these are only places in each user's "
+            'own list. Use by="latest".'
         )
+    return time
 
 
 def read_moments(at: Moment | Sequence[Moment], time: np.ndarray) -> list[pd.Timestamp | float]:
@@ -101,7 +103,7 @@ def baskets(data: Interactions) -> tuple[np.ndarray, np.ndarray]:
 
 def starts(data: Interactions) -> pd.Series:
     """The time of the first entry of each user who has one, by the user's position."""
-    return pd.Series(required_times(data, 'by="time"')).groupby(data.user_index).min()
+    return pd.Series(shared_times(data, 'by="time"')).groupby(data.user_index).min()
 
 
 def ordered_events(data: Interactions) -> Interactions:

@@ -102,7 +102,7 @@ def _from_moment(
     data: Interactions, queue: np.ndarray, at: Moment, how: Part, seed: int
 ) -> tuple[Interactions, ...]:
     events = data.events()
-    cut, *others = timeline.read_moments(at, timeline.required_times(events, "at="))
+    cut, *others = timeline.read_moments(at, timeline.shared_times(events, "at="))
     held = queue[timeline.is_from(timeline.starts(events).loc[queue].to_numpy(), cut)]
     if others or not len(held):
         raise ValueError(

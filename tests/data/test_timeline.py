@@ -185,10 +185,18 @@ def test_ordered_rows_that_are_joined_stay_in_order():
     assert sequence(test.extend(train)) == sequence(both)
 
 
-def test_places_in_different_users_lists_are_not_compared(tmp_path):
-    (path := tmp_path / "lists.txt").write_text("1 5 6 7 8\n2 5 6\n")
-    with pytest.raises(ValueError, match='by="latest"'):
-        split(read(path, layout="lists", ordered=True), by="time")
+@pytest.mark.parametrize("divide", [split, split_users, kfold])
+@pytest.mark.parametrize("how", [{"by": "time"}, {"at": 2}])
+def test_places_in_different_users_lists_are_not_compared(divide, how, tmp_path):
+    # Repeats hide the lists' starts from the merged counts, which keep their latest times.
+    (path := tmp_path / "lists.txt").write_text("1 5 6 7 5\n2 5 6 5\n")
+    with pytest.raises(ValueError, match=r'own list\. Use by="latest"'):
+        divide(read(path, layout="lists", ordered=True), **how)
+
+
+def test_the_rows_of_an_ordered_frame_can_be_cut():
+    frame = pd.DataFrame({"user": [1, 2, 1, 2], "item": [5, 6, 7, 8]})
+    assert split(Interactions.from_frame(frame, ordered=True), at=3)[1].time.tolist() == [3]
 
 
 def test_a_cut_is_recorded_and_its_parts_join_again():
