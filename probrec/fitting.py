@@ -106,6 +106,14 @@ def fit(
     return result
 
 
+def inner_fit(
+    model: Recommender, data: Interactions, solver: Solver | None, seed: int, progress: bool = False
+) -> Fit:
+    """`fit` as one step of a larger call. It does not warn of features that this step ignores."""
+    with warnings.catch_warnings(action="ignore", category=UnusedFeaturesWarning):
+        return fit(model, data, solver, seed=seed, progress=progress)
+
+
 class _Options(NamedTuple):
     """`fit`'s keyword arguments."""
 
@@ -177,8 +185,7 @@ def _fitted_separately(
     data = intake.as_taken(model, data)
     model = model.adapt(data)
     ratings = _fitted(model.ratings, data, solver, options)
-    with warnings.catch_warnings(action="ignore", category=UnusedFeaturesWarning):
-        other = fit(getattr(model, field), data, seed=options.seed, progress=options.progress)
+    other = inner_fit(getattr(model, field), data, None, options.seed, options.progress)
     model = model.replace(ratings=ratings.model, **{field: other.model})
     return dataclasses.replace(ratings, model=model, choice=other)
 

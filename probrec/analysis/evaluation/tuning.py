@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple, cast
@@ -19,11 +18,10 @@ from probrec.analysis.evaluation.task import with_filters_read
 from probrec.autotune import guessed
 from probrec.autotune.search import replaced
 from probrec.core import Component, Path, Recommender
-from probrec.core.feature_use import UnusedFeaturesWarning
 from probrec.core.intake import as_taken
 from probrec.data import Interactions, as_interactions, split, split_users
 from probrec.data.timeline import Moment
-from probrec.fitting import fit
+from probrec.fitting import inner_fit
 from probrec.ops.settings import Count, checked
 from probrec.serving.new_entries import read_like
 from probrec.serving.validation import require_known_users
@@ -126,8 +124,7 @@ def tune(
         """Run one trial, and record it."""
         candidate, scores = _with_settings(model, changes), []
         for fold in divided:
-            with warnings.catch_warnings(action="ignore", category=UnusedFeaturesWarning):
-                result = fit(candidate, fold.train, solver, seed=seed, progress=False)
+            result = inner_fit(candidate, fold.train, solver, seed)
             arguments = fold.arguments(options, ranks)
             scores.append(evaluate(result, fold.test, metrics=str(goal), **arguments))
         table = pd.DataFrame(scores)

@@ -1,6 +1,5 @@
 """`sensitivity`: what follows from each assumed slope of selection."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -12,10 +11,9 @@ from probrec.analysis.evaluation.estimates import Estimate, with_errors
 from probrec.analysis.selection import all_cells
 from probrec.analysis.selection.propensities import FEW_LEVELS, estimate_propensities
 from probrec.core import SIDES, Selective
-from probrec.core.feature_use import UnusedFeaturesWarning
 from probrec.data import Interactions, require_entries
 from probrec.data.inclusion import chosen
-from probrec.fitting import fit
+from probrec.fitting import inner_fit
 from probrec.models.base import FactorModel
 from probrec.models.named import GaussianMF, OrdinalMF
 from probrec.models.selection.mnar import MNAR
@@ -87,8 +85,7 @@ def sensitivity(
         model = ratings or (OrdinalMF() if has_few else GaussianMF(rank=10))
         for slope in tqdm(slopes, "Slopes", disable=not progress):
             # With one seed, the fits share their random numbers and differ by the slope alone.
-            with warnings.catch_warnings(action="ignore", category=UnusedFeaturesWarning):
-                result = fit(MNAR(model, slope), data, solver, seed=seed, progress=False)
+            result = inner_fit(MNAR(model, slope), data, solver, seed)
             mean = result.model.population_mean(result.draws, result.context)
             lists = result.recommend(users, k, context=result.typical_context)
             yield mean, lists, [result.predict(cells)["mean"].to_numpy() for cells in asked]
