@@ -141,6 +141,8 @@ def test_tune_takes_its_metric_from_the_data_and_any_iterable(counts):
 def test_arguments_that_would_do_nothing_are_refused(train):
     with pytest.raises(ValueError, match="treshold has no use"):
         pr.evaluate(pr.fit(pr.GlobalMean(), train), train, None, treshold=3)
+    with pytest.raises(ValueError, match="treshold= is no option"):
+        pr.evaluate(pr.fit(pr.GlobalMean(), train), train, treshold=3)
     with pytest.raises(ValueError, match="computed in one go"):
         pr.fit(pr.GlobalMean(), train, validation=train)
 

@@ -315,6 +315,14 @@ def test_policies_and_options_that_cannot_be_used_are_refused(policy, shown, opt
         evaluated(policy, shown, **options)
 
 
+@pytest.mark.parametrize(
+    ("by", "name"), [("mean", "seeen"), ("sample", "positions"), ("thompson", "tail_quota")]
+)
+def test_an_option_that_the_fits_lists_do_not_take_is_refused(by, name):
+    with pytest.raises(ValueError, match=f"{name}= is no option.*exclude, seen"):
+        evaluated(grid.fitted("Popularity", "Direct"), by=by, **{name: 1})
+
+
 def test_a_fit_that_cannot_fill_the_logs_positions_is_refused():
     fit = grid.fitted("Popularity", "Direct")
     with pytest.raises(ValueError, match=r"shows nothing for user 0.*seen=True"):

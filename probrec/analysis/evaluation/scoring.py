@@ -11,7 +11,7 @@ from probrec.analysis.evaluation.answers import Answers, FitAnswers
 from probrec.analysis.evaluation.groups import Groups, grouped
 from probrec.analysis.evaluation.report import Report, Rows
 from probrec.analysis.evaluation.tables import ScoresWithRepeats, Table, tabled
-from probrec.analysis.evaluation.task import Task
+from probrec.analysis.evaluation.task import Task, require_options
 from probrec.analysis.evaluation.tidying import Results
 from probrec.analysis.evaluation.turns import TurnAnswers, task_in_turns
 from probrec.analysis.selection.propensities import Propensities
@@ -176,6 +176,7 @@ def _rows(
     named, ranks = registry.asked(metrics, ks)
     if unused := [name for name in listing if not (ranks and (fits or name in frames.FILTERS))]:
         raise ValueError(f"No fit is asked for lists, so {', '.join(unused)} has no use.")
+    require_options(listing, Fit.recommend)
     depth = max([metric.k or 0 for metric in named] or ks, default=0)
     if named and not any(metric.name.startswith("interval") for metric in named):
         interval = None

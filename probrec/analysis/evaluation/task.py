@@ -1,6 +1,7 @@
 """`Task`: the test and its rules, which are the same for everything that is scored."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,6 +22,17 @@ from probrec.results.fit import Fit
 
 class UnavailableError(ValueError):
     """A metric has no meaning for these answers or this test. The message says why."""
+
+
+def require_options(names: Iterable[str], method: Callable[..., object]) -> None:
+    """Refuse any that a caller cannot pass on to a method of `Fit` that makes lists."""
+    own = ("self", "users", "k", "positions")
+    known = [name for name in inspect.signature(method).parameters if name not in own]
+    if strays := [name for name in names if name not in known]:
+        raise ValueError(
+            f"{strays[0]}= is no option here, nor one that is passed on to {method.__name__}. "
+            f"Those are: {', '.join(known)}."
+        )
 
 
 def with_filters_read(options: Mapping[str, Any], catalogue: pd.Index) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from probrec.analysis.evaluation.task import require_options
 from probrec.analysis.policies.impressions import Impressions, joint_codes, position_columns
 from probrec.data.cleaning import as_numbers
 from probrec.data.columns import Table, as_frame, brief, candidates
@@ -64,6 +65,8 @@ def read_policy(
 
 def _lists_of_fit(fit: Fit, log: Impressions, k: int, options: Mapping[str, Any]) -> pd.DataFrame:
     """The frame of the lists that a fit makes for the log's users, each in their own context."""
+    is_random = options.get("by") in ("thompson", "sample")
+    require_options(options, Fit.top_k_probabilities if is_random else Fit.recommend)
     given, first = dict(options.get("context") or {}), 1
     if log.position is not None:
         first, k = _first_and_length(log)
@@ -74,7 +77,7 @@ def _lists_of_fit(fit: Fit, log: Impressions, k: int, options: Mapping[str, Any]
     frames = []
     for context, users in _users_by_context(log, read):
         request = {**options, "context": given | context}
-        if options.get("by") in ("thompson", "sample"):
+        if is_random:
             lists = fit.top_k_probabilities(users, k, positions=log.position is not None, **request)
         else:
             lists = fit.recommend(users, k, **request).rename(columns={"rank": "position"})
