@@ -377,8 +377,9 @@ class Fit(Fitted):
 
         Args:
             path: the file's name, used as given.
-            exact: keep every bit of a large posterior. By default its draws are rounded, by
-                less than their Monte Carlo error, to as little as an eighth of their size.
+            exact: keep every bit of a large posterior. By default its draws are rounded, to as
+                little as an eighth of their size. Predictions move by less than their Monte Carlo
+                error, but past 33 million numbers some intervals of a mean widen by more.
         """
         fit_file.write(self, path, exact)
 

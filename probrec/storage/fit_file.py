@@ -26,7 +26,7 @@ from probrec.storage.rounding import Rounded
 FORMAT = "probrec fit"
 _LIBRARIES = ("probrec", "jax", "jaxlib", "numpyro", "optax", "numpy", "scipy", "pandas")
 _WHAT = "a saved probrec fit"
-_ROUNDED = "Its draws were rounded for saving, by less than their Monte Carlo error."
+_ROUNDED = "Its draws were rounded for saving. save(exact=True) keeps every bit."
 
 Arrays = dict[str, np.ndarray]
 

@@ -1,11 +1,13 @@
-"""A large posterior's draws in 2 to 16 bits each, where that is within Monte Carlo error.
+"""A large posterior's draws in 2 to 16 bits each, as far as its predictions allow.
 
 Every draw is kept, so chains, diagnostics and fold-in are as they were. Each value of a site has
 its own grid, which spans its draws. The roundings are independent, and average out as draws do.
 """
 
+import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
@@ -88,9 +90,14 @@ class Rounded(NamedTuple):
             return np.exp(draws, out=draws) if self.log else draws
 
 
+_Errors = Callable[[dict[str, Rounded]], np.ndarray]
+"""(2, cells) how far some rounded sites move the draws' means and variances, in posterior standard
+deviations. It is infinite if a site that `load` checks changes."""
+
+
 @in_its_precision
 def rounded_sites(fit: Fitted) -> dict[str, Rounded | None]:
-    """The large sample sites in the fewest bits that change no answer; none if 16 would.
+    """The large sample sites in the fewest bits that keep the answers; none if 16 would not.
 
     A large site that the model computes from the others is None, for `restore_derived`.
     """
@@ -99,17 +106,25 @@ def rounded_sites(fit: Fitted) -> dict[str, Rounded | None]:
         return {}
     if not (names := sorted(large & numpyro_model.elementwise(fit.model, fit.context))):
         return {}
-    draws = fit.params[names[0]].shape[1]
-    some = np.s_[:, :: -(-draws // _DRAWS_CHECKED)]
+    derived, errors = _trial(fit, large - {*numpyro_model.sampled(fit.model, fit.context)})
+    for bits in (8, 16):
+        sites = {name: Rounded.of(fit.params[name], bits) for name in names}
+        if errors(sites).max() <= _MOST_ERROR:
+            return (_coarser(fit, sites, errors) if is_huge(fit) else sites) | dict.fromkeys(
+                derived
+            )
+    return {}
+
+
+def _trial(fit: Fitted, others: set[str]) -> tuple[set[str], _Errors]:
+    """From a few draws: which of some sites can be computed again, and what a rounding costs."""
+    some = np.s_[:, :: math.ceil(fit.chain_shape[1] / _DRAWS_CHECKED)]
     exact = {name: a[some] for name, a in fit.params.items()}
-    others = large - {*numpyro_model.sampled(fit.model, fit.context)}
     afresh = _derived(fit, exact, others - {*fit.model.generated_quantities})
     derived = {n for n, a in afresh.items() if np.allclose(a, exact[n], rtol=1e-4, atol=1e-5)}
-
     before, implied = _answers(fit, exact)
 
     def errors(sites: dict[str, Rounded]) -> np.ndarray:
-        """(2, cells) in posterior sds. They are infinite if a site that `load` checks changes."""
         new = exact | {
             n: each._replace(codes=each.codes[some]).restored() for n, each in sites.items()
         }
@@ -120,28 +135,25 @@ def rounded_sites(fit: Fitted) -> dict[str, Rounded | None]:
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(squares == 0, 0, np.sqrt(squares) / before.std((1, 2)))
 
-    for usual in (8, 16):
-        sites = {name: Rounded.of(fit.params[name], usual) for name in names}
-        if (reached := errors(sites)).max() <= _MOST_ERROR:
-            break
-    else:
-        return {}
-    chosen = dict.fromkeys(names, usual)
+    return derived, errors
+
+
+def _coarser(fit: Fitted, sites: dict[str, Rounded], errors: _Errors) -> dict[str, Rounded]:
+    """The sites with each in turn, from the largest, packed in 2 or 4 bits if it can be."""
     # A coarse grid may reach past the draws, which only a site with no bounds can allow.
     real, positive = numpyro_model.unbounded(fit.model, fit.context)
-    free = [n for n in names if n in real or (n in positive and sites[n].log)]
-    for name in sorted(free, key=lambda name: -fit.params[name].size) if is_huge(fit) else ():
-        for bits in (bits for bits in (2, 4) if draws * bits % 8 == 0):
+    free = [n for n in sites if n in real or (n in positive and sites[n].log)]
+    reached, packed = errors(sites), {}
+    for name in sorted(free, key=lambda name: -fit.params[name].size):
+        for bits in (bits for bits in (2, 4) if fit.chain_shape[1] * bits % 8 == 0):
             coarser = sites | {name: Rounded.of(fit.params[name], bits)}
             if np.array_equal(now := errors(coarser), reached):
                 break  # Only other answers read this site, such as a newcomer's.
-            if (
-                np.quantile(now, convergence.SHARE, axis=1, method="higher").max()
-                <= _MOST_ERROR_IF_HUGE
-            ):
-                sites, reached, chosen[name] = coarser, now, bits
+            usual = np.quantile(now, convergence.SHARE, axis=1, method="higher")
+            if usual.max() <= _MOST_ERROR_IF_HUGE:
+                sites, reached, packed[name] = coarser, now, coarser[name].packed(bits)
                 break
-    return {name: sites[name].packed(chosen[name]) for name in names} | dict.fromkeys(derived)
+    return sites | packed
 
 
 def is_huge(fit: Fitted) -> bool:
@@ -151,18 +163,13 @@ def is_huge(fit: Fitted) -> bool:
 
 def shortened(extras: Params) -> Params:
     """The extras, of which the large ones have 11 significant bits, and so compress to half."""
-
-    def short(array: np.ndarray) -> np.ndarray:
-        if not (isinstance(array, np.ndarray) and array.dtype == np.float32):
-            return array
-        if (
-            array.nbytes <= _LARGE_BYTES or (array == np.rint(array)).all()
-        ):  # Those may be positions.
-            return array
-        bits = array.view(np.uint32) + (1 << _DROPPED_BITS - 1)
-        return (bits >> _DROPPED_BITS << _DROPPED_BITS).view(np.float32)
-
-    return {name: short(array) for name, array in extras.items()}
+    shorter = dict(extras)  # Whole numbers are left alone, since they may be positions.
+    for name, array in extras.items():
+        is_real = isinstance(array, np.ndarray) and array.dtype == np.float32
+        if is_real and array.nbytes > _LARGE_BYTES and (array != np.rint(array)).any():
+            bits = array.view(np.uint32) + (1 << _DROPPED_BITS - 1)
+            shorter[name] = (bits >> _DROPPED_BITS << _DROPPED_BITS).view(np.float32)
+    return shorter
 
 
 @in_its_precision
@@ -178,10 +185,9 @@ def _derived(fit: Fitted, params: Params, names: set[str]) -> Params:
     """Some deterministic sites, (chain, draw, ...), from the sample sites among `params`."""
     if not names:
         return {}
-    draws = {name: a.reshape(-1, *a.shape[2:]) for name, a in params.items()}
-    found = _each_derived(fit.model, fit.context, draws, tuple(sorted(names)))
-    leading = next(iter(params.values())).shape[:2]
-    return {name: np.array(a).reshape(*leading, *a.shape[1:]) for name, a in found.items()}
+    given = dataclasses.replace(fit, params=params)
+    found = _each_derived(fit.model, fit.context, given.draws, tuple(sorted(names)))
+    return {n: np.array(a).reshape(*given.chain_shape, *a.shape[1:]) for n, a in found.items()}
 
 
 @functools.partial(jit, static_argnames="names")
@@ -198,6 +204,6 @@ def _each_derived(
 def _answers(fit: Fitted, params: Params) -> tuple[np.ndarray, list[jax.Array]]:
     """(2, chains, draws, cells) means and variances; and the derived sites that `load` checks."""
     moments = np.stack(convergence.monitor(fit.model, fit.monitored, params), dtype=float)
-    draws = {name: np.concatenate(a) for name, a in params.items()}
+    draws = dataclasses.replace(fit, params=params).draws
     derived = numpyro_model.implied(fit.model, fit.context, draws)[1]
     return np.nan_to_num(moments, posinf=0), jax.tree.leaves(derived)
