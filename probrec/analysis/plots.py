@@ -6,6 +6,7 @@ of the current matplotlib style, which is left as it is. Names and ids are never
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -102,7 +103,7 @@ def validation_curve(
 def calibration(
     table: pd.DataFrame | Mapping[Hashable, pd.DataFrame], *, ax: Axes | None = None
 ) -> Axes:
-    """Intervals' coverage against their probability.
+    """Intervals' coverage against their probability under the model.
 
     Args:
         table: the result of `checks.calibration`, or a dictionary of several by name.
@@ -113,8 +114,8 @@ def calibration(
         _require(each, ["coverage"], "checks.calibration")
     ax = _axes(ax, "Probability of the interval", "Share of test values covered")
     lines = [
-        _curve(ax, each, "coverage", _MARKERS[number % len(_MARKERS)])
-        for number, each in enumerate(tables.values())
+        _curve(ax, each.set_index(each.get("expected", each.index)), "coverage", marker)
+        for each, marker in zip(tables.values(), itertools.cycle(_MARKERS))
     ]
     ax.axline((0, 0), slope=1, **_GUIDE)
     ax.set(xlim=(0, 1.02), ylim=(0, 1.02))

@@ -68,8 +68,19 @@ def test_calibration_shows_noise_that_the_model_does_not_know():
     covered = grid.FRAME["value"].between(bounds["lower"], bounds["upper"])
     assert table["coverage"][0.9] == pytest.approx(covered.mean())
     assert table["width"][0.9] == pytest.approx((bounds["upper"] - bounds["lower"]).mean())
+    assert table["expected"][0.5] == pytest.approx(0.5, abs=0.06)
     shuffled = grid.data(value=np.random.default_rng(0).permutation(data.value))
     assert (checks.calibration(posterior, shuffled, [0.5, 0.9])["coverage"] < [0.4, 0.7]).all()
+
+
+def test_the_expected_coverage_of_stars_is_the_probability_of_the_levels_inside():
+    posterior, data = grid.fitted("MF", "Gibbs"), grid.data()
+    bounds, levels = posterior.predict(data, 0.5), np.arange(1, 6)
+    is_inside = (bounds[["lower"]].to_numpy() <= levels) & (levels <= bounds[["upper"]].to_numpy())
+    inside = (posterior.probabilities(data)[levels].to_numpy() * is_inside).sum(1).mean()
+    assert inside > 0.7
+    table = checks.calibration(posterior, data, [0.5])
+    assert table["expected"][0.5] == pytest.approx(inside, abs=0.015)
 
 
 def test_rating_by_popularity_averages_items_not_entries():

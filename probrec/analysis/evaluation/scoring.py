@@ -67,7 +67,7 @@ def evaluate(
             They add estimates for all cells from a self-selected test: inverse-propensity
             `ips_rmse` and `ips_mae`; self-normalised `snips_rmse`, `snips_mae`, `snips_recall@k`
             and `snips_log_density`; doubly robust `dr_rmse` and `dr_mae`; and `effective_entries`,
-            what the weighted test is worth.
+            the effective sample size of the weighted test.
         imputation: for the doubly robust estimates, a fit whose ratings stand in for those of all
             cells. By default a cell's loss is that of the test entries with a like prediction.
         **listing: passed to `Fit.recommend`, such as `exclude=validation` or `candidates=test`. By
@@ -79,7 +79,7 @@ def evaluate(
         `interval_width`. Of lists, at each k: `ndcg`, `recall`, `precision`, `hit`, `mrr`, `map`,
         `coverage`, `gini`, `tail_share` and `novelty`; if named, `graded_ndcg` and `capped_recall`.
         Then the `threshold`, and counts of the test's entries and users and of a frame's faults.
-        For `Choice`, `when_next` or `when_any` counts the users who were asked about that pick. It
+        For `Choice`, `when_next` or `when_any` counts the users whose lists are for that pick. It
         follows the test's split or, if there is none, its times, unless `when=` is given.
         `repeats_left_out` counts the relevant items that no list could hold, since their users
         had them already. If there are any, the printed result says so. `seen=True` lists them.

@@ -19,10 +19,10 @@ _MOST_ROWS, _END_ROWS = 200, 10  # A longer table, as of users, prints only its 
 
 _REMARKS = {
     "users_cold": "users are cold: nothing is known of them, so models can hardly differ on them",
-    "also_in_train": "test entries are in cells that were seen in training",
+    "also_in_train": "test entries repeat a user and item of the training data or the history",
     "repeats_left_out": "test items are repeats, which lists leave out unless seen=True",
-    "when_next": "users were asked about their next pick",
-    "when_any": "users were asked about a pick from anywhere in their history",
+    "when_next": "users' lists are for their next pick",
+    "when_any": "users' lists are for a pick from anywhere in their history",
     "predictions_missing": "test entries have no prediction, and get the worst",
     "lists_missing": "users have no list, and score 0",
     "lists_short": "lists are short",

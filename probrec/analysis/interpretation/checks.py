@@ -21,6 +21,7 @@ from probrec.serving.cell_request import CellRequest
 from probrec.solvers.solver import Solver
 
 _MOST_LEVELS = 12  # Half stars have 10 levels. More values than this are grouped into tenths.
+_SIMULATED_ENTRIES = 5000  # These give a mean probability to within about 0.002.
 _RIVALS = 20  # random items for each test entry. They add little to the error between entries.
 
 
@@ -88,7 +89,8 @@ def calibration(
 ) -> pd.DataFrame:
     """The noise's shape: the share of test values that each of a posterior's intervals covers.
 
-    An ordinal model's intervals run from level to level, so they cover more than they promise.
+    Compare `coverage` with `expected`, the share of the model's own simulated values that the
+    intervals hold. That is more than was asked for where intervals end on the levels of a scale.
 
     Args:
         fit: a posterior.
@@ -101,7 +103,16 @@ def calibration(
     metrics = ["interval_coverage", "interval_width"]
     rows = {p: evaluate(fit, test, metrics=metrics, interval=p)[names] for p in intervals}
     table = pd.DataFrame(rows, names).T.rename_axis("interval")
-    return table.rename(columns=lambda name: name.removeprefix("interval_"))
+    table = table.rename(columns=lambda name: name.removeprefix("interval_"))
+
+    some = test.take(np.random.default_rng(0).permutation(len(test))[:_SIMULATED_ENTRIES])
+    simulated = fit.simulate(some, rated=False).clip(*fit.data.rating_range)
+
+    def expected(interval: float) -> float:
+        lower, upper = fit.predict(some, interval)[["lower", "upper"]].to_numpy(simulated.dtype).T
+        return np.mean((lower <= simulated) & (simulated <= upper))
+
+    return table.assign(expected=table.index.map(expected))
 
 
 def rating_by_popularity(data: Interactions) -> pd.DataFrame:
