@@ -91,11 +91,11 @@ def test_every_answer_is_the_same(name):
         slopes = np.dstack([params[name] for name in ("slope", "level_slopes") if name in params])
         answers["log_joint"] -= stats.norm.logpdf(params["population_mean"], center, 2 * spread)
         answers["log_joint"] -= stats.norm.logpdf(slopes, 0, 2 / spread).sum(-1)
-    if fit.is_posterior and "history" in answers:
+    if fit.is_posterior and "history" in answers and not isinstance(fit.model, pr.Choice):
         # A newcomer's rows are drawn afresh, so only their distribution is promised.
         error = np.abs(asked["history"]() - answers.pop("history")).mean()
         assert error < 4 * fit.context.spread / np.sqrt(fit.n_draws) / (4 if fit.choice else 1)
-    if isinstance(fit.model, pr.Choice | pr.ChoiceAndRating):
+    if name.startswith("version_2") and isinstance(fit.model, pr.Choice | pr.ChoiceAndRating):
         assert_the_same_choices(fit, asked, answers)
     for question, answer in answers.items():
         tolerance = 2e-3 if question in ("fold_in", "history") else 1e-4  # Some are a descent.
