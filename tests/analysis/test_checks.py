@@ -68,9 +68,14 @@ def test_calibration_shows_noise_that_the_model_does_not_know():
     covered = grid.FRAME["value"].between(bounds["lower"], bounds["upper"])
     assert table["coverage"][0.9] == pytest.approx(covered.mean())
     assert table["width"][0.9] == pytest.approx((bounds["upper"] - bounds["lower"]).mean())
-    assert table["expected"][0.5] == pytest.approx(0.5, abs=0.06)
     shuffled = grid.data(value=np.random.default_rng(0).permutation(data.value))
     assert (checks.calibration(posterior, shuffled, [0.5, 0.9])["coverage"] < [0.4, 0.7]).all()
+
+
+def test_the_expected_coverage_of_continuous_values_is_what_was_asked_for():
+    data = grid.data(value=grid.FRAME["value"] + np.linspace(0, 0.5, len(grid.FRAME)))
+    table = checks.calibration(grid.Pair("GaussianMF", "Gibbs").fit(data), data, [0.5, 0.9])
+    np.testing.assert_allclose(table["expected"], [0.5, 0.9], atol=0.02)
 
 
 def test_the_expected_coverage_of_stars_is_the_probability_of_the_levels_inside():

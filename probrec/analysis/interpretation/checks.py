@@ -106,7 +106,8 @@ def calibration(
     table = table.rename(columns=lambda name: name.removeprefix("interval_"))
 
     some = test.take(np.random.default_rng(0).permutation(len(test))[:_SIMULATED_ENTRIES])
-    simulated = fit.simulate(some, rated=False).clip(*fit.data.rating_range)
+    low, high = fit.data.rating_range or (-np.inf, np.inf)  # The intervals are clipped so too.
+    simulated = fit.simulate(some, rated=False).clip(low, high)
 
     def expected(interval: float) -> float:
         lower, upper = fit.predict(some, interval)[["lower", "upper"]].to_numpy(simulated.dtype).T
