@@ -7,6 +7,7 @@ on the device. Either way position -1, an unknown id, is a row from the prior.
 
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -19,7 +20,7 @@ import scipy.sparse
 from probrec.core import SIDES, Cells, Context, Lookup, Params, Side, padding, side_of
 from probrec.core.lookups import DRAW_NUMBER, INDEPENDENT_GROUPS, OWN_PICK, unseen_groups
 from probrec.data import Interactions
-from probrec.ops import executors, memory
+from probrec.ops import backend, executors, memory
 from probrec.ops.backend import compiled, shareable
 from probrec.ops.buckets import bucket, power_of_four, power_of_two
 from probrec.ops.sampling import random_key
@@ -65,6 +66,7 @@ class Draws:
     seed: int
     source: "Draws | None" = None
     is_mean_field: bool = False
+    _copying: Any = dataclasses.field(default_factory=threading.Lock, init=False, repr=False)
 
     @classmethod
     def of(cls, fit: Fitted) -> Self:
@@ -279,9 +281,14 @@ class Draws:
         blank = dataclasses.replace(self, context=self.context.blank())
         return self.model.new_rows(blank.context_of({}), self.sites, self.key())
 
-    @cached
     def _padded(self, side: Side | None) -> Params:
         """One side's sites, or the shared ones, on the device."""
+        with self._copying:  # Memory is checked for one copy, so threads must not each make one.
+            return self._copied(side, backend.device())
+
+    @cached
+    def _copied(self, side: Side | None, device: backend.Device) -> Params:
+        """Each device has its own. JAX would copy another's on every call, with no check."""
         sites = {name: a for name, a in self.sites.items() if side_of(name) == side}
         self._require_device_memory(side)
         if side is None:

@@ -3,6 +3,9 @@
 import dataclasses
 import os
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -12,6 +15,7 @@ from jax.tree_util import Partial
 
 import probrec as pr
 from probrec.ops import backend, chunks, executors, gram, memory, quotas, regression
+from probrec.serving.scorers import draw_scorer, tiles
 from probrec.solvers.solver import Problem
 from tests import grid
 from tests.grid import pairs
@@ -175,6 +179,39 @@ def test_draws_are_not_copied_to_a_device_that_cannot_hold_them(monkeypatch):
         with pytest.raises(ValueError, match=ON_DEVICE + ".*default_device"):
             ask()
     assert fresh.predict(grid.UNLISTED[:50]).equals(few)
+
+
+def test_draws_that_one_device_holds_are_checked_again_for_another(monkeypatch):
+    fit = dataclasses.replace(grid.fitted("GaussianMF", "Gibbs"))
+    fit.recommend()
+    with_accelerator(monkeypatch, device=fit.params["item_factors"].nbytes, host=1e10)
+    monkeypatch.setattr(backend, "device", lambda: "another")
+    with pytest.raises(ValueError, match=ON_DEVICE):
+        fit.recommend()
+
+
+def test_threads_share_one_copy_of_the_draws(monkeypatch):
+    draws = dataclasses.replace(grid.fitted("GaussianMF", "Gibbs")).scorer.draws
+    monkeypatch.setattr(memory, "require", lambda *_, **__: time.sleep(0.02))  # Lets others in.
+    with ThreadPoolExecutor(4) as pool:
+        copies = list(pool.map(lambda _: draws.on_device()["item_factors"], range(4)))
+    assert len(set(map(id, copies))) == 1
+
+
+def test_an_accelerator_never_holds_three_tiles_of_lists(monkeypatch):
+    fit, three = grid.fitted("GaussianMF", "ALS"), threading.Barrier(3)
+
+    def best(query, rows, items, closed, adjustment, k):
+        with pytest.raises(threading.BrokenBarrierError):
+            three.wait(0.5)
+        return np.zeros((len(rows), k)), np.zeros((len(rows), k), int)
+
+    monkeypatch.setattr(tiles, "best", best)
+    monkeypatch.setattr(draw_scorer, "on_cpu", lambda: False)
+    monkeypatch.setattr(draw_scorer, "_FEW_USERS", 0)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda user: fit.recommend([user], k=1), range(3)))
+    assert three.broken
 
 
 def test_an_inverse_that_the_accelerator_cannot_hold_is_taken_on_the_host(monkeypatch):

@@ -11,7 +11,7 @@ from scipy import sparse
 from probrec.core import Params, Side
 from probrec.data import Interactions
 from probrec.models.sources.history import History
-from probrec.ops.backend import compiled
+from probrec.ops.backend import compiled, device
 from probrec.ops.settings import Settings
 
 Table: TypeAlias = np.ndarray | jax.Array | sparse.sparray
@@ -30,7 +30,7 @@ class Estimates(dict[str, Any]):
 
     def on_device(self, name: str) -> jax.Array:
         """One of the arrays on JAX's device."""
-        return self.derived(f"{name} on the device", lambda: jax.device_put(self[name]))
+        return self.derived(f"{name} on {device()}", lambda: jax.device_put(self[name]))
 
 
 class Source(Settings, abc.ABC):

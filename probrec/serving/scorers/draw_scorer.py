@@ -1,7 +1,9 @@
 """`DrawScorer`: the scores of a model that has a `score` of its parameters."""
 
+import contextlib
 import functools
 import math
+import threading
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,10 @@ from probrec.serving.scorers.scorer import Scorer, Shortlist, TableScorer, Tilin
 
 _FEW_USERS = 8
 """Up to so many, the host is quicker than the way to an accelerator and back."""
+
+_ON_ACCELERATOR = threading.Semaphore(2)
+"""An accelerator's tile has arrays of up to 512 MB, so one for each core might not fit. With two,
+one is sent while the other is scored."""
 
 
 class DrawScorer(Scorer):
@@ -116,5 +122,6 @@ class DrawScorer(Scorer):
         adjustment = (
             np.zeros(len(items)) if filters.adjustment is None else filters.adjustment[items]
         )
-        scores, columns = tiles.best(query, rows, items, closed, adjustment, k)
+        with contextlib.nullcontext() if on_cpu() else _ON_ACCELERATOR:
+            scores, columns = tiles.best(query, rows, items, closed, adjustment, k)
         return scores[: len(tile.rows)], columns[: len(tile.rows)].clip(max=len(own_items) - 1)

@@ -27,7 +27,7 @@ from probrec.core import (
     visits_entries,
 )
 from probrec.ops import chunks, executors, memory, regression
-from probrec.ops.backend import compiled, optimization_level
+from probrec.ops.backend import compiled, on_cpu, optimization_level
 from probrec.ops.buckets import bucket
 from probrec.ops.frozen import PyTree
 from probrec.ops.regression import Basis, Regression, Residuals, RowConditional, Working
@@ -147,7 +147,7 @@ class Sweeper:
         prior_multiple: float = 1.0,
     ) -> HalfStep:
         """Solve one side's rows with the first key, and update the rest with the second."""
-        if self.row_floats > _MANY_FLOATS:
+        if self.row_floats > _MANY_FLOATS and on_cpu():
             memory.release_freed()
         given, layout = (self.model, self.context, params), self.layouts[side]
         if self.cg_steps is None:
