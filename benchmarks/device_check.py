@@ -5,7 +5,7 @@
 
 First each solver fits simulated data on the CPU and on JAX's default device, and the results are
 compared. Then sweeps and lists are timed on that device. The exit status is 1 if anything failed.
-It needs only JAX, NumPyro, optax, SciPy, pandas and tqdm.
+It needs only JAX, NumPyro, optax, SciPy and pandas.
 """
 
 import argparse
@@ -13,12 +13,14 @@ import functools
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from typing import NamedTuple
 from unittest import mock
 
 import common
 import jax
 import numpy as np
+import pandas as pd
 
 import probrec as pr
 from probrec.ops import backend
@@ -33,10 +35,30 @@ SHAPES = {
 
 RANK, SWEEPS, LISTED_USERS = 64, 8, 16_384
 
-ROUNDING, MONTE_CARLO = 0.02, 0.1
-"""Limits on a difference, as a share of the results' standard deviation. Both devices draw the same
-random numbers, so most runs differ by rounding alone. NUTS and slice sampling amplify that until
-the runs are as far apart as those of two seeds, which is up to 0.05."""
+EXACT, ROUNDING, MONTE_CARLO = 1e-4, 0.02, 0.1
+"""Limits on a relative difference. Both devices draw the same random numbers, so they differ by
+rounding alone. Where a solver damps that, it is about 1e-6, and a GPU's reduced precision would
+fail. Eigenvectors and stopping rules amplify it to 0.005. NUTS and slice sampling amplify it until
+the runs are as far apart as those of two seeds, which is up to 0.06."""
+
+
+@functools.cache
+def ratings(size=None):
+    if size is None:
+        return pr.simulate_ratings(100, 60, rank=2, density=0.4)
+    users, items, entries = SHAPES[size]
+    return pr.simulate_ratings(users, items, rank=8, density=entries / users / items)
+
+
+@functools.cache
+def counts(size=None):
+    return pr.simulate_counts(*SHAPES.get(size, (200, 100, 3200)))
+
+
+def described_picks():
+    """Counts with times and items' features, which feed every source of `Choice`."""
+    features = pd.DataFrame(np.random.default_rng(0).normal(size=(counts().n_items, 3)))
+    return common.in_sittings(counts()).with_features(items=features.add_prefix("x"))
 
 
 class Case(NamedTuple):
@@ -44,59 +66,83 @@ class Case(NamedTuple):
 
     model: object
     solver: object
-    on_counts: bool = False
+    data: Callable = ratings
     limit: float = ROUNDING
 
 
 GAUSSIAN = pr.GaussianMF(2, noise_scale=0.6, prior_scale=0.5, bias_scale=0.4)
 CASES = {
-    "ALS": Case(pr.ImplicitMF(8, 1.0, 0.3), pr.ALS(10, tolerance=0), on_counts=True),
-    "ALS-exact": Case(GAUSSIAN, pr.ALS(10, tolerance=0, method="exact")),
-    "Gibbs": Case(GAUSSIAN, pr.Gibbs(2, 20, 20)),
+    "ALS": Case(pr.ImplicitMF(8, 1.0, 0.3), pr.ALS(10, tolerance=0), counts),
+    "ALS-exact": Case(GAUSSIAN, pr.ALS(10, tolerance=0, method="exact"), limit=EXACT),
+    "Gibbs": Case(GAUSSIAN, pr.Gibbs(2, 20, 20), limit=EXACT),
     "Gibbs-MF": Case(pr.MF(2), pr.Gibbs(2, 100, 200), limit=MONTE_CARLO),
     "MAP": Case(GAUSSIAN, pr.MAP(steps=300)),
-    "SGD": Case(GAUSSIAN, pr.SGD()),
+    "SGD": Case(GAUSSIAN, pr.SGD(), limit=EXACT),
     "SVI": Case(GAUSSIAN, pr.SVI(steps=200, draws=40)),
     "NUTS": Case(GAUSSIAN, pr.NUTS(1, 100, 200, max_depth=5), limit=MONTE_CARLO),
-    "Multiplicative": Case(pr.PoissonNMF(4, shape=1.3), pr.Multiplicative(20, 0), on_counts=True),
+    "Multiplicative": Case(pr.PoissonNMF(4, shape=1.3), pr.Multiplicative(20, 0), counts, EXACT),
     "HALS": Case(pr.GaussianNMF(2, prior_scale=0.5), pr.HALS(20, 0)),
-    "EASE": Case(pr.EASE(penalty=20.0), pr.Direct(), on_counts=True),
-    "Choice": Case(pr.Choice(rank=8), pr.Laplace(), on_counts=True),
+    "EASE": Case(pr.EASE(penalty=20.0), pr.Direct(), counts, EXACT),
+    "Choice": Case(pr.Choice(rank=8), pr.Laplace(), described_picks),
 }
 
 
-def results(case):
-    """Predictions of held-out cells, and the scores in every user's list.
+def timed_cases(size):
+    """The fits that are timed. They have many blocks of entries, where the others have one."""
+    als = pr.ImplicitMF(RANK, 1.0, 0.3), pr.ALS(SWEEPS, tolerance=0)
+    gibbs = pr.GaussianMF(RANK), pr.Gibbs(1, SWEEPS // 2, SWEEPS // 2)
+    return {
+        "ALS-timed": Case(*als, functools.partial(counts, size)),
+        "Gibbs-timed": Case(*gibbs, functools.partial(ratings, size)),
+    }
+
+
+def results(case, seed=0):
+    """Predictions of random cells, the scores in some users' lists, and a posterior's spreads.
 
     The listed items are not compared, since rounding may swap two that nearly tie.
     """
-    if case.on_counts:
-        train, test = pr.split(pr.simulate_counts(200, 100, 4000))
-    else:
-        train, test = pr.split(pr.simulate_ratings(100, 60, rank=2, density=0.5))
-    fit = common.fit(case.model, train, case.solver)
-    return fit.predict(test)["mean"].to_numpy(), fit.recommend(k=5)["score"].to_numpy()
+    data, random = case.data(), np.random.default_rng(0)
+    cells = {"user": random.choice(data.users, 1000), "item": random.choice(data.items, 1000)}
+    fit = common.fit(case.model, data, case.solver, seed)
+    spread = {"interval": 0.9, "of": "mean"} if fit.is_posterior else {}
+    predicted = fit.predict(pd.DataFrame(cells), **spread)
+    found = {"predictions": predicted["mean"], "lists": fit.recommend(data.users[:1000])["score"]}
+    return found | ({"spread": predicted["sd"]} if spread else {})
 
 
-def compare(name):
+def differences(found, expected):
+    """Each result's root mean square difference, in standard deviations of the expected values.
+
+    One cell's spread has a large Monte Carlo error, so the spreads' means are compared.
+    """
+
+    def difference(name, a, b):
+        if name == "spread":
+            return abs(a.mean() / b.mean() - 1)
+        return np.sqrt(np.mean((a - b) ** 2)) / b.std()
+
+    return [difference(n, found[n].to_numpy(), expected[n].to_numpy()) for n in expected]
+
+
+def compare(name, case):
     """Print how far the device's results are from the CPU's. Returns whether they are close."""
-    case, begin = CASES[name], time.perf_counter()
+    begin = time.perf_counter()
     with jax.default_device("cpu"):
         expected = results(case)
     found, again = results(case), results(case)
-    errors = [
-        np.sqrt(np.mean((a - b) ** 2)) / b.std() for a, b in zip(found, expected, strict=True)
-    ]
+    errors = differences(found, expected)
     is_close = all(error <= case.limit for error in errors)
-    repeats = "yes" if all(map(np.array_equal, found, again)) else "no"
+    repeats = "yes" if all(found[n].equals(again[n]) for n in found) else "no"
+    shown = "".join(f"{error:12.1e}" for error in errors)
     print(
-        f"{name:15}{errors[0]:12.1e}{errors[1]:9.1e}{case.limit:7}{repeats:>17}"
+        f"{name:15}{shown:36}{case.limit:8}{repeats:>17}"
         f"{time.perf_counter() - begin:9.0f}  {'ok' if is_close else 'FAILED'}"
     )
     return is_close
 
 
-def timed_fit(model, data, solver):
+def timed_fit(case):
     """The median seconds of a sweep, without the first two, which compile; and the fit."""
     seconds, run = [], Loop.run
 
@@ -109,25 +155,23 @@ def timed_fit(model, data, solver):
         return run(loop, label, timed_advance, *arguments, **named)
 
     with mock.patch.object(Loop, "run", timed_run):
-        fit = common.fit(model, data, solver)
+        fit = common.fit(case.model, case.data(), case.solver)
     return np.median(seconds[2:]), fit
 
 
 def measure(size):
     """Print the times for data of one size. Returns whether the fits are finite."""
-    users, items, entries = SHAPES[size]
+    als, gibbs = timed_cases(size).values()
 
     def show(work, seconds):
-        print(f"{size:>7}  {work:34}{seconds:9.4f}")
+        print(f"{size:>7}  {work:34}{seconds:9.4f}", flush=True)
 
-    counts = pr.simulate_counts(users, items, entries)
-    seconds, point = timed_fit(pr.ImplicitMF(RANK, 1.0, 0.3), counts, pr.ALS(SWEEPS, tolerance=0))
+    seconds, point = timed_fit(als)
     show("ALS sweep", seconds)
-    listed = counts.users[:LISTED_USERS]
+    listed = point.data.users[:LISTED_USERS]
     seconds, _ = common.timed(functools.partial(point.recommend, listed, k=10), repeats=2)
     show(f"top-10 lists for {len(listed):,} users", seconds)
-    ratings = pr.simulate_ratings(users, items, rank=8, density=entries / users / items)
-    seconds, posterior = timed_fit(pr.GaussianMF(RANK), ratings, pr.Gibbs(1, SWEEPS - 1, 1))
+    seconds, posterior = timed_fit(gibbs)
     show("Gibbs sweep", seconds)
     return all(np.isfinite(a).all() for fit in (point, posterior) for a in fit.params.values())
 
@@ -151,23 +195,30 @@ def main(arguments=None):
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--small", action="store_true", help="time 20K entries, not 1M and 20M")
+    names = list(CASES | timed_cases("1M"))
     parser.add_argument(
-        "--only", nargs="*", choices=CASES, default=list(CASES), help="the comparisons to make"
+        "--only", nargs="*", choices=names, default=names, help="the comparisons to make"
     )
-    options, device, begin = parser.parse_args(arguments), backend.device(), time.perf_counter()
+    options, begin = parser.parse_args(arguments), time.perf_counter()
+    sizes = ["20K"] if options.small else ["1M", "20M"]
+    cases = CASES | timed_cases(sizes[0])
+    if (platforms := jax.config.jax_platforms) and "cpu" not in platforms:
+        jax.config.update("jax_platforms", f"{platforms},cpu")  # The first stays the default.
+    device = backend.device()
     print(f"probrec {pr.__version__} and JAX {jax.__version__} on {device.device_kind}")
-    if device.platform == "cpu":
+    if backend.on_cpu():
         print("JAX found no accelerator, so the CPU is compared with itself.")
 
-    print("\nRoot mean square differences from the CPU, in standard deviations of its results")
-    print(f"{'':15}{'predictions':>12}{'lists':>9}{'limit':>7}  repeats exactly  seconds")
-    failed = failures(compare, options.only)
+    print("\nRelative differences from the CPU")
+    columns = "".join(f"{name:>12}" for name in ("predictions", "lists", "spread"))
+    print(f"{'':15}{columns}{'limit':>8}  repeats exactly  seconds", flush=True)
+    failed = failures(lambda name: compare(name, cases[name]), options.only)
     print(f"\nTimes at rank {RANK} on {device.device_kind}\nentries  {'work':34}  seconds")
-    failed += failures(measure, ["20K"] if options.small else ["1M", "20M"])
+    failed += failures(measure, sizes)
     if peak := (device.memory_stats() or {}).get("peak_bytes_in_use"):
         print(f"\nThe device's memory peaked at {peak / 1e9:.1f} GB.")
     verdict = f"Failed: {', '.join(failed)}" if failed else "All passed"
-    print(f"\n{verdict}, in {time.perf_counter() - begin:.0f} s.")
+    print(f"\n{verdict} on {device.device_kind}, in {time.perf_counter() - begin:.0f} s.")
     return int(bool(failed))
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import probrec as pr
@@ -158,6 +159,13 @@ def test_the_device_check_covers_every_solver_and_fails_on_a_wrong_result(monkey
     assert {type(case.solver).__name__ for case in check.CASES.values()} == solvers
     assert not any(case.solver.refusal(case.model) for case in check.CASES.values())
 
+    choice = check.CASES["Choice"]
+    assert {type(source) for source in choice.model.adapt(choice.data()).sources} == {
+        source for source in pr.sources.Source.__subclasses__() if "probrec" in source.__module__
+    }
+    spread = pd.Series([0.1, 0.2])
+    assert check.differences({"spread": 1.5 * spread}, {"spread": spread}) == [pytest.approx(0.5)]
+
     monkeypatch.setattr(check, "RANK", 2)
     assert check.main(["--small", "--only", "EASE"]) == 0
     printed = capsys.readouterr().out
@@ -165,7 +173,9 @@ def test_the_device_check_covers_every_solver_and_fails_on_a_wrong_result(monkey
     assert len(re.findall(r"^ +20K .* \d+\.\d+$", printed, re.M)) == 3
 
     monkeypatch.setattr(gram, "on_cpu", lambda: jax.default_device.value == "cpu")
-    monkeypatch.setattr(gram, "inverse_on_device", lambda a: np.linalg.inv(a + np.eye(len(a))))
+    assert check.compare("EASE", check.CASES["EASE"])
+    inverse = gram.inverse_on_device  # Half precision has the digits of a GPU's default products.
+    monkeypatch.setattr(gram, "inverse_on_device", lambda a: inverse(a).astype("f2").astype("f4"))
     monkeypatch.setattr(check, "measure", lambda size: 1 / 0)
     assert check.main(["--small", "--only", "EASE"]) == 1
     assert "Failed: EASE, 20K" in capsys.readouterr().out
@@ -194,20 +204,22 @@ def test_the_distributed_example():
 )
 def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
     """Every kernel of a fit, its lists and a history is exported, with its real arguments."""
-    exported, seen = {}, set()
-    patching = threading.Lock()  # Two threads at once would each restore the other's patch.
+    exported, seen, exporters = {}, set(), set()
+    # Only the exporting thread may see an accelerator. Another would compile for one, and JAX
+    # would keep that code for later tests.
+    monkeypatch.setattr(backend, "on_cpu", lambda: threading.get_ident() not in exporters)
 
     def exporting(function, *static, **options):
         def call(*arguments):
-            with patching, monkeypatch.context() as patch:
-                if (call_type := (function, jax.tree.structure(arguments))) not in seen:
-                    seen.add(call_type)
-                    patch.setattr(backend, "on_cpu", lambda: False)
-                    fresh = backend.jit(
-                        lambda *a: function(*a), static_argnums=fixed(arguments, static)
-                    )
-                    module = jax.export.export(fresh, platforms=["cuda", "tpu"])(*arguments)
-                    exported[function.__name__] = module.mlir_module()
+            if (call_type := (function, jax.tree.structure(arguments))) not in seen:
+                seen.add(call_type)
+                fresh = backend.jit(
+                    lambda *a: function(*a), static_argnums=fixed(arguments, static)
+                )
+                exporters.add(threading.get_ident())
+                module = jax.export.export(fresh, platforms=["cuda", "tpu"])(*arguments)
+                exporters.remove(threading.get_ident())
+                exported[function.__name__] = module.mlir_module()
             return backend.compiled(function, *static, **options)(*arguments)
 
         call.lower = backend.compiled(function, *static, **options).lower
@@ -224,6 +236,5 @@ def test_kernels_lower_for_cuda_and_tpu(model, solver, monkeypatch):
     assert ("by_conditional" in exported) == isinstance(model, Conjugate)
     assert ("visit_entries" in exported) == isinstance(model, pr.MF)
     assert len(exported) >= 2
-    assert backend.on_cpu()
     assert "HIGHEST" in exported["_best_of_tile"]
     assert not any("lapack" in text for text in exported.values())
