@@ -19,7 +19,7 @@ from probrec.core import (
     numpyro_model,
     side_of,
 )
-from probrec.core.feature_use import UnusedFeaturesWarning, warn_of_unused
+from probrec.core.feature_use import warn_of_unused
 from probrec.data import Interactions, as_interactions
 from probrec.data.archive import store_frame
 from probrec.data.columns import Table
@@ -99,19 +99,25 @@ def fit(
         result = _fitted(model, data, solver, options)
     given = [side for side in SIDES if getattr(data, f"{side}_features") is not None]
     warn_of_unused(model, [side for side in given if not result.uses_features(side)])
-    if result.diagnostics is not None and not result.diagnostics.converged:
-        warnings.warn(str(result.diagnostics), ConvergenceWarning, stacklevel=2)
-    for remark in solver.remarks(result.history):
-        warnings.warn(remark, ConvergenceWarning, stacklevel=2)
-    return result
+    return _warned_if_unconverged(result, solver)
 
 
 def inner_fit(
     model: Recommender, data: Interactions, solver: Solver | None, seed: int, progress: bool = False
 ) -> Fit:
     """`fit` as one step of a larger call. It does not warn of features that this step ignores."""
-    with warnings.catch_warnings(action="ignore", category=UnusedFeaturesWarning):
-        return fit(model, data, solver, seed=seed, progress=progress)
+    solver, data = _checked_solver(model, solver, None), as_interactions("data", data)
+    options = _Options(checked("seed", seed, Whole), progress, None, None, None, None)
+    refuse_forked()
+    return _warned_if_unconverged(_fitted(model, data, solver, options), solver)
+
+
+def _warned_if_unconverged(result: Fit, solver: Solver) -> Fit:
+    if result.diagnostics is not None and not result.diagnostics.converged:
+        warnings.warn(str(result.diagnostics), ConvergenceWarning, stacklevel=3)
+    for remark in solver.remarks(result.history):
+        warnings.warn(remark, ConvergenceWarning, stacklevel=3)
+    return result
 
 
 class _Options(NamedTuple):
