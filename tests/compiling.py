@@ -32,8 +32,10 @@ def set_up(optimize=True):
     flags = [f"--{name}={str(value).lower()}" for name, value in options.items()]
     os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
     if not optimize:  # The kernels leave these options out, so the flags apply to them too.
-        is_accepted = backend._is_accepted
-        backend._is_accepted = lambda name, value: name not in options and is_accepted(name, value)
+        accepted = backend._accepted
+        backend._accepted = lambda wanted: accepted(
+            {name: value for name, value in wanted.items() if name not in options}
+        )
     jax.monitoring.register_event_duration_secs_listener(_count)
 
 

@@ -67,9 +67,10 @@ def test_kernels_know_nothing_of_pandas():
 
 def test_importing_is_light_and_changes_no_jax_setting():
     script = """
-import sys, jax
+import gc, sys, jax
 before = dict(jax.config.values)
 import probrec
+assert gc.isenabled() and gc.get_freeze_count() < 1000
 assert {name: jax.config.values[name] for name in before} == before
 heavy = {"arviz", "matplotlib", "pooch", "xarray", "scipy.optimize", "scipy.stats"}
 assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()

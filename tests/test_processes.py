@@ -161,8 +161,9 @@ def test_a_forked_pool_works_before_a_fit_and_is_refused_after(tmp_path):
 def test_a_compiler_option_that_xla_lacks_is_left_out(monkeypatch):
     monkeypatch.setitem(backend._CPU_OPTIONS, "xla_cpu_no_such_option", True)
     assert backend.compiled(lambda x: 2 * x)(3.0) == 6
-    assert not backend._is_accepted("xla_cpu_no_such_option", True)
-    assert backend._is_accepted("xla_backend_optimization_level", 1)
+    known = {"xla_cpu_prefer_vector_width": 256}
+    assert backend._accepted(known | {"xla_cpu_no_such_option": True}) == known
+    assert backend._accepted(known) == known
 
 
 AS_ON_AN_ACCELERATOR = """

@@ -149,17 +149,20 @@ def _compiled(
         wanted["xla_disable_hlo_passes"] = ",".join(_SKIPPED_PASSES[level])
     if "xla_cpu_use_fusion_emitters" in wanted:
         wanted["xla_cpu_use_fusion_emitters"] = long_loops
-    options: dict[str, Any] = {
-        name: value for name, value in wanted.items() if _is_accepted(name, value)
-    }
-    return jit(function, static_argnames=static, compiler_options=options or None)
+    return jit(function, static_argnames=static, compiler_options=_accepted(wanted) or None)
+
+
+def _accepted(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that this XLA has. They only add speed, and come and go between releases."""
+    if not options or _compiles_with(*options.items()):  # Each trial takes about 15 ms.
+        return options
+    return dict(option for option in options.items() if _compiles_with(option))
 
 
 @functools.cache
-def _is_accepted(name: str, value: Any) -> bool:
-    """Whether this XLA has an option. They only add speed, and come and go between releases."""
+def _compiles_with(*options: tuple[str, Any]) -> bool:
     try:
-        jax.jit(lambda: None).lower().compile({name: value})
+        jax.jit(lambda: None).lower().compile(dict(options))
     except jax.errors.JaxRuntimeError:
         return False
     return True

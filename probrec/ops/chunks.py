@@ -41,6 +41,10 @@ _SPARE_CHUNKS, _SPARE_SLOTS = 1.02, 1.12
 _WORTH_A_TIER = 0.1
 """The share of the chunks that repays compiling for a middle tier."""
 
+_GROWTH_IN_PASSES = 3
+"""`Blocks.growth` for a kernel of several passes on a CPU. Such blocks slow a sweep by about 5%,
+and on a million entries a second tier takes as long to compile as 15 whole sweeps take to run."""
+
 _FEW_SLOTS = 64
 """With fewer slots, summing by a product with an indicator matrix is quicker than a scatter."""
 
@@ -72,6 +76,13 @@ class Layout(NamedTuple):
 
     shards: PyTree  # placed; each shard is a list of Groups
     slot: jax.Array  # (rows,): where a row's result stands in the joined results
+
+
+def unused(layout: Layout) -> Layout:
+    """A layout of the same shapes, whose groups a kernel skips. Its results mean nothing."""
+    nothing = np.zeros((), np.int32)
+    shards = [[groups._replace(used=nothing) for groups in shard] for shard in layout.shards]
+    return layout._replace(shards=shards)
 
 
 def in_row_order(pieces: list[PyTree], slot: jax.Array) -> PyTree:
@@ -168,6 +179,7 @@ class Blocks(NamedTuple):
     usual: int  # entries
     largest: int = 0  # entries, in the middle tier
     chunks: int = sys.maxsize  # at most, in a usual block
+    growth: float = 1.5  # the factor by which a usual block may grow, to hold the longest row
 
     @classmethod
     def of(cls, dimension: int, passes: bool = False) -> "Blocks":
@@ -180,7 +192,9 @@ class Blocks(NamedTuple):
         row_bytes, fewest = 4 * max(dimension, 16), 4 * max(_WIDTHS)  # A cache line is 16 floats.
         blocks = cls(*(max(1024 * size // row_bytes, fewest) for size in kilobytes))
         matrices = max(_GRAM_BYTES // (4 * max(dimension, 1) ** 2), ALIGNMENT // min(_WIDTHS))
-        return blocks if passes else blocks._replace(chunks=matrices)
+        if not passes:
+            return blocks._replace(chunks=matrices)
+        return blocks._replace(growth=_GROWTH_IN_PASSES) if on_cpu() else blocks
 
 
 class Plan(NamedTuple):
@@ -199,8 +213,9 @@ def plan(lengths: np.ndarray, blocks: Blocks, shards: int) -> Plan:
     width = min(_WIDTHS, key=lambda w: _typical_chunks(lengths, w) * (w + _CHUNK_OVERHEAD))
     sizes = np.maximum(-(-lengths // width), 1).astype(np.int64)
     limit, largest = min(blocks.usual // width, blocks.chunks), blocks.largest // width
-    # Each tier costs a compilation, so blocks may grow by half if one tier is then enough.
-    longest = 3 * limit // 2 if sizes.max() <= 3 * limit // 2 else limit
+    # Each tier costs a compilation, so blocks may grow if one tier is then enough.
+    grown = int(blocks.growth * limit)
+    longest = grown if sizes.max() <= grown else limit
     is_short, is_long = sizes <= longest, sizes > max(longest, largest)
     if is_long.any() and sizes[~is_short & ~is_long].sum() < _WORTH_A_TIER * sizes.sum():
         is_long = ~is_short

@@ -153,6 +153,14 @@ def test_a_layout_holds_every_entry_once_under_its_own_row(lengths, shards, larg
     assert list(np.array(slots)[np.asarray(layout.slot)]) == list(range(len(lengths)))
 
 
+@pytest.mark.parametrize(("longest", "tiers"), [(4000, 1), (6000, 2)])
+def test_blocks_grow_a_little_to_save_compiling_a_second_tier(longest, tiers):
+    lengths = np.append(longest, np.full(5000, 200))
+    plan = chunks.plan(lengths, chunks.Blocks.of(64, passes=True), shards=2)
+    assert len(plan.tiers) == tiers
+    assert plan.tiers[0].owner.shape[-1] * plan.width * 64 * 4 <= 1152 * 1024
+
+
 def test_one_huge_row_does_not_set_the_block_size():
     lengths = np.append(1_000_000, np.full(50_000, 20))
     plan = chunks.plan(lengths, chunks.Blocks(4096, 40_000), shards=2)

@@ -41,6 +41,20 @@ def test_no_later_fold_compiles(name):
     assert counts[1:] == [[], []]
 
 
+def test_als_compiles_a_whole_sweep_in_advance(monkeypatch):
+    precompile, in_advance = sweeps.Sweeper.precompile, []
+
+    def listed(*arguments):
+        precompile(*arguments)
+        in_advance.extend(names)
+
+    monkeypatch.setattr(sweeps.Sweeper, "precompile", listed)
+    with grid.compilations() as names:
+        grid.quick_fit(pr.ImplicitMF(3, 1, 1), pr.simulate_counts(37, 23, 200), pr.ALS(3))
+    assert in_advance.count("jit(solve_shard)") == 2
+    assert names == in_advance
+
+
 def test_lists_from_a_summary_compile_once_for_any_number_of_users(monkeypatch):
     fit = dataclasses.replace(log.fitted("ordinal Gibbs"))  # with no other test's summary
     context = log.USUAL | {"time": log.FRAME["when"][0]}

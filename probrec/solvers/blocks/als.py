@@ -72,6 +72,8 @@ class ALS(Solver):
         def sweep(
             last: tuple[Params, State], done: int, count: int
         ) -> tuple[tuple[Params, State], float]:
+            if not done:
+                sweeper.precompile_for_als(last[0])
             state, params, objective = sweeper.advance(last[1])
             return (params, state), objective
 

@@ -249,7 +249,16 @@ class Sweeper:
         """Whether sweeps can run side by side. A mesh's devices must all take them in one order."""
         return isinstance(self.executor, executors.Threads)
 
-    def precompile(self, params: Params, key: Key) -> None:
+    def precompile_for_als(self, params: Params) -> None:
+        """`precompile` with the entries skipped, since a run of ALS is too short to spare a sweep.
+
+        Many rows are left to compile as they go, as two half-steps at once would take more memory.
+        """
+        if self.is_local and self.row_floats <= _MANY_FLOATS:
+            layouts = {side: chunks.unused(layout) for side, layout in self.layouts.items()}
+            dataclasses.replace(self, layouts=layouts).precompile(params, None)
+
+    def precompile(self, params: Params, key: Key | None) -> None:
         """Run each step of a sweep once, in threads, so that they compile side by side."""
         if not self.is_local:
             return
