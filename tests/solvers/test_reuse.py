@@ -41,7 +41,7 @@ def test_no_later_fold_compiles(name):
     assert counts[1:] == [[], []]
 
 
-def test_als_compiles_a_whole_sweep_in_advance(monkeypatch):
+def test_als_compiles_a_whole_sweep_in_advance_and_only_once(monkeypatch):
     precompile, in_advance = sweeps.Sweeper.precompile, []
 
     def listed(*arguments):
@@ -50,7 +50,8 @@ def test_als_compiles_a_whole_sweep_in_advance(monkeypatch):
 
     monkeypatch.setattr(sweeps.Sweeper, "precompile", listed)
     with grid.compilations() as names:
-        grid.quick_fit(pr.ImplicitMF(3, 1, 1), pr.simulate_counts(37, 23, 200), pr.ALS(3))
+        for alpha in (1, 2):
+            grid.quick_fit(pr.ImplicitMF(3, alpha, 1), pr.simulate_counts(37, 23, 200), pr.ALS(3))
     assert in_advance.count("jit(solve_shard)") == 2
     assert names == in_advance
 

@@ -46,6 +46,11 @@ _ENTRY_MULTIPLE = 48
 one length, and draw the same random numbers."""
 
 
+_precompiled: set[int] = set()
+"""Hashes of the problems that ALS has compiled for. To go through it again would add 5% to a short
+fit. A problem that is wrongly taken for one of these only compiles as it goes."""
+
+
 class Keys(NamedTuple):
     """A sweep's random keys. A step whose key is None moves toward the mode, and draws nothing."""
 
@@ -254,7 +259,10 @@ class Sweeper:
 
         Many rows are left to compile as they go, as two half-steps at once would take more memory.
         """
-        if self.is_local and self.row_floats <= _MANY_FLOATS:
+        leaves, structure = jax.tree.flatten((self.model, params, self.layouts))
+        shapes = hash((structure, self.cg_steps, *map(np.shape, leaves)))
+        if self.is_local and self.row_floats <= _MANY_FLOATS and shapes not in _precompiled:
+            _precompiled.add(shapes)
             layouts = {side: chunks.unused(layout) for side, layout in self.layouts.items()}
             dataclasses.replace(self, layouts=layouts).precompile(params, None)
 
