@@ -43,6 +43,23 @@ def implicit(path, rank, alpha, penalty, sweeps):
         model.fit(data, show_progress=False)
 
 
+def irspack_model(matrix, rank, alpha, penalty, threads):
+    """Its form of `ImplicitMF`, ready for `run_epoch`."""
+    from irspack import IALSRecommender
+    from scipy import sparse
+
+    matrix, options = alpha * sparse.csr_matrix(matrix), {"loss_type": "ORIGINAL"}
+    model = IALSRecommender(matrix, rank, 1.0, penalty, 0.0, n_threads=threads, **options)
+    model.start_learning()
+    return model
+
+
+def irspack(path, rank, alpha, penalty, sweeps, threads):
+    model = irspack_model(load(path), int(rank), float(alpha), float(penalty), int(threads))
+    for _ in range(int(sweeps)):
+        model.run_epoch()
+
+
 def first(path):
     import probrec as pr
 
@@ -51,5 +68,5 @@ def first(path):
 
 if __name__ == "__main__":
     job, *arguments = sys.argv[1:]
-    {"probrec": probrec, "implicit": implicit, "first": first}[job](*arguments)
+    {each.__name__: each for each in (probrec, implicit, irspack, first)}[job](*arguments)
     print(int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6)

@@ -4,9 +4,12 @@ import argparse
 import dataclasses
 import functools
 import importlib.util
+import json
 import multiprocessing
+import os
 import re
 import resource
+import subprocess
 import sys
 import time
 import warnings
@@ -47,8 +50,12 @@ def in_sittings(data):
     return dataclasses.replace(data, time=times)
 
 
-def has(peer):
-    return importlib.util.find_spec(peer) is not None
+def has(peer, python=None):
+    """Whether this Python, or another, has a library."""
+    if python is None:
+        return importlib.util.find_spec(peer) is not None
+    code = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({peer!r}))"
+    return not subprocess.call([python, "-c", code])
 
 
 def fit(model, data, solver=None, seed=0):
@@ -103,6 +110,26 @@ def in_new_process(function, *arguments, source=None):
     context = multiprocessing.get_context("spawn")
     with mock.patch.object(sys, "path", path), ProcessPoolExecutor(1, context) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def save_for_peers(path, train, test):
+    arrays = {"shape": train.shape}
+    for label, part in (("train", train), ("test", test)):
+        day = np.zeros(len(part)) if part.time is None else part.time // 86400
+        columns = part.user_index, part.item_index, part.value.astype(float), day
+        names = (f"{label}_{key}" for key in ("user", "item", "value", "day"))
+        arrays |= dict(zip(names, columns, strict=True))
+    np.savez(path, **arrays)
+
+
+def peer_run(python, peer, path, rank, sweeps):
+    """A job of posterior_peers.py, on the parts in `path`. A third of its sweeps are warmup."""
+    numbers = rank, sweeps // 3, sweeps - sweeps // 3, os.cpu_count()
+    command = [python, Path(__file__).with_name("posterior_peers.py"), peer, path, *numbers]
+    output = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if output.returncode:
+        sys.exit(f"{peer} failed. Give --peers a Python that has it.\n{output.stderr[-500:]}")
+    return json.loads(output.stdout.splitlines()[-1]) | {"sweeps": sweeps}
 
 
 def parser_of(description, parts):

@@ -8,9 +8,6 @@ smurff. Every job runs in a process of its own, so its time includes compiling. 
 meanwhile.
 """
 
-import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -20,6 +17,7 @@ import common
 import numpy as np
 import pandas as pd
 from common import in_new_process as apart
+from common import peer_run, save_for_peers
 
 import probrec as pr
 
@@ -93,15 +91,6 @@ def updates(options):
         yield {"work": work, "earlier": earlier, "now": now, "ratio": now / earlier}
 
 
-def peer_run(python, peer, path, rank, sweeps):
-    numbers = rank, sweeps // 3, sweeps - sweeps // 3, os.cpu_count()
-    command = [python, Path(__file__).with_name("posterior_peers.py"), peer, path, *numbers]
-    output = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-    if output.returncode:
-        sys.exit(f"{peer} failed. Give --peers a Python that has it.\n{output.stderr[-500:]}")
-    return json.loads(output.stdout.splitlines()[-1]) | {"sweeps": sweeps}
-
-
 def curves(options):
     """Test RMSE against the seconds to fit and predict. The peers get the rank that `MF` chose."""
     for name in options.data or ["100K"]:
@@ -116,16 +105,6 @@ def curves(options):
             for peer in ("myfm", "smurff"):
                 for sweeps in SWEEPS[peer][: options.points]:
                     yield {"data": name} | peer_run(options.peers, peer, path, ours["rank"], sweeps)
-
-
-def save_for_peers(path, train, test):
-    arrays = {"shape": train.shape}
-    for label, part in (("train", train), ("test", test)):
-        day = np.zeros(len(part)) if part.time is None else part.time // 86400
-        columns = part.user_index, part.item_index, part.value.astype(float), day
-        names = (f"{label}_{key}" for key in ("user", "item", "value", "day"))
-        arrays |= dict(zip(names, columns, strict=True))
-    np.savez(path, **arrays)
 
 
 def scale_job(size):

@@ -1,8 +1,9 @@
-"""One run of myFM or SMURFF, for posterior.py. It imports no probrec, so any Python can run it.
+"""One run of myFM or SMURFF, for posterior.py and speed.py.
 
-    python benchmarks/posterior_peers.py PEER PARTS.npz RANK WARMUP DRAWS THREADS
+    python benchmarks/posterior_peers.py JOB PARTS.npz RANK WARMUP DRAWS THREADS
 
-The last line of its output is JSON, with the seconds to fit and predict, and the test RMSE.
+It imports no probrec, so any Python can run it. JOB is myfm, myfm_gaussian or smurff. The last line
+of its output is JSON, with the seconds to fit and predict, and the test RMSE.
 """
 
 import importlib
@@ -40,6 +41,18 @@ def myfm(library, train, test, shape, rank, warmup, draws, _):
     return peer.predict_proba(*design(test)) @ levels, test["value"]
 
 
+def myfm_gaussian(library, train, test, shape, rank, warmup, draws, _):
+    """The model of `GaussianMF`: biases and factors, with normal noise."""
+
+    def design(part):
+        ids = zip(shape, (part["user"], part["item"]), strict=True)
+        return sparse.hstack([sparse.eye(n, format="csr")[i] for n, i in ids], format="csr")
+
+    peer, options = library.MyFMRegressor(rank), {"n_kept_samples": draws, "group_shapes": shape}
+    peer.fit(design(train), train["value"], n_iter=warmup + draws, **options)
+    return peer.predict(design(test)), test["value"]
+
+
 def smurff(library, train, test, shape, rank, warmup, draws, threads):
     """Bayesian PMF of the centred ratings, with a learned noise level."""
     mean = train["value"].mean()
@@ -51,13 +64,17 @@ def smurff(library, train, test, shape, rank, warmup, draws, threads):
     return predicted.clip(train["value"].min(), train["value"].max()), true
 
 
-def main(name, path, *numbers):
+JOBS = {job.__name__: job for job in (myfm, myfm_gaussian, smurff)}
+
+
+def main(job, path, *numbers):
+    name = job.partition("_")[0]
     library, arrays = importlib.import_module(name), dict(np.load(path))
     train, test = (
         {key: arrays[f"{part}_{key}"] for key in ("user", "item", "value", "day")}
         for part in ("train", "test")
     )
-    run, start = {"myfm": myfm, "smurff": smurff}[name], time.perf_counter()
+    run, start = JOBS[job], time.perf_counter()
     predicted, true = run(library, train, test, tuple(arrays["shape"]), *map(int, numbers))
     found = {
         "method": f"{name} {importlib.metadata.version(name)}",

@@ -1,19 +1,23 @@
 """ALS, Gibbs and top-10 lists beside the compiled libraries, in the same run.
 
-    python benchmarks/speed.py [sweeps] [gibbs] [whole] [start] [scaling] [limits]
+    python benchmarks/speed.py [sweeps] [loss] [gibbs] [whole] [start] [scaling] [limits]
+        [--peers PYTHON] [--ml-1m FILE]
+
+PYTHON is that of an environment with myfm and smurff; myFM needs Python 3.12 or later.
 
 Run nothing else meanwhile. A peer that is not installed is left out, so on an accelerator with
 only JAX, NumPyro, optax, SciPy and pandas, `PYTHONPATH=. python benchmarks/speed.py` works too.
 """
 
+import compileall
 import dataclasses
 import functools
 import itertools
 import json
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import common
@@ -21,6 +25,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from cold import irspack_model
 from common import counts, has, ratings, timed
 from scipy import sparse
 
@@ -30,10 +35,13 @@ from probrec.ops.quotas import cores
 
 ALPHA, PENALTY, SWEEPS = 1.0, 10.0, 15
 
+REPEATS = 3
+"""A job of a few seconds runs this often, and the best time counts."""
+
 
 def per_sweep(model, data, solver=lambda n: pr.ALS(n, tolerance=0), sweeps=SWEEPS):
     """Seconds for each warm sweep, and the fit."""
-    repeats = 3 if len(data) < 3e6 else 1
+    repeats = REPEATS if len(data) < 3e6 else 1
     return common.per_step(lambda n: common.fit(model, data, solver(n)), sweeps, repeats)
 
 
@@ -54,13 +62,9 @@ def implicit_fit(data, rank, sweeps=SWEEPS):
     return np.median(times), peer, matrix
 
 
-def irspack_fit(data, rank):
+def irspack_fit(matrix, rank):
     """Its median seconds for a sweep of the same model, and its factors."""
-    from irspack import IALSRecommender
-
-    matrix = ALPHA * sparse.csr_matrix(data.to_sparse())
-    peer = IALSRecommender(matrix, rank, 1.0, PENALTY, 0.0, loss_type="ORIGINAL", n_threads=cores())
-    peer.start_learning()
+    peer = irspack_model(matrix, rank, ALPHA, PENALTY, cores())
     seconds = np.median([timed(peer.run_epoch)[0] for _ in range(SWEEPS)])
     factors = peer.get_user_embedding(), peer.get_item_embedding()
     return seconds, dict(zip(("user_factors", "item_factors"), factors, strict=True))
@@ -68,14 +72,14 @@ def irspack_fit(data, rank):
 
 def sweeps(options):
     """Loss is the objective after 15 sweeps, ours over the peer's, of the same model."""
-    for size, rank in itertools.product(options.sizes, options.ranks):
+    for size, rank in itertools.product(options.sizes, options.ranks or (32, 64, 128, 256)):
         seconds, fit = per_sweep(implicit_model(rank), counts(size))
         rows = {"implicit sweep": {"seconds": seconds}}
         if rank == 32:
             explicit = pr.GaussianMF(rank, 0.5, 0.3, 0.4)
             rows["explicit sweep"] = {"seconds": per_sweep(explicit, ratings(size))[0]}
         if has("irspack"):
-            peer_seconds, factors = irspack_fit(counts(size), rank)
+            peer_seconds, factors = irspack_fit(counts(size).to_sparse(), rank)
             rows = {
                 w: row | {"against": "irspack", "peer": peer_seconds} for w, row in rows.items()
             }
@@ -90,45 +94,63 @@ def sweeps(options):
         yield from ({"work": w, "entries": size, "rank": rank} | r for w, r in rows.items())
 
 
-def gibbs(_):
-    data, rank = ratings("1M"), 32
-    seconds, _ = per_sweep(pr.GaussianMF(rank), data, lambda n: pr.Gibbs(1, n - 1, 1))
+def loss(options):
+    """A whole fit to the loss of irspack's 15 sweeps, on MovieLens 1M with every rating as a 1.
+
+    A warm fit starts from the library's own form of the data, and a new process from a file of the
+    sparse matrix. Loss is the objective at the end, ours over the peer's.
+    """
+    if not has("irspack"):
+        return
+    stars = pr.read(options.ml_1m) if options.ml_1m else pr.datasets.movielens_1m()
+    matrix = stars.to_sparse().sign()
+    data = pr.Interactions.from_matrix(matrix)
+
+    def ours(rank, sweeps):
+        return common.fit(implicit_model(rank), data, pr.ALS(sweeps, tolerance=0))
+
+    with tempfile.TemporaryDirectory() as folder:
+        sparse.save_npz(path := f"{folder}/matrix.npz", matrix, compressed=False)
+        for rank in options.ranks or (32, 64, 128):
+            warm_peer, (_, factors) = timed(functools.partial(irspack_fit, matrix, rank), REPEATS)
+            fit = ours(rank, SWEEPS)
+            target = -dataclasses.replace(fit, params=factors).log_joint()
+            # If no sweep gets there, all are timed, and the loss shows as over 1.
+            needed = int(min(fit.history.index[fit.history["objective"] <= target], default=SWEEPS))
+            warm, fit = timed(functools.partial(ours, rank, needed), REPEATS)
+            row = {"rank": rank, "sweeps": needed, "loss": -fit.log_joint() / target}
+            yield row | {"process": "warm", "seconds": warm, "peer": warm_peer}
+            job = path, rank, ALPHA, PENALTY
+            new = cold("probrec", *job, needed, repeats=REPEATS)[0]
+            new_peer = cold("irspack", *job, SWEEPS, cores(), repeats=REPEATS)[0]
+            yield row | {"process": "new", "seconds": new, "peer": new_peer}
+
+
+def gibbs(options):
+    """A sweep of one chain. Each library learns the noise level and the factors' prior."""
+    (train, test), rank = pr.split(ratings("1M"), test=0.001), 32  # The peers' jobs need a test.
+    seconds, _ = per_sweep(pr.GaussianMF(rank), train, lambda n: pr.Gibbs(1, n - 1, 1))
     row = {"work": "Gibbs sweep", "entries": "1M", "rank": rank, "seconds": seconds}
     yield row
-    if has("smurff"):
-        import smurff
-
-        session = smurff.TrainSession(num_latent=rank, num_threads=cores(), burnin=12, nsamples=0)
-        session.setTrain(sparse.coo_matrix(data.to_sparse()), smurff.FixedNoise(4.0))
-        session.init()
-        yield row | {
-            "against": "SMURFF",
-            "peer": np.median([timed(session.step)[0] for _ in range(10)]),
-        }
-    if has("myfm"):
-        import myfm
-
-        columns = [
-            sparse.eye(n, format="csr")[i]
-            for n, i in zip(data.shape, (data.user_index, data.item_index), strict=True)
-        ]
-        design, clock = sparse.hstack(columns, format="csr"), []
-
-        def tick(*_):
-            clock.append(time.perf_counter())
-            return False, None
-
-        peer = myfm.MyFMRegressor(rank)
-        peer.fit(
-            design, data.value, n_iter=6, n_kept_samples=1, group_shapes=data.shape, callback=tick
-        )
-        yield row | {"against": "myFM", "peer": np.median(np.diff(clock))}
+    with tempfile.TemporaryDirectory() as folder:
+        common.save_for_peers(path := f"{folder}/parts.npz", train, test)
+        for library, job, more in (("smurff", "smurff", 30), ("myfm", "myfm_gaussian", 9)):
+            if has(library, options.peers):
+                run = functools.partial(common.peer_run, options.peers, job, path, rank)
+                short, long = run(3), run(3 + more)
+                peer = (long["seconds"] - short["seconds"]) / more
+                yield row | {"against": long["method"], "peer": peer}
 
 
-def cold(*arguments):
-    """Seconds from starting Python to its exit, and its peak megabytes."""
+def cold(*arguments, repeats=1):
+    """Seconds from starting Python to its exit, and its peak megabytes.
+
+    As after `pip install`, probrec has its bytecode, and JAX has kept no compiled code.
+    """
+    compileall.compile_dir(Path(pr.__file__).parent, quiet=1)
+    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     command = [sys.executable, Path(__file__).with_name("cold.py"), *map(str, arguments)]
-    seconds, output = timed(lambda: subprocess.check_output(command))
+    seconds, output = timed(lambda: subprocess.check_output(command, env=environment), repeats)
     return seconds, json.loads(output)
 
 
@@ -137,11 +159,12 @@ def whole(options):
     with tempfile.TemporaryDirectory() as folder:
         for size in options.sizes:
             data = counts(size)
+            repeats = REPEATS if len(data) < 3e6 else 1
             np.savez(f"{folder}/frame.npz", **data.to_frame())
             sparse.save_npz(f"{folder}/matrix.npz", data.to_sparse(), compressed=False)
             for source in ("frame", "matrix"):
                 job = f"{folder}/{source}.npz", 64, ALPHA, PENALTY, SWEEPS
-                seconds, peak = cold("probrec", *job)
+                seconds, peak = cold("probrec", *job, repeats=repeats)
                 row = {
                     "work": f"fit from a {source}",
                     "entries": size,
@@ -149,7 +172,7 @@ def whole(options):
                     "MB": peak,
                 }
                 if has("implicit"):
-                    row["peer"], row["peer MB"] = cold("implicit", *job)
+                    row["peer"], row["peer MB"] = cold("implicit", *job, repeats=repeats)
                     row["MB ratio"] = peak / row["peer MB"]
                 yield row
 
@@ -160,7 +183,7 @@ def start(_):
         pr.simulate_ratings(943, 1682, density=0.063).to_frame().to_csv(
             f"{folder}/r.csv", index=False
         )
-        seconds = min(cold("first", f"{folder}/r.csv")[0] for _ in range(3))
+        seconds = cold("first", f"{folder}/r.csv", repeats=REPEATS)[0]
     yield {"work": "first fit", "entries": "100K", "seconds": seconds}
 
 
@@ -228,15 +251,15 @@ def limits(_):
     yield {"work": "Gibbs sweep, rank 32", "GFLOP/s": 4 * len(data) * 33**2 / seconds / 1e9}
 
 
-PARTS = {part.__name__: part for part in (sweeps, gibbs, whole, start, scaling, limits)}
+PARTS = {part.__name__: part for part in (sweeps, loss, gibbs, whole, start, scaling, limits)}
 
 
 def main():
     parser = common.parser_of(__doc__, PARTS)
     parser.add_argument("--sizes", nargs="+", default=["1M", "10M"], choices=common.SHAPES)
-    parser.add_argument(
-        "--ranks", nargs="+", default=[32, 64, 128, 256], type=int, help="of sweeps"
-    )
+    parser.add_argument("--ranks", nargs="+", type=int, help="of sweeps and loss")
+    parser.add_argument("--peers", default=sys.executable, help="a Python with myfm and smurff")
+    parser.add_argument("--ml-1m", help="a file with MovieLens 1M's ratings, in any form")
     parser.add_argument("--huge", action="store_true", help="add 100M entries to scaling")
     options = parser.parse_args()
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {cores()} cores")
