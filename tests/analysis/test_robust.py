@@ -3,10 +3,12 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 
 import probrec as pr
+from probrec.analysis.selection import doubly_robust
 
 SHAPE = 120, 80
 RANDOM = np.random.default_rng(0)
@@ -76,10 +78,61 @@ def test_the_fit_mends_an_imputation_that_is_wrong_and_keeps_one_that_is_right(t
     blind, right = pr.GaussianMF(1, 1, 0.01, 0.1), pr.GaussianMF(1, 0.5, 1, 0.6)
     mended = pr.fit_doubly_robust(train, CHANCES, imputation=blind, progress=False)
     assert mended.model.rank > 1
-    assert error(mended) < 0.7 * error(pr.fit(blind, pr.reweight(train, CHANCES), progress=False))
+    assert error(mended) < 0.3 * error(pr.fit(blind, pr.reweight(train, CHANCES), progress=False))
     assert error(pr.fit_doubly_robust(train, BLIND, imputation=right, progress=False)) < 0.1
     mended.save(tmp_path / "fit.npz")
     assert error(pr.load(tmp_path / "fit.npz")) == error(mended)
+
+
+def ridge_biases(data, penalty):
+    """(users, items) the weighted ridge regression on a mean and biases, by dense algebra."""
+    users, items = np.indices(SHAPE)
+    design = np.dstack([np.ones(SHAPE), np.eye(SHAPE[0])[users], np.eye(SHAPE[1])[items]])
+    rated = design[data.user_index, data.item_index]
+    gram = rated.T * data.weight @ rated + np.diag([0] + [penalty] * sum(SHAPE))
+    return design @ np.linalg.solve(gram, rated.T @ (data.weight * data.value))
+
+
+def test_the_fit_adds_the_mean_of_the_textbook_cross_fitted_correction():
+    train, without_factors = observed(0), pr.GaussianMF(1, 0.5, 0.001, 0.5)
+    cells = train.user_index, train.item_index
+    fold, chances = doubly_robust._folds(train, 0), CHANCES[cells]
+    assert np.ptp(np.bincount(fold)) <= 1
+    whole = ridge_biases(pr.reweight(train, CHANCES), 1)
+    fits = [ridge_biases(pr.reweight(train.take(fold != k), CHANCES), 1) for k in range(5)]
+    imputed = np.array(fits)[fold, *cells]
+    found = doubly_robust._cross_fitted(without_factors, train, chances, 0, False)
+    assert found == pytest.approx(imputed, abs=0.01)
+    assert np.abs(found - whole[cells]).mean() > 0.05
+
+    targets = whole.copy()
+    targets[cells] = imputed + (train.value - imputed) / chances * whole.size / np.sum(1 / chances)
+    robust = pr.fit_doubly_robust(train, CHANCES, imputation=without_factors, progress=False)
+    first = pr.fit(without_factors, pr.reweight(train, CHANCES), progress=False)
+    added = robust.params["global_mean"] - first.params["global_mean"]
+    assert added == pytest.approx(np.mean(targets - whole), abs=2e-4)
+    assert abs(added - np.average(train.value - whole[cells], weights=1 / chances)) > 2e-3
+
+
+def test_a_rating_reaches_its_own_imputation_neither_by_the_factors_nor_by_chosen_settings():
+    train = observed(0)
+    fold, chances = doubly_robust._folds(train, 0), CHANCES[train.user_index, train.item_index]
+    changed = dataclasses.replace(train, value=np.where(fold == 0, 6 - train.value, train.value))
+    before, after = (
+        doubly_robust._cross_fitted(pr.GaussianMF(1), data, chances, 0, False)
+        for data in (train, changed)
+    )
+    assert np.array_equal(before == after, fold == 0)
+
+
+def test_folds_hold_whole_cells():
+    frame = pd.DataFrame({"user": np.arange(40) % 10, "item": 0, "value": 3, "day": range(40)})
+    data = pr.Interactions.from_frame(frame, context=["day"])
+    fold = pd.Series(doubly_robust._folds(data, 0))
+    assert len(fold) == 40
+    assert (fold.groupby(data.user_index).nunique() == 1).all()
+    with pytest.raises(ValueError, match="needs at least two"):
+        pr.fit_doubly_robust(data.take(data.user_index == 0), [0.5] * 4)
 
 
 def test_propensities_from_choice_know_tastes_and_not_their_own_entries():

@@ -1,14 +1,18 @@
 """`fit_doubly_robust`: the baseline that papers on selection are compared with."""
 
 import dataclasses
+import warnings
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import aslinearoperator
+from tqdm.auto import tqdm
 
 from probrec.analysis.selection.propensities import Propensities, of_entries, reweight
 from probrec.core import SIDES, Params
+from probrec.core.feature_use import UnusedFeaturesWarning
 from probrec.data import Interactions, require_entries
+from probrec.data.cleaning import cell_keys
 from probrec.data.inclusion import kept_shares
 from probrec.fitting import fit
 from probrec.models.named import GaussianMF
@@ -17,6 +21,7 @@ from probrec.results.fit import Fit
 from probrec.serving.cell_request import CellRequest
 
 _MOST_ADDED = 10  # factors. Few directions of the correction ever stand out from the noise.
+_FOLDS = 5  # Each costs a fit. With five, a fold's model still sees 80% of the ratings.
 
 
 def fit_doubly_robust(
@@ -33,15 +38,19 @@ def fit_doubly_robust(
 
         y_ui = m_ui + (r_ui - m_ui) / propensity_ui in a rated cell, and m_ui in any other
 
-    y is unbiased if the propensities are right, or if m is and selection ignores the noise. The fit
-    is m, plus the mean, the biases and the directions of y - m that stand out from its noise. The
-    matrix y is never built.
+    y is unbiased if the propensities are right, or if m is and selection ignores the noise. That
+    needs an m that has not seen r, so m is cross-fitted: a rated cell is imputed by a fit to the
+    other four of five folds, and any other cell by a fit to all the ratings. The result is that
+    last fit, plus the mean, the biases and the principal directions of y's difference from it, as
+    far as they stand out from noise. The matrix y is never built.
 
     Args:
         train: self-selected ratings.
         propensities: in any form that `reweight` takes. Only their ratios matter.
         imputation: the model of m, which is fitted with `reweight`; by default `GaussianMF()`.
-        seed: for that fit, and for the measure of the noise.
+            Each of the six fits chooses for itself the settings that were left out, so giving them
+            all saves most of the time.
+        seed: for the folds, the fits and the measure of the noise.
         progress: whether to show progress bars.
 
     Returns:
@@ -58,10 +67,12 @@ def fit_doubly_robust(
         )
     require_entries("train", train)
     propensities = of_entries(train, propensities)
+    imputed = _cross_fitted(imputation, train, propensities, seed, progress)
     first = fit(imputation, reweight(train, propensities), seed=seed, progress=progress)
     weights = 1 / (propensities * kept_shares(train)[0][train.user_index])
     weights *= train.n_users * train.n_items / weights.sum()
-    errors = train.value - CellRequest.of(first.scorer, train).scores()
+    targets = imputed + weights * (train.value - imputed)  # y, in the rated cells
+    errors = (targets - CellRequest.of(first.scorer, train).scores()) / weights
 
     added, errors = _biases(train, errors, weights)
     params = {name: a + added.get(name, 0) for name, a in first.params.items()}
@@ -73,6 +84,29 @@ def fit_doubly_robust(
         params={name: np.asarray(a, first.params[name].dtype) for name, a in params.items()},
         details={"notes": ["Its parameters have a doubly robust correction."]},
     )
+
+
+def _folds(data: Interactions, seed: int) -> np.ndarray:
+    """(entries,) the fold of each. With a context, a cell may have several, which stay together."""
+    keys = cell_keys(data.user_index, data.item_index, data.shape)
+    cells, cell = np.unique(keys, return_inverse=True)
+    if len(cells) < 2:
+        raise ValueError("train has one rated cell, and cross-fitting needs at least two.")
+    return np.random.default_rng(seed).permutation(len(cells))[cell] % _FOLDS
+
+
+def _cross_fitted(
+    model: GaussianMF, data: Interactions, propensities: np.ndarray, seed: int, progress: bool
+) -> np.ndarray:
+    """(entries,) each one's prediction by a fit to the other folds, which also sets its scales."""
+    fold, imputed = _folds(data, seed), np.empty(len(data))
+    for number in tqdm(np.unique(fold), "Folds", disable=not progress):
+        held = fold == number
+        others = reweight(data.take(~held), propensities[~held])
+        with warnings.catch_warnings(action="ignore", category=UnusedFeaturesWarning):
+            result = fit(model, others, seed=seed, progress=False)  # The last fit warns, once.
+        imputed[held] = CellRequest.of(result.scorer, data.take(held)).scores()
+    return imputed
 
 
 def _biases(
@@ -98,18 +132,27 @@ def _biases(
 def _directions(data: Interactions, values: np.ndarray, seed: int) -> list[np.ndarray]:
     """The user and item factors of a sparse matrix, as far as they stand out from its noise.
 
+    Each row and column is first divided by its relative norm, and its factors are multiplied by it
+    at the end. Otherwise the leading directions would only describe a few heavily weighted entries.
+
     Flipping the values' signs at random leaves pure noise of the same size, whose largest singular
     value is the edge. Each singular value s above the edge is shrunk to sqrt(s^2 - edge^2), and
     each side's factors take the square root of that. The others are dropped.
     """
 
+    def relative_norms(index: np.ndarray, rows: int) -> np.ndarray:
+        squares = np.bincount(index, values**2, rows) + np.finfo(float).tiny  # for rows of zeros
+        return np.sqrt(squares / squares.mean())
+
     def decomposed(values: np.ndarray, rank: int) -> tuple[np.ndarray, ...]:
         matrix = scipy.sparse.csr_array((values, (data.user_index, data.item_index)), data.shape)
         return truncated_svd(aslinearoperator(matrix), rank)
 
+    of_users, of_items = map(relative_norms, (data.user_index, data.item_index), data.shape)
+    values = values / of_users[data.user_index] / of_items[data.item_index]
     signs = np.random.default_rng(seed).choice([-1, 1], len(values))
     _, edge, _ = decomposed(signs * values, 1)
     left, singular_values, right = decomposed(values, _MOST_ADDED)
     kept = singular_values > edge
     scales = (singular_values[kept] ** 2 - edge**2) ** 0.25
-    return [left[:, kept] * scales, right[:, kept] * scales]
+    return [left[:, kept] * np.outer(of_users, scales), right[:, kept] * np.outer(of_items, scales)]
