@@ -1,15 +1,16 @@
 """Ratings missing not at random: accuracy, coverage, time and memory, with default settings.
 
 Each part runs in a fresh process, so its time includes compiling and its peak memory is its own.
-`time` makes only calls that 0.1.0 has, so with that on PYTHONPATH it times the release.
 """
 
+import itertools
 import time
 
 import common
 import numpy as np
 import pandas as pd
 from scipy import special
+from tqdm import tqdm
 
 import probrec as pr
 
@@ -42,19 +43,32 @@ def debiasing_scores(result, test):
     return {"MSE": mse(result, test), "AUC": scores["user_auc"], "nDCG@5": scores["ndcg@5"]}
 
 
+def shifted_mse(result, anchor, test):
+    """The MSE once the anchor's mean residual is added to each prediction, within the scale."""
+    shift = np.mean(anchor.value - result.predict(anchor)["mean"].to_numpy())
+    shifted = np.clip(result.predict(test)["mean"].to_numpy() + shift, *result.data.rating_range)
+    return np.mean((shifted - test.value) ** 2)
+
+
 def coat(splits=20):
     """Scores on 95% of the random ratings, with the other 5% as the anchor; over 20 such splits."""
     data, rows = pr.datasets.coat(), []
-    uncorrected = common.fit(pr.MF(), data.train)
-    for seed in range(splits):
+    uncorrected, textbook = (common.fit(model, data.train) for model in (pr.MF(), pr.GaussianMF()))
+    for seed in tqdm(range(splits), "Splits"):
         anchor, test = pr.split(data.test, test=0.95, seed=seed)
         chances = pr.estimate_propensities(data.train, anchor=anchor)
+        weighted, plain = pr.reweight(data.train, chances), debiasing_scores(uncorrected, test)
+        shifted = plain | {"MSE": shifted_mse(uncorrected, anchor, test)}  # It keeps the ranking.
+        rows += [
+            {"method": "MF, uncorrected", **plain},
+            {"method": "MF + mean residual", **shifted},
+        ]
         fits = {
-            "MF, uncorrected": uncorrected,
+            # Not from `uncorrected`: the default call fits with its own seed and adds the anchor.
             "fit_anchored": pr.fit_anchored(data.train, anchor, seed=seed, progress=False),
-            "HierarchicalMF, reweight": common.fit(
-                pr.HierarchicalMF(), pr.reweight(data.train, chances)
-            ),
+            "HierarchicalMF, reweight": common.fit(pr.HierarchicalMF(), weighted),
+            "GaussianMF, uncorrected": textbook,
+            "GaussianMF, reweight": common.fit(pr.GaussianMF(), weighted),
             "fit_doubly_robust": pr.fit_doubly_robust(data.train, chances, progress=False),
         }
         rows += [{"method": name, **debiasing_scores(fit, test)} for name, fit in fits.items()]
@@ -76,6 +90,35 @@ def weights():
         *rows,
         {"method": "fit_doubly_robust"} | {n: mse(f, data.test) for n, f in robust.items()},
     ]
+
+
+def propensities():
+    """MSE on unrated cells of 200 x 150 with 12% rated, by the source of the propensities."""
+    kinds = {
+        "noisy stars": {"slope": 0.5, "noise": 0.8, "biases": 0.5, "stars": True},
+        "clear tastes": {"slope": 1.0, "noise": 0.4, "biases": 0.2, "rank": 2},
+    }
+    cases = list(itertools.product(kinds, ("probit", "preference", "extremes")))
+    rows = []
+    for seed, (kind, mechanism) in enumerate(tqdm(cases, "Simulations"), 10):
+        options = {"density": 0.12, "exposure": 0.3, "seed": seed, **kinds[kind]}
+        truth = pr.simulate_selection(200, 150, mechanism, **options)
+        train, anchor = truth.observed, truth.sample(300, seed)
+        fits = {"MF": common.fit(pr.MF(), train, pr.Gibbs(draws=200))}
+        fits["MF, anchored"] = pr.fit_anchored(fits["MF"], anchor)
+        fits["GaussianMF"] = common.fit(pr.GaussianMF(), train)
+        sources = {
+            "true": truth.propensities,
+            "anchor": pr.estimate_propensities(train, anchor=anchor),
+            "logistic": pr.estimate_propensities(train),
+        }
+        for name, chances in sources.items():
+            fits[f"reweight, {name}"] = common.fit(pr.GaussianMF(), pr.reweight(train, chances))
+            fits[f"DR, {name}"] = pr.fit_doubly_robust(train, chances, progress=False)
+        unseen = truth._replace(observed=train.extend(anchor)).unobserved()
+        errors = {name: mse(fit, unseen) for name, fit in fits.items()}
+        rows.append({"ratings": kind, "selection": mechanism, **errors})
+    return rows
 
 
 def coverage(populations=4, anchors=12):
@@ -149,7 +192,7 @@ def memory():
     return [{"seconds": seconds, "peak MB of the whole process": common.peak_megabytes()}]
 
 
-PARTS = {part.__name__: part for part in (classic, coat, weights, coverage, robust)}
+PARTS = {part.__name__: part for part in (classic, coat, weights, propensities, coverage, robust)}
 PARTS |= {"time": timing, "memory": memory}
 
 if __name__ == "__main__":
