@@ -16,6 +16,7 @@ import probrec as pr
 
 TEXTBOOK = pr.GaussianMF(rank=5)
 NOISE, ANCHOR = 0.6, 300
+QUICK_IMPUTATION = pr.GaussianMF(5, NOISE, 0.4, 0.2)  # Given scales spare each fold a search.
 MECHANISMS = {
     "No selection": "uniform",
     "By the rating": "probit",
@@ -64,24 +65,29 @@ def uncorrected_fit(data, options):
 
 
 def corrections(shape, options):
-    """The best uncorrected model, the same with an anchor, and two routes that need none."""
+    """The best uncorrected model, the same with an anchor, and two routes that need none.
+
+    Returns their scores, and the anchored fit under each kind of selection.
+    """
     seed, solver = options.seed, pr.SVI(steps=100, draws=20) if options.quick else None
-    rows = {}
+    imputation = QUICK_IMPUTATION if options.quick else TEXTBOOK
+    rows, anchored = {}, {}
     for name, mechanism in MECHANISMS.items():
         truth = pr.simulate_selection(*shape, mechanism, noise=NOISE, seed=seed)
         train, anchor = truth.observed, truth.sample(ANCHOR, seed)
         uncorrected = uncorrected_fit(train, options)
+        anchored[name] = pr.fit_anchored(uncorrected, anchor)
         fits = {
             "Uncorrected": uncorrected,
-            "Anchored": pr.fit_anchored(uncorrected, anchor),
+            "Anchored": anchored[name],
             "Doubly robust, true propensities": pr.fit_doubly_robust(
-                train, truth.propensities, imputation=TEXTBOOK, progress=False
+                train, truth.propensities, imputation=imputation, progress=False
             ),
             "MNAR, learned slope": common.fit(pr.MNAR(TEXTBOOK, "learn"), train, solver),
         }
         test = never_observed(truth._replace(observed=train.extend(anchor)))
         rows |= {(name, method): scores(fit, test) for method, fit in fits.items()}
-    return pd.DataFrame(rows).T.rename_axis(["selection", "method"])
+    return pd.DataFrame(rows).T.rename_axis(["selection", "method"]), anchored
 
 
 def coat(data, uncorrected, seed):
@@ -156,13 +162,13 @@ def main(argv=None):
     options = common.options(__doc__, argv)
     seed, quick = options.seed, options.quick
     shape, sizes = ((160, 120), [30, 300]) if quick else ((400, 300), [30, 100, 300, 1000, 3000])
-    source = truth = pr.simulate_selection(*shape, noise=NOISE, seed=seed)
-    repeats = 2 if quick else 8
-    if quick:  # From the truth itself, a plan would fit the default model.
-        source = pr.fit_anchored(uncorrected_fit(truth.observed, options), truth.sample(ANCHOR))
+    truth = pr.simulate_selection(*shape, noise=NOISE, seed=seed)
+    corrected, anchored = corrections(shape, options)
+    # From the truth itself, a plan fits the default model, which is too slow for --quick.
+    source, repeats = (anchored["By the rating"], 2) if quick else (truth, 8)
     tables = {
         "hidden error": hidden_error(shape, [1] if quick else [1, 2, 4], seed),
-        "corrections": corrections(shape, options),
+        "corrections": corrected,
         "plan": pr.plan_anchor(source, sizes, repeats=repeats, seed=seed, progress=False),
     }
     draw_selection(truth)
