@@ -44,6 +44,10 @@ def fit_doubly_robust(
     last fit, plus the mean, the biases and the principal directions of y's difference from it, as
     far as they stand out from noise. The matrix y is never built.
 
+    This is a baseline, and seldom the best way to predict. It usually improves on `GaussianMF`,
+    with or without `reweight`, if people rate what they like and the propensities reflect that.
+    But plain `MF()` often does better with no propensities, and `fit_anchored` nearly always does.
+
     Args:
         train: self-selected ratings.
         propensities: in any form that `reweight` takes. Only their ratios matter.
