@@ -137,7 +137,12 @@ def compiled(
         long_loops: whether it applies special functions to long arrays. Only XLA's newer code
             emitters vectorise those, which makes them eight times faster.
     """
-    return _compiled(function, static, level, long_loops, on_cpu())
+    with _making:
+        return _compiled(function, static, level, long_loops, on_cpu())
+
+
+_making = threading.Lock()
+"""Two threads that both missed the cache would get two functions, and each would be compiled."""
 
 
 @functools.cache
