@@ -39,8 +39,8 @@ def plan_anchor(
     Args:
         source: what stands for the truth. A result of `simulate_selection`; or of `fit_anchored`
             with a pilot anchor, whose draws are plausible truths; or an uncorrected fit. That has
-            no selection, so its intervals are a fair guide and its errors show only what it costs
-            to estimate one.
+            no selection to correct. Its intervals are a fair guide, but its errors show only the
+            noise that a needless correction adds.
         sizes: numbers of ratings.
         repeats: how many anchors of each size to average over.
         interval: the probability of the population mean's interval.
