@@ -4,10 +4,11 @@ from typing import Literal, Self
 
 import numpy as np
 
+from probrec.core import Lookup, Params
 from probrec.data import Interactions, columns_of
-from probrec.models.terms.group import Group
+from probrec.models.terms.group import Group, extras_of, lookups_of
 from probrec.models.terms.grouping import SLACK
-from probrec.models.terms.term import Block, Term
+from probrec.models.terms.term import Term
 from probrec.ops.settings import NonNegative, Positive
 
 _STEPS = (0.0, 2.0, 20.0)
@@ -45,7 +46,7 @@ class Drift(Term):
 
     _traced = ("gaps",)
 
-    def blocks(self) -> tuple[Block, ...]:
+    def blocks(self) -> tuple[Group, ...]:
         own = (
             Group("time", "user", self.scale, gap=gap, name=f"drift_{number}")
             for number, gap in enumerate(self.gaps or (), 1)
@@ -54,6 +55,12 @@ class Drift(Term):
             return tuple(own)
         shared = Group("time", None, self.scale, width=self.calendar, origin=self.origin)
         return *own, shared.replace(name="calendar")
+
+    def lookups(self, data: Interactions) -> dict[str, Lookup]:
+        return lookups_of(self.blocks(), data)
+
+    def extras(self, data: Interactions) -> Params:
+        return extras_of(self.blocks(), data)
 
     def adapt(self, data: Interactions) -> Self:
         if self.gaps is not None and self.calendar is not None:

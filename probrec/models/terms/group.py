@@ -35,8 +35,8 @@ _FOUND: weakref.WeakKeyDictionary[Interactions, dict["Group", tuple[Lookup, np.n
 _FOUND = weakref.WeakKeyDictionary()
 """Finding the groups sorts the entries, and a fit asks for them several times."""
 
-_SORTED: weakref.WeakKeyDictionary[Interactions, tuple[tuple, Sorted]] = weakref.WeakKeyDictionary()
-"""The latest sorting, for blocks that follow each other and differ only in gap, as in `Drift`."""
+_Sortings = dict[tuple, Sorted]
+"""The entries as earlier blocks have sorted them, by the settings that decide the order."""
 
 
 class Group(Block):
@@ -222,26 +222,26 @@ class Group(Block):
         return self._left_out(scale=scale)
 
     def lookups(self, data: Interactions) -> dict[str, Lookup]:
-        return {self.site: self._groups(data)[0]}
+        return lookups_of([self], data)
 
     def group_sites(self) -> dict[str, str]:
         return {self.site: self.owners_extra}
 
     def extras(self, data: Interactions) -> Params:
-        return {self.owners_extra: self._groups(data)[1], INDEPENDENT_GROUPS: 1.0}
+        return extras_of([self], data)
 
     def _owners(self, data: Context) -> jax.Array:
         """(groups,) the position of each group's user or item, or 0 if groups are shared."""
         return jnp.asarray(data.extras[self.owners_extra], int)
 
-    def _groups(self, data: Interactions) -> tuple[Lookup, np.ndarray]:
+    def _groups(self, data: Interactions, sortings: _Sortings) -> tuple[Lookup, np.ndarray]:
         """The lookup of the groups that the entries form, and each group's owner."""
         found, unscaled = _FOUND.setdefault(data, {}), self.replace(scale=None)
         if unscaled not in found:
-            found[unscaled] = self._find_groups(data)
+            found[unscaled] = self._find_groups(data, sortings)
         return found[unscaled]
 
-    def _find_groups(self, data: Interactions) -> tuple[Lookup, np.ndarray]:
+    def _find_groups(self, data: Interactions, sortings: _Sortings) -> tuple[Lookup, np.ndarray]:
         seen = columns_of(data, [self.column])[self.column]
         is_numeric = self.column == "time" or self.width is not None or self.gap is not None
         categories = None if is_numeric else Categories(data, self.column)
@@ -269,13 +269,24 @@ class Group(Block):
             return np.where(found < 0, len(key) + np.arange(len(key)), found)
 
         owners = owner(data.user_index, data.item_index) + np.zeros(len(data), int)
-        kind = self.column, self.by, self.width, self.origin, is_numeric
-        last, pairs = _SORTED.get(data, (None, None))
-        if pairs is None or last != kind:
-            _, pairs = _SORTED[data] = kind, Sorted(owners, keys(seen))
-        grouping = Grouping(pairs, self.gap or 0.0)
+        if (kind := (self.column, self.by, self.width, self.origin, is_numeric)) not in sortings:
+            sortings[kind] = Sorted(owners, keys(seen))
+        grouping = Grouping(sortings[kind], self.gap or 0.0)
         training = weakref.ref(data), grouping.of_entries
         check = None if categories is None else categories.refuse_recoded
         groups = seen[grouping.first], grouping.alone
         lookup = Lookup(self.column, convert, *groups, self.by, check, regroup, training)
         return lookup, owners[np.append(grouping.first, grouping.alone)]
+
+
+def lookups_of(blocks: Iterable[Group], data: Interactions) -> dict[str, Lookup]:
+    """The `lookups` of several blocks. Those that differ only in gap share one sorting."""
+    sortings: _Sortings = {}
+    return {block.site: block._groups(data, sortings)[0] for block in blocks}
+
+
+def extras_of(blocks: Iterable[Group], data: Interactions) -> Params:
+    """Likewise their `extras`."""
+    sortings: _Sortings = {}
+    owners: Params = {block.owners_extra: block._groups(data, sortings)[1] for block in blocks}
+    return owners and owners | {INDEPENDENT_GROUPS: 1.0}
