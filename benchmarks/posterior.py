@@ -38,6 +38,19 @@ def parts(name, ml_1m=None):
     return pr.split(pr.Interactions.from_frame(data.to_frame()[["user", "item", "value"]]), 0.1)
 
 
+def printed(rows):
+    """The rows as a list. Each is printed as soon as it comes, since a part can take an hour."""
+    found = []
+    for row in rows:
+        cells = (
+            f"{k}: {v:.4g}" if isinstance(v, float | np.floating) else f"{k}: {v}"
+            for k, v in row.items()
+        )
+        print(", ".join(cells), flush=True)
+        found.append(row)
+    return found
+
+
 def fit_job(name, ml_1m, seed=0, gibbs=None):
     train, test = parts(name, ml_1m)
     solver = gibbs and pr.Gibbs(*gibbs)
@@ -107,7 +120,7 @@ def curves(options):
                     yield {"data": name} | peer_run(options.peers, peer, path, ours["rank"], sweeps)
 
 
-def scale_job(size):
+def scale_rows(size):
     train, test = pr.split(common.ratings(size), test=0.01)
     with tempfile.TemporaryDirectory() as folder:
         job = calls.Job(pr.MF(), train, test, folder)
@@ -116,11 +129,15 @@ def scale_job(size):
             f"rank {job.fit.model.rank}, {len(job.fit.history)} sweeps, converged: "
             f"{job.fit.diagnostics.converged}"
         )
-        rows = [{"call": "fit", "first": seconds, "peak MB": common.peak_megabytes(), "note": note}]
+        yield {"call": "fit", "first": seconds, "peak MB": common.peak_megabytes(), "note": note}
         for call in ("predict", "recommend", "recommend_one", "history", "fold_in"):
             first, second = (common.timed(lambda c=call: calls.CALLS[c](job))[0] for _ in range(2))
             peak = common.peak_megabytes()
-            rows.append({"call": call, "first": first, "second": second, "peak MB": peak})
+            yield {"call": call, "first": first, "second": second, "peak MB": peak}
+
+
+def scale_job(size):
+    rows = printed(scale_rows(size))
     return pd.DataFrame(rows, columns=["call", "first", "second", "peak MB", "note"])
 
 
@@ -142,7 +159,8 @@ def main():
     parser.add_argument("--size", default="10M", choices=common.SHAPES, help="for scale")
     options = parser.parse_args()
     for name in options.parts:
-        common.show(PARTS[name](options))
+        rows = PARTS[name](options)
+        common.show(rows if isinstance(rows, pd.DataFrame) else printed(rows))
 
 
 if __name__ == "__main__":
