@@ -51,10 +51,13 @@ class Frozen:
         return {field.name: getattr(self, field.name) for field in _fields(type(self))}
 
     def _flatten(self) -> tuple[list[PyTree], _Structure]:
-        fields = self.fields()
-        leaves = {n: v for n, v in fields.items() if not _is_static(v, n in self._traced)}
-        static = tuple(field for field in fields.items() if field[0] not in leaves)
-        return list(leaves.values()), (tuple(leaves), static)
+        leaves, static = {}, []  # One plain loop, since every call of compiled code runs it.
+        for field in _fields(type(self)):
+            if _is_static(value := getattr(self, field.name), field.name in self._traced):
+                static.append((field.name, value))
+            else:
+                leaves[field.name] = value
+        return list(leaves.values()), (tuple(leaves), tuple(static))
 
     @classmethod
     def _unflatten(cls, structure: _Structure, leaves: Iterable[PyTree]) -> Self:

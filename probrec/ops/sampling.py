@@ -28,8 +28,25 @@ _QUANTILE_BITS = 12
 
 def random_key(seed: int, *stream: int) -> jax.Array:
     """The key of a numbered stream of a seed of any size."""
-    words: Any = np.random.SeedSequence(seed, spawn_key=stream).generate_state(2)
+    return _as_key(_words(seed, *stream))
+
+
+def random_keys(count: int, seed: int, *stream: int) -> list[jax.Array]:
+    """`random_key(seed, *stream, n)` for each n below `count`, in about the time of one."""
+    return _as_keys(np.stack([_words(seed, *stream, number) for number in range(count)]))
+
+
+def _words(seed: int, *stream: int) -> np.ndarray:
+    return np.random.SeedSequence(seed, spawn_key=stream).generate_state(2)
+
+
+def _as_key(words: Any) -> jax.Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+@jit
+def _as_keys(words: jax.Array) -> list[jax.Array]:
+    return [_as_key(row) for row in words]
 
 
 def _threefry(key: Key, count: int) -> tuple[jax.Array, jax.Array]:
@@ -53,7 +70,7 @@ def split(key: Key | None, count: int) -> Any:
     """`count` keys or, for a step toward the mode, `count` times None."""
     if key is None:
         return [None] * count
-    return jax.random.wrap_key_data(once(jnp.stack(_threefry(key, count), 1)), impl="threefry2x32")
+    return _as_key(once(jnp.stack(_threefry(key, count), 1)))
 
 
 def uniform(key: Key, shape: tuple[int, ...]) -> jax.Array:

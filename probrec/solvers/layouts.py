@@ -1,5 +1,7 @@
 """A problem's entries laid out by user and by item, on the executor that will read them."""
 
+import math
+
 import jax
 import numpy as np
 
@@ -52,7 +54,9 @@ def layouts(
         problem.require_memory(_COPIES * chains, _REMEDY, extra=size)
 
     guard(0)
-    executor = executors.choose(devices, entries / _ENTRIES_PER_THREAD, level, guard)
+    # Chains run side by side, so each divides its work only among its share of the cores.
+    threads = min(entries / _ENTRIES_PER_THREAD, math.ceil(executors.cores() / chains))
+    executor = executors.choose(devices, threads, level, guard)
 
     def layout(side: Side) -> chunks.Layout:
         other = opposite(side)
@@ -74,7 +78,7 @@ def layouts(
             plan, row, column, value, weight, len(planned.counts(other)), executor
         )
 
-    if (key := ("layouts", blocks, numbered)) not in problem.cache:
+    if (key := ("layouts", blocks, numbered, executor.shards)) not in problem.cache:
         # Processes exchange entries in step with each other, so there one side goes at a time.
         built = map(layout, SIDES) if is_distributed else executors.in_threads(layout, SIDES)
         problem.cache[key] = dict(zip(SIDES, built, strict=True))

@@ -7,11 +7,11 @@ from typing import Annotated, NamedTuple, cast
 import numpy as np
 
 from probrec.core import Augmented, Conjugate, Params, Recommender, padding, visits_entries
-from probrec.ops import executors, processes
+from probrec.ops import executors, processes, sampling
 from probrec.ops.backend import one_blas_thread
 from probrec.ops.settings import Bound, Count, Whole
 from probrec.solvers import convergence
-from probrec.solvers.blocks.sweeps import Keys, Scored, State, Sweeper, row_dimension
+from probrec.solvers.blocks.sweeps import Keys, State, Sweeper, row_dimension
 from probrec.solvers.loop import Loop
 from probrec.solvers.solver import Problem, Solution, Solver
 
@@ -97,26 +97,29 @@ class Gibbs(Solver):
         )
 
         def draw(params: Params, log_joint: float) -> Params:
-            sites = padding.trimmed(problem.model, params, context)
-            return sites | {_LOG_JOINT: np.array(log_joint)}
+            sites = padding.trimmed(problem.model, params, context) | {_LOG_JOINT: log_joint}
+            return {name: np.asarray(value) for name, value in sites.items()}
 
         def sweep(state: _State, done: int, count: int) -> tuple[_State, float]:
             kept, thin, since = state.kept, int(state.thin), done + 1 - self.warmup
             if since > draws * thin:  # Keep half of the draws, and go on for as long again.
                 kept, thin = {name: _halved(a) for name, a in kept.items()}, 2 * thin
 
-            def advance(chain: int) -> Scored:
-                keys = [problem.key(1, chain, done, use) for use in range(sweeper.n_keys)]
-                return (sweeper if done else plain).advance(state.chains[chain], Keys.of(keys))
-
-            swept = each_chain(advance)
             number = (since - 1) // thin
-            for chain, (_, params, objective) in enumerate(swept):
-                if since > 0 and since == _sweep_of_draw(number, thin):
-                    for name, value in draw(params, -objective).items():
-                        kept[name][chain, number] = value
-            objective = float(np.mean([each.objective for each in swept]))
-            return _State([each.state for each in swept], kept, thin), objective
+            is_kept = since > 0 and since == _sweep_of_draw(number, thin)
+
+            def advance(chain: int) -> tuple[State, float, Params]:
+                keys = Keys.of(sampling.random_keys(sweeper.n_keys, problem.seed, 1, chain, done))
+                sampler = sweeper if done else plain
+                new, params, objective = sampler.advance(state.chains[chain], keys)
+                return new, objective, draw(params, -objective) if is_kept else {}
+
+            chains, objectives, drawn = zip(*each_chain(advance), strict=True)
+            # Not in the threads: after Ctrl-C they run on while a checkpoint of `kept` is written.
+            for chain, sites in enumerate(drawn):
+                for name, value in sites.items():
+                    kept[name][chain, number] = value
+            return _State(list(chains), kept, thin), float(np.mean(objectives))
 
         def kept_so_far(state: _State, done: int, fewest: bool = False) -> Params:
             count = (done - self.warmup) // state.thin
@@ -140,9 +143,11 @@ class Gibbs(Solver):
 
         def first_state() -> _State:
             starts = [problem.initial(chain) for chain in range(self.chains)]
-            sweeper.precompile(starts[0], problem.key(2, 0))
+            sites = draw(starts[0], 0.0)
+            one_draw = {name: a[None, None] for name, a in sites.items() if name != _LOG_JOINT}
+            check = partial(convergence.monitor, problem.model, monitored, one_draw)
+            sweeper.precompile(starts[0], problem.key(2, 0), check)
             chains = each_chain(lambda n: sweeper.begin(starts[n], problem.key(2, n)))
-            sites = draw(chains[0].params, 0.0)
             kept = {n: np.zeros((self.chains, draws, *a.shape), a.dtype) for n, a in sites.items()}
             return _State(chains, kept, self.thin)
 

@@ -266,8 +266,8 @@ class Sweeper:
             layouts = {side: chunks.unused(layout) for side, layout in self.layouts.items()}
             dataclasses.replace(self, layouts=layouts).precompile(params, None)
 
-    def precompile(self, params: Params, key: Key | None) -> None:
-        """Run each step of a sweep once, in threads, so that they compile side by side."""
+    def precompile(self, params: Params, key: Key | None, *others: Callable[[], object]) -> None:
+        """Run each step of a sweep once, and `others`, so that they compile side by side."""
         if not self.is_local:
             return
         working = None if self.cells is None else Working(self.cells.value, self.cells.weight)
@@ -275,7 +275,7 @@ class Sweeper:
         steps += [
             partial(self.half_step, params, side, (key, key), working) for side in self.layouts
         ]
-        steps.append(partial(self._log_prior, params))
+        steps += [*others, partial(self._log_prior, params)]
         executors.in_threads(lambda step: step(), steps)
 
 
