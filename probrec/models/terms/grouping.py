@@ -1,7 +1,6 @@
 """Which group a cell is in, given the groups that the training entries form."""
 
 import numpy as np
-import pandas as pd
 
 from probrec.core.lookups import Index
 
@@ -26,10 +25,11 @@ class Sorted:
 
     def __init__(self, owner: np.ndarray, key: np.ndarray) -> None:
         keyed, self.alone = np.flatnonzero(~np.isnan(key)), np.flatnonzero(np.isnan(key))
-        rank, self.keys = pd.factorize(key[keyed], sort=True)
+        self.keys, rank = np.unique(key[keyed], return_inverse=True)
         places = _place(owner[keyed], rank, self.keys)
-        self.places, at, self.of_entries = np.unique(places, return_index=True, return_inverse=True)
-        self.first = keyed[at]
+        self.places, self.of_entries = np.unique(places, return_inverse=True)
+        self.first = np.full(len(self.places), len(key))  # `return_index` would sort far slower.
+        np.minimum.at(self.first, self.of_entries, keyed)
         self.owner, self.key = owner[self.first], key[self.first]
 
 
