@@ -172,7 +172,6 @@ def main():
     options = parser.parse_args()
     if options.earlier and not Path(options.earlier, "probrec").is_dir():
         parser.error(f"{options.earlier} has no folder named probrec.")
-    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
     for name in options.parts:
         for table in PARTS[name](options):
             common.show(table, "{:.3f}")

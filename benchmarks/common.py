@@ -108,7 +108,11 @@ def in_new_process(function, *arguments, source=None):
     """
     path = [source, *sys.path] if source else sys.path
     context = multiprocessing.get_context("spawn")
-    with mock.patch.object(sys, "path", path), ProcessPoolExecutor(1, context) as pool:
+    with (
+        mock.patch.object(sys, "path", path),
+        mock.patch.dict(os.environ, JAX_ENABLE_COMPILATION_CACHE="false"),
+        ProcessPoolExecutor(1, context) as pool,
+    ):
         return pool.submit(function, *arguments).result()
 
 
@@ -124,7 +128,9 @@ def save_for_peers(path, train, test):
 
 def peer_run(python, peer, path, rank, sweeps):
     """A job of posterior_peers.py, on the parts in `path`. A third of its sweeps are warmup."""
-    numbers = rank, sweeps // 3, sweeps - sweeps // 3, os.cpu_count()
+    from probrec.ops.quotas import cores  # Earlier releases import this file too, and lack it.
+
+    numbers = rank, sweeps // 3, sweeps - sweeps // 3, cores()
     command = [python, Path(__file__).with_name("posterior_peers.py"), peer, path, *numbers]
     output = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if output.returncode:

@@ -137,7 +137,10 @@ def gibbs(options):
         for library, job, more in (("smurff", "smurff", 30), ("myfm", "myfm_gaussian", 9)):
             if has(library, options.peers):
                 run = functools.partial(common.peer_run, options.peers, job, path, rank)
-                short, long = run(3), run(3 + more)
+                short, long = (
+                    min((run(n) for _ in range(REPEATS)), key=lambda found: found["seconds"])
+                    for n in (3, 3 + more)
+                )
                 peer = (long["seconds"] - short["seconds"]) / more
                 yield row | {"against": long["method"], "peer": peer}
 

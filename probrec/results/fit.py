@@ -379,7 +379,8 @@ class Fit(Fitted):
             path: the file's name, used as given.
             exact: keep every bit of a large posterior. By default its draws are rounded, to as
                 little as an eighth of their size. Predictions move by less than their Monte Carlo
-                error, but past 33 million numbers some intervals of a mean widen by more.
+                error. A posterior of over 33 million numbers is rounded more coarsely, which can
+                widen the interval of a mean by up to a sixth.
         """
         fit_file.write(self, path, exact)
 

@@ -1,7 +1,6 @@
 """`fit_doubly_robust`: the baseline that papers on selection are compared with."""
 
 import dataclasses
-import warnings
 
 import numpy as np
 import scipy.sparse
@@ -10,12 +9,12 @@ from tqdm.auto import tqdm
 
 from probrec.analysis.selection.propensities import Propensities, of_entries, reweight
 from probrec.core import SIDES, Params
-from probrec.core.feature_use import UnusedFeaturesWarning
 from probrec.data import Interactions, require_entries
 from probrec.data.cleaning import cell_keys
 from probrec.data.inclusion import kept_shares
-from probrec.fitting import fit
+from probrec.fitting import fit, inner_fit
 from probrec.models.named import GaussianMF
+from probrec.ops.settings import Whole, checked
 from probrec.ops.spectral import truncated_svd
 from probrec.results.fit import Fit
 from probrec.serving.cell_request import CellRequest
@@ -38,9 +37,9 @@ def fit_doubly_robust(
 
         y_ui = m_ui + (r_ui - m_ui) / propensity_ui in a rated cell, and m_ui in any other
 
-    y is unbiased if the propensities are right, or if m is and selection ignores the noise. That
-    needs an m that has not seen r, so m is cross-fitted: a rated cell is imputed by a fit to the
-    other four of five folds, and any other cell by a fit to all the ratings. The result is that
+    y is nearly unbiased if the propensities are right, or if m is and selection ignores the noise.
+    That needs an m that has not seen r, so m is cross-fitted: a rated cell is imputed by a fit to
+    the other four of five folds, and any other cell by a fit to all the ratings. The result is that
     last fit, plus the mean, the biases and the principal directions of y's difference from it, as
     far as they stand out from noise. The matrix y is never built.
 
@@ -70,6 +69,7 @@ def fit_doubly_robust(
             f"imputation must be a GaussianMF with biases and factors, not {imputation!r}."
         )
     require_entries("train", train)
+    seed = checked("seed", seed, Whole)
     propensities = of_entries(train, propensities)
     imputed = _cross_fitted(imputation, train, propensities, seed, progress)
     first = fit(imputation, reweight(train, propensities), seed=seed, progress=progress)
@@ -107,8 +107,7 @@ def _cross_fitted(
     for number in tqdm(np.unique(fold), "Folds", disable=not progress):
         held = fold == number
         others = reweight(data.take(~held), propensities[~held])
-        with warnings.catch_warnings(action="ignore", category=UnusedFeaturesWarning):
-            result = fit(model, others, seed=seed, progress=False)  # The last fit warns, once.
+        result = inner_fit(model, others, None, seed)
         imputed[held] = CellRequest.of(result.scorer, data.take(held)).scores()
     return imputed
 
