@@ -217,3 +217,23 @@ def test_an_anchor_of_self_selected_ratings_is_doubted():
 def test_anchors_that_cannot_serve(anchor, message):
     with pytest.raises(ValueError, match=message):
         anchored(TRUTH.observed, anchor)
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_intervals_cover_in_later_sittings():
+    """Each sitting has a mood of its own, which the fit cannot know of a later one."""
+    random = np.random.default_rng(0)
+
+    def in_sittings(data, first_day, sittings):
+        frame, sitting = data.to_frame(), random.integers(sittings, size=len(data))
+        shape, place = (data.n_users, sittings), (data.user_index, sitting)
+        mood, day = random.normal(0, 0.5, shape)[place], random.integers(300, size=shape)[place]
+        frame = frame.assign(value=frame["value"] + mood, time=1.7e9 + 86_400 * (first_day + day))
+        return pr.Interactions.from_frame(frame, users=data.users, items=data.items)
+
+    base = pr.fit(pr.MF(), in_sittings(TRUTH.observed, 0, 3), progress=False)
+    test = in_sittings(TRUTH.sample(4000, seed=9), 2000, 50)
+    for seed in range(3):
+        fit = pr.fit_anchored(base, in_sittings(TRUTH.sample(400, seed), 1000, 50), seed=seed)
+        assert 0.87 <= pr.evaluate(fit, test, k=None)["interval_coverage"] <= 0.93

@@ -33,7 +33,7 @@ from probrec.serving.cell_request import CellRequest
 from probrec.serving.fitted import in_its_precision
 
 _DRAWS = 200  # of the tilt, under a point estimate. They give its standard errors to 5%.
-_AVERAGED = 50  # draws of the rating model in the anchor's likelihood. Each costs a pass over it.
+_AVERAGED = 50  # The fewest draws in the anchor's likelihood. Each costs a pass over the anchor.
 _COMPONENTS = 2000  # of the prior: ten for each draw, so that few draws share their widths.
 _PRIOR_ERRORS = 4  # The model's own variance counts as this many, as a tiny anchor may have none.
 
@@ -105,6 +105,19 @@ class Tilting:
         means, derivatives, variances = np.array(moments, float)
         return means.mean(0), derivatives.mean(0), means.var(0) + variances.mean(0)
 
+    def _enough_draws(self, shared: Params, cells: Cells) -> Params:
+        """Those of the rating model's draws that the anchor's likelihood averages over.
+
+        Where the draws differ by more than the noise, as in unseen sittings, a few of them leave
+        gaps, and the fit would fill those by overstating the noise. So they number four times as
+        many each time that the predictive variance doubles. Such coarse steps seldom recompile.
+        """
+        moments = _moments(self.model, self._base_draws, self._constants | shared, cells)
+        means, _, variances = np.array(moments, float)
+        doublings = round(np.log2(1 + means.var(0).mean() / variances.mean()))
+        stride = 1 | self.base.n_draws // (_AVERAGED * 4**doublings)  # odd: SVI's come in fours
+        return {name: a[::stride] for name, a in self._base_draws.items()}
+
     @in_its_precision
     def infer(self, anchor: Interactions, random: np.random.Generator) -> Inference:
         """Laplace's approximation, under a mixture of the hierarchical prior at random widths.
@@ -117,9 +130,8 @@ class Tilting:
         start = {name: p.mean + np.zeros(np.shape(p.sd)) for name, p in sorted(priors[0].items())}
         prior_mean, unravel = ravel_pytree(start)
         prior_sds = np.array([np.hstack([prior[name].sd for name in start]) for prior in priors])
-        stride = 1 | self.base.n_draws // _AVERAGED  # odd, as SVI's draws come in fours
-        draws = {name: a[::stride] for name, a in self._base_draws.items()}
         cells = self._cells(anchor)
+        draws = self._enough_draws(unravel(prior_mean), cells)
 
         def sites(offset: np.ndarray) -> Params:
             return unravel((prior_mean + offset).astype(prior_mean.dtype))
