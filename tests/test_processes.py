@@ -18,7 +18,7 @@ import pytest
 import threadpoolctl
 
 import probrec as pr
-from probrec.ops import backend
+from probrec.ops import backend, executors
 from tests import grid
 
 ROOT = Path(__file__).parents[1]
@@ -156,6 +156,21 @@ for answer in forked(
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
 def test_a_forked_pool_works_before_a_fit_and_is_refused_after(tmp_path):
     run(FORKING, tmp_path / "fit.npz")
+
+
+def test_no_call_outlives_one_that_failed():
+    begun, ended = [], []
+
+    def work(number):
+        time.sleep(0.05)
+        if number == 0:
+            raise ValueError("The first failed.")
+        begun.append(number), time.sleep(0.1), ended.append(number)
+
+    with pytest.raises(ValueError, match="The first failed"):
+        executors.in_threads(work, range(200))
+    assert sorted(ended) == sorted(begun)
+    assert len(begun) < 199
 
 
 def test_a_compiler_option_that_xla_lacks_is_left_out(monkeypatch):
