@@ -17,8 +17,8 @@ backend._MOST_TRACES = 10**6  # A fixture below counts the mappings, and so drop
 gc.set_threshold(700, 10, 1000)  # A full collection would walk all of JAX's caches.
 
 IN_FULL = {"data", "ops"}
-ONE_CASE = {"analysis", "results", "serving", "storage", "test_docs.py", "test_docstrings.py"}
-SIMULATIONS = {"test_anchoring.py", "test_robust.py", "test_sensitivity.py", "test_joint_lists.py"}
+ONE_CASE = {"analysis", "results", "serving", "storage", "test_docstrings.py"}
+MANY_FITS = {"anchoring", "described", "joint_lists", "queries", "robust", "sensitivity"}
 """What another Python repeats of the quick tests: every case of those closest to pandas and JAX,
 and one case of some others, but for their files of many fits. It also repeats the ArviZ tests,
 among which every model and every solver is fitted, saved and asked for lists."""
@@ -36,7 +36,7 @@ def pytest_collection_modifyitems(items):
         marks, pair = {mark.name for mark in item.iter_markers()}, pair_of(item)
         if "arviz" in marks:
             repeated = pair is None or pair.is_first
-        elif marks & {"slow", "real_data"} or item.path.name in SIMULATIONS:
+        elif marks & {"slow", "real_data"} or item.path.stem.removeprefix("test_") in MANY_FITS:
             repeated = False
         else:
             test, area = item.nodeid.partition("[")[0], item.nodeid.replace("::", "/").split("/")[1]

@@ -257,7 +257,7 @@ def test_the_default_als_converges_under_a_weak_prior_or_says_so(monkeypatch):
 @grid.pairs(
     lambda pair: pair.is_default and pair.model.predicts_ratings and "NMF" not in pair.model_name,
     quick=lambda pair: pair.model_name in ("ItemKNN", "Biases"),
-    long=["MNAR", "OrdinalMF"],
+    long=["MF", "MNAR", "OrdinalMF"],
 )
 @pytest.mark.parametrize("fraction", [0, pytest.param(0.4, marks=pytest.mark.slow)])
 def test_values_far_from_zero_are_fitted_as_those_near_it(pair, fraction, tmp_path):

@@ -6,11 +6,13 @@ import pytest
 import probrec as pr
 from tests import grid
 
+MARKS = {"PoissonNMF": (), "HierarchicalMF": (pytest.mark.slow, pytest.mark.long)}
+
 
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=() if name == "PoissonNMF" else pytest.mark.slow)
+        pytest.param(name, marks=MARKS.get(name, pytest.mark.slow))
         for name, model in grid.MODELS.items()
         if isinstance(model(), pr.Model)
     ],

@@ -7,7 +7,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import jax
@@ -50,15 +50,13 @@ def _pool(process: int, depth: int) -> ThreadPoolExecutor:
 
 
 def _map(function: Callable[[S], T], arguments: Iterable[S]) -> list[T]:
-    """The results in order. If one call fails, the others end before its error is raised."""
+    """The results in order. On an error or Ctrl-C, calls that have begun end first."""
     pool = _pool(os.getpid(), getattr(_thread, "depth", 0))
     futures = [pool.submit(function, argument) for argument in arguments]
     try:
-        wait(futures, return_when=FIRST_EXCEPTION)
-    finally:  # Ctrl-C too drops the calls that have not begun, but does not wait for the rest.
-        begun = [future for future in futures if not future.cancel()]
-    wait(begun)
-    return [future.result() for future in begun]
+        return [future.result() for future in futures]
+    finally:
+        wait([future for future in futures if not future.cancel()])
 
 
 def on_cores(function: Callable[[S], T], arguments: Iterable[S]) -> list[T]:

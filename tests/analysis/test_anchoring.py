@@ -165,6 +165,7 @@ def test_the_default_run_goes_on_and_warns_if_it_never_converges(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_continuous_ratings_in_any_unit_need_no_other_argument():
     train, anchor = (
         dataclasses.replace(part, value=25 * part.value - 100)

@@ -198,6 +198,7 @@ def test_propensities_are_refused_where_an_entry_has_no_chance_of_being_tested()
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_uneven_weights_do_not_make_a_sampler_overfit():
     truth = pr.simulate_selection(
         290, 300, "preference", 0.8, density=0.08, noise=0.8, biases=0.5, exposure=0.3, stars=True

@@ -135,6 +135,8 @@ def test_folds_hold_whole_cells():
         pr.fit_doubly_robust(data.take(data.user_index == 0), [0.5] * 4)
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_propensities_from_choice_know_tastes_and_not_their_own_entries():
     random = np.random.default_rng(0)
     chances = np.where(np.arange(200)[:, None] % 4 == np.arange(80) % 4, 0.5, 0.05)

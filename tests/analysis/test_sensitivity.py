@@ -13,6 +13,8 @@ TRUTH = pr.simulate_selection(150, 80, rank=2, density=0.25)
 EVENTS = dataclasses.replace(TRUTH.observed, has_values=False)
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_the_table_follows_the_slope_and_a_random_test_finds_the_true_one():
     table = pr.sensitivity(
         TRUTH.observed,

@@ -6,6 +6,7 @@ import probrec as pr
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::probrec.ConvergenceWarning")
 def test_the_findings(study):
     pr.simulate_selection(160, 120).observed.to_frame().to_csv("ratings.csv", index=False)

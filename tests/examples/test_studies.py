@@ -10,6 +10,7 @@ import probrec as pr
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::probrec.ConvergenceWarning")]
 
 
+@pytest.mark.long
 def test_prior_strength(study):
     tables = study("prior_strength", 4)
     training, test = (

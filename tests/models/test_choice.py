@@ -240,6 +240,7 @@ def test_an_item_that_everyone_dislikes_is_not_new():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_after_a_date_new_items_are_as_popular_as_the_latest_arrivals_were():
     frame = picks.fans()
     frame["time"] = np.random.default_rng(0).random(len(frame))

@@ -79,6 +79,7 @@ def test_thompson_sampling_uses_one_draw_for_each_user(posterior):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_posterior_is_read_in_bounded_memory():
     data = pr.simulate_ratings(2000, 1000, rank=2, density=0.1)
     with pytest.warns(pr.ConvergenceWarning):
