@@ -70,14 +70,16 @@ def fit_job(name, ml_1m, seed=0, gibbs=None):
 
 def release(options):
     """A whole default fit. The ratio is of the seconds, summed over the seeds."""
+    sources = ({"earlier": options.earlier} if options.earlier else {}) | {"now": None}
     for name in options.data or SEEDS:
-        totals = dict.fromkeys(("earlier", "now"), 0.0)
+        totals = dict.fromkeys(sources, 0.0)
         for seed in SEEDS[name]:
-            for which, source in zip(totals, (options.earlier, None), strict=True):
+            for which, source in sources.items():
                 row = apart(fit_job, name, options.ml_1m, seed, source=source)
                 totals[which] += row["seconds"]
                 yield {"data": name, "seed": seed, "release": which} | row
-        yield {"data": name, "ratio": totals["now"] / totals["earlier"]}
+        if options.earlier:
+            yield {"data": name, "ratio": totals["now"] / totals["earlier"]}
 
 
 def update_job(model, size, call):
@@ -151,7 +153,7 @@ PARTS = {part.__name__: part for part in (release, updates, curves, scale)}
 
 def main():
     parser = common.parser_of(__doc__, PARTS)
-    parser.add_argument("--earlier", help="a checkout of probrec; by default this one")
+    parser.add_argument("--earlier", help="a checkout of probrec to compare with")
     parser.add_argument("--peers", default=sys.executable, help="a Python with myfm and smurff")
     parser.add_argument("--ml-1m", help="a file with MovieLens 1M's ratings, in any form")
     parser.add_argument("--data", nargs="+", choices=SEEDS, help="for release and curves")
