@@ -87,12 +87,9 @@ def fit(
         >>> len(fit.predict(test)) == len(test)
         True
     """
-    solver = _checked_solver(model, solver, devices)
-    data = as_interactions("data", data)
+    solver, data, seed = _checked_arguments(model, data, solver, seed, devices)
     if validation is not None:
         validation = as_interactions("validation", read_like(data, validation))
-    seed = checked("seed", seed, Whole)
-    refuse_forked()
     options = _Options(seed, progress, validation, start, checkpoint, devices)
     _check_options(model, solver, options)
     with executors.at_home(devices):
@@ -106,10 +103,21 @@ def inner_fit(
     model: Recommender, data: Interactions, solver: Solver | None, seed: int, progress: bool = False
 ) -> Fit:
     """`fit` as one step of a larger call. It does not warn of features that this step ignores."""
-    solver, data = _checked_solver(model, solver, None), as_interactions("data", data)
-    options = _Options(checked("seed", seed, Whole), progress, None, None, None, None)
-    refuse_forked()
+    solver, data, seed = _checked_arguments(model, data, solver, seed, None)
+    options = _Options(seed, progress, None, None, None, None)
     return _warned_if_unconverged(_fitted(model, data, solver, options), solver)
+
+
+def _checked_arguments(
+    model: Recommender,
+    data: Interactions | Table,
+    solver: Solver | None,
+    seed: int,
+    devices: Devices | None,
+) -> tuple[Solver, Interactions, int]:
+    refuse_forked()
+    solver = _checked_solver(model, solver, devices)
+    return solver, as_interactions("data", data), checked("seed", seed, Whole)
 
 
 def _warned_if_unconverged(result: Fit, solver: Solver) -> Fit:

@@ -3,9 +3,10 @@
 Files, frames and requests all pass through these functions, so they agree on what a cell means.
 """
 
+import contextlib
 import re
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -203,12 +204,24 @@ def _dates(text: pd.Series, example: str, dayfirst: bool, cell_by_cell: bool) ->
     elif re.match(r"\d{4}-", example):
         form = "ISO8601"
     else:
-        with warnings.catch_warnings(action="ignore"):  # It warns when it overrules `dayfirst`.
+        with ignoring_warnings("Parsing dates in"):  # It warns when it overrules `dayfirst`.
             form = guess_datetime_format(example, dayfirst) or "ISO8601"
     text = text.mask(text.isin(["now", "today"]))  # pandas would read the clock.
     dates = pd.to_datetime(text, "coerce", dayfirst, format=form, utc=True).dt.tz_localize(None)
     # Cell by cell, pandas swaps day and month wherever they do not fit the order.
     return dates.mask(_contradict(text, dayfirst)) if cell_by_cell else dates
+
+
+@contextlib.contextmanager
+def ignoring_warnings(pattern: str) -> Iterator[None]:
+    """A block without the warnings whose messages match.
+
+    All threads share the filters, and two such blocks at once can leave one behind. So it must not
+    match any other warning.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", pattern)
+        yield
 
 
 def _contradict(text: pd.Series, dayfirst: bool) -> np.ndarray:

@@ -1,13 +1,12 @@
 """Finding which columns of a table hold the user, item, value, time and weight."""
 
 import re
-import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
 
-from probrec.data.cleaning import DATE, DIGIT_DATE, NO_NUMBER, meaning
+from probrec.data.cleaning import DATE, DIGIT_DATE, NO_NUMBER, ignoring_warnings, meaning
 
 USER = "user|customer|member|reviewer|reader|listener|visitor|viewer|account|client|rater|person"
 ITEM = "item|movie|film|product|book|artist|song|track|album|game|anime|article|video|joke|recipe"
@@ -246,7 +245,7 @@ def _holds_dates(frame: pd.DataFrame, name: Hashable) -> bool:
     if not dates or (_holds(frame, name, _DATE_OR_CODE) and not _with_word([name], _TIME_WORD)):
         return False
     if not _holds(frame, name, r"[\d.]+"):  # pandas cannot read 2022043012 without its format.
-        with warnings.catch_warnings(action="ignore"):  # It warns of time zones that it ignores.
+        with ignoring_warnings(".*(timezone|tzname)"):  # It warns of zones that it does not know.
             dates = pd.to_datetime(dates, "coerce", format="mixed", utc=True).dropna()
     return 2 * len(dates) >= len(cells)
 

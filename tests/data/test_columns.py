@@ -1,7 +1,10 @@
+import warnings
+
 import pandas as pd
 import pytest
 
-from probrec.data import Interactions
+from probrec import ConvergenceWarning
+from probrec.data import Interactions, cleaning
 from probrec.data.kinds import kind_named
 
 
@@ -64,3 +67,18 @@ def test_typed_names_are_known():
     names = ["user_id:token", "item_id:token", "rating:float", "timestamp:float"]
     data = Interactions.from_frame(pd.DataFrame([[1, 2, 3, 4]], columns=names), user="user_id")
     assert list(data.source.values()) == names
+
+
+def test_reading_dates_hides_only_the_date_parsers_own_warnings(monkeypatch):
+    """Threads share the filters, so a wider one could hide another thread's warning."""
+    guess = cleaning.guess_datetime_format
+
+    def guess_and_warn(*arguments):
+        warnings.warn("The chains disagree.", ConvergenceWarning, stacklevel=1)
+        return guess(*arguments)
+
+    monkeypatch.setattr(cleaning, "guess_datetime_format", guess_and_warn)
+    frame = pd.DataFrame({"user": [1, 2], "item": [1, 2], "time": ["31/01/2024", "01/02/2024"]})
+    with pytest.warns(ConvergenceWarning) as caught:
+        Interactions.from_frame(frame)
+    assert {warning.category for warning in caught} == {ConvergenceWarning}

@@ -99,10 +99,14 @@ class Tilting:
         cells = all_cells.even_cells(data.users, data.items, anchor)
         return CellRequest.of(self.base.scorer, cells).cells
 
+    def _moments_by_draw(self, shared: Params, cells: Cells) -> np.ndarray:
+        """(3, draws, cells) the means, their derivatives in the tilt, and the variances."""
+        moments = _moments(self.model, self._base_draws, self._constants | shared, cells)
+        return np.array(moments, float)
+
     def _predicted(self, shared: Params, cells: Cells) -> tuple[np.ndarray, ...]:
         """Each cell's predictive mean, its derivative in the tilt, and its variance."""
-        moments = _moments(self.model, self._base_draws, self._constants | shared, cells)
-        means, derivatives, variances = np.array(moments, float)
+        means, derivatives, variances = self._moments_by_draw(shared, cells)
         return means.mean(0), derivatives.mean(0), means.var(0) + variances.mean(0)
 
     def _enough_draws(self, shared: Params, cells: Cells) -> Params:
@@ -112,8 +116,7 @@ class Tilting:
         gaps, and the fit would fill those by overstating the noise. So they number four times as
         many each time that the predictive variance doubles. Such coarse steps seldom recompile.
         """
-        moments = _moments(self.model, self._base_draws, self._constants | shared, cells)
-        means, _, variances = np.array(moments, float)
+        means, _, variances = self._moments_by_draw(shared, cells)
         doublings = round(np.log2(1 + means.var(0).mean() / variances.mean()))
         stride = 1 | self.base.n_draws // (_AVERAGED * 4**doublings)  # odd: SVI's come in fours
         return {name: a[::stride] for name, a in self._base_draws.items()}

@@ -115,7 +115,7 @@ class Gibbs(Solver):
                 return new, objective, draw(params, -objective) if is_kept else {}
 
             chains, objectives, drawn = zip(*each_chain(advance), strict=True)
-            # Not in the threads: after Ctrl-C they run on while a checkpoint of `kept` is written.
+            # Only this thread writes to `kept`, so an interrupted sweep leaves it unchanged.
             for chain, sites in enumerate(drawn):
                 for name, value in sites.items():
                     kept[name][chain, number] = value
