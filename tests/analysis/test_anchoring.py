@@ -89,6 +89,22 @@ def test_either_target_can_be_predicted(base):
     assert fit.explain(user, item)["contribution"].sum() == pytest.approx(shown["mean"][0], 1e-4)
 
 
+def test_frames_give_the_same_correction_as_their_interactions(base):
+    anchor = TRUTH.sample(200)
+    assert anchored(base, anchor.to_frame()).details == anchored(base, anchor).details
+
+    options = {"ratings": pr.GaussianMF(2, 0.5, 0.5, 0.5), "solver": pr.ALS()}
+    frames = TRUTH.observed.to_frame(), anchor.to_frame()
+    expected = anchored(*map(pr.Interactions.from_frame, frames), **options)
+    assert anchored(*frames, **options).details == expected.details
+
+
+def test_the_warning_of_a_self_selected_anchor_points_at_the_caller(base):
+    with pytest.warns(UserWarning, match="self-selected too") as caught:
+        pr.fit_anchored(base, pr.split(TRUTH.observed)[1])
+    assert caught[0].filename == __file__
+
+
 def test_a_fit_that_is_corrected_already_or_has_other_arguments_is_refused(base):
     anchor = TRUTH.sample(200)
     fit = anchored(base, anchor)
@@ -209,7 +225,7 @@ def test_an_anchor_of_self_selected_ratings_is_doubted():
     ("anchor", "message"),
     [
         (TRUTH.sample(5), "at least 10"),
-        (TRUTH.sample(50).to_frame(), "must be Interactions"),
+        ("anchor.csv", "must be Interactions"),
         (dataclasses.replace(TRUTH.sample(50), has_values=False), "need ratings"),
         (dataclasses.replace(TRUTH.sample(50), value=np.linspace(20, 100, 50)), "one scale"),
         (dataclasses.replace(TRUTH.sample(50), users=TRUTH.observed.users + 1000), "same ids"),
@@ -222,19 +238,19 @@ def test_anchors_that_cannot_serve(anchor, message):
 
 @pytest.mark.slow
 @pytest.mark.long
-def test_intervals_cover_in_later_sittings():
-    """Each sitting has a mood of its own, which the fit cannot know of a later one."""
+def test_intervals_cover_in_later_sessions():
+    """Each session has a mood of its own, which the fit cannot know of a later one."""
     random = np.random.default_rng(0)
 
-    def in_sittings(data, first_day, sittings):
-        frame, sitting = data.to_frame(), random.integers(sittings, size=len(data))
-        shape, place = (data.n_users, sittings), (data.user_index, sitting)
+    def in_sessions(data, first_day, sessions):
+        frame, session = data.to_frame(), random.integers(sessions, size=len(data))
+        shape, place = (data.n_users, sessions), (data.user_index, session)
         mood, day = random.normal(0, 0.5, shape)[place], random.integers(300, size=shape)[place]
         frame = frame.assign(value=frame["value"] + mood, time=1.7e9 + 86_400 * (first_day + day))
         return pr.Interactions.from_frame(frame, users=data.users, items=data.items)
 
-    base = pr.fit(pr.MF(), in_sittings(TRUTH.observed, 0, 3), progress=False)
-    test = in_sittings(TRUTH.sample(4000, seed=9), 2000, 50)
+    base = pr.fit(pr.MF(), in_sessions(TRUTH.observed, 0, 3), progress=False)
+    test = in_sessions(TRUTH.sample(4000, seed=9), 2000, 50)
     for seed in range(3):
-        fit = pr.fit_anchored(base, in_sittings(TRUTH.sample(400, seed), 1000, 50), seed=seed)
+        fit = pr.fit_anchored(base, in_sessions(TRUTH.sample(400, seed), 1000, 50), seed=seed)
         assert 0.87 <= pr.evaluate(fit, test, k=None)["interval_coverage"] <= 0.93

@@ -10,8 +10,9 @@ import pandas as pd
 from probrec.analysis.selection.propensities import require_anchor
 from probrec.analysis.selection.tilting import Inference, Tilting
 from probrec.core import Conjugate, Context
-from probrec.data import Interactions, cells_of, locate, require_entries
+from probrec.data import Interactions, as_interactions, cells_of, locate
 from probrec.data.cleaning import cell_keys
+from probrec.data.columns import Table
 from probrec.data.inclusion import chosen
 from probrec.fitting import fit
 from probrec.models.base import FactorModel, Model
@@ -19,6 +20,7 @@ from probrec.models.mf import MF
 from probrec.models.selection.mnar import require_rating_model
 from probrec.ops.settings import Whole, checked
 from probrec.results.fit import Fit
+from probrec.serving.new_entries import read_like
 from probrec.solvers.blocks.gibbs import Gibbs, can_carry_weights
 from probrec.solvers.gradient.svi import SVI
 from probrec.solvers.solver import Solver
@@ -29,8 +31,8 @@ _WORTH_A_REFIT = 0.05  # of the training data's size. A smaller anchor hardly mo
 
 
 def fit_anchored(
-    train: Interactions | Fit,
-    anchor: Interactions,
+    train: Interactions | Table | Fit,
+    anchor: Interactions | Table,
     *,
     ratings: FactorModel | None = None,
     solver: Solver | None = None,
@@ -46,9 +48,10 @@ def fit_anchored(
     have picked the item. Intervals include the uncertainty about all of these.
 
     Args:
-        train: self-selected ratings. Or a fit to them, which is then corrected in seconds with no
-            refit; the anchor's ratings do not join its data.
-        anchor: ratings of randomly shown items, at least 10; `plan_anchor` helps to choose a size.
+        train: self-selected ratings, or a frame of them. Or a rating model's fit to them, which is
+            then corrected in seconds with no refit; the anchor's ratings do not join its data.
+        anchor: at least 10 ratings of randomly shown items, or a frame of them. `plan_anchor`
+            helps to choose how many.
         ratings: the model of the self-selected ratings; by default `MF()`.
         solver: for `ratings`. By default `Gibbs()`, which runs until it converges or, where Gibbs
             cannot serve, SVI. A point solver gives a point estimate of the tilt too.
@@ -71,12 +74,15 @@ def fit_anchored(
     if isinstance(train, Fit):
         if ratings is not None or solver is not None:
             raise ValueError("A fit has its model and solver. Leave ratings= and solver= out.")
+        require_rating_model(train.model, "fit_anchored")
+        anchor = as_interactions("anchor", read_like(train.data, anchor))
         _new_entries(train.data, anchor)  # It checks the anchor.
         tilting = Tilting.of(train)
         train.model.adapt(anchor)  # It checks that the model can have the anchor's values.
         return _corrected(tilting, tilting.infer(anchor, random), anchor, random)
 
-    require_entries("train", train)
+    train = as_interactions("train", train)
+    anchor = as_interactions("anchor", read_like(train, anchor))
     train = dataclasses.replace(chosen(train), kind="ratings")
     shown, ratings = _new_entries(train, anchor), MF() if ratings is None else ratings
     require_rating_model(ratings, "fit_anchored")

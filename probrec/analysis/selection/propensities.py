@@ -231,5 +231,5 @@ def require_anchor(data: Interactions, anchor: Interactions) -> None:
         warnings.warn(
             "The anchor seems to be training data, or held out of it. If so it is self-selected "
             "too, and corrects nothing. Give ratings of randomly shown items, or use sensitivity.",
-            stacklevel=3,
+            stacklevel=4,
         )

@@ -10,7 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 from scipy.special import ndtri
 
-from probrec.core import SIDES, Array, Cells, Context, LevelDistribution, Params
+from probrec.core import SIDES, Array, Cells, Context, LevelDistribution, Params, Recommender
 from probrec.core.capabilities import AllCells, Factored, Linked, Selective
 from probrec.data import Interactions
 from probrec.data.cleaning import cell_keys, has_repeats
@@ -44,9 +44,10 @@ To assume one slope, give a number. slope="learn" is for simulations and deliber
 def require_rating_model(model: object, who: str) -> None:
     """Refuse all but a factor model of the observed ratings that has no selection of its own."""
     if not isinstance(model, FactorModel) or model.has(AllCells) or model.has(Selective):
+        given = type(model).__name__ if isinstance(model, Recommender) else repr(model)
         raise ValueError(
             f"{who} wraps a model of the observed ratings, such as MF(), GaussianMF() or "
-            f"OrdinalMF(), not {model!r}."
+            f"OrdinalMF(), not {given}."
         )
 
 
