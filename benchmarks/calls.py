@@ -70,7 +70,7 @@ class Job:
 @functools.cache
 def parts(size, of_ratings):
     """Nine tenths to train on, and the rest. Ratings are 1 to 5 stars, with times."""
-    data = common.in_sittings(common.ratings(size)) if of_ratings else common.counts(size)
+    data = common.in_sessions(common.ratings(size)) if of_ratings else common.counts(size)
     return pr.split(data, test=0.1)
 
 

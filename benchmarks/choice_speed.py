@@ -91,7 +91,7 @@ def release(options):
 
 def simulated(shape, has_times):
     data = pr.simulate_counts(*shape)
-    return common.in_sittings(data) if has_times else data
+    return common.in_sessions(data) if has_times else data
 
 
 def at_size(shape, has_times):

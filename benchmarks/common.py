@@ -42,11 +42,11 @@ def ratings(size):
     return pr.simulate_ratings(users, items, rank=8, density=entries / users / items)
 
 
-def in_sittings(data):
-    """The data with times: sittings of about twenty entries, a few seconds apart."""
+def in_sessions(data):
+    """The data with times: sessions of about twenty entries, a few seconds apart."""
     random = np.random.default_rng(0)
-    sitting = random.integers(1 + data.user_counts[data.user_index] // 20)
-    times = 86400 * (data.user_index % 300 + sitting) + 30 * random.integers(10, size=len(data))
+    session = random.integers(1 + data.user_counts[data.user_index] // 20)
+    times = 86400 * (data.user_index % 300 + session) + 30 * random.integers(10, size=len(data))
     return dataclasses.replace(data, time=times)
 
 

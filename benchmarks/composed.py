@@ -29,7 +29,7 @@ def folds_job(model):
 
 
 def growth_job(size):
-    data = common.in_sittings(common.ratings(size))
+    data = common.in_sessions(common.ratings(size))
     model = pr.MF(16, factor_prior=pr.priors.Hierarchical(8))
     seconds, _ = speed.per_sweep(model, data, lambda n: pr.Gibbs(2, n - 1, 1), sweeps=8)
     peak = common.peak_megabytes()

@@ -58,7 +58,7 @@ def counts(size=None):
 def described_picks():
     """Counts with times and items' features, which feed every source of `Choice`."""
     features = pd.DataFrame(np.random.default_rng(0).normal(size=(counts().n_items, 3)))
-    return common.in_sittings(counts()).with_features(items=features.add_prefix("x"))
+    return common.in_sessions(counts()).with_features(items=features.add_prefix("x"))
 
 
 class Case(NamedTuple):

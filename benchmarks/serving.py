@@ -110,7 +110,7 @@ def newcomers_list(fit, frame):
 
 def posterior_job():
     """The first lists include making the summary. `error` is in posterior standard deviations."""
-    data = common.in_sittings(common.ratings("100K"))
+    data = common.in_sessions(common.ratings("100K"))
     for name in filter(functools.partial(hasattr, pr), ("HierarchicalMF", "OrdinalMF", "MF")):
         fit = common.fit(getattr(pr, name)(), data)
         point = common.fit(pr.GaussianMF(fit.model.rank, 1.0, 0.3, 0.4), data)

@@ -29,17 +29,17 @@ def ladder(rank):
     return {name: (model := model.replace(**change)) for name, change in changes.items()}
 
 
-def simulate(n_users, n_films, seed, each=30, sitting=6):
+def simulate(n_users, n_films, seed, each=30, session=6):
     """Stars with times, which break each of the assumptions.
 
     The stars are unevenly spaced. Some users are noisier than others. People watch what they tend
-    to like. They rate a few films at a sitting, in a mood that has passed by the next.
+    to like. They rate a few films at a session, in a mood that has passed by the next.
     """
     random = np.random.default_rng(seed)
     liking = 0.55 * random.normal(size=(n_users, 3)) @ random.normal(size=(3, n_films))
     watched = np.argsort(-2 * liking - random.gumbel(size=liking.shape))[:, :each]
     user, film = np.arange(n_users)[:, None], random.permuted(watched, axis=1)
-    visit, place = np.divmod(np.arange(each), sitting)
+    visit, place = np.divmod(np.arange(each), session)
     day = random.exponential(30, (n_users, visit.max() + 1)).cumsum(1)[:, visit]
     mood = random.normal(0, 0.5, (n_users, visit.max() + 1))[:, visit]
     bias = random.normal(0, 0.4, user.shape) + random.normal(0, 0.5, n_films)[film]

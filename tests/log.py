@@ -15,11 +15,11 @@ CONTEXT = ["device", "slot/page", "client"]
 USUAL = {"device": "tv", "slot/page": 1, "client": True}
 
 
-def _frame(users=40, items=25, sittings=5, each=5):
-    random, size = np.random.default_rng(0), users * sittings * each
-    user, item = np.arange(size) // (sittings * each), random.integers(items, size=size)
-    sitting = np.arange(size) // each
-    begins = 86_400 * (sitting % sittings) + 600 * random.integers(100, size=size)[sitting]
+def _frame(users=40, items=25, sessions=5, each=5):
+    random, size = np.random.default_rng(0), users * sessions * each
+    user, item = np.arange(size) // (sessions * each), random.integers(items, size=size)
+    session = np.arange(size) // each
+    begins = 86_400 * (session % sessions) + 600 * random.integers(100, size=size)[session]
     frame = pd.DataFrame(
         {
             "user": user,
@@ -32,7 +32,7 @@ def _frame(users=40, items=25, sittings=5, each=5):
     )
     p, q = (0.6 * random.standard_normal((n, 2)) for n in (users, items))
     liking = p[user, 0] * q[item, 0] + p[user, 1] + q[item, 1] + frame["device"].map(DEVICES)
-    liking += SLOPE * frame["slot/page"] + MOOD * random.standard_normal(size)[sitting]
+    liking += SLOPE * frame["slot/page"] + MOOD * random.standard_normal(size)[session]
     return frame.assign(amount=3.4 + liking + 0.5 * random.standard_normal(size))
 
 

@@ -132,9 +132,9 @@ def test_an_unknown_group_is_integrated_out(change, site):
 @pytest.mark.parametrize(
     ("when", "together"),
     [(np.nan, 1), (1.8e9 + np.array([0, 20]), 2), (1.8e9 + np.array([0, 86_400]), 1)],
-    ids=["no time", "one sitting", "two sittings"],
+    ids=["no time", "one session", "two sessions"],
 )
-def test_simulated_cells_share_an_unseen_sitting_only_if_they_are_in_it(when, together):
+def test_simulated_cells_share_an_unseen_session_only_if_they_are_in_it(when, together):
     fit = log.fitted("student Gibbs")
     scale = np.full_like(fit.params["scale_of_drift_1"], 100)  # It swamps all else.
     fit = dataclasses.replace(fit, params=fit.params | {"scale_of_drift_1": scale})

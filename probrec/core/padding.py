@@ -1,6 +1,6 @@
 """Padding for the sites of groups, so that data with about as many groups shares compiled code.
 
-Each fold of the same data has its own number of sittings, say. A padding row has no entries and no
+Each fold of the same data has its own number of sessions, say. A padding row has no entries and no
 density. It goes just before the last row, which stays that of any unseen group.
 """
 

@@ -258,7 +258,7 @@ class Fit(Fitted):
     ) -> "Fit":
         """A new fit that also knows `data`, with all other rows and shared parameters unchanged.
 
-        Groups that only those users or items have, such as a newcomer's sittings or a new category,
+        Groups that only those users or items have, such as a newcomer's sessions or a new category,
         are solved too if Gibbs could fit the model. Otherwise they stay integrated out.
 
         Args:

@@ -53,7 +53,7 @@ def assert_as_folded_in(fit, history, cells=CELLS):
     pd.testing.assert_frame_equal(found, folded, atol=1e-4, rtol=0)
 
 
-def test_new_sittings_and_categories_are_solved_as_in_a_fold_in():
+def test_new_sessions_and_categories_are_solved_as_in_a_fold_in():
     fit, own = log.fitted("student ALS"), log.FRAME[log.FRAME["user"] == 3]
     later = own.assign(when=own["when"] + 30, device="cinema", amount=own["amount"] + 1)
     history = pd.concat([own.assign(user=100), later[:7]])[

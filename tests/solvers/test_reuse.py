@@ -16,7 +16,7 @@ from tests import grid, log
 
 
 def folds():
-    """They differ in their entries, rows' lengths, sittings and typical pauses."""
+    """They differ in their entries, rows' lengths, sessions and typical pauses."""
     frame = log.FRAME.drop_duplicates(["user", "item"])
     for seed, test in enumerate((0.3, 0.33, 0.35)):
         data = log.data(frame=frame.assign(when=frame["when"] * (1 + seed)), context=None)

@@ -154,12 +154,12 @@ def test_chains_that_are_stuck_apart_have_a_large_r_hat():
 @pytest.mark.parametrize("is_untimed", [False, True])
 def test_cells_with_and_without_times_cannot_outvote_each_other(monkeypatch, is_untimed):
     untimed = convergence._untimed(500)
-    cells = Cells(*np.zeros((2, 500), int), columns={unseen("sitting"): np.ones(500, int)})
+    cells = Cells(*np.zeros((2, 500), int), columns={unseen("session"): np.ones(500, int)})
     means = np.random.default_rng(0).normal(size=(2, 200, 500))
     failing = np.flatnonzero(untimed == is_untimed)
     means[0, :, failing[: round(0.06 * len(failing))]] += 5  # Under 5% of all the cells.
     monkeypatch.setattr(convergence, "monitor", lambda *_: (means, np.ones_like(means)))
-    monkeypatch.setattr(pr.GaussianMF, "group_sites", lambda _: ["sitting"])
+    monkeypatch.setattr(pr.GaussianMF, "group_sites", lambda _: ["session"])
     assert convergence.diagnose(pr.GaussianMF(), cells, {}).r_hat > 1.5
 
 

@@ -243,7 +243,7 @@ def _search(
     try:
         import optuna
     except ImportError as error:
-        raise ImportError('A Range needs Optuna: pip install "probrec[tune]".') from error
+        raise ImportError("A Range needs Optuna. Run pip install optuna.") from error
 
     def suggest(trial: optuna.Trial, name: str, values: Range | list[object]) -> object:
         if not isinstance(values, Range):

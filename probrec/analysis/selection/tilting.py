@@ -112,7 +112,7 @@ class Tilting:
     def _enough_draws(self, shared: Params, cells: Cells) -> Params:
         """Those of the rating model's draws that the anchor's likelihood averages over.
 
-        Where the draws differ by more than the noise, as in unseen sittings, a few of them leave
+        Where the draws differ by more than the noise, as in unseen sessions, a few of them leave
         gaps, and the fit would fill those by overstating the noise. So they number four times as
         many each time that the predictive variance doubles. Such coarse steps seldom recompile.
         """

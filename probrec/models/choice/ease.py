@@ -25,8 +25,9 @@ class EASE(Baseline):
         x_u ~ Normal(0, X'X + penalty I)        P = (X'X + penalty I)^-1
         E[x_ui | the rest of x_u] = x_u B_i,    B_ji = -P_ji / P_ii,  B_ii = 0
 
-    This is Steck's (2019) EASE. X has a 1 for each entry, whatever its value. `item_field` is B',
-    so memory grows with the square of the items: 400 MB for 10,000. `Choice` has no such limit.
+    This is Steck's (2019) EASE. X has a 1 for each pick, whatever its value; a count of 0 or a
+    thumb down is no pick. `item_field` is B', so memory grows with the square of the items: 400 MB
+    for 10,000. `Choice` has no such limit.
 
     Args:
         penalty: the ridge penalty. Left out, it is chosen by nDCG on a validation part of the

@@ -19,7 +19,7 @@ _PENALTY_IN_NOISE_NORMS = 0.7
 """The first guess just removes noise whose scale is this share of the values' spread."""
 
 _CAUTION = 0.8
-"""A row's first entries tend to share a sitting, and so tell less than independent ones would.
+"""A row's first entries tend to share a session, and so tell less than independent ones would.
 If they are independent, this much more shrinkage adds under 5% to a bias's squared error."""
 
 

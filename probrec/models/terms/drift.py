@@ -1,4 +1,4 @@
-"""Random effects of time: a user's level in one sitting, and everyone's on one day."""
+"""Random effects of time: a user's level in one session, and everyone's on one day."""
 
 from typing import Literal, Self
 
@@ -18,13 +18,13 @@ _CALENDAR_WINDOWS = 200
 """About a day each for half a year of data. All users share a window, so each has many entries."""
 
 _MOST_KEPT_CUTS = 0.9
-"""A gap that keeps more than this share of a shorter gap's cuts gives nearly the same sittings."""
+"""A gap that keeps more than this share of a shorter gap's cuts gives nearly the same sessions."""
 
 
 class Drift(Term):
     """Adds `Group` effects of a user's time, at several scales, and of the calendar.
 
-    At each gap, a user's entries are cut into sittings wherever a pause is longer. Each sitting has
+    At each gap, a user's entries are cut into sessions wherever a pause is longer. Each session has
     an effect, and a cell within the gap of one shares it. For a cell further off, or with no time,
     the effect is integrated out. The sites are `effect_of_drift_1`, `scale_of_drift_1` and so on,
     from the shortest gap up, and those of `calendar`.
@@ -81,7 +81,7 @@ class Drift(Term):
 
 
 def _distinct(gaps: list[float], pauses: np.ndarray) -> tuple[float, ...]:
-    """The gaps whose sittings differ from single entries, from whole users and from each other."""
+    """The gaps whose sessions differ from single entries, from whole users and from each other."""
     kept, cuts = [], len(pauses)
     for gap in gaps:
         if 0 < (longer := int((pauses > gap).sum())) < _MOST_KEPT_CUTS * cuts:
