@@ -106,9 +106,8 @@ def at_size(shape, has_times):
         "recommend, 1,000 users": (fit.recommend, random.permutation(users)[:1000]),
         "recommend, the test's users": (fit.recommend, users),
     }
-    return {"fit": fitting} | {
-        name: timed(functools.partial(*call), repeats=2)[0] for name, call in calls.items()
-    }
+    times = {name: timed(functools.partial(*call), repeats=2)[0] for name, call in calls.items()}
+    return {"fit": fitting} | times | {"peak MB": common.peak_megabytes()}
 
 
 def growth(options):
