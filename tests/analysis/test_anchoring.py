@@ -119,13 +119,11 @@ def test_a_fit_that_is_corrected_already_or_has_other_arguments_is_refused(base)
 @pytest.mark.slow
 @pytest.mark.long
 def test_an_anchor_from_some_users_helps_them_and_does_not_bias_the_others():
-    truth = pr.simulate_selection(150, 80, rank=2, density=0.08)
+    # With much fewer ratings, this rank has a local mode, in which chains get stuck.
+    truth = pr.simulate_selection(150, 80, rank=2, density=0.14)
     anchor = truth.sample(6000)
-    # At the true rank, six ratings a user leave a local mode, in which chains get stuck.
-    model, solver = pr.GaussianMF(4), pr.Gibbs(warmup=300, draws=1500, thin=3)
-    some = anchor.take(anchor.user_index < 50)
-    fit = anchored(truth.observed, some, ratings=model, solver=solver)
-    without = anchored(grid.quick_fit(model, truth.observed, solver), anchor)
+    fit = anchored(truth.observed, anchor.take(anchor.user_index < 50), ratings=pr.GaussianMF(2))
+    without = anchored(grid.quick_fit(pr.GaussianMF(2), truth.observed, pr.Gibbs()), anchor)
     test = truth._replace(observed=fit.data).unobserved()
     theirs, others = test.take(test.user_index < 50), test.take(test.user_index >= 50)
     noise = np.var(truth.ratings - truth.preferences)
