@@ -62,7 +62,7 @@ with _collector_paused():
     from probrec.solvers.nmf_updates import HALS, Multiplicative
     from probrec.testing import check_model
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ALS",
