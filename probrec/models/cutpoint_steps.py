@@ -4,6 +4,7 @@ None passes over the entries more than once. Each function's `deviates` has stan
 of the `deviate_shapes`, and its `predictors` says how to multiply all predictors by one number.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -108,14 +109,7 @@ def with_latents(
         "middle_cutpoint": middle + gaussian_step(gradient, precision, deviates["middle"])
     }
     if is_own and ordinal.gap_scale is None:
-        prior = Rescaling.of_normal("gap_scale", params, GAP_SCALE_WIDTH)
-
-        def log_density(t: jax.Array) -> tuple[jax.Array, ...]:
-            return prior.log_gain(t), sums.log_gain(cutpoints(params | prior.applied(params, t)))
-
-        width = metropolis.LOG_SCALE_WIDTH
-        t = metropolis.slice_step(log_density, jnp.zeros(()), width, deviates["gap scale"])
-        params = params | prior.applied(params, once(t))
+        params = params | _gap_scale_step(params, shared, sums, deviates["gap scale"])
 
     unit, t = _unit(ordinal, params, data, predictors), jnp.zeros(())
     if "log_gaps" in params:
@@ -126,6 +120,50 @@ def with_latents(
         t = _expansion(ordinal, params, data, unit, error, latents[2], deviates)
         params = params | {name: params[name] + t for name in params.keys() & {"log_gaps"}}
     return params | unit.applied(params, t), jnp.exp(t) * error, jnp.exp(t)
+
+
+def _gap_scale_step(
+    params: Params, shared: jax.Array, sums: LevelSums, deviates: jax.Array
+) -> Params:
+    """A slice step in the log of `gap_scale`, with `user_gaps` nearly integrated out.
+
+    Many users together pin the scale s, whether their gaps or their `user_gaps` z are held fixed,
+    and even if they say little of s itself. So z moves too. If a user's log likelihood has the
+    slope b and the curvature h in a log gap, at the shared gaps, then given s, z is nearly
+
+        Normal(s b / (1 + s^2 h), 1 / (1 + s^2 h))
+
+    Each z keeps its standardised value under that normal (Papaspiliopoulos and others, 2007). The
+    density is the true one with the Jacobian, so a poor approximation only shortens the step.
+    """
+    middle, widths = params["middle_cutpoint"], jnp.exp(shared)
+    moves = LevelSums.starts_and_widths(widths[:, None] * gap_signs(len(shared)))
+    errors = sums.errors_at(laid_out(middle, shared))
+    linear, square = jax.vmap(partial(sums.quadratic, errors), out_axes=2)(*moves)
+    counts = sums.counts[:, 1:-1]
+    slope, curvature = once((counts - linear.sum(1), counts + square.sum(1)))
+
+    def mean_and_sd(scale: jax.Array) -> tuple[jax.Array, jax.Array]:
+        sd = jax.lax.rsqrt(1 + scale**2 * curvature)
+        return scale * slope * sd**2, sd
+
+    mean, sd = mean_and_sd(params["gap_scale"])
+    standardised = once((params["user_gaps"] - mean) / sd)
+    prior = Rescaling.of_normal("gap_scale", params, GAP_SCALE_WIDTH)
+
+    def moved(t: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        scale = params["gap_scale"] * jnp.exp(t)
+        mean, sd = mean_and_sd(scale)
+        return scale, mean + sd * standardised, sd
+
+    def log_density(t: jax.Array) -> tuple[jax.Array, ...]:
+        scale, own, sd = moved(t)
+        of_entries = sums.log_gain(laid_out(middle, shared + scale * own))
+        return prior.log_gain(t), jnp.log(sd) - own**2 / 2, of_entries
+
+    t = metropolis.slice_step(log_density, jnp.zeros(()), metropolis.LOG_SCALE_WIDTH, deviates)
+    scale, own, _ = once(moved(once(t)))
+    return {"gap_scale": scale, "user_gaps": own}
 
 
 def _gap_steps(

@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.diagnostics
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
@@ -63,3 +64,13 @@ def test_the_default_fit_recovers_the_probabilities_of_its_own_story():
     expected = np.asarray(truth.probs)[test.user_index, test.item_index]
     assert np.abs(table.to_numpy() - expected).mean() < 0.075
     np.testing.assert_allclose(np.diff(fit.draws["cutpoints"].mean(0)), np.diff(CUTS), rtol=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::probrec.ConvergenceWarning")
+def test_the_gap_scale_mixes_when_thousands_of_users_share_their_cut_points():
+    data = pr.simulate_ratings(6000, 40, rank=1, density=0.25, noise=0.7)
+    model = pr.MF(1, pr.likelihoods.Ordinal(per_user=True), pr.priors.Normal(), [])
+    scale = pr.fit(model, data, pr.Gibbs(2, 50, 200), progress=False).params["gap_scale"]
+    assert scale.mean() < 0.05
+    assert numpyro.diagnostics.effective_sample_size(scale) > 100

@@ -13,6 +13,7 @@ from probrec.models.likelihoods.likelihood import Likelihood, Noise
 from probrec.models.rescaling import Rescaling
 from probrec.ops import metropolis, sampling
 from probrec.ops.backend import once
+from probrec.ops.log_gamma import log_gamma_ratio
 from probrec.ops.regression import Residuals
 
 _ITEM_SHAPE, _TYPICAL_USER_SHAPE = 20.0, 5.0
@@ -158,9 +159,8 @@ def _without_weights(
 
     def log_density(steps: jax.Array) -> tuple[jax.Array, ...]:
         a = 1 + jnp.exp(start + steps[0])
-        normalizer = jax.lax.lgamma(a + counts) - jax.lax.lgamma(a) - counts * jnp.log(a)
         misfit = (a + counts) * jnp.log1p(squares * jnp.exp(-2 * steps[1]) / a)
-        of_users = normalizer - misfit - 2 * counts * steps[1]
+        of_users = log_gamma_ratio(a, counts) - misfit - 2 * counts * steps[1]
         return of_users, _shape_prior().log_prob(a) + steps[0], scale.log_gain(steps[1])
 
     widths = metropolis.LOG_SCALE_WIDTH / 2 * jnp.array([1.0, learns_scale])
