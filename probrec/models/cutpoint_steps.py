@@ -20,6 +20,10 @@ from probrec.ops import metropolis
 from probrec.ops.backend import once
 from probrec.ops.metropolis import SLICE_DEVIATES, WIDTH
 
+_GAP_SCALE_STEP = 2.0
+"""The longest step in the log of `gap_scale`. From a start far below the mode, a slice step lands
+as far above it. Any further, and some users' gaps would grow beyond single precision."""
+
 
 def deviate_shapes(params: Params) -> dict[str, tuple[int, ...]]:
     """By name, the shapes of the standard normal values that the steps take."""
@@ -161,7 +165,7 @@ def _gap_scale_step(
         of_entries = sums.log_gain(laid_out(middle, shared + scale * own))
         return prior.log_gain(t), jnp.log(sd) - own**2 / 2, of_entries
 
-    t = metropolis.slice_step(log_density, jnp.zeros(()), metropolis.LOG_SCALE_WIDTH, deviates)
+    t = metropolis.slice_step(log_density, jnp.zeros(()), _GAP_SCALE_STEP, deviates)
     scale, own, _ = once(moved(once(t)))
     return {"gap_scale": scale, "user_gaps": own}
 

@@ -74,3 +74,15 @@ def test_the_gap_scale_mixes_when_thousands_of_users_share_their_cut_points():
     scale = pr.fit(model, data, pr.Gibbs(2, 50, 200), progress=False).params["gap_scale"]
     assert scale.mean() < 0.05
     assert numpyro.diagnostics.effective_sample_size(scale) > 100
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::probrec.ConvergenceWarning")
+def test_no_chain_overshoots_a_gap_scale_that_is_far_above_its_start():
+    """Half of the users give only whole stars, so the scale is about 0.75."""
+    frame = pr.simulate_ratings(200, 100, density=0.5, levels=np.arange(1, 11) / 2).to_frame()
+    frame["value"] = frame["value"].where(frame["user"] % 2 == 0, np.ceil(frame["value"]))
+    model = pr.MF(1, pr.likelihoods.Ordinal(per_user=True, uneven=True), pr.priors.Normal(), [])
+    scale = pr.fit(model, frame, pr.Gibbs(16, 0, 12), progress=False).params["gap_scale"]
+    assert scale.max() < 2
+    assert scale[:, -1].min() > 0.6
