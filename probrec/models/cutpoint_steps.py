@@ -132,8 +132,8 @@ def _gap_scale_step(
     """A slice step in the log of `gap_scale`, with `user_gaps` nearly integrated out.
 
     Many users together pin the scale s, whether their gaps or their `user_gaps` z are held fixed,
-    and even if they say little of s itself. So z moves too. If a user's log likelihood has the
-    slope b and the curvature h in a log gap, at the shared gaps, then given s, z is nearly
+    and even if they say little of s itself. So z moves too. At the shared gaps, let b be the
+    slope of a user's log likelihood in a log gap, and h > 0 about its curvature. Then z is nearly
 
         Normal(s b / (1 + s^2 h), 1 / (1 + s^2 h))
 

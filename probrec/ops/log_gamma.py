@@ -13,7 +13,7 @@ def log_gamma_ratio(a: jax.Array, n: jax.Array) -> jax.Array:
     """log(Gamma(a + n) / (Gamma(a) a^n)), which tends to 0 as a grows.
 
     At a = 2,000 each log gamma is over 13,000 and is rounded to 0.001. Summed over many users, that
-    error would outweigh the data. Stirling's formula lets the large terms cancel on paper instead.
+    error would outweigh the data. With Stirling's formula, the large terms cancel analytically.
     """
     return (a + n - 0.5) * jnp.log1p(n / a) - n + _remainder(a + n) - _remainder(a)
 
