@@ -21,8 +21,8 @@ from common import peer_run, save_for_peers
 
 import probrec as pr
 
-SEEDS = {"100K": [0], "latest-small": [0, 1, 2], "1M": [0]}
-"""The data sets. A run's length on latest-small has varied threefold with the seed."""
+SEEDS = {"100K": [0], "latest-small": [0, 1, 2], "1M": [0, 1, 2]}
+"""The data sets. On the last two, a run's length varies with the seed."""
 
 SWEEPS = {"probrec": (6, 12, 25, 50, 100), "myfm": (12, 25, 50, 100, 200, 400)}
 SWEEPS["smurff"] = (25, 50, 100, 200, 400, 800, 1600)

@@ -22,7 +22,7 @@ from probrec.core import (
     numpyro_model,
     side_of,
 )
-from probrec.models import cutpoint_steps
+from probrec.models import cutpoint_steps, user_units
 from probrec.models.assumptions import Assumptions
 from probrec.models.likelihoods import Likelihood, Ordinal
 from probrec.models.rescaling import Rescaling
@@ -64,6 +64,8 @@ def update(
     shapes["factors"] = (metropolis.SLICE_DEVIATES,)
     if ordinal:
         shapes |= cutpoint_steps.deviate_shapes(params) | {"biases": (len(SIDES),)}
+        if "user_gaps" in params and ordinal.uneven and prior.has_biases():
+            shapes["user units"] = metropolis.SLICE_DEVIATES, len(params["user_gaps"])
     shapes |= {s: metropolis.noise_shape(_stacked(params, n).shape) for s, n in own_sites.items()}
     shapes |= {block.site: (params[block.site].size + SPARE_DEVIATES,) for block in blocks}
     deviates_key, working_key = sampling.split(key, 2)
@@ -96,7 +98,7 @@ def update(
         params, log_likelihood = move(params)
         before.append(log_likelihood)
 
-    # 3. The working values. Cut points move with them, from sums that take one pass.
+    # 3. The working values. The cut points and the users' units move with them.
     weight, target = likelihood.working(params, predictor, cells, working_key)
     weight, error = cells.weight * weight, once(target - predictor)
     precision = weight * likelihood.noise(params).at(cells.user, cells.item)
@@ -104,9 +106,13 @@ def update(
         given = ordinal, params, data, _rescaling(parts, params, data), cells
         latents = predictor + error, error, precision
         params, error, factor = once(cutpoint_steps.with_latents(*given, latents, deviates))
-        params = _derived(likelihood, params, data)
         affinity, addends = jax.tree.map(lambda a: factor * a, (affinity, addends))
         precision = precision / factor**2 if ordinal.learns_scale() else precision
+        if (noise := deviates.get("user units")) is not None:
+            entries = affinity, sum(addends.values()), error, precision
+            moved = user_units.step(prior, params, data, cells, entries, noise)
+            params, affinity, error, precision = once(moved)
+        params = _derived(likelihood, params, data)
 
     # 4. The size of the factors. Short rows are nearly draws from their prior, and hold it still.
     if is_fitting and key is not None and (size := prior.factor_rescaling(params, data)):

@@ -20,11 +20,20 @@ class Rows(NamedTuple):
     weight: jax.Array | None = None  # (n,)
     mean: jax.Array | None = None  # (n, D)
 
-    def bias_derivatives(self) -> tuple[jax.Array, jax.Array]:
-        """(n,) the gradient of the log prior in each row's bias, and its precision."""
+    def derivatives_along(self, direction: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """(n,) the gradient of each row's log prior along a direction, and its precision.
+
+        Args:
+            direction: (D,) one for all the rows, or (n, D) one for each.
+        """
         deviation = self.values if self.mean is None else self.values - self.mean
         weight = jnp.ones(len(deviation)) if self.weight is None else self.weight
-        return -weight * (deviation * self.precision[-1]).sum(1), weight * self.precision[-1, -1]
+        pull = direction @ self.precision
+        return -weight * (pull * deviation).sum(-1), weight * (pull * direction).sum(-1)
+
+    def bias_derivatives(self) -> tuple[jax.Array, jax.Array]:
+        """Those in each row's bias."""
+        return self.derivatives_along(jnp.eye(len(self.precision))[-1])
 
 
 class Prior(Component):
