@@ -3,6 +3,7 @@
 Stretch a user's cut points, latent values, noise and predictors away from the middle cut point, and
 that user's ratings are as likely as before. The ratings pin each of these given the others, so the
 unit of a busy user would take tens of sweeps to move, and `gap_scale` would wait for it.
+The step needs rows with biases.
 """
 
 import jax
@@ -13,6 +14,9 @@ from probrec.core import Cells, Params, PartContext, Scalar
 from probrec.models.priors import Prior
 from probrec.ops import metropolis
 from probrec.ops.backend import once
+
+_DAMPING = 1e-4
+"""Of a regression's diagonal. With few items and a wide prior, it would be singular in rounding."""
 
 
 def step(
@@ -27,8 +31,12 @@ def step(
 
     A user cannot stretch the items' biases, but can nearly make up for them. Let z0 be the row that
     brings all affinities nearest to the middle cut point, and let the user's row z become
-    z0 + c (z - z0). Only the rest r of a predictor, which is what z0 leaves and the terms, then
-    stays as it was. In the old unit, an entry's error e becomes e + (1 - 1 / c) r.
+    z0 + c (z - z0). The only part of a predictor that is not stretched is then
+
+        r = the affinity at z0 - the middle cut point + the terms
+
+    In standardised form, an entry's error e changes as if it became e + (1 - 1 / c) r. The latent
+    values' Jacobian cancels the change in their normalising constants.
 
     Args:
         entries: (entries,) the affinities, the sum of the terms, the errors and their precisions.
@@ -79,11 +87,14 @@ def _origin(
 ) -> tuple[jax.Array, jax.Array]:
     """(D,) the row z0, and (items,) how far its affinities are from the middle cut point.
 
-    It is a ridge regression, in which the items weigh as much together as the busiest user's do.
+    It is a ridge regression, in which the items weigh as much together as the busiest user's do,
+    and `ridge` is the rows' prior precision. Any z0 keeps the step exact, provided that it does not
+    depend on what the step moves.
     """
     items = prior.rows(params, data, "item").values
     design = items.at[:, -1].set(1)
     offsets = prior.factors(params).mean + items[:, -1] - params["middle_cutpoint"]
     weighted = design.T * (data.item_counts / data.item_counts.sum() * data.user_counts.max())
-    origin = -cho_solve((jnp.linalg.cholesky(weighted @ design + ridge), True), weighted @ offsets)
+    system = (weighted @ design + ridge) * (1 + _DAMPING * jnp.eye(len(ridge)))
+    origin = -cho_solve((jnp.linalg.cholesky(system), True), weighted @ offsets)
     return once((origin, offsets + design @ origin))

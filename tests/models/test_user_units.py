@@ -53,3 +53,20 @@ def test_its_density_is_the_models_and_every_latent_value_keeps_its_level(prior,
         # A row's three values and the latent ones are multiplied by c, and the weight by c^-2.
         log_jacobian = t @ (3 + data.user_counts - 2)
         assert gains[0].sum() == pytest.approx(after[0] - before[0] + log_jacobian)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::probrec.ConvergenceWarning")
+def test_fewer_items_than_factors_and_a_wide_prior_give_finite_draws():
+    data = pr.Interactions.from_matrix(np.random.default_rng(0).integers(1, 6, (3, 10)))
+    likelihood = pr.likelihoods.Ordinal(per_user=True, uneven=True)
+    model = pr.MF(16, likelihood, pr.priors.Normal(100.0, 100.0))
+    fit = pr.fit(model, data, pr.Gibbs(2, 20, 20), progress=False)
+    assert np.isfinite(fit.draws["user_factors"]).all()
+
+
+@pytest.mark.parametrize("method", ["prior_of", "noise"])
+def test_a_likelihood_with_other_noise_does_not_take_the_step(method):
+    own = type("Own", (pr.likelihoods.Ordinal,), {method: lambda *_: None})
+    assert pr.likelihoods.Ordinal.has_own_steps
+    assert not own.has_own_steps

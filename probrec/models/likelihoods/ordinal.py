@@ -60,9 +60,11 @@ class Ordinal(Noisy):
     location_sites: ClassVar = ("middle_cutpoint", "cutpoints", "user_cutpoints")
 
     has_own_steps: ClassVar[bool] = True
-    """Whether `cutpoint_steps` holds for this density. If not, Gibbs takes slower steps."""
+    """Whether `cutpoint_steps` and `user_units` hold for this density. If not, Gibbs is slower."""
 
-    _declarations: ClassVar = Noisy._declarations | {"has_own_steps": ("prior", "cell", "scale")}
+    _declarations: ClassVar = Noisy._declarations | {
+        "has_own_steps": ("prior", "prior_of", "cell", "scale", "noise")
+    }
 
     @property
     def _gaps(self) -> int:

@@ -21,7 +21,7 @@ class Rows(NamedTuple):
     mean: jax.Array | None = None  # (n, D)
 
     def derivatives_along(self, direction: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """(n,) the gradient of each row's log prior along a direction, and its precision.
+        """(n,) the directional derivative of each row's log prior, and minus the second one.
 
         Args:
             direction: (D,) one for all the rows, or (n, D) one for each.
@@ -32,7 +32,7 @@ class Rows(NamedTuple):
         return -weight * (pull * deviation).sum(-1), weight * (pull * direction).sum(-1)
 
     def bias_derivatives(self) -> tuple[jax.Array, jax.Array]:
-        """Those in each row's bias."""
+        """(n,) the derivative of each row's log prior in its bias, and minus the second one."""
         return self.derivatives_along(jnp.eye(len(self.precision))[-1])
 
 
