@@ -122,8 +122,9 @@ def test_the_directions_that_stand_out_are_counted(rank, noise):
     assert 0 <= found - (rank if noise < 50 else 0) <= 1
 
 
-def test_short_rows_on_both_sides_get_few_spare_directions_in_a_learned_covariance():
-    short = low_rank(np.ones(1), 1.0, 0.01, (1500, 1200))[0]
+@pytest.mark.parametrize("shape", [(1500, 1200), (800, 800)])
+def test_short_rows_on_both_sides_get_few_spare_directions_in_a_learned_covariance(shape):
+    short = low_rank(np.ones(1), 1.0, 0.01, shape)[0]
     assert guessed(pr.MF().adapt(short), short).rank == 4
     assert guessed(pr.GaussianMF().adapt(short), short).rank == 16
 

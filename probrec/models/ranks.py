@@ -10,10 +10,11 @@ _RANKS = np.array([12, 16, 24, 32, 48, 64, 96, 128])
 _FEW_ENTRIES = 50_000
 """With fewer entries, spare directions cost little time, so the rank is at least 16."""
 
-_SHORT_ROW, _SLOW_ENTRIES, _LOW_RANK = 20, 10_000, 4
+_SHORT_ROW, _SLOW_ENTRIES, _LOW_RANK = 20, 4_000, 4
 """If both sides' rows are shorter on average, spare directions of a learned covariance cannot be
 told from noise, and with so many entries chains take thousands of sweeps to weigh the two. On a
-twentieth of MovieLens 1M, rank 4 has the validation error of rank 16."""
+twentieth of MovieLens 1M, rank 4 has the validation error of rank 16. With fewer entries, sweeps
+are cheap, and real directions may fail to stand out."""
 
 _SHORT_ROW_OF_AN_ENTRY, _FEW_DIRECTIONS = 25, 2
 """A low rank also needs that, on one side, the average entry is in a row shorter than this (21 on
