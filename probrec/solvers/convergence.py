@@ -224,6 +224,10 @@ def diagnose(model: Generative, cells: Cells, params: Params, divergences: int =
     # Only the cells without times are set apart, so that they cannot outvote any of the others.
     is_apart = _untimed(len(r_hat)) & is_unseen[_untimed(len(r_hat))].all()
     found = np.array([r_hat, error, -ess])
-    kinds = [found[:, some] for some in (is_apart, ~is_apart) if some.any()]
+    # A prediction at the end of a scale can be the same in every draw, and then has no R-hat.
+    is_constant = np.isnan(r_hat) & np.isfinite(means).all((0, 1))
+    is_judged = ~is_constant | is_constant.all()
+    masks = is_judged & is_apart, is_judged & ~is_apart
+    kinds = [found[:, some] for some in masks if some.any()]
     worst = np.max([np.quantile(each, SHARE, axis=1, method="higher") for each in kinds], axis=0)
     return Diagnostics(chains, draws, divergences, *np.abs([*worst, worst_r_hat]).tolist())

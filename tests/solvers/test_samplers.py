@@ -163,6 +163,19 @@ def test_cells_with_and_without_times_cannot_outvote_each_other(monkeypatch, is_
     assert convergence.diagnose(pr.GaussianMF(), cells, {}).r_hat > 1.5
 
 
+def test_a_constant_prediction_is_left_out_of_the_check_and_a_nan_is_not(monkeypatch):
+    def diagnosed(means):
+        monkeypatch.setattr(convergence, "monitor", lambda *_: (means, np.ones(means.shape)))
+        return convergence.diagnose(pr.GaussianMF(), Cells(*np.zeros((2, means.shape[2]), int)), {})
+
+    varied = np.random.default_rng(0).normal(size=(2, 400, 50))
+    constant = np.full((2, 400, 30), 5.0)
+    assert diagnosed(varied).converged
+    assert diagnosed(np.dstack([varied, constant])) == pytest.approx(diagnosed(varied), abs=0.01)
+    assert not diagnosed(np.dstack([varied, np.nan * constant[..., :1]])).converged
+    assert not diagnosed(constant).converged
+
+
 def test_one_divergence_fails_the_rule():
     good = convergence.Diagnostics(2, 500, 0, r_hat=1.05, error=0.049, ess=400)
     assert good.converged
