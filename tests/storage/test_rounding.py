@@ -112,6 +112,25 @@ def test_a_file_is_not_compressed_beyond_what_can_be_read(tmp_path):
     assert npz.read(tmp_path / "zeros.npz", "zeros")[1]["zeros"].shape == (2**22,)
 
 
+@pytest.mark.parametrize("kind", ["<f4", "<f8", "<i4", "<i8", ">f4", "u1"])
+def test_a_compressed_file_keeps_every_array_whatever_its_order_and_name(tmp_path, kind):
+    array = np.random.default_rng(0).uniform(0, 200, (600, 300)).astype(kind)
+    arrays = {"a": array, "a.T": array.T, "a.shuffled_float32": array[::2], "one": array[0, 0, ...]}
+    npz.write(tmp_path / "arrays.npz", {}, arrays, compress=True)
+    found = npz.read(tmp_path / "arrays.npz", "arrays")[1]
+    assert found.keys() == arrays.keys()
+    for name, saved in arrays.items():
+        np.testing.assert_array_equal(found[name], saved, strict=True)
+
+
+def test_numpy_alone_reads_a_shuffled_array(tmp_path):
+    values = np.random.default_rng(0).normal(size=(600, 300)).astype("<f4")
+    npz.write(tmp_path / "arrays.npz", {}, {"a": values}, compress=True)
+    with np.load(tmp_path / "arrays.npz") as file:
+        array = file["a.shuffled_float32"]
+    np.testing.assert_array_equal(np.stack(list(array), -1).view("<f4")[..., 0], values)
+
+
 @pytest.mark.parametrize("damage", [lambda step: step[:1], lambda step: step * np.nan])
 def test_a_damaged_grid_is_refused(damage, tmp_path):
     saved(grid.fitted("GaussianMF", "Gibbs"), tmp_path)
