@@ -25,7 +25,7 @@ _SHUFFLED_TYPES, _SHUFFLED_BYTES = ("<f4", "<f8", "<i4", "<i8"), 2**18
 values' first bytes, then their second, and so on. That compresses sooner, and a quarter smaller."""
 
 _SHUFFLED = {f"shuffled_{np.dtype(kind).name}": kind for kind in _SHUFFLED_TYPES}
-"""The types, by the extension that such an array has in place of `npy`."""
+"""The types, by the folder of the archive that holds such an array."""
 
 # docs/saving.md states these limits.
 _MOST_HEADER_BYTES = 2**26
@@ -76,8 +76,8 @@ def _write_compressed(file: BinaryIO, arrays: dict[str, np.ndarray]) -> bool:
     """As `numpy.savez_compressed`, but quicker. If `read` would refuse it, it is taken back."""
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=5) as archive:
         for name, array in arrays.items():
-            extension, stored = _shuffled(array)
-            with archive.open(f"{name}.{extension}", "w", force_zip64=True) as member:
+            folder, stored = _shuffled(array)
+            with archive.open(f"{folder}{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array(member, stored, allow_pickle=False)
     if sum(member.file_size for member in archive.infolist()) <= _MOST_EXPANSION * file.tell():
         return True
@@ -87,11 +87,11 @@ def _write_compressed(file: BinaryIO, arrays: dict[str, np.ndarray]) -> bool:
 
 
 def _shuffled(array: np.ndarray) -> tuple[str, np.ndarray]:
-    """The extension and the array to store. A shuffled one has the shape (bytes, *shape)."""
+    """The folder and the array to store. A shuffled one has the shape (bytes, *shape)."""
     if array.dtype.str not in _SHUFFLED_TYPES or array.nbytes <= _SHUFFLED_BYTES:
-        return "npy", array
+        return "", array
     by_byte = np.moveaxis(array[..., None].view(np.uint8), -1, 0)
-    return f"shuffled_{array.dtype.name}", np.ascontiguousarray(by_byte)
+    return f"shuffled_{array.dtype.name}/", np.ascontiguousarray(by_byte)
 
 
 def read(path: str | os.PathLike[str], what: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -112,7 +112,7 @@ def read(path: str | os.PathLike[str], what: str) -> tuple[dict[str, Any], dict[
     with Path(path).expanduser().open("rb") as file:
         with reporting_damage():
             archive = zipfile.ZipFile(file)
-        members = {member.filename.rpartition(".")[0]: member for member in archive.infolist()}
+        members = {_name(member): member for member in archive.infolist()}
         size = sum(member.file_size for member in members.values())
         if size > max(_MOST_EXPANSION * os.fstat(file.fileno()).st_size, _FREE_BYTES):
             raise ValueError(
@@ -127,6 +127,11 @@ def read(path: str | os.PathLike[str], what: str) -> tuple[dict[str, Any], dict[
             return {**header}, {name: _read_array(archive, m) for name, m in members.items()}
 
 
+def _name(member: zipfile.ZipInfo) -> str:
+    folder, _, rest = member.filename.partition("/")
+    return (rest if folder in _SHUFFLED else member.filename).removesuffix(".npy")
+
+
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError("NumPy does not compress this way")  # and zipfile would not bound it
@@ -139,7 +144,7 @@ def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray
             raise ValueError(f"{member.filename} does not hold its declared shape {shape}")
         stream.seek(0)
         array = npy.read_array(stream, allow_pickle=False)
-    if kind := _SHUFFLED.get(member.filename.rpartition(".")[2]):
+    if kind := _SHUFFLED.get(member.filename.partition("/")[0]):
         return np.ascontiguousarray(np.moveaxis(array, 0, -1)).view(kind).squeeze(-1)
     return array
 

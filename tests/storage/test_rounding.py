@@ -115,7 +115,7 @@ def test_a_file_is_not_compressed_beyond_what_can_be_read(tmp_path):
 @pytest.mark.parametrize("kind", ["<f4", "<f8", "<i4", "<i8", ">f4", "u1"])
 def test_a_compressed_file_keeps_every_array_whatever_its_order_and_name(tmp_path, kind):
     array = np.random.default_rng(0).uniform(0, 200, (600, 300)).astype(kind)
-    arrays = {"a": array, "a.T": array.T, "a.shuffled_float32": array[::2], "one": array[0, 0, ...]}
+    arrays = {"a": array, "a.T": array.T, "a/shuffled_float32": array[::2], "one": array[0, 0, ...]}
     npz.write(tmp_path / "arrays.npz", {}, arrays, compress=True)
     found = npz.read(tmp_path / "arrays.npz", "arrays")[1]
     assert found.keys() == arrays.keys()
@@ -123,11 +123,13 @@ def test_a_compressed_file_keeps_every_array_whatever_its_order_and_name(tmp_pat
         np.testing.assert_array_equal(found[name], saved, strict=True)
 
 
-def test_numpy_alone_reads_a_shuffled_array(tmp_path):
+def test_numpy_alone_reads_a_shuffled_array_and_can_store_it_again(tmp_path):
     values = np.random.default_rng(0).normal(size=(600, 300)).astype("<f4")
     npz.write(tmp_path / "arrays.npz", {}, {"a": values}, compress=True)
     with np.load(tmp_path / "arrays.npz") as file:
-        array = file["a.shuffled_float32"]
+        array = file["shuffled_float32/a"]
+        np.savez(tmp_path / "again.npz", **file)
+    np.testing.assert_array_equal(npz.read(tmp_path / "again.npz", "arrays")[1]["a"], values)
     np.testing.assert_array_equal(np.stack(list(array), -1).view("<f4")[..., 0], values)
 
 
